@@ -1,0 +1,1 @@
+"""Stand-ins for AWS and the model. docs/lab-standins.md is the manual."""
