@@ -11,7 +11,7 @@ clusterDomain: cluster.local
 maxPods: 200
 volumePluginDir: /var/lib/kubelet/volume-plugins
 
-# This gate makes the kubelet carry on when it may not tune the kernel.
+# This gate makes the kubelet carry on where root lacks some rights, such as reading /dev/kmsg.
 featureGates: { KubeletInUserNamespace: true }
 oomScoreAdj: 0
 failSwapOn: false

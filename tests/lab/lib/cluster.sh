@@ -71,6 +71,7 @@ local_volumes() {
 install_addons() {
   local_volumes | kubectl apply --server-side -f "$LAB_DIR/cluster/addons.yaml" -f "$LAB_CACHE/agent-sandbox.yaml" -f -
   python -m standins.register
+  await_daemon kubelet kubectl wait --for=condition=Ready --timeout=1s node/node
 }
 
 await_addons() {

@@ -114,10 +114,16 @@ go_build() {
 }
 
 build_gvisor() {
-  local source helper
+  local source helper copy=$LAB_CACHE/gvisor-source
   source=$(module_folder "$1")
   go_build "$source" ./runsc runsc
-  go_build "$source" ./shim containerd-shim-runsc-v1
+  # The shim gives up unless it may lower its own OOM score, which takes CAP_SYS_RESOURCE.
+  # A lab has no claim to that protection, so a copy of the source asks for the default score.
+  rm -rf "$copy"
+  cp -r --no-preserve=mode "$source" "$copy"
+  sed -Ei 's/(SetOOMScore\(cmd.Process.Pid), [^)]+\)/\1, 0)/' "$copy/pkg/shim/v1/manager.go"
+  go_build "$copy" ./shim containerd-shim-runsc-v1
+  rm -rf "$copy"
   go_build "$source" ./runsc/cmd/sentry gvisor-bin/gvisor_sentry
   # runsc also expects these freestanding C programs beside it.
   for helper in prewarmer:gvisor-sentry-prewarmer fdparking:runsc-fd-parking procumounter:gvisor-proc-umounter; do

@@ -22,7 +22,7 @@ overlay_file() {
 }
 
 seal_mounts() {
-  local layout=split
+  local layout=split setting
   if unified_only; then layout=unified; fi
   # unshare has cut propagation to the host; the kubelet needs it back within the lab.
   mount --make-rshared /
@@ -35,6 +35,12 @@ seal_mounts() {
   mount --bind /proc/sys /proc/sys
   mount --bind /proc/sys/net /proc/sys/net
   mount -o remount,bind,ro /proc/sys
+  # The kubelet will not start until it reads these values, so it reads them from decoys.
+  for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    echo "${setting#*=}" >"$LAB_RUN/${setting//[\/=]/-}"
+    mount --bind "$LAB_RUN/${setting//[\/=]/-}" "/proc/sys/${setting%=*}"
+  done
   umount --lazy /sys
   mount -t sysfs -o ro sysfs /sys
   mount_cgroups "$layout"
