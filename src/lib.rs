@@ -1,1 +1,45 @@
+//! `bh` stands up, drives, proves and removes a brain-and-hands agent on Kubernetes.
+//!
+//! Imports point one way: commands, then install, verify, agent and hands, then aws, cluster and image, then config and report.
+#![cfg_attr(not(feature = "operator"), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "operator")]
+mod agent;
+#[cfg(feature = "operator")]
+mod aws;
+mod brain;
+mod cluster;
+#[cfg(feature = "operator")]
+mod commands;
+mod config;
+mod hands;
+#[cfg(feature = "operator")]
+mod image;
+mod in_pod;
+#[cfg(feature = "operator")]
+mod install;
+mod link;
+mod report;
+mod signals;
+#[cfg(feature = "operator")]
+mod verify;
+
+use std::process::ExitCode;
+
+pub fn main() -> ExitCode {
+    // kube and the AWS SDK would each pick a provider of their own.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    #[cfg(feature = "operator")]
+    let exit = commands::main();
+    #[cfg(not(feature = "operator"))]
+    let exit = in_pod::main();
+    ExitCode::from(exit.code())
+}
+
+/// Runs a command to its end. A read of stdin that is still blocked then is abandoned.
+fn block_on<T>(mut runtime: tokio::runtime::Builder, command: impl Future<Output = T>) -> T {
+    let runtime = runtime.enable_all().build().expect("the operating system can start a runtime");
+    let outcome = runtime.block_on(Box::pin(command));
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,64 @@
+spec:
+  replicas: 1
+  selector:
+    matchLabels: { app: brain }
+  template:
+    metadata:
+      labels: { app: brain }
+      # Settings travel as annotations, so that changing one replaces the pod.
+      annotations:
+        brain-and-hands/config: ${config}
+        brain-and-hands/model: ${model_settings}
+        brain-and-hands/image: ${image}
+        brain-and-hands/secrets: ${secrets_digest}
+        karpenter.sh/do-not-disrupt: "true"
+    spec:
+      serviceAccountName: brain
+      enableServiceLinks: false
+      # The pause process then reaps what a killed agent leaves behind.
+      shareProcessNamespace: true
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+        kubernetes.io/arch: ${arch}
+      imagePullSecrets: ${pull_secrets}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: brain
+          image: ${image}
+          command: [bh, pod, serve]
+          env: ${environment}
+          resources:
+            requests: { cpu: 10m, memory: 384Mi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: token, mountPath: /var/run/hands, readOnly: true }
+            - { name: config, mountPath: /etc/bh, readOnly: true }
+            - { name: model, mountPath: /etc/claude-code/managed-settings.d, readOnly: true }
+            - { name: home, mountPath: /home/brain }
+            - { name: tmp, mountPath: /tmp }
+      volumes:
+        - name: token
+          secret: { secretName: hands-token, defaultMode: 288 }
+        - name: config
+          downwardAPI:
+            items:
+              - path: config.json
+                fieldRef: { fieldPath: "metadata.annotations['brain-and-hands/config']" }
+        - name: model
+          downwardAPI:
+            items:
+              - path: model.json
+                fieldRef: { fieldPath: "metadata.annotations['brain-and-hands/model']" }
+        - name: home
+          emptyDir: {}
+        - name: tmp
+          emptyDir: {}

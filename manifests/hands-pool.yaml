@@ -1,0 +1,5 @@
+spec:
+  replicas: ${size}
+  sandboxTemplateRef: { name: hands }
+  # The default would go on handing out pods made from an older template, with an older token.
+  updateStrategy: { type: Recreate }

@@ -1,0 +1,84 @@
+spec:
+  networkPolicyManagement: Managed
+  # With no egress list, the controller's policy denies every outgoing connection.
+  networkPolicy:
+    ingress:
+      - from:
+          - podSelector:
+              matchLabels: { app: brain }
+        ports:
+          - { protocol: TCP, port: 8080 }
+          - { protocol: TCP, port: 9090 }
+  podTemplate:
+    metadata:
+      labels: { app: hands }
+      annotations:
+        # Nothing would bring back the work in a sandbox whose node was consolidated away.
+        karpenter.sh/do-not-disrupt: "true"
+    spec:
+      runtimeClassName: ${runtime_class}
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      imagePullSecrets: ${pull_secrets}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        seccompProfile: { type: RuntimeDefault }
+      initContainers:
+        - name: sandboxd
+          image: ${sandboxd_image}
+          command: [cp, /usr/local/bin/sandboxd, /opt/sandboxd/sandboxd]
+          securityContext: &confined
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: sandboxd, mountPath: /opt/sandboxd }
+      containers:
+        - name: hands
+          image: ${image}
+          command:
+            - /opt/sandboxd/sandboxd
+            - --root-dir=/workspace
+            - --stream-chunk-size=65536
+            - --shutdown-timeout=3s
+            - ${token_flag}
+          workingDir: /workspace
+          env:
+            - { name: HOME, value: /tmp }
+            # Served as metadata, so that the brain can tell this pod from a later one at its address.
+            - name: SANDBOX_POD_NAME
+              valueFrom: { fieldRef: { fieldPath: metadata.name } }
+            - name: SANDBOX_POD_UID
+              valueFrom: { fieldRef: { fieldPath: metadata.uid } }
+          readinessProbe:
+            httpGet: { path: /v1/health, port: 8080 }
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 10
+          resources:
+            requests:
+              cpu: ${cpu}
+              memory: ${memory}
+            limits:
+              memory: ${memory_limit}
+          securityContext: *confined
+          volumeMounts:
+            - { name: sandboxd, mountPath: /opt/sandboxd, readOnly: true }
+            - { name: workspace, mountPath: /workspace }
+            - { name: tmp, mountPath: /tmp }
+      # In memory, a full volume refuses the write. On disk, the kubelet would evict the pod some time later.
+      volumes:
+        - name: sandboxd
+          emptyDir: {}
+        - name: workspace
+          emptyDir:
+            medium: Memory
+            sizeLimit: ${workspace_size}
+        - name: tmp
+          emptyDir:
+            medium: Memory
+            sizeLimit: ${workspace_size}

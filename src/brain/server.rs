@@ -1,0 +1,122 @@
+//! The brain's main process. It listens on a Unix socket only; `bh pod attach` joins an exec stream to that.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::supervisor;
+use crate::config::brain::BrainConfig;
+use crate::hands::{Sandboxes, Session};
+use crate::link::Link;
+use crate::link::protocol::{Hello, VERSION, Welcome};
+use crate::signals::Signals;
+
+const SOCKET: &str = "/tmp/bh.sock";
+
+struct Server {
+    config: BrainConfig,
+    links: Mutex<HashMap<String, Link>>,
+    supervisors: TaskTracker,
+    shutdown: CancellationToken,
+}
+
+pub async fn serve() -> Result<()> {
+    let mut signals = Signals::listen()?;
+    let server = Arc::new(Server {
+        config: BrainConfig::load()?,
+        links: Mutex::default(),
+        supervisors: TaskTracker::new(),
+        shutdown: CancellationToken::new(),
+    });
+    // /tmp outlives a restart of the container.
+    let _ = std::fs::remove_file(SOCKET);
+    let listener = UnixListener::bind(SOCKET).with_context(|| format!("listen on {SOCKET}"))?;
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => drop(tokio::spawn(server.clone().connection(accepted?.0))),
+            () = signals.next() => break,
+        }
+    }
+    server.shutdown.cancel();
+    server.supervisors.close();
+    let _ = tokio::time::timeout(Duration::from_secs(3), server.supervisors.wait()).await;
+    Ok(())
+}
+
+impl Server {
+    async fn connection(self: Arc<Self>, stream: UnixStream) -> Result<()> {
+        let (reader, mut writer) = stream.into_split();
+        let (mut reader, mut line) = (BufReader::new(reader), String::new());
+        tokio::time::timeout(Duration::from_secs(30), reader.read_line(&mut line)).await??;
+        let link = serde_json::from_str(&line)
+            .map_err(|_| "the greeting is not understood")
+            .and_then(|hello| self.link_for(hello));
+        let welcome = Welcome {
+            protocol: VERSION,
+            version: env!("CARGO_PKG_VERSION").into(),
+            now: Some(jiff::Timestamp::now()),
+            refusal: link.as_ref().err().map(|refusal| (*refusal).to_owned()),
+        };
+        writer.write_all(format!("{}\n", serde_json::to_string(&welcome)?).as_bytes()).await?;
+        if let Ok(link) = link {
+            link.carry(reader, writer).await;
+        }
+        Ok(())
+    }
+
+    fn link_for(self: &Arc<Self>, hello: Hello) -> Result<Link, &'static str> {
+        if hello.protocol != VERSION {
+            return Err("the protocol versions differ");
+        }
+        let mut links = self.links.lock().unwrap();
+        if let Some(link) = links.get(&hello.link) {
+            return Ok(link.clone());
+        }
+        let open = hello.open.ok_or("the brain restarted, or heard nothing for too long and stopped the work")?;
+        if !Session::is_valid(&open.session) {
+            return Err("the session id is not valid");
+        }
+        let (link, server) = (Link::default(), self.clone());
+        links.insert(hello.link.clone(), link.clone());
+        let sandboxes = Sandboxes::new(self.config.clone(), Session { id: open.session, supervised: true });
+        let supervised = link.clone();
+        self.supervisors.spawn(async move {
+            supervisor::supervise(supervised, sandboxes, open.keep, &server.shutdown).await;
+            server.links.lock().unwrap().remove(&hello.link);
+        });
+        Ok(link)
+    }
+}
+
+pub async fn attach() -> Result<()> {
+    // The pod is Ready a moment before its process listens.
+    let connect = async {
+        loop {
+            match UnixStream::connect(SOCKET).await {
+                Ok(stream) => return stream,
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    };
+    let stream = tokio::time::timeout(Duration::from_secs(10), connect)
+        .await
+        .with_context(|| format!("nothing listens on {SOCKET}"))?;
+    let (reader, mut writer) = stream.into_split();
+    let buffered = |reader| BufReader::with_capacity(crate::link::CHUNK, reader);
+    let (mut stdin, mut reader) =
+        (buffered(Box::new(tokio::io::stdin()) as Box<dyn tokio::io::AsyncRead + Unpin>), buffered(Box::new(reader)));
+    let mut stdout = tokio::io::stdout();
+    let inward = async move { tokio::io::copy_buf(&mut stdin, &mut writer).await.ok() };
+    let outward = tokio::io::copy_buf(&mut reader, &mut stdout);
+    // The server closes its side when ours ends, so only its end is waited for.
+    tokio::select! {
+        copied = outward => copied.map(drop).context("relay to the operator"),
+        never = async { (inward.await, std::future::pending().await).1 } => never,
+    }
+}

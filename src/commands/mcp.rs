@@ -1,0 +1,29 @@
+use anyhow::Result;
+use tokio::io::AsyncWriteExt;
+
+use super::Context;
+use crate::agent::Remote;
+use crate::link::protocol::{Job, Open};
+use crate::signals::Signals;
+
+#[derive(clap::Args)]
+pub struct Mcp {
+    /// Reach the install from this machine. Without it, bh must be running in the brain pod
+    #[arg(long)]
+    pub connect: bool,
+    #[arg(long, hide = true, conflicts_with = "connect")]
+    pub session: Option<String>,
+}
+
+/// The hands admit only the brain, so the server runs there and its stdio is relayed.
+pub(super) async fn connect(context: &Context, signals: &mut Signals) -> Result<()> {
+    let target = signals.interrupt(context.target()).await?;
+    let remote = signals.interrupt(Remote::open(target.kube()?, target.namespace(), Open::once("mcp"))).await?;
+    let mut stdout = tokio::io::stdout();
+    let relay = async |bytes: bytes::Bytes, _| {
+        stdout.write_all(&bytes).await?;
+        Ok(stdout.flush().await?)
+    };
+    let served = signals.interrupt(remote.exchange(Job::Mcp, tokio::io::stdin(), relay)).await;
+    served.and(signals.interrupt(remote.close()).await).map(drop)
+}

@@ -1,0 +1,167 @@
+//! The command line: one module for each command.
+
+mod cleanup;
+mod doctor;
+mod drive;
+mod generate;
+mod image;
+mod init;
+mod mcp;
+mod render;
+mod run;
+mod setup;
+mod status;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::config::sources::Values;
+use crate::config::{Settings, keys, rules};
+use crate::in_pod;
+use crate::install::Target;
+use crate::report::{Exit, Failure, Format, Printer};
+use crate::signals::Signals;
+
+const AFTER_HELP: &str = "Start with `bh init`, then `bh setup`, `bh drive \"PROMPT\"`, `bh verify` and `bh cleanup`.\n\
+    Settings come from flags, then the environment, then .env; `bh --help` lists them all.\n\
+    Exit codes: 0 success, 1 failed, 2 bad usage or settings, 3 could not determine, 130 interrupted.";
+
+/// Stands up, drives, proves and removes a brain-and-hands agent on Kubernetes
+#[derive(Parser)]
+#[command(name = "bh", version, after_help = AFTER_HELP, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Read settings from this file in place of .env
+    #[arg(long, global = true, value_name = "FILE", display_order = 900)]
+    env_file: Option<PathBuf>,
+    /// With json, the result on stdout is one document, and progress on stderr is JSON lines
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", display_order = 901)]
+    output: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Find the account's clusters and models, ask, and write .env
+    Init(init::Init),
+    /// Check everything that setup needs, your own permissions included
+    Doctor,
+    /// Create the install, or repair it
+    Setup(setup::Setup),
+    /// Give the agent a turn, and watch it work
+    Drive(drive::Drive),
+    /// Prove the install's isolation
+    Verify(verify::Verify),
+    /// Remove everything that setup created
+    Cleanup(cleanup::Cleanup),
+    /// Show each resource, the pool and the live claims
+    Status,
+    /// Run one command in a fresh sandbox, with no model
+    Run(run::Run),
+    /// Serve the hands' tools to an MCP client over stdio
+    Mcp(mcp::Mcp),
+    /// Print the manifests and IAM documents for review
+    Render(render::Render),
+    /// Publish the brain image
+    #[command(subcommand)]
+    Image(image::Image),
+    /// Print shell completions, the man page or a reference page
+    #[command(subcommand)]
+    Generate(generate::Generate),
+    #[command(subcommand, hide = true)]
+    Pod(in_pod::Pod),
+}
+
+/// The parser, with a flag for each setting.
+fn parser() -> clap::Command {
+    let flags = keys::GROUPS.iter().enumerate().flat_map(|(index, (title, keys))| {
+        keys.iter().filter_map(move |key| {
+            let default = if key.default.is_empty() { String::new() } else { format!(" [default: {}]", key.default) };
+            let flag = Arg::new(key.name)
+                .long(key.flag()?)
+                .value_name("VALUE")
+                .global(true)
+                .help(format!("{}{default}", key.help));
+            Some(flag.help_heading(format!("Settings: {title}")).hide_short_help(index > 0))
+        })
+    });
+    Cli::command().args(flags)
+}
+
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    rules::Rule::Duration.check(text).map_err(|expected| format!("expected {expected}"))?;
+    Ok(Duration::from_secs(rules::seconds(text).unwrap_or_default()))
+}
+
+struct Context {
+    printer: Printer,
+    env_file: Option<PathBuf>,
+    flags: BTreeMap<&'static str, String>,
+}
+
+impl Context {
+    fn settings(&self) -> Result<Settings> {
+        let values = Values::load(self.env_file.as_deref(), &self.flags)?;
+        values.warnings.iter().for_each(|warning| self.printer.warn(warning));
+        Ok(Settings::new(values)?)
+    }
+
+    async fn target(&self) -> Result<Target> {
+        Target::locate(self.settings()?, &self.printer).await
+    }
+}
+
+impl Command {
+    /// Commands with something to undo are handed the signals. The others can stop anywhere.
+    async fn run(self, context: &Context) -> Result<Exit> {
+        let signals = &mut Signals::listen()?;
+        match self {
+            Self::Drive(command) => return command.run(context, signals).await,
+            Self::Verify(command) => return command.run(context, signals).await,
+            Self::Run(command) => return command.run(context, signals).await,
+            Self::Mcp(_) => mcp::connect(context, signals).await?,
+            Self::Init(command) => signals.interrupt(command.run(context)).await?,
+            Self::Doctor => signals.interrupt(doctor::run(context)).await?,
+            Self::Setup(command) => signals.interrupt(command.run(context)).await?,
+            Self::Cleanup(command) => signals.interrupt(command.run(context)).await?,
+            Self::Status => signals.interrupt(status::run(context)).await?,
+            Self::Render(command) => signals.interrupt(command.run(context)).await?,
+            Self::Image(command) => signals.interrupt(command.run(context)).await?,
+            Self::Generate(command) => command.run(&context.printer)?,
+            Self::Pod(_) => unreachable!("in-pod commands are run before the operator's runtime starts"),
+        }
+        Ok(Exit::Success)
+    }
+}
+
+pub fn main() -> Exit {
+    let matches = parser().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let command = match cli.command {
+        Command::Pod(command) => return command.run(),
+        Command::Mcp(mcp::Mcp { connect: false, session }) => return in_pod::mcp(session),
+        command => command,
+    };
+    let flags = keys::all()
+        .filter_map(|key| Some((key.name, matches.try_get_one::<String>(key.name).ok()??.clone())))
+        .collect();
+    let context = Context { printer: Printer::new(cli.output), env_file: cli.env_file, flags };
+    crate::block_on(tokio::runtime::Builder::new_multi_thread(), command.run(&context)).unwrap_or_else(|error| {
+        let failure = Failure::of(&error);
+        context.printer.failure(&failure);
+        failure.exit
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_command_line_is_consistent() {
+        super::parser().debug_assert();
+    }
+}

@@ -1,0 +1,145 @@
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::Context;
+use crate::cluster::Object;
+use crate::config::Platform;
+use crate::install::desired::Desired;
+use crate::install::observe::Observed;
+use crate::install::plan::{self, Plan};
+use crate::install::preflight::Preflight;
+use crate::install::publish::BrainImage;
+use crate::install::survey::{Finding, State};
+use crate::install::{Applier, Resource, Target};
+use crate::report::text::{count, join};
+use crate::report::{Failure, Printer};
+
+#[derive(clap::Args)]
+pub struct Setup {
+    /// Print the plan and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Replace the sandboxd token, the warm pods and the brain
+    #[arg(long)]
+    rotate_token: bool,
+}
+
+/// Everything that is read before anything is decided.
+pub struct Situation {
+    pub preflight: Preflight,
+    pub observed: Observed,
+    pub image: BrainImage,
+}
+
+impl Situation {
+    pub async fn read(target: &Target) -> Result<Self> {
+        let install = async {
+            let observed = target.observe().await;
+            anyhow::Ok((BrainImage::read(target, &observed).await?, observed))
+        };
+        let (preflight, install) = tokio::join!(Preflight::run(target), install);
+        let (image, observed) = install?;
+        Ok(Self { preflight, observed, image })
+    }
+
+    pub fn desired<'a>(&self, target: &'a Target) -> Desired<'a> {
+        Desired {
+            cluster_arn: target
+                .account
+                .as_ref()
+                .and_then(|account| account.cluster.present())
+                .map(|cluster| cluster.arn.clone())
+                .unwrap_or_default(),
+            profile: self.preflight.profile.clone(),
+            image: self.image.pinned.present().cloned(),
+            pull_secret: self.image.pull_secret.clone(),
+            ..Desired::new(&target.settings, &self.observed)
+        }
+    }
+
+    pub fn findings(&self, desired: &Desired) -> Vec<Finding> {
+        plan::assess(desired, &self.observed, self.image.for_plan())
+    }
+}
+
+impl Setup {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let (printer, target) = (&context.printer, context.target().await?);
+        let reading = printer.spinner("reading the account and the cluster");
+        let mut situation = Situation::read(&target).await?;
+        if situation.image.needs_building() {
+            situation.preflight.require_docker(target.settings.wait_timeout).await;
+        }
+        drop(reading);
+        situation.preflight.show(printer, false);
+        situation.preflight.verdict()?;
+        let mut desired = situation.desired(&target);
+        let plan = self.plan(&situation, &mut desired)?;
+        if self.dry_run {
+            printer.result(&json!({"dry_run": true, "steps": plan.steps}), || plan.text());
+            printer.note("nothing was changed; run it without --dry-run to apply this");
+            return Ok(());
+        }
+        let build = situation.preflight.daemon.as_ref().zip(situation.image.recipe.as_ref());
+        Applier { target: &target, observed: &situation.observed, plan: &plan, printer, build }.run(&desired).await?;
+        if plan.step(Resource::Token).is_some() && desired.token.is_none() {
+            warn_of_old_claims(&situation.observed, printer);
+        }
+        printer.result(&json!({"dry_run": false, "steps": plan.steps}), String::new);
+        printer.done(if plan.steps.is_empty() {
+            "nothing to change: the brain and the pool are ready"
+        } else {
+            "the brain and the pool are ready"
+        });
+        printer.note("next: bh drive \"Create a sandbox and print its kernel\", or bh verify");
+        Ok(())
+    }
+
+    fn plan(&self, situation: &Situation, desired: &mut Desired) -> Result<Plan> {
+        if self.rotate_token {
+            desired.token = None;
+        }
+        let mut findings = situation.findings(desired);
+        for finding in &mut findings {
+            if self.rotate_token
+                && finding.state.is_ours()
+                && matches!(finding.resource, Resource::Token | Resource::Template | Resource::Pool | Resource::Brain)
+            {
+                finding.state = State::Drifted("the token is rotated".into());
+            }
+        }
+        // Claims and probes are counted by status and removed by cleanup; setup leaves them alone.
+        findings.retain(|finding| {
+            !(matches!(finding.resource, Resource::Claims | Resource::Probes) && finding.state.is_ours())
+        });
+        let plan = plan::setup(&findings, desired);
+        if let Some(refusal) = plan.refusal(
+            "nothing was changed, because of:",
+            "choose another NAMESPACE, ECR_REPOSITORY or POD_IDENTITY_ROLE_NAME, or remove what is in the way",
+        ) {
+            bail!(refusal);
+        }
+        if desired.settings.platform == Platform::Kubernetes && desired.model_key.is_none() {
+            bail!(
+                Failure::usage("the brain has no way to reach a model")
+                    .next("set ANTHROPIC_API_KEY or BEDROCK_API_KEY")
+            );
+        }
+        Ok(plan)
+    }
+}
+
+fn warn_of_old_claims(observed: &Observed, printer: &Printer) {
+    let claims = observed.claims.found();
+    if claims.is_empty() {
+        return;
+    }
+    let each = claims.iter().map(|claim| {
+        format!("{} (until {})", claim.name(), claim["spec"]["lifecycle"]["shutdownTime"].as_str().unwrap_or("deleted"))
+    });
+    printer.warn(format!(
+        "the old token still opens {}, which the brain can no longer use: {}. They go at expiry, or with `kubectl delete sandboxclaim`",
+        count(claims.len(), "live claim"),
+        join(each)
+    ));
+}

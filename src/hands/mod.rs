@@ -1,0 +1,19 @@
+//! The hands as tools: claims through the Kubernetes API, commands and files through sandboxd.
+
+mod claims;
+mod command;
+mod files;
+mod output;
+mod process;
+mod sandboxd;
+mod sandboxes;
+pub mod schema;
+mod server;
+mod stream;
+mod tools;
+
+pub use claims::release_session;
+pub use sandboxd::{Endpoint, token_answers};
+pub use sandboxes::{Sandboxes, Session};
+pub use server::serve;
+pub use stream::{Piped, run_piped};

@@ -1,0 +1,183 @@
+//! A connection to the sandboxd of one particular pod.
+//!
+//! All hands accept the same token and pod addresses are reused, so an address can come to belong to another
+//! session's sandbox. Every new connection therefore checks the pod's UID, which sandboxd serves as metadata.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use hyper_util::client::legacy::connect::HttpConnector;
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+use tonic::Code;
+use tower::ServiceExt;
+
+use super::process::Processes;
+use crate::cluster::Object;
+use crate::config::names::{GRPC_PORT, REST_PORT};
+use crate::report::text::causes;
+
+const CONNECT: Duration = Duration::from_secs(5);
+/// sandboxd punishes HTTP/2 pings, so a dead peer is found by TCP.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
+    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).tls_certs_only([]);
+    builder
+        .connect_timeout(CONNECT)
+        .tcp_keepalive(KEEP_ALIVE)
+        .pool_idle_timeout(Duration::from_secs(30))
+        .build()
+        .expect("a plain HTTP client builds")
+});
+
+/// The sandbox stopped answering, or another pod answers in its place.
+#[derive(Debug)]
+pub struct Lost(pub String);
+
+impl fmt::Display for Lost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the connection to the sandbox was lost: {}", self.0)
+    }
+}
+
+impl std::error::Error for Lost {}
+
+pub fn lost(error: impl std::error::Error + 'static) -> anyhow::Error {
+    anyhow!(Lost(causes(&error)))
+}
+
+const STALE_TOKEN: &str =
+    "the sandbox refuses the brain's token, which was rotated after the sandbox started. Create a new sandbox.";
+
+pub fn grpc_error(status: tonic::Status) -> anyhow::Error {
+    match status.code() {
+        Code::Unauthenticated => anyhow!(STALE_TOKEN),
+        _ if status.code() == Code::Unavailable || std::error::Error::source(&status).is_some() => lost(status),
+        _ => anyhow!("the sandbox could not start the command: {}", status.message()),
+    }
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub token: Option<String>,
+}
+
+impl Endpoint {
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = HTTP.request(method, format!("http://{}{path}", SocketAddr::new(self.address, REST_PORT)));
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    async fn json(&self, path: &str) -> Result<Value> {
+        let response = self.request(Method::GET, path).timeout(CONNECT).send().await.map_err(lost)?;
+        ensure!(response.status() != StatusCode::UNAUTHORIZED, STALE_TOKEN);
+        let bytes = super::files::read_capped(response.error_for_status().map_err(lost)?, 1 << 16).await?;
+        serde_json::from_slice(&bytes).map_err(lost)
+    }
+
+    /// The pod's name and UID.
+    async fn identity(&self) -> Result<(String, String)> {
+        let metadata = self.json("/v1/metadata").await?;
+        let (name, uid) = (metadata.text("/env/SANDBOX_POD_NAME"), metadata.text("/env/SANDBOX_POD_UID"));
+        ensure!(!uid.is_empty(), "the sandbox was not made from bh's template; the operator must run `bh setup`");
+        Ok((name.to_owned(), uid.to_owned()))
+    }
+
+    async fn expect_pod(&self, uid: &str) -> Result<()> {
+        ensure!(self.identity().await?.1 == uid, Lost("another pod has its address".into()));
+        Ok(())
+    }
+
+    /// When sandboxd started. It fails while sandboxd shuts down.
+    pub(super) async fn started(&self) -> Result<Instant> {
+        let uptime = Duration::from_secs_f64(
+            self.json("/v1/health").await?["uptime_seconds"].as_f64().unwrap_or(0.0).clamp(0.0, 1e8),
+        );
+        Ok(Instant::now().checked_sub(uptime).unwrap_or_else(Instant::now))
+    }
+
+    /// A channel that connects when first used. `admit` judges each new connection.
+    fn processes<F>(&self, admit: impl Fn() -> F + Send + 'static) -> Result<Processes>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT));
+        tcp.set_keepalive(Some(KEEP_ALIVE));
+        tcp.set_keepalive_interval(Some(KEEP_ALIVE));
+        tcp.set_keepalive_retries(Some(3));
+        let connector = tower::service_fn(move |uri: http::Uri| {
+            let (connecting, admitted) = (tcp.clone().oneshot(uri), admit());
+            async move {
+                let connection = connecting.await?;
+                admitted.await?;
+                Ok::<_, tower::BoxError>(connection)
+            }
+        });
+        let endpoint =
+            tonic::transport::Endpoint::try_from(format!("http://{}", SocketAddr::new(self.address, GRPC_PORT)))?;
+        let authorization = self
+            .token
+            .as_ref()
+            .map(|token| format!("Bearer {token}").parse())
+            .transpose()
+            .context("the token is not text")?;
+        Ok(Processes { channel: endpoint.connect_with_connector_lazy(connector), authorization })
+    }
+}
+
+pub struct Sandboxd {
+    pub(super) endpoint: Endpoint,
+    pub(super) processes: Processes,
+    pub pod_uid: String,
+    pub started: Instant,
+}
+
+impl Sandboxd {
+    pub async fn connect(endpoint: Endpoint, pod_name: &str) -> Result<Arc<Self>> {
+        let ((name, pod_uid), started) = tokio::try_join!(endpoint.identity(), endpoint.started())?;
+        if name != pod_name {
+            bail!(Lost("another pod has its address".into()));
+        }
+        let expected = (endpoint.clone(), pod_uid.clone());
+        let processes = endpoint.processes(move || {
+            let (endpoint, uid) = expected.clone();
+            async move { endpoint.expect_pod(&uid).await }
+        })?;
+        Ok(Arc::new(Self { endpoint, processes, pod_uid, started }))
+    }
+
+    /// REST connections come and go unseen, so each file call is preceded by this.
+    pub(super) async fn confirm_pod(&self) -> Result<()> {
+        self.endpoint.expect_pod(&self.pod_uid).await
+    }
+}
+
+/// How sandboxd answers this endpoint's token, or its lack of one: an HTTP status and a gRPC code.
+pub async fn token_answers(endpoint: Endpoint) -> Value {
+    let rest = async {
+        let response = endpoint.request(Method::GET, "/v1/files/").timeout(CONNECT).send().await;
+        response.map_or_else(|error| causes(&error), |response| response.status().as_u16().to_string())
+    };
+    let grpc = async {
+        let mut events = endpoint.processes(|| async { Ok(()) })?.start(vec!["true".into()]).await?;
+        while events.message().await?.is_some() {}
+        anyhow::Ok(())
+    };
+    let (rest, grpc) = tokio::join!(rest, timeout(CONNECT * 2, grpc));
+    let grpc = match grpc {
+        Ok(Ok(())) => "Ok".to_owned(),
+        Ok(Err(error)) => error
+            .downcast_ref::<tonic::Status>()
+            .map_or_else(|| error.to_string(), |status| format!("{:?}", status.code())),
+        Err(_) => "no answer".to_owned(),
+    };
+    json!({"rest": rest, "grpc": grpc})
+}

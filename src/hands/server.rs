@@ -1,0 +1,86 @@
+//! `bh mcp` in the brain: the tools over stdio.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+
+use super::sandboxes::{Sandboxes, Session};
+use super::tools::Toolbox;
+use crate::config::brain::BrainConfig;
+use crate::signals::Signals;
+
+struct Server(Arc<Toolbox>);
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("bh", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tools: Result<_, _> = self.0.tools.iter().map(|tool| serde_json::from_value(tool.listing())).collect();
+        tools.map(ListToolsResult::with_all_items).map_err(|error| ErrorData::internal_error(error.to_string(), None))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let call = self.0.call(&request.name, request.arguments.unwrap_or_default());
+        let result = match context.ct.run_until_cancelled(call).await {
+            Some(Ok(Value::Null)) => CallToolResult::success(vec![ContentBlock::text("Done.")]),
+            Some(Ok(result)) => CallToolResult::structured(result),
+            Some(Err(error)) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
+            None => CallToolResult::error(vec![ContentBlock::text("The call was cancelled.")]),
+        };
+        Ok(result.into())
+    }
+}
+
+pub async fn serve(session: Option<String>) -> Result<()> {
+    let config =
+        BrainConfig::load().context("`bh mcp` runs in the brain pod; from another machine, use `bh mcp --connect`")?;
+    let toolbox = Arc::new(Toolbox::new(Sandboxes::new(config, Session::from_environment(session))));
+    let mut signals = Signals::listen()?;
+    let served = async {
+        let running = Server(toolbox.clone()).serve(stdio()).await.context("start the MCP session")?;
+        running.waiting().await.map(drop).context("serve the MCP session")
+    };
+    let outcome = tokio::select! {
+        outcome = served => outcome,
+        () = signals.next() => Ok(()),
+    };
+    if !toolbox.sandboxes.session.supervised {
+        toolbox.sandboxes.release_created().await;
+    }
+    tokio::io::stdout().flush().await.ok();
+    outcome
+}
+
+type Transport = (Box<dyn tokio::io::AsyncRead + Send + Unpin>, Box<dyn tokio::io::AsyncWrite + Send + Unpin>);
+
+/// Pipes are polled directly: tokio's own stdio costs two thread hand-overs per message.
+fn stdio() -> Transport {
+    use std::os::fd::AsFd;
+
+    use tokio::net::unix::pipe;
+    let input = std::io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd);
+    let output = std::io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd);
+    (
+        input.map_or_else(|_| Box::new(tokio::io::stdin()) as _, |pipe| Box::new(pipe) as _),
+        output.map_or_else(|_| Box::new(tokio::io::stdout()) as _, |pipe| Box::new(pipe) as _),
+    )
+}

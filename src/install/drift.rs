@@ -1,0 +1,183 @@
+//! Compares what is ours with what it should be.
+
+use serde_json::{Value, json};
+
+use super::desired::Desired;
+use super::observe::Observed;
+use super::{Reading, Resource};
+use crate::aws::{Association, Role, document};
+use crate::cluster::{FIELD_MANAGER, Object, pods};
+use crate::config::names;
+use crate::report::text::join;
+
+/// What `setup` owns whole: a field that anyone else adds below these is drift.
+const BODIES: [&str; 4] = ["f:spec", "f:rules", "f:subjects", "f:roleRef"];
+
+/// The first path at which `live` lacks or contradicts `wanted`. The server's defaults are extra, and do not count.
+pub fn first_difference(wanted: &Value, live: &Value) -> Option<String> {
+    match (wanted, live) {
+        (Value::Object(fields), _) => {
+            fields.iter().find_map(|(key, value)| Some(format!(".{key}{}", first_difference(value, &live[key])?)))
+        }
+        (Value::Array(items), Value::Array(others)) if items.len() == others.len() => items
+            .iter()
+            .zip(others)
+            .enumerate()
+            .find_map(|(index, (item, other))| Some(format!("[{index}]{}", first_difference(item, other)?))),
+        (Value::Array(items), Value::Null) if items.is_empty() => None,
+        _ if wanted == live || same_quantity(wanted, live) => None,
+        _ => Some(String::new()),
+    }
+}
+
+/// The controller's copy of a template spells `0.5` as `500m`, and `1024Mi` as `1Gi`.
+fn same_quantity(a: &Value, b: &Value) -> bool {
+    let amount = |value: &Value| {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let cpu = || {
+            text.strip_suffix('m')
+                .map_or_else(|| text.parse().ok(), |millis| millis.parse::<f64>().ok().map(|millis| millis / 1000.0))
+        };
+        crate::config::rules::bytes(&text).map(|bytes| bytes as f64).or_else(cpu)
+    };
+    amount(a).is_some() && amount(a) == amount(b)
+}
+
+/// `kubectl rollout restart` leaves a harmless annotation.
+fn is_restart_only(entry: &Value) -> bool {
+    let restart = json!({"f:template": {"f:metadata": {"f:annotations": {"f:kubectl.kubernetes.io/restartedAt": {}}}}});
+    entry["fieldsV1"]["f:spec"] == restart
+}
+
+fn is_outsider(entry: &Value) -> bool {
+    let ours = entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply";
+    !ours && !is_restart_only(entry) && BODIES.iter().any(|body| entry["fieldsV1"].get(body).is_some())
+}
+
+/// Those who wrote to the object's body since `setup` did.
+pub fn editors(live: &Value) -> Vec<&str> {
+    live.items("/metadata/managedFields")
+        .iter()
+        .filter(|entry| is_outsider(entry))
+        .map(|entry| entry.text("/manager"))
+        .collect()
+}
+
+fn merge(into: &mut Value, from: &Value) {
+    for (key, value) in from.as_object().into_iter().flatten() {
+        if into.get(key).is_none() {
+            into[key] = json!({});
+        }
+        merge(&mut into[key], value);
+    }
+}
+
+/// Server-side apply removes only fields that its manager owns. This patch makes the editors' fields ours, so that the
+/// next apply removes them. It also clears our digest, so that a crash in between still reads as drift.
+pub fn takeover(live: &Value) -> Option<Value> {
+    let (mut ours, mut entries) = (json!({}), Vec::new());
+    for entry in live.items("/metadata/managedFields") {
+        if entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" {
+            merge(&mut ours, &entry["fieldsV1"]);
+            continue;
+        }
+        let (outsider, mut entry) = (is_outsider(entry), entry.clone());
+        for body in BODIES.iter().filter(|_| outsider) {
+            if let Some(fields) = entry["fieldsV1"].as_object_mut().and_then(|fields| fields.remove(*body)) {
+                merge(&mut ours, &json!({*body: fields}));
+            }
+        }
+        entries.push(entry);
+    }
+    entries.push(json!({"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": ours}));
+    let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries, "annotations": {names::APPLIED_ANNOTATION: null}});
+    (!editors(live).is_empty()).then(|| json!({"metadata": metadata}))
+}
+
+/// Whether a field differs that Kubernetes does not let anyone change.
+pub fn needs_recreating(wanted: &Value, live: &Value) -> bool {
+    let differs = |pointer: &&str| wanted.pointer(pointer).is_some_and(|value| live.pointer(pointer) != Some(value));
+    ["/roleRef", "/spec/selector", "/type"].iter().any(differs) || (live["immutable"] == true && differs(&"/data"))
+}
+
+pub fn object(wanted: &Value, live: &Value) -> Option<String> {
+    let mut body = wanted.clone();
+    let metadata = body.as_object_mut()?.remove("metadata")?;
+    let changed = first_difference(&body, live).map(|path| format!("{} differs", &path[1..]));
+    let edited = || {
+        Some(editors(live)).filter(|editors| !editors.is_empty()).map(|editors| format!("edited by {}", join(editors)))
+    };
+    changed
+        .or_else(edited)
+        .or_else(|| first_difference(&metadata, &live["metadata"]).map(|_| "applied from other settings".into()))
+}
+
+pub fn role(desired: &Desired, live: &Role) -> Option<String> {
+    let policy = desired.profile.as_ref().map(super::desired::invoke_policy);
+    let differences = [
+        ("the trust policy", !document::differences(&desired.trust(), &live.trust).is_empty()),
+        (
+            "the inline policy",
+            policy.is_some_and(|wanted| {
+                live.policy.as_ref().is_none_or(|policy| !document::differences(&wanted, policy).is_empty())
+            }),
+        ),
+        (
+            "the permissions boundary",
+            desired.settings.aws.boundary.is_some() && desired.settings.aws.boundary != live.boundary,
+        ),
+    ];
+    Some(join(differences.into_iter().filter_map(|(what, differs)| differs.then(|| format!("{what} differs")))))
+        .filter(|text| !text.is_empty())
+}
+
+pub fn association(live: &Association, role: &Reading<Role>) -> Option<String> {
+    if !live.extras.is_empty() {
+        return Some(format!("it has {}", join(&live.extras)));
+    }
+    // A role made again has a new identity, which the old association does not follow.
+    role.present().is_none_or(|role| role.arn != live.role_arn).then(|| format!("it is for the role {}", live.role_arn))
+}
+
+pub fn is_stale(desired: &Desired, warm_sandbox: &Value) -> bool {
+    first_difference(&desired.template()["spec"]["podTemplate"]["spec"], &warm_sandbox["spec"]["podTemplate"]["spec"])
+        .is_some()
+}
+
+/// Drift that shows in pods rather than in the object that made them.
+pub fn in_pods(resource: Resource, desired: &Desired, observed: &Observed) -> Option<String> {
+    let lacks_credentials = |pod: &Value| pods::is_brain(pod) && !pod.is_terminating() && !pods::has_pod_identity(pod);
+    match resource {
+        Resource::Pool if observed.sandboxes.found().iter().any(|sandbox| is_stale(desired, sandbox)) => {
+            Some("a warm pod is from an older template".into())
+        }
+        Resource::Brain if observed.aws.is_some() && observed.pods.found().iter().any(lacks_credentials) => {
+            Some("its pod was admitted without credentials".into())
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn defaults_are_not_drift_but_a_longer_list_is() {
+        let wanted = json!({"a": [{"cpu": "0.5", "memory": "1024Mi"}]});
+        assert_eq!(first_difference(&wanted, &json!({"a": [{"cpu": "500m", "memory": "1Gi", "default": 1}]})), None);
+        assert_eq!(first_difference(&wanted, &json!({"a": [{"cpu": "5", "memory": "1Gi"}]})).unwrap(), ".a[0].cpu");
+        assert_eq!(first_difference(&wanted, &json!({"a": [{}, {}]})).unwrap(), ".a");
+    }
+
+    #[test]
+    fn a_takeover_moves_only_the_body() {
+        let live = json!({"metadata": {"managedFields": [
+            {"manager": "bh", "operation": "Apply", "fieldsV1": {"f:spec": {"f:a": {}}}},
+            {"manager": "kubectl-edit", "operation": "Update", "fieldsV1": {"f:spec": {"f:b": {}}, "f:metadata": {"f:labels": {}}}},
+        ]}});
+        let entries = &takeover(&live).unwrap()["metadata"]["managedFields"];
+        assert_eq!(entries[0]["fieldsV1"], json!({"f:metadata": {"f:labels": {}}}));
+        assert_eq!(entries[1]["fieldsV1"], json!({"f:spec": {"f:a": {}, "f:b": {}}}));
+    }
+}

@@ -1,0 +1,102 @@
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::cluster::{Kind, kinds};
+use crate::config::names;
+use crate::report::Failure;
+
+/// The parts of an install, in order of creation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Resource {
+    Namespace,
+    Repository,
+    Image,
+    IamRole,
+    Association,
+    ServiceAccount,
+    Role,
+    RoleBinding,
+    Token,
+    ModelKey,
+    PullSecret,
+    Template,
+    Pool,
+    Claims,
+    Brain,
+    /// What an interrupted `verify` left.
+    Probes,
+}
+
+impl Resource {
+    /// The resources that are one Kubernetes object. The namespace's name is the install's.
+    pub const OBJECTS: &[(Self, Kind, &str)] = &[
+        (Self::Namespace, kinds::NAMESPACE, ""),
+        (Self::ServiceAccount, kinds::SERVICE_ACCOUNT, names::BRAIN),
+        (Self::Role, kinds::ROLE, names::BRAIN),
+        (Self::RoleBinding, kinds::ROLE_BINDING, names::BRAIN),
+        (Self::Token, kinds::SECRET, names::TOKEN_SECRET),
+        (Self::ModelKey, kinds::SECRET, names::MODEL_SECRET),
+        (Self::PullSecret, kinds::SECRET, names::PULL_SECRET),
+        (Self::Template, kinds::TEMPLATE, names::HANDS),
+        (Self::Pool, kinds::POOL, names::POOL),
+        (Self::Brain, kinds::DEPLOYMENT, names::BRAIN),
+    ];
+
+    pub fn object(self, namespace: &str) -> Option<(Kind, &str)> {
+        let (_, kind, name) = Self::OBJECTS.iter().find(|(resource, ..)| *resource == self)?;
+        Some((*kind, if name.is_empty() { namespace } else { name }))
+    }
+
+    /// Only some installs have it.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::ModelKey | Self::PullSecret)
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Repository => "ECR repository",
+            Self::Image => "brain image",
+            Self::IamRole => "IAM role",
+            Self::Association => "Pod Identity association",
+            Self::Claims => "claims",
+            Self::Probes => "probes",
+            object => object.object("").map_or("", |(kind, _)| kind.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Reading<T> {
+    Present(T),
+    #[default]
+    Absent,
+    Undetermined(String),
+}
+
+impl<T> From<Result<Option<T>>> for Reading<T> {
+    fn from(read: Result<Option<T>>) -> Self {
+        match read {
+            Ok(Some(found)) => Self::Present(found),
+            Ok(None) => Self::Absent,
+            Err(error) => Self::Undetermined(Failure::of(&error).message),
+        }
+    }
+}
+
+impl<T> Reading<T> {
+    pub fn present(&self) -> Option<&T> {
+        match self {
+            Self::Present(found) => Some(found),
+            _ => None,
+        }
+    }
+
+    /// What is known, or the failure that says why nothing is.
+    pub fn known(&self) -> Result<Option<&T>, Failure> {
+        match self {
+            Self::Undetermined(why) => Err(Failure::undetermined(why)),
+            reading => Ok(reading.present()),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! One stream of events, shown as a terminal display, a plain log or JSON lines. Data goes to stdout, events to stderr.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use console::Style;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Failure;
+use super::text::{one_line, printable, terminal_safe_json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
+pub struct Printer {
+    format: Format,
+    animated: bool,
+    bars: MultiProgress,
+}
+
+impl Printer {
+    pub fn new(format: Format) -> Self {
+        let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let animated = format == Format::Text && !plain && std::io::stderr().is_terminal();
+        let target = if animated { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
+        Self { format, animated, bars: MultiProgress::with_draw_target(target) }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
+    pub fn can_ask(&self) -> bool {
+        std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+    }
+
+    /// Shows `text` after a mark; in JSON, `fields` are added to the event.
+    pub fn event(&self, kind: &str, mark: (&str, Style), text: impl Display, fields: Value) {
+        let text = format!("{text:#}");
+        let line = if self.is_json() {
+            let mut event = json!({"event": kind, "message": text});
+            if let (Some(event), Value::Object(fields)) = (event.as_object_mut(), fields) {
+                event.extend(fields);
+            }
+            terminal_safe_json(&event.to_string())
+        } else {
+            let indent = format!("\n{}", " ".repeat(mark.0.chars().count()));
+            format!("{}{}", mark.1.for_stderr().apply_to(mark.0), printable(&text).replace('\n', &indent))
+        };
+        // A closed stderr must not stop a command half-way.
+        let _ = self.bars.suspend(|| writeln!(std::io::stderr(), "{line}"));
+    }
+
+    pub fn note(&self, text: impl Display) {
+        self.event("note", ("", Style::new()), text, Value::Null);
+    }
+
+    pub fn done(&self, text: impl Display) {
+        self.event("done", ("✓ ", Style::new().green()), text, Value::Null);
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.event("warning", ("warning: ", Style::new().yellow().bold()), text, Value::Null);
+    }
+
+    pub fn failure(&self, failure: &Failure) {
+        let fields = json!({"exit_code": failure.exit.code(), "next": failure.next});
+        self.event("error", ("error: ", Style::new().red().bold()), &failure.message, fields);
+        if let Some(next) = failure.next.as_ref().filter(|_| !self.is_json()) {
+            self.event("next", ("next: ", Style::new().cyan().bold()), next, Value::Null);
+        }
+    }
+
+    /// Announces work that takes a while.
+    pub fn step(&self, text: impl Display) -> Step {
+        if !self.animated {
+            self.event("started", ("… ", Style::new().dim()), &text, Value::Null);
+        }
+        self.spinner(text)
+    }
+
+    /// A step that only a terminal shows.
+    pub fn spinner(&self, text: impl Display) -> Step {
+        let bar =
+            self.bars.add(ProgressBar::new_spinner().with_style(style("{spinner:.cyan} {prefix} {wide_msg:.dim}")));
+        bar.set_prefix(one_line(&text.to_string()));
+        if self.animated {
+            bar.enable_steady_tick(Duration::from_millis(120));
+        }
+        Step { printer: self.clone(), bar, started: Instant::now() }
+    }
+
+    /// Writes text that the caller has made safe to stdout.
+    pub fn styled_data(&self, text: impl Display) {
+        let _ = self.bars.suspend(|| writeln!(std::io::stdout(), "{text}"));
+    }
+
+    pub fn data(&self, text: impl Display) {
+        self.styled_data(printable(&text.to_string()));
+    }
+
+    pub fn json(&self, value: &impl Serialize) {
+        let json = serde_json::to_string_pretty(value).expect("reports serialise");
+        self.styled_data(terminal_safe_json(&json));
+    }
+
+    /// The command's result: `value` with `--output json`, otherwise `text`.
+    pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
+        if self.is_json() {
+            self.json(value);
+        } else if let Some(text) = Some(text()).filter(|text| !text.is_empty()) {
+            self.data(text);
+        }
+    }
+
+    /// Reads one line from the user; `None` at the end of input.
+    pub async fn ask(&self, question: &str) -> Result<Option<String>> {
+        let _ = write!(std::io::stderr(), "{} ", Style::new().bold().for_stderr().apply_to(printable(question)));
+        let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose());
+        Ok(read.await??.map(|line| line.trim().to_owned()))
+    }
+
+    pub async fn confirm(&self, question: &str) -> Result<bool> {
+        if !self.can_ask() {
+            bail!(Failure::usage("there is no terminal to ask for confirmation on").next("pass --yes"));
+        }
+        let answer = self.ask(&format!("{question} [y/N]")).await?.unwrap_or_default();
+        Ok(matches!(answer.to_lowercase().as_str(), "y" | "yes"))
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the progress template is valid")
+}
+
+/// Work in progress. Dropping it clears its line.
+pub struct Step {
+    printer: Printer,
+    bar: ProgressBar,
+    started: Instant,
+}
+
+impl Step {
+    /// What the step is doing or waiting for now. Only a terminal shows it.
+    pub fn detail(&self, text: &str) {
+        self.bar.set_message(one_line(text.trim()));
+    }
+
+    /// Turns the spinner into a byte counter, with a bar when the total is known.
+    pub fn bytes(&self, total: Option<u64>) -> ProgressBar {
+        self.bar.set_length(total.unwrap_or(0));
+        self.bar.set_style(style(match total {
+            Some(_) => "{spinner:.cyan} {prefix} {bar:24.cyan/dim} {bytes}/{total_bytes}",
+            None => "{spinner:.cyan} {prefix} {bytes}",
+        }));
+        self.bar.clone()
+    }
+
+    pub fn done(self, text: impl Display) {
+        self.bar.finish_and_clear();
+        let seconds = self.started.elapsed().as_secs_f64();
+        let took = if seconds < 1.0 { String::new() } else { format!(" ({seconds:.0}s)") };
+        self.printer.event("done", ("✓ ", Style::new().green()), format!("{text}{took}"), json!({"seconds": seconds}));
+    }
+}
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+        self.printer.bars.remove(&self.bar);
+    }
+}

@@ -1,0 +1,46 @@
+//! The catalogue: one file for each group.
+
+use super::check::Check;
+
+/// `check!(id, needs, probe, claim, fix)`
+macro_rules! check {
+    ($id:literal, $needs:ident, $probe:expr, $claim:literal, $fix:expr) => {
+        $crate::verify::check::Check {
+            id: $id,
+            claim: $claim,
+            fix: $fix,
+            needs: $crate::verify::check::Needs::$needs,
+            probe: |scene, evidence| Box::pin($probe(scene, evidence)),
+        }
+    };
+}
+
+mod brain;
+mod credentials;
+mod hands;
+mod iam;
+mod isolation;
+mod model;
+mod network;
+mod network_policies;
+mod rbac;
+mod sessions;
+mod token;
+
+const REPAIR: &str = "Run `bh setup`, which restores what it owns.";
+
+pub fn catalogue() -> impl Iterator<Item = &'static Check> {
+    let groups = [
+        brain::CHECKS,
+        hands::CHECKS,
+        isolation::CHECKS,
+        network::CHECKS,
+        token::CHECKS,
+        credentials::CHECKS,
+        iam::CHECKS,
+        rbac::CHECKS,
+        sessions::CHECKS,
+        model::CHECKS,
+    ];
+    groups.into_iter().flatten()
+}

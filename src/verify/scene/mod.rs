@@ -1,0 +1,227 @@
+//! What checks share: readings and fixtures, each made once, and only if a selected check asks for it.
+
+mod network;
+mod sandboxes;
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+pub use network::{Egress, Route};
+pub use sandboxes::Claimed;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use super::mcp::Mcp;
+use crate::agent::{Remote, other_protocol};
+use crate::aws::Role;
+use crate::cluster::probe::{Dialled, ProbePods};
+use crate::cluster::{Kube, Object, Select, kinds, pods};
+use crate::config::{Settings, names};
+use crate::hands::release_session;
+use crate::install::Target;
+use crate::link::protocol::{Open, VERSION};
+use crate::report::text::random_hex;
+use crate::report::{Failure, Printer};
+
+const IN_POD_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Memo<T>(OnceCell<Result<T, String>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(OnceCell::new())
+    }
+}
+
+impl<T> Memo<T> {
+    async fn get(&self, make: impl Future<Output = Result<T>>) -> Result<&T> {
+        let make = Box::pin(make);
+        let made = self.0.get_or_init(|| async { make.await.map_err(|error| Failure::of(&error).message) }).await;
+        made.as_ref().map_err(|why| anyhow!("{why}"))
+    }
+
+    fn made(&self) -> Option<&T> {
+        self.0.get()?.as_ref().ok()
+    }
+}
+
+#[derive(Default)]
+struct Memos {
+    brain: Memo<Value>,
+    facts: Memo<Value>,
+    pods: Memo<Vec<Value>>,
+    token: Memo<String>,
+    role: Memo<Role>,
+    sessions: [Memo<Mcp>; 2],
+    pool: Memo<Vec<Value>>,
+    kernels: Memo<Vec<(Value, Result<Value, String>)>>,
+    claimed: Memo<Result<Claimed, String>>,
+    refill: Memo<Option<Value>>,
+    deleted: Memo<sandboxes::Deleted>,
+    successor: Memo<Claimed>,
+    secrets: Memo<Value>,
+    tokens: Memo<Value>,
+    control: Memo<Value>,
+    egress: Memo<Vec<Egress>>,
+    from_brain: Memo<Vec<Dialled>>,
+}
+
+pub struct Scene<'a> {
+    pub target: &'a Target,
+    pub settings: &'a Settings,
+    pub kube: &'a Kube,
+    pub namespace: &'a str,
+    pub printer: &'a Printer,
+    pub probes: ProbePods<'a>,
+    memos: Memos,
+    /// The sessions and claims of this run, to remove at the end.
+    sessions: RefCell<Vec<String>>,
+    claims: RefCell<Vec<Claimed>>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(target: &'a Target, printer: &'a Printer) -> Result<Self> {
+        let (kube, settings) = (target.kube()?, &target.settings);
+        let probes = ProbePods::new(kube, settings);
+        Ok(Self {
+            target,
+            settings,
+            kube,
+            namespace: target.namespace(),
+            printer,
+            probes,
+            memos: Memos::default(),
+            sessions: RefCell::default(),
+            claims: RefCell::default(),
+        })
+    }
+
+    pub async fn brain(&self) -> Result<&Value> {
+        self.memos.brain.get(self.kube.brain_pod(self.namespace)).await
+    }
+
+    pub async fn in_brain(&self, command: &[&str]) -> Result<String> {
+        self.kube.output(self.brain().await?, names::BRAIN, command, IN_POD_LIMIT).await
+    }
+
+    pub async fn ask_brain(&self, arguments: &[&str]) -> Result<Value> {
+        serde_json::from_str(&self.in_brain(&[&["bh", "pod"], arguments].concat()).await?)
+            .context("the brain's bh gave no answer")
+    }
+
+    pub async fn facts(&self) -> Result<&Value> {
+        let read = async {
+            let facts = self.ask_brain(&["facts"]).await?;
+            if facts["protocol"] != VERSION {
+                bail!(other_protocol(facts.text("/version"), &facts["protocol"].to_string()));
+            }
+            Ok(facts)
+        };
+        self.memos.facts.get(read).await
+    }
+
+    /// Every pod in the namespace that can still run.
+    pub async fn pods(&self) -> Result<&Vec<Value>> {
+        let read = async {
+            let mut found = self.kube.list(kinds::POD, self.namespace, Select::All).await?;
+            found.retain(|pod| !pod.is_terminating() && !matches!(pod.text("/status/phase"), "Failed" | "Succeeded"));
+            Ok(found)
+        };
+        self.memos.pods.get(read).await
+    }
+
+    /// Warm and claimed alike. A pod that lost the controller's label, and so its network policy, is still known by its own.
+    pub async fn hands_pods(&self) -> Result<Vec<&Value>> {
+        let is_hands =
+            |pod: &&Value| pod.is_selected_by(names::HANDS_SELECTOR) || pod.label("app") == Some(names::HANDS);
+        let found: Vec<&Value> = self.pods().await?.iter().filter(is_hands).collect();
+        anyhow::ensure!(!found.is_empty(), "there is no hands pod to look at");
+        Ok(found)
+    }
+
+    pub async fn template(&self) -> Result<Value> {
+        self.kube
+            .get(kinds::TEMPLATE, self.namespace, names::HANDS)
+            .await?
+            .context("the SandboxTemplate hands does not exist")
+    }
+
+    /// The spec of every hands pod, and of the template that makes the next, each with a name for evidence.
+    pub async fn hands_specs(&self) -> Result<Vec<(String, Value)>> {
+        let (found, mut template) = tokio::try_join!(self.hands_pods(), self.template())?;
+        let found = found.into_iter().map(|pod| (format!("pod {}", pod.name()), pod["spec"].clone()));
+        Ok(found.chain([("the template".into(), template["spec"]["podTemplate"]["spec"].take())]).collect())
+    }
+
+    pub async fn token(&self) -> Result<&String> {
+        let read = async {
+            let secret = self.kube.get(kinds::SECRET, self.namespace, names::TOKEN_SECRET).await?;
+            secret
+                .and_then(|secret| pods::secret_text(&secret, "token"))
+                .context("the Secret hands-token holds no token")
+        };
+        self.memos.token.get(read).await
+    }
+
+    /// The role that the brain really gets, whatever the settings call it.
+    pub async fn role(&self) -> Result<&Role> {
+        let read = async {
+            let account = self.target.eks()?;
+            let association =
+                account.aws.associations(&account.cluster_name, Some(self.namespace), Some(names::BRAIN)).await?.pop();
+            let arn = association.context("the brain has no Pod Identity association, so no role to read")?.role_arn;
+            account
+                .aws
+                .role(arn.rsplit('/').next().unwrap_or_default())
+                .await?
+                .with_context(|| format!("the role {arn} does not exist"))
+        };
+        self.memos.role.get(read).await
+    }
+
+    fn new_session(&self) -> String {
+        let id = format!("verify-{}", random_hex::<8>());
+        self.sessions.borrow_mut().push(id.clone());
+        id
+    }
+
+    pub async fn new_mcp(&self) -> Result<Mcp> {
+        let (server, session) = (&self.facts().await?["mcp"]["mcpServers"][names::HANDS], self.new_session());
+        let program = server["command"].as_str().context("the brain's Claude Code has no hands server configured")?;
+        let command = [vec![program], server.texts("/args"), vec!["--session", &session]].concat();
+        Mcp::start(self.kube, self.brain().await?, &command, self.settings.wait_timeout + IN_POD_LIMIT).await
+    }
+
+    /// The session that holds the probed sandbox.
+    pub async fn session(&self) -> Result<&Mcp> {
+        self.memos.sessions[0].get(self.new_mcp()).await
+    }
+
+    pub async fn other_session(&self) -> Result<&Mcp> {
+        self.memos.sessions[1].get(self.new_mcp()).await
+    }
+
+    pub async fn new_remote(&self) -> Result<Remote> {
+        Remote::open(self.kube, self.namespace, Open { session: self.new_session(), keep: false }).await
+    }
+
+    /// Removes this run's pods, namespaces and claims, and sees them go.
+    pub async fn tidy(&self) -> Result<()> {
+        let claims = async {
+            futures::future::join_all(self.memos.sessions.iter().filter_map(Memo::made).map(Mcp::close)).await;
+            let (sessions, claimed) = (self.sessions.take(), self.claims.take());
+            futures::future::try_join_all(
+                sessions.iter().map(|session| release_session(self.kube, self.namespace, session)),
+            )
+            .await?;
+            let remove = async |claimed: &Claimed| {
+                self.kube.delete_and_confirm(kinds::CLAIM, &claimed.claim, IN_POD_LIMIT).await?;
+                self.kube.wait_gone(kinds::POD, &claimed.pod, IN_POD_LIMIT).await
+            };
+            futures::future::try_join_all(claimed.iter().map(remove)).await
+        };
+        let (claims, probes) = tokio::join!(claims, self.probes.remove());
+        claims.and(probes)
+    }
+}

@@ -1,0 +1,124 @@
+//! Dials made once for several checks, each beside its control.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::Scene;
+use crate::cluster::probe::{Dial, Dialled};
+use crate::cluster::{Object, kinds, pods};
+use crate::config::names;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Dns,
+    Tcp,
+    Udp,
+    Api,
+    PodIdentity,
+    Metadata,
+}
+
+pub struct Egress {
+    pub route: Route,
+    pub dial: Dial,
+    pub confined: Dialled,
+    pub control: Dialled,
+}
+
+impl Scene<'_> {
+    /// An ordinary pod in our namespace: the control for egress, and the stranger for ingress.
+    pub async fn control(&self) -> Result<&Value> {
+        let start = async {
+            self.probes.start(self.namespace, "bh-probe", &self.template().await?["spec"]["podTemplate"]["spec"]).await
+        };
+        self.memos.control.get(start).await
+    }
+
+    pub async fn api_addresses(&self) -> Result<Vec<SocketAddr>> {
+        let service = self
+            .kube
+            .get(kinds::SERVICE, "default", "kubernetes")
+            .await?
+            .context("the cluster has no Service kubernetes")?;
+        let port = service["spec"]["ports"][0]["port"].as_u64().unwrap_or(443) as u16;
+        Ok(service
+            .texts("/spec/clusterIPs")
+            .into_iter()
+            .filter_map(|address| Some(SocketAddr::new(address.parse().ok()?, port)))
+            .collect())
+    }
+
+    /// Where the brain was told to fetch its credentials.
+    async fn pod_identity_address(&self) -> Result<Option<SocketAddr>> {
+        let url = pods::variable(&self.brain().await?["spec"], names::POD_IDENTITY_URI)
+            .and_then(|variable| url::Url::parse(variable.text("/value")).ok());
+        Ok(url.and_then(|url| {
+            Some(SocketAddr::new(url.host_str()?.trim_matches(['[', ']']).parse().ok()?, url.port_or_known_default()?))
+        }))
+    }
+
+    async fn routes(&self, hands: &Value) -> Result<Vec<(Route, Dial)>> {
+        let (probes, name) = (&self.settings.probes, &self.settings.probes.dns_name);
+        let mut routes = vec![
+            (Route::Dns, Dial::resolver(name)),
+            (Route::Tcp, Dial::tcp(probes.tcp)),
+            (Route::Udp, Dial::udp(probes.udp, name)),
+        ];
+        if pods::addresses(hands).iter().any(IpAddr::is_ipv6) {
+            routes
+                .extend([(Route::Tcp, Dial::tcp(probes.tcp6)), (Route::Udp, Dial::udp((probes.tcp6.ip(), 53), name))]);
+        }
+        routes.extend(self.api_addresses().await?.into_iter().map(|address| (Route::Api, Dial::tcp(address))));
+        if self.target.account.is_some() {
+            routes.extend(self.pod_identity_address().await?.map(|address| (Route::PodIdentity, Dial::tcp(address))));
+            routes.push((Route::Metadata, Dial::tcp(probes.metadata)));
+        }
+        Ok(routes)
+    }
+
+    /// The same dials from the probed sandbox and from the control. A sandbox that gets out needs no control to fail.
+    pub async fn dial_both(&self, dials: &[Dial]) -> Result<Vec<(Dialled, Dialled)>> {
+        let limit = self.settings.probes.timeout;
+        let confined = async { self.kube.dial(&self.sandbox().await?.pod, dials, limit).await };
+        let control = async { self.kube.dial(self.control().await?, dials, limit).await };
+        let (confined, control) = tokio::join!(confined, control);
+        let control = control.unwrap_or_else(|error| vec![Dialled::Error(format!("{error:#}")); dials.len()]);
+        Ok(confined?.into_iter().zip(control).collect())
+    }
+
+    pub async fn egress(&self, route: Route) -> Result<Vec<&Egress>> {
+        let dial = async {
+            let (sandbox, _) = tokio::join!(self.sandbox(), self.control());
+            let (routes, dials): (Vec<Route>, Vec<Dial>) = self.routes(&sandbox?.pod).await?.into_iter().unzip();
+            let outcomes = self.dial_both(&dials).await?;
+            Ok(routes
+                .into_iter()
+                .zip(dials)
+                .zip(outcomes)
+                .map(|((route, dial), (confined, control))| Egress { route, dial, confined, control })
+                .collect())
+        };
+        Ok(self.memos.egress.get(dial).await?.iter().filter(|egress| egress.route == route).collect())
+    }
+
+    /// Both of sandboxd's ports, at each of the pod's addresses.
+    pub fn sandboxd_ports(pod: &Value) -> Vec<SocketAddr> {
+        pods::addresses(pod)
+            .into_iter()
+            .flat_map(|address| [names::REST_PORT, names::GRPC_PORT].map(|port| SocketAddr::new(address, port)))
+            .collect()
+    }
+
+    pub async fn dial_from_brain(&self, pod: &Value) -> Result<Vec<Dialled>> {
+        let targets: Vec<String> = Self::sandboxd_ports(pod).iter().map(ToString::to_string).collect();
+        let arguments: Vec<&str> = ["dial"].into_iter().chain(targets.iter().map(String::as_str)).collect();
+        Ok(serde_json::from_value(self.ask_brain(&arguments).await?)?)
+    }
+
+    /// The control for ingress: the brain reaches the probed sandbox.
+    pub async fn brain_to_sandbox(&self) -> Result<&Vec<Dialled>> {
+        self.memos.from_brain.get(async { self.dial_from_brain(&self.sandbox().await?.pod).await }).await
+    }
+}
