@@ -1,0 +1,63 @@
+import fcntl
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness.install import Install
+from harness.shell import run
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if "LAB_STATE" not in os.environ:
+        raise pytest.UsageError("these tests dial addresses, so they run only in the lab: tests/lab/run test")
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="slow: pass --slow"))
+        # A file's tests share its installs, so they stay on one worker unless they name a group.
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.fixture(scope="session")
+def binary(tmp_path_factory):
+    """A copy, so that a rebuild cannot change bh in mid-run."""
+    return Path(shutil.copy(shutil.which("bh"), tmp_path_factory.mktemp("bin")))
+
+
+@pytest.fixture(scope="session")
+def brain_image(binary):
+    with open(Path(os.environ["LAB_STATE"], "brain-image.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return run(str(binary), "image", "push").strip().removeprefix("BRAIN_IMAGE=")
+
+
+def installs(binary, brain_image, tmp_path_factory):
+    made = []
+
+    def make(**settings):
+        """Settings for an install that does not exist yet. With BRAIN_IMAGE="" it builds into ECR."""
+        made.append(Install(binary, tmp_path_factory.mktemp("work"), **{"BRAIN_IMAGE": brain_image, **settings}))
+        return made[-1]
+
+    yield make
+    for install in made:
+        install.discard()
+
+
+new_install = pytest.fixture(installs, name="new_install")
+new_shared_install = pytest.fixture(installs, name="new_shared_install", scope="module")
+
+
+@pytest.fixture(scope="module")
+def healthy(new_shared_install):
+    """A running install for a file's tests, which must leave it healthy."""
+    install = new_shared_install()
+    install.bh("setup")
+    return install
