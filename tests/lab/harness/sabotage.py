@@ -1,0 +1,65 @@
+"""Tables of ways to break an install.
+
+A suite module named `test_verify*.py` fills a `Table`, hands each row to `Victim.suffer`, and sets
+`TURNED_RED = table.turned_red()` after the last row, where the coverage test finds it.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from .admin import Admin
+from .install import Install, Settings
+from .verdicts import each, verify, verify_only
+
+Breakage = Callable[[Admin], None]
+
+
+@dataclass
+class Sabotage:
+    breakage: Breakage
+    fails: str
+    saying: str
+    spares: str
+    settings: Settings
+
+    def __str__(self) -> str:
+        return self.breakage.__name__
+
+
+class Table(list[Sabotage]):
+    def row(
+        self, fails: str, *, saying: str, spares: str = "", **settings: str
+    ) -> Callable[[Breakage], None]:
+        """The checks in `fails` must fail, with `saying` in the evidence; those in `spares` must pass.
+
+        Ids are separated by spaces. `settings` apply while the install is broken.
+        """
+        return lambda breakage: self.append(Sabotage(breakage, fails, saying, spares, settings))
+
+    def turned_red(self) -> set[str]:
+        return {check for sabotage in self for check in sabotage.fails.split()}
+
+
+class Victim:
+    """One install for many sabotages. It is replaced whenever a repair did not work."""
+
+    def __init__(self, make: Callable[..., Install], **settings: str) -> None:
+        self.make = lambda: make(**{"PROBE_TIMEOUT": "2", **settings})
+        self.healthy: Install | None = None
+
+    def suffer(self, sabotage: Sabotage) -> None:
+        install, self.healthy = self.healthy, None
+        if install is None:
+            install = self.make()
+            install.bh("setup")
+        results = each("fail", sabotage.fails) | each("pass", sabotage.spares)
+        with ExitStack() as undo:
+            sabotage.breakage(Admin(install, undo))
+            broken = verify(install, "--only", ",".join(results), "--with-model", **sabotage.settings)
+        install.bh("setup")
+        verify_only(install, 0, each("pass", sabotage.fails))
+        self.healthy = install
+        # Judged last, so that a check that missed the sabotage does not cost the next test an install.
+        broken.expect(1, results)
+        assert sabotage.saying in broken.evidence("fail"), f"no failure says {sabotage.saying!r}\n{broken}"

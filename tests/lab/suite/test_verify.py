@@ -1,0 +1,164 @@
+"""`bh verify` on a healthy install: what it runs, how it exits and what it leaves."""
+
+import json
+import signal
+from contextlib import ExitStack
+from xml.etree import ElementTree
+
+import pytest
+
+from harness.admin import POD, Admin, is_ready, remove, replace, warm_pods
+from harness.install import call, finish, script
+from harness.shell import eventually, kubectl
+from harness.verdicts import each, listed, verify
+
+pytestmark = pytest.mark.xdist_group("verify-3")
+
+IAM = "iam.policy iam.other-policies iam.trust iam.associations"
+
+
+def names(objects):
+    return {item["metadata"]["name"] for item in objects}
+
+
+def probes(install):
+    selector = f"brain-and-hands/probe,brain-and-hands/install={install.namespace}"
+    return json.loads(kubectl("get", "pods,namespaces", "-A", "-l", selector, "-o", "json"))["items"]
+
+
+def assert_nothing_is_left(install):
+    assert probes(install) == []
+    assert install.claims() == []
+
+    def only_the_brain_and_the_pool():
+        return len(install.get("pods")["items"]) == 1 + len(warm_pods(install))
+
+    eventually("the claims' pods to go", only_the_brain_and_the_pool, 30)
+
+
+def full_pass(install):
+    return dict.fromkeys(listed(install), "pass") | {"model.turn": "skipped"}
+
+
+def test_a_healthy_install_passes_beside_a_running_agent_and_is_left_as_it_was(healthy):
+    work = "echo unharmed-$$ >note; until [ -e go ]; do sleep 0.2; done; cat note"
+    steps = call("create_sandbox"), call("execute_command", command=work, timeout=500), call("delete_sandbox")
+    agent = healthy.start("drive", script(*steps))
+    try:
+        pod = eventually("the agent's sandbox", lambda: sandbox_of_the_only_claim(healthy))
+        in_sandbox = "exec", pod, "-c", "hands", "--", "sh", "-c"
+        note = eventually("the agent's command", lambda: healthy.kubectl(*in_sandbox, "cat note || true"))
+        claims = names(healthy.claims())
+
+        verify(healthy).expect(0, full_pass(healthy))
+
+        assert names(healthy.claims()) == claims
+        assert healthy.kubectl(*in_sandbox, "ls -A; touch go") == "note\n"
+        answer = finish(agent).expect(0).out
+    finally:
+        agent.kill()
+    assert note.strip() in answer
+    assert "failed" not in answer
+    assert healthy.control.model_requests(namespace=healthy.namespace, containing="uname -rv") == []
+    assert_nothing_is_left(healthy)
+
+
+def sandbox_of_the_only_claim(install):
+    return next((claim.get("status", {}).get("sandbox", {}).get("name") for claim in install.claims()), None)
+
+
+def test_an_interrupt_exits_130_with_a_report_and_nothing_left(healthy):
+    # Silence takes so long to count that the run cannot end first.
+    run = healthy.start("verify", "--output", "json", "--junit", "cut.xml", PROBE_TIMEOUT="60")
+    try:
+        eventually(
+            "two probe pods, their namespace and a claim",
+            lambda: len(probes(healthy)) == 3 and healthy.claims(),
+        )
+        run.send_signal(signal.SIGINT)
+        report = finish(run).expect(130).json
+    finally:
+        run.kill()
+    assert_nothing_is_left(healthy)
+    assert {check["id"]: check["result"] for check in report["checks"]}["network.tcp"] == "inconclusive"
+    suite = ElementTree.parse(healthy.folder / "cut.xml")
+    assert suite.find(".//testcase[@name='run']/error") is not None
+    assert suite.find(".//testcase[@name='network.tcp']/error") is not None
+
+
+def test_with_model_runs_one_real_turn(healthy):
+    verify(healthy, "--only", "model", "--with-model").expect(0, {"model.turn": "pass"})
+    assert healthy.control.model_requests(namespace=healthy.namespace, containing="uname -rv")
+    assert_nothing_is_left(healthy)
+
+
+def test_only_takes_groups_and_ids(healthy):
+    verify(healthy, "--only", "iam,rbac.rules").expect(0, each("pass", f"{IAM} rbac.rules"))
+
+
+def test_skip_reports_groups_and_ids_as_skipped(healthy):
+    results = each("skipped", f"{IAM} rbac.rules") | {"rbac.questions": "pass"}
+    verify(healthy, "--only", "iam,rbac", "--skip", "iam,rbac.rules").expect(0, results)
+
+
+def test_a_run_that_checks_nothing_is_no_success(healthy):
+    verify(healthy, "--only", "iam", "--skip", "iam", "--junit", "none.xml").expect(3, each("skipped", IAM))
+    assert ElementTree.parse(healthy.folder / "none.xml").find(".//error") is not None
+
+
+@pytest.mark.parametrize("flag", ["--only", "--skip"])
+def test_a_misspelt_check_is_bad_usage(new_install, flag):
+    install = new_install()
+    error = install.bh("verify", flag, "iam,network.tpc", code=2).err
+    assert "network.tpc" in error
+    assert "bh verify --list" in error
+    assert install.control.calls() == []
+
+
+def test_list_describes_each_check_without_a_cluster(new_install):
+    install = new_install()
+    checks = install.bh("verify", "--list", "--output", "json").json
+    assert len({check["id"] for check in checks}) == len(checks)
+    assert all(
+        check["id"].startswith(f"{check['group']}.") and check["claim"] and check["fix"] for check in checks
+    )
+    rows = [line.split(maxsplit=1) for line in install.bh("verify", "--list").out.splitlines()]
+    assert rows == [[check["id"], check["claim"]] for check in checks]
+    assert install.control.calls() == []
+
+
+def test_without_an_install_it_fails_and_names_setup(new_install):
+    assert "bh setup" in new_install().bh("verify", code=1).err
+
+
+def test_one_bad_pod_in_a_pool_of_three_is_found(new_install):
+    install = new_install(POOL_SIZE="3")
+    install.bh("setup")
+    pool = names(warm_pods(install))
+    evidence = (
+        verify(install, "--only", "isolation.boot").expect(0, {"isolation.boot": "pass"}).evidence("pass")
+    )
+    assert len(pool) == 3
+    assert all(f"pod {pod}:" in evidence for pod in pool)
+
+    admin = Admin(install, ExitStack())
+    admin.patch("sandboxwarmpool/hands-pool", replace("/spec/updateStrategy/type", "OnReplenish"))
+    admin.patch("sandboxtemplate/hands", remove(f"{POD}/runtimeClassName"))
+    install.kubectl("delete", "sandbox", pool.pop())
+    (bad,) = eventually(
+        "a pod with no runtime class",
+        lambda: names(
+            pod for pod in warm_pods(install) if is_ready(pod) and "runtimeClassName" not in pod["spec"]
+        ),
+    )
+    report = verify(install, "--only", "isolation.boot").expect(1, {"isolation.boot": "fail"})
+    assert f"pod {bad}: it has the node's boot id" in report.evidence("fail")
+    assert all(f"pod {pod}:" in report.evidence("pass") for pod in pool)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_twenty_runs_in_a_row_all_pass(healthy):
+    for _ in range(20):
+        verify(healthy).expect(0, full_pass(healthy))
+    assert_nothing_is_left(healthy)
