@@ -1,0 +1,109 @@
+"""Where the image's bh comes from, and that it fits the nodes."""
+
+import os
+from pathlib import Path
+
+import pytest
+from harness.images import BASE, base_without_libgcc, derive, inside, new_repository, tags
+from harness.shell import run
+
+CACHE = Path(os.environ.get("LAB_CACHE", ""))
+
+
+@pytest.fixture
+def publisher(new_install):
+    return new_install(BRAIN_IMAGE="", IMAGE_REPOSITORY=new_repository(), BUILDER_IMAGE=BASE)
+
+
+def push(install, **settings):
+    return install.bh("image", "push", "--output", "json", **settings)
+
+
+def pretend_builder(folder, program):
+    """Its cargo checks what it is given, and yields a script that runs `program`."""
+    cargo = f"""
+        test "$*" = "build --release --locked --no-default-features"
+        ls Cargo.toml Cargo.lock build.rs src/main.rs src/brain/server.rs policies
+        mkdir -p target/release
+        printf '#!/bin/sh\\n{program}\\n' >target/release/bh
+        chmod +x target/release/bh"""
+    return derive(folder, BASE, cargo=cargo)
+
+
+def test_brain_binary_goes_into_the_image_under_a_tag_of_its_own(publisher, brain_image):
+    image = push(publisher, BRAIN_BINARY="/bin/busybox").json["image"]
+    assert inside(image, "sha256sum", "/usr/local/bin/bh")[:64] == run("sha256sum", "/bin/busybox")[:64]
+    [tag] = tags(publisher.settings["IMAGE_REPOSITORY"])
+    assert tag not in brain_image
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"\x7fELF\x02".ljust(18, b"\0") + b"\xb7\0", "is not a Linux executable for amd64"),
+        (b"\xcf\xfa\xed\xfe".ljust(32, b"\0"), "is not a Linux executable for amd64"),
+        (None, "cannot read BRAIN_BINARY"),
+    ],
+    ids=["arm64", "macos", "missing"],
+)
+def test_a_brain_binary_that_cannot_run_on_the_nodes_is_refused(publisher, tmp_path, content, message):
+    if content:
+        (tmp_path / "bh").write_bytes(content)
+    assert message in publisher.bh("setup", code=2, BRAIN_BINARY=str(tmp_path / "bh")).err
+    assert publisher.control.writes() == []
+    assert publisher.leftovers() == []
+
+
+def test_an_image_on_a_base_of_another_architecture_is_not_pushed(publisher):
+    # Only its label is foreign, so every step of the build can succeed.
+    base = f"{new_repository()}:1"
+    run("docker", "import", "--platform", "linux/arm64", str(CACHE / "rootfs/base.tar"), base)
+    assert run("docker", "inspect", "--format", "{{.Architecture}}", base) == "arm64\n"
+    run("docker", "push", base)
+    result = publisher.bh("image", "push", code=1, BRAIN_BASE_IMAGE=base)
+    assert "arm64" in result.err
+    assert "BRAIN_BASE_IMAGE" in result.err
+    assert tags(publisher.settings["IMAGE_REPOSITORY"]) == []
+
+
+@pytest.fixture(scope="module")
+def bare_base(tmp_path_factory):
+    return base_without_libgcc(tmp_path_factory.mktemp("base"))
+
+
+def test_the_builder_takes_over_when_our_executable_does_not_run(publisher, bare_base, tmp_path):
+    builder = pretend_builder(tmp_path, "echo compiled")
+    result = push(publisher, BRAIN_BASE_IMAGE=bare_base, BUILDER_IMAGE=builder)
+    assert "bh is compiled for linux/amd64" in result.err
+    assert inside(result.json["image"], "bh") == "compiled\n"
+
+
+def test_a_compiled_bh_that_does_not_run_either_is_not_pushed(publisher, bare_base, tmp_path):
+    builder = pretend_builder(tmp_path, "exit 127")
+    result = publisher.bh("image", "push", code=1, BRAIN_BASE_IMAGE=bare_base, BUILDER_IMAGE=builder)
+    assert "BRAIN_BASE_IMAGE" in result.err
+    assert tags(publisher.settings["IMAGE_REPOSITORY"]) == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_a_bh_compiled_from_the_embedded_source_serves_a_run(new_install, bare_base):
+    files, builder = CACHE / "slow/builder.tar", f"{new_repository()}:1"
+    assert files.exists(), "tests/lab/run test --slow prepares this"
+    run("docker", "import", str(files), builder)
+    install = new_install(
+        BRAIN_IMAGE="", BRAIN_BASE_IMAGE=bare_base, BUILDER_IMAGE=builder, WAIT_TIMEOUT="20m"
+    )
+    # The harness's own deadline is too short for a compiler on a busy machine.
+    setup = install.start("setup")
+    try:
+        _, progress = setup.communicate(timeout=3000)
+    finally:
+        setup.kill()
+    assert setup.returncode == 0, progress
+    assert "bh is compiled for linux/amd64" in progress
+    usage = install.kubectl("exec", "deploy/brain", "--", "bh", "--help")
+    assert "The brain pod's side of bh" in usage
+    assert "cleanup" not in usage
+    assert install.bh("run", "--", "python3", "-c", "print(6 * 7)").out == "42\n"
+    install.bh("verify", "--only", "hands.command,hands.file,token")
