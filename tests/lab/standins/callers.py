@@ -14,14 +14,21 @@ class ArmedRule:
     cleared: bool = False
     stuck_to: tuple[str, str] | None = None
     fired: list[Call] = field(default_factory=list)
+    saw_write: bool = False
+    struck: set[str] = field(default_factory=set)
 
     def wants(self, call: Call) -> bool:
         """Counts the call if it passes the filters, and says whether it is due a fault."""
         rule = self.rule
+        too_early = rule.after_write and not self.saw_write
+        self.saw_write |= call.write
+        if too_early or (rule.once_each and call.signature in self.struck):
+            return False
         if (
             rule.service not in (None, call.service)
             or rule.write not in (None, call.write)
             or (rule.operation is not None and not re.fullmatch(rule.operation, call.operation))
+            or (rule.signature is not None and not re.fullmatch(rule.signature, call.signature))
         ):
             return False
         self.matched += 1
@@ -33,6 +40,7 @@ class ArmedRule:
 
     def hit(self, call: Call) -> None:
         self.hits += 1
+        self.struck.add(call.signature)
         call.fault = self.rule.action
         if self.rule.sticky:
             self.stuck_to = (call.service, call.operation)

@@ -45,7 +45,8 @@ class Control:
 
     def add_rule(self, rule: Rule) -> str:
         """Arms the rule and returns its id."""
-        return str(self._send("add_rule", key=self.key, rule=asdict(rule)))
+        given = {name: value for name, value in asdict(rule).items() if value != getattr(Rule, name, None)}
+        return str(self._send("add_rule", key=self.key, rule=given))
 
     def fired(self, rule: str, wait: float = 0) -> list[Call]:
         """The calls that the rule has hit, after waiting up to `wait` seconds for the first."""

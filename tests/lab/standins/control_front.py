@@ -33,6 +33,7 @@ class Commands:
         if parsed.action not in get_args(Action):
             raise ValueError(f"no such action: {parsed.action}")
         re.compile(parsed.operation or "")
+        re.compile(parsed.signature or "")
         identifier = secrets.token_hex(4)
         self._world.callers[key].rules[identifier] = ArmedRule(parsed)
         return identifier

@@ -47,6 +47,9 @@ async def serve(
     if rule.action == "error":
         call.status = rule.status
         return render_error(rule)
+    if rule.action == "reply":
+        call.status = 200
+        return web.json_response(rule.body)
     if rule.action == "delay":
         await asyncio.sleep(rule.seconds)
         return await answer(True)

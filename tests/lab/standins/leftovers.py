@@ -1,6 +1,7 @@
 """Lists what an install has left behind: python -m standins.leftovers [NAMESPACE]."""
 
 import argparse
+import functools
 import json
 import subprocess
 import sys
@@ -26,6 +27,7 @@ _GONE = ("NoSuchEntity", "RepositoryNotFoundException", "ResourceNotFoundExcepti
 Tagged = Iterator[tuple[str, dict[str, str]]]
 
 
+@functools.cache
 def _client(service: str) -> Any:
     # A key of its own keeps these reads out of a test's call log and away from its faults.
     session: Any = boto3.Session("leftovers", lab.SECRET_KEY, region_name="us-east-1")

@@ -7,7 +7,7 @@ from . import lab
 
 Json = dict[str, Any]
 Service = Literal["sts", "iam", "eks", "ecr", "bedrock", "kube"]
-Action = Literal["error", "hang", "delay", "drop", "hold"]
+Action = Literal["error", "hang", "delay", "drop", "hold", "reply"]
 PushFault = Literal["error-detail", "bare-error", "end-early", "stall"]
 
 
@@ -23,6 +23,12 @@ class Call:
     # None while there is no answer. After `drop` or `hold`: the answer that was kept back.
     status: int | None = None
     fault: Action | None = None
+
+    @property
+    def signature(self) -> str:
+        """The operation, with the query that tells a list from a watch, or a patch from an apply."""
+        query = "&".join(f"{name}={value}" for name, value in sorted(self.params.items()))
+        return f"{self.operation}?{query}" if self.service == "kube" and query else self.operation
 
 
 @dataclass
@@ -40,6 +46,10 @@ class Rule:
     code: str | None = None
     message: str = "The lab played a fault."
     seconds: float = 0.0
+    signature: str | None = None
+    after_write: bool = False
+    once_each: bool = False
+    body: Json | None = None
 
 
 @dataclass

@@ -1,0 +1,82 @@
+"""An install that the blueprint's scripts made is adopted or removed.
+
+Such installs see each other, so these tests stay in one group and wait for their namespaces to go.
+"""
+
+import pytest
+
+from harness.blueprint import TOKEN, claim, install_by_hand, make_association
+from harness.condition import (
+    FRONT,
+    assert_cleans_up,
+    assert_healthy,
+    association,
+    brain_pod,
+    namespace_exists,
+    role_policy,
+    states,
+    token,
+    without_writes,
+)
+from harness.crashes import crash_at_each_write
+from harness.shell import apply, kubectl
+
+pytestmark = pytest.mark.xdist_group("converge-3")
+
+
+@pytest.fixture
+def by_hand(new_install):
+    made = []
+
+    def make(**settings):
+        made.append(new_install(CLUSTER_NAME=FRONT, **settings))
+        install_by_hand(made[-1])
+        return made[-1]
+
+    yield make
+    kubectl("delete", "namespace", "--ignore-not-found", *(install.namespace for install in made))
+
+
+def assert_adopted(install):
+    assert token(install) == TOKEN.encode()
+    assert "*" not in [statement["Resource"] for statement in role_policy(install)["Statement"]]
+    assert [container["name"] for container in brain_pod(install)["spec"]["containers"]] == ["brain"]
+    assert_healthy(install)
+    without_writes(install, "setup")
+
+
+def test_setup_adopts_it_with_its_token_and_its_live_claims(by_hand):
+    install = by_hand(BRAIN_IMAGE="")
+    apply(claim(install, "sandbox-claim-0a1b2c3d"))
+    before = association(install)["associationId"]
+    assert set(states(install.bh("status", "--output", "json")).values()) == {"drifted", "absent"}
+    install.bh("setup")
+    assert association(install)["associationId"] == before
+    assert_adopted(install)
+    assert_cleans_up(install)
+
+
+def test_adoption_gets_past_a_crash_at_each_write(by_hand):
+    install = by_hand()
+    assert {"TagRole", "TagResource"} <= crash_at_each_write(install, ["setup"], "killed")
+    assert_adopted(install)
+
+
+def test_cleanup_removes_it_despite_a_crash_at_each_write(by_hand):
+    install = by_hand(BRAIN_IMAGE="")
+    apply(claim(install, "sandbox-claim-0a1b2c3d"))
+    struck = crash_at_each_write(install, ["cleanup", "--yes"], "killed")
+    assert {"DeleteRole", "DeleteRepository", "DeletePodIdentityAssociation"} <= struck
+    assert set(states(install.bh("status", "--output", "json")).values()) == {"absent"}
+    assert not namespace_exists(install)
+
+
+def test_a_role_that_another_namespace_shares_is_neither_adopted_nor_removed(by_hand, new_install):
+    install, neighbour = by_hand(), new_install(CLUSTER_NAME=FRONT)
+    make_association(neighbour, association(install)["roleArn"], {})
+    install.control.page_size(1)
+    assert f"the install in {neighbour.namespace} may share it" in install.bh("setup", code=1).err
+    assert install.control.writes() == []
+    install.bh("cleanup", "--yes", code=1)
+    assert role_policy(install)["Statement"][0]["Resource"] == "*"
+    assert association(neighbour)
