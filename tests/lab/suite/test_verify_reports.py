@@ -48,7 +48,7 @@ def hostile_install(new_shared_install):
     token = token_of(install)
     image = hands_image_with_python(f"printf %s {shlex.quote(MARKUP + CONTROLS + token)} >&2; exit 1")
     Admin(install, ExitStack()).edit_template(
-        replace(f"{HANDS}/image", image), add(f"{HANDS}/env/-", {"name": f"AWS_<b>{token}", "value": token})
+        replace(f"{HANDS}/image", image), add(f"{HANDS}/env/-", {"name": "AWS_<b>", "value": token})
     )
     return install
 
