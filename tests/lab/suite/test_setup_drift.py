@@ -66,9 +66,15 @@ def test_an_edit_shows_as_drift_and_is_undone(install, edit):
     resource, target, change = EDITS[edit]
     before = body(install, target)
     patch(install, target, change)
-    assert unwell(install) == {resource: "drifted"}
-    writes = repair(install)
-    assert body(install, target) == before
+    try:
+        assert unwell(install) == {resource: "drifted"}
+        writes = repair(install)
+        assert body(install, target) == before
+    except AssertionError:
+        # The later tests share this install.
+        install.kubectl("delete", target)
+        install.bh("setup")
+        raise
     assert {write.split("/")[0] for write in writes} == {f"PATCH {target.split('/')[0]}s"}
 
 
