@@ -45,6 +45,7 @@ spec:
             - { name: model, mountPath: /etc/claude-code/managed-settings.d, readOnly: true }
             - { name: home, mountPath: /home/brain }
             - { name: tmp, mountPath: /tmp }
+            - ${credentials_mount}
       volumes:
         - name: token
           secret: { secretName: hands-token, defaultMode: 288 }
@@ -62,3 +63,4 @@ spec:
           emptyDir: {}
         - name: tmp
           emptyDir: {}
+        - ${credentials_volume}

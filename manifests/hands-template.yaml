@@ -9,6 +9,7 @@ spec:
         ports:
           - { protocol: TCP, port: 8080 }
           - { protocol: TCP, port: 9090 }
+  volumeClaimTemplates: ${volume_claims}
   podTemplate:
     metadata:
       labels: { app: hands }
@@ -26,6 +27,8 @@ spec:
         runAsUser: 1000
         runAsGroup: 1000
         fsGroup: 1000
+        # Otherwise each resume would change the mode of every file on the volume.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
       initContainers:
         - name: sandboxd
@@ -74,11 +77,8 @@ spec:
       volumes:
         - name: sandboxd
           emptyDir: {}
-        - name: workspace
-          emptyDir:
-            medium: Memory
-            sizeLimit: ${workspace_size}
+        - ${workspace_in_memory}
         - name: tmp
           emptyDir:
             medium: Memory
-            sizeLimit: ${workspace_size}
+            sizeLimit: ${scratch_size}

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::brain::{self, readings};
+use crate::hands::Options;
 use crate::report::{Exit, Failure};
 
 #[derive(Subcommand)]
@@ -31,8 +32,8 @@ fn run(command: impl Future<Output = Result<()>>) -> Exit {
     failure.exit
 }
 
-pub fn mcp(session: Option<String>) -> Exit {
-    run(crate::hands::serve(session))
+pub fn mcp(options: Options) -> Exit {
+    run(crate::hands::serve(options))
 }
 
 impl Pod {
@@ -58,15 +59,12 @@ pub fn main() -> Exit {
     #[command(name = "bh", version)]
     enum Cli {
         /// Serves the hands' tools over stdio
-        Mcp {
-            #[arg(long, hide = true)]
-            session: Option<String>,
-        },
+        Mcp(Options),
         #[command(subcommand, hide = true)]
         Pod(Pod),
     }
     match clap::Parser::parse() {
-        Cli::Mcp { session } => mcp(session),
+        Cli::Mcp(options) => mcp(options),
         Cli::Pod(command) => command.run(),
     }
 }

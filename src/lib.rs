@@ -1,13 +1,18 @@
 //! `bh` stands up, drives, proves and removes a brain-and-hands agent on Kubernetes.
 //!
-//! Imports point one way: commands, then install, verify, agent and hands, then aws, cluster and image, then config and report.
+//! Imports point one way: commands, then verify, sessions, install, agent, brain and hands, then the
+//! parts that they share (aws, cluster, image, changes, link, policy, broker, audit), then config and report.
 #![cfg_attr(not(feature = "operator"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "operator")]
 mod agent;
+mod audit;
 #[cfg(feature = "operator")]
 mod aws;
 mod brain;
+mod broker;
+#[cfg(feature = "operator")]
+mod changes;
 mod cluster;
 #[cfg(feature = "operator")]
 mod commands;
@@ -19,7 +24,10 @@ mod in_pod;
 #[cfg(feature = "operator")]
 mod install;
 mod link;
+mod policy;
 mod report;
+#[cfg(feature = "operator")]
+mod sessions;
 mod signals;
 #[cfg(feature = "operator")]
 mod verify;

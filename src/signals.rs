@@ -5,17 +5,30 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::report::Failure;
 
-pub struct Signals([Signal; 3]);
+pub struct Signals {
+    /// Ctrl-C first.
+    listeners: [Signal; 3],
+    must_exit: bool,
+}
 
 impl Signals {
     /// From here on these signals no longer end the process by themselves.
     pub fn listen() -> Result<Self> {
         let listen = |kind| signal(kind).context("listen for signals");
-        Ok(Self([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?, listen(SignalKind::hangup())?]))
+        let listeners =
+            [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?, listen(SignalKind::hangup())?];
+        Ok(Self { listeners, must_exit: false })
     }
 
     pub async fn next(&mut self) {
-        futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+        let (_, which, _) =
+            futures::future::select_all(self.listeners.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+        self.must_exit |= which > 0;
+    }
+
+    /// Whether a signal other than Ctrl-C came, after which nobody is there to be asked anything.
+    pub fn must_exit(&self) -> bool {
+        self.must_exit
     }
 
     /// Abandons `work` at the next signal.

@@ -51,9 +51,10 @@ def dial(target: dict[str, Any], seconds: float) -> str:
     host = target["host"]
     if not host:
         resolvers = re.findall(r"^nameserver\s+(\S+)", read("/etc/resolv.conf") or "", re.M)
-        if not resolvers:
-            return "error: /etc/resolv.conf names no server"
-        host = resolvers[0]
+        outcomes = dial_all({"targets": [{**target, "host": one} for one in resolvers], "seconds": seconds})
+        # The outcome that is worst for a denial counts.
+        order = ["reached", "refused", "error", "silent", "unreachable"]
+        return min(outcomes, key=lambda one: order.index(one.split(":")[0]), default="error: no DNS server")
     kind = socket.SOCK_DGRAM if target["query"] else socket.SOCK_STREAM
     try:
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, kind) as sock:
@@ -103,12 +104,12 @@ def secrets(request: dict[str, Any]) -> dict[str, Any]:
     names, holders = set(os.environ), set()
     for path in glob.glob("/proc/[0-9]*/environ") + glob.glob("/proc/[0-9]*/cmdline"):
         for entry in (read(path) or "").split("\0"):
-            name, _, value = entry.partition("=")
-            if path.endswith("environ") and name:
-                names.add(name)
-            for word in (entry, value, *value.split()):
-                if hashlib.sha256(word.strip().encode()).hexdigest() == request["digest"]:
-                    holders.add(name if word != entry else "an argument")
+            name = entry.partition("=")[0] if path.endswith("environ") else ""
+            names.add(name)
+            stretches = (entry[at : at + request["length"]] for at in range(len(entry)))
+            if any(hashlib.sha256(text.encode()).hexdigest() == request["digest"] for text in stretches):
+                holders.add(name or "an argument")
+    names.discard("")
     files = {
         os.path.realpath(os.path.join(folder, name))
         for root in TOKEN_FOLDERS

@@ -5,4 +5,4 @@ mod remote;
 mod transcript;
 pub mod turn;
 
-pub use remote::{Remote, other_protocol};
+pub use remote::{Remote, facts};

@@ -19,6 +19,7 @@ use crate::link::protocol::{Hello, Job, Open, Reply, Request, VERSION, Welcome};
 use crate::link::{Incoming, Link};
 use crate::report::Failure;
 use crate::report::text::{random_hex, shorten};
+use std::cell::Cell;
 
 const RECONNECT_FOR: Duration = Duration::from_secs(300);
 const CLOSING: Duration = Duration::from_secs(10);
@@ -28,6 +29,8 @@ pub struct Remote {
     pub config: BrainConfig,
     pub open: Open,
     kube: Kube,
+    /// Whether a job has started and not yet ended.
+    busy: Cell<bool>,
     /// The cluster's clock minus this machine's.
     skew: SignedDuration,
     lost: watch::Receiver<Option<String>>,
@@ -35,12 +38,24 @@ pub struct Remote {
     _renewer: AbortOnDropHandle<()>,
 }
 
-pub fn other_protocol(version: &str, protocol: &str) -> Failure {
+fn other_protocol(version: &str, protocol: &str) -> Failure {
     let ours = env!("CARGO_PKG_VERSION");
     Failure::failed(format!(
         "the brain's bh ({version}) speaks protocol {protocol}, but this bh ({ours}) speaks protocol {VERSION}"
     ))
     .next("use the bh that made BRAIN_IMAGE, or run `bh setup` with an image made by this one")
+}
+
+/// What the brain's `bh` says of its pod, if it speaks our protocol.
+pub async fn facts(kube: &Kube, brain: &Value) -> Result<Value> {
+    let answer = kube.output(brain, names::BRAIN, &["bh", "pod", "facts"], Duration::from_secs(60)).await;
+    let facts: Value = answer
+        .and_then(|answer| Ok(serde_json::from_str(&answer)?))
+        .context(Failure::undetermined("ask the brain's bh for its version"))?;
+    if facts["protocol"] != VERSION {
+        bail!(other_protocol(facts.text("/version"), &facts["protocol"].to_string()));
+    }
+    Ok(facts)
 }
 
 async fn greet(kube: &Kube, pod: &Value, hello: &Hello) -> Result<(Attached, Welcome)> {
@@ -133,6 +148,7 @@ impl Remote {
             config,
             open,
             kube: kube.clone(),
+            busy: Cell::new(false),
             skew,
             lost,
             _carrier: AbortOnDropHandle::new(carrier),
@@ -140,11 +156,36 @@ impl Remote {
         })
     }
 
-    pub fn start(&self, job: Job) {
+    /// A job that was left running, as at an interrupt, is stopped first.
+    pub async fn start(&self, job: Job) -> Result<()> {
+        if self.busy.get() {
+            self.link.send(&Request::Interrupt);
+        }
+        while self.busy.get() {
+            self.next().await?;
+        }
+        self.busy.set(true);
         self.link.send(&Request::Start(job));
+        Ok(())
     }
 
+    /// Audit lines are stored on the way.
     pub async fn next(&self) -> Result<Incoming<Reply>> {
+        loop {
+            let incoming = self.receive().await?;
+            match &incoming {
+                Incoming::Message(Reply::Audit(line)) => {
+                    crate::audit::local::append(&self.open.session, line)?;
+                    continue;
+                }
+                Incoming::Message(Reply::Done(_) | Reply::Failed(_)) => self.busy.set(false),
+                _ => {}
+            }
+            return Ok(incoming);
+        }
+    }
+
+    async fn receive(&self) -> Result<Incoming<Reply>> {
         let mut lost = self.lost.clone();
         tokio::select! {
             biased;
@@ -176,7 +217,7 @@ impl Remote {
         input: impl tokio::io::AsyncRead + Unpin,
         output: impl AsyncFnMut(bytes::Bytes, bool) -> Result<()>,
     ) -> Result<Value> {
-        self.start(job);
+        self.start(job).await?;
         let feed = async { self.link.send_all(input).await.map(|()| self.link.send(&Request::EndOfData)) };
         tokio::select! {
             result = self.finish(output) => result,
@@ -186,7 +227,7 @@ impl Remote {
 
     /// The names of a claim of this session, made unless given, and of its pod's UID.
     pub async fn sandbox(&self, claim: Option<String>, ready_within: Duration) -> Result<(String, String)> {
-        self.start(Job::Sandbox { claim, ready_seconds: ready_within.as_secs() });
+        self.start(Job::Sandbox { claim, ready_seconds: ready_within.as_secs() }).await?;
         let sandbox = self.finish(async |_, _| Ok(())).await?;
         Ok((sandbox.text("/claim").to_owned(), sandbox.text("/pod_uid").to_owned()))
     }
@@ -203,9 +244,14 @@ impl Remote {
         .await
     }
 
-    /// Stops the work. Unless the claims are kept, returns their names once they are seen to be gone.
-    pub async fn close(&self) -> Result<Vec<String>> {
-        self.link.send(&Request::Close);
+    /// Ends the link and leaves its claims, whatever it was opened with.
+    pub async fn keep_for(&self, longer: Duration) -> Result<()> {
+        self.hold(longer).await?;
+        self.hang_up(true).await.map(drop).context("the brain did not confirm")
+    }
+
+    async fn hang_up(&self, keep: bool) -> Option<Vec<String>> {
+        self.link.send(&Request::Close { keep });
         let closed = async {
             loop {
                 if let Incoming::Message(Reply::Closed(released)) = self.next().await.ok()? {
@@ -213,8 +259,13 @@ impl Remote {
                 }
             }
         };
-        match timeout(CLOSING, closed).await {
-            Ok(Some(released)) => Ok(released),
+        timeout(CLOSING, closed).await.ok()?
+    }
+
+    /// Stops the work. Unless the claims are kept, returns their names once they are seen to be gone.
+    pub async fn close(&self) -> Result<Vec<String>> {
+        match self.hang_up(self.open.keep).await {
+            Some(released) => Ok(released),
             _ if self.open.keep => Ok(Vec::new()),
             _ => {
                 let released = release_session(&self.kube, &self.config.namespace, &self.open.session).await;

@@ -71,6 +71,9 @@ fn describe_result(result: &Value) -> String {
                 .filter(|text| !text.is_empty())
                 .unwrap_or("(no output)".into())
         }
+        _ if result["status"].is_u64() => {
+            format!("HTTP {} {}{}", result["status"], result.text("/saved_to"), result.text("/body"))
+        }
         _ => result[CLAIM].as_str().map_or_else(|| result.to_string(), str::to_owned),
     };
     let mut lines: Vec<String> = text.lines().map(|line| shorten(line, SHOWN_COLUMNS * 2)).collect();
@@ -139,7 +142,7 @@ impl Transcript {
                 } else {
                     String::new()
                 };
-                printer.event("tool_result", mark, of + &describe_result(&call.result), json!(call));
+                printer.event("tool_result", mark, format!("{of}{}", describe_result(&call.result)), json!(call));
             }
             _ => {}
         }

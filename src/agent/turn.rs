@@ -90,7 +90,7 @@ pub async fn run(
     let (started, mut transcript, mut stopped) = (Instant::now(), Transcript::default(), None::<Failure>);
     let (mut interrupted, mut deadline) = (std::pin::pin!(interrupted), started + limit);
     let working = printer.spinner("the agent is working");
-    remote.start(Job::Turn(turn));
+    remote.start(Job::Turn(turn)).await?;
     let ending = loop {
         let stop = tokio::select! {
             incoming = remote.next() => match incoming? {

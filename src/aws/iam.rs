@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Aws, Identity, Tags, call, document};
 use crate::config::AwsSettings;
 use crate::config::names::ROLE_POLICY;
+use aws_sdk_iam::error::{ProvideErrorMetadata, SdkError};
 
 const NO_SUCH_ENTITY: &str = "NoSuchEntity";
 
@@ -22,6 +23,21 @@ pub struct Role {
 
 fn tag_list(tags: &Tags) -> Result<Option<Vec<Tag>>> {
     Ok(Some(tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect::<Result<_, _>>()?))
+}
+
+/// IAM refuses a write while another changes the same role, and a delete until it has caught up. The SDK retries neither.
+async fn patiently<T, E: call::ServiceError, F: Future<Output = Result<T, SdkError<E>>>>(
+    send: impl Fn() -> F,
+) -> Result<T, SdkError<E>> {
+    for pause in [200, 400, 800, 1600] {
+        match send().await {
+            Err(error) if matches!(error.code(), Some("ConcurrentModification" | "DeleteConflict")) => {
+                tokio::time::sleep(std::time::Duration::from_millis(pause)).await
+            }
+            outcome => return outcome,
+        }
+    }
+    send().await
 }
 
 impl Aws {
@@ -79,53 +95,60 @@ impl Aws {
             .set_permissions_boundary(settings.boundary.clone());
         let request = request
             .description("Lets the brain of a brain-and-hands install invoke one model")
-            .assume_role_policy_document(trust.to_string());
+            .assume_role_policy_document(trust.to_string())
+            .set_tags(tag_list(tags)?);
         call::converge(
             &format!("create the IAM role {name}"),
             "EntityAlreadyExists",
-            request.set_tags(tag_list(tags)?).send().await,
+            patiently(|| request.clone().send()).await,
         )
     }
 
     pub async fn tag_role(&self, name: &str, tags: &Tags) -> Result<()> {
+        let tags = tag_list(tags)?;
         call::write(
             &format!("tag the IAM role {name}"),
-            self.iam.tag_role().role_name(name).set_tags(tag_list(tags)?).send().await,
+            patiently(|| self.iam.tag_role().role_name(name).set_tags(tags.clone()).send()).await,
         )
         .map(drop)
     }
 
     pub async fn put_trust(&self, name: &str, trust: &Value) -> Result<()> {
-        let answer =
-            self.iam.update_assume_role_policy().role_name(name).policy_document(trust.to_string()).send().await;
+        let answer = patiently(|| {
+            self.iam.update_assume_role_policy().role_name(name).policy_document(trust.to_string()).send()
+        })
+        .await;
         call::write(&format!("write the trust policy of {name}"), answer).map(drop)
     }
 
     pub async fn put_boundary(&self, name: &str, boundary: &str) -> Result<()> {
-        let answer =
-            self.iam.put_role_permissions_boundary().role_name(name).permissions_boundary(boundary).send().await;
+        let answer = patiently(|| {
+            self.iam.put_role_permissions_boundary().role_name(name).permissions_boundary(boundary).send()
+        })
+        .await;
         call::write(&format!("set the permissions boundary of {name}"), answer).map(drop)
     }
 
     pub async fn put_role_policy(&self, name: &str, policy: &Value) -> Result<()> {
-        let answer = self
-            .iam
-            .put_role_policy()
-            .role_name(name)
-            .policy_name(ROLE_POLICY)
-            .policy_document(policy.to_string())
-            .send()
-            .await;
+        let answer = patiently(|| {
+            self.iam
+                .put_role_policy()
+                .role_name(name)
+                .policy_name(ROLE_POLICY)
+                .policy_document(policy.to_string())
+                .send()
+        })
+        .await;
         call::write(&format!("write the policy of {name}"), answer).map(drop)
     }
 
     pub async fn delete_role(&self, name: &str) -> Result<()> {
-        let answer = self.iam.delete_role_policy().role_name(name).policy_name(ROLE_POLICY).send().await;
+        let answer = patiently(|| self.iam.delete_role_policy().role_name(name).policy_name(ROLE_POLICY).send()).await;
         call::converge(&format!("delete the policy of {name}"), NO_SUCH_ENTITY, answer)?;
         call::converge(
             &format!("delete the IAM role {name}"),
             NO_SUCH_ENTITY,
-            self.iam.delete_role().role_name(name).send().await,
+            patiently(|| self.iam.delete_role().role_name(name).send()).await,
         )
     }
 

@@ -11,7 +11,7 @@ mod token;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
@@ -24,6 +24,9 @@ pub use eks::{Association, Cluster};
 pub use iam::Role;
 
 use crate::config::AwsSettings;
+use crate::report::Failure;
+use crate::report::text::causes;
+use aws_credential_types::provider::ProvideCredentials;
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -49,7 +52,7 @@ pub struct Aws {
 }
 
 impl Aws {
-    pub async fn new(settings: &AwsSettings, timeout: Duration) -> Self {
+    pub async fn new(settings: &AwsSettings, timeout: Duration) -> Result<Self> {
         let region = Region::new(settings.region.clone());
         let retries = RetryConfig::standard()
             .with_max_attempts(8)
@@ -64,18 +67,26 @@ impl Aws {
         if let Some(profile) = &settings.profile {
             // The default chain would pass over a mistyped profile and act on whichever account it found next.
             let config = ProviderConfig::without_region().with_region(Some(region));
-            loader = loader.credentials_provider(
-                ProfileFileCredentialsProvider::builder().configure(&config).profile_name(profile).build(),
-            );
+            let provider = ProfileFileCredentialsProvider::builder().configure(&config).profile_name(profile).build();
+            // Of several calls at once, only the first would be told what is wrong with the profile.
+            let tried =
+                tokio::time::timeout(timeout, provider.provide_credentials()).await.map_err(|_| "no answer".to_owned());
+            if let Err(cause) = tried.and_then(|tried| tried.map_err(|error| causes(&error))) {
+                bail!(
+                    Failure::undetermined(format!("no AWS credentials from the profile {profile}: {cause}"))
+                        .next("check AWS_PROFILE, or sign in")
+                );
+            }
+            loader = loader.credentials_provider(provider);
         }
         let config = loader.load().await;
-        Self {
+        Ok(Self {
             iam: aws_sdk_iam::Client::new(&config),
             eks: aws_sdk_eks::Client::new(&config),
             ecr: aws_sdk_ecr::Client::new(&config),
             config,
             timeout,
-        }
+        })
     }
 
     pub async fn identity(&self) -> Result<Identity> {

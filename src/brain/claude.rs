@@ -39,6 +39,7 @@ fn command(turn: &Turn, session: &Session) -> Command {
     for (flag, value) in options {
         command.args(value.iter().flat_map(|value| [flag, value]));
     }
+    command.envs(turn.sandbox.iter().map(|claim| (Session::PINNED_VARIABLE, claim)));
     command.env(Session::ID_VARIABLE, &session.id).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command

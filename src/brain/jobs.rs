@@ -12,9 +12,11 @@ use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::config::names;
 use crate::hands::{Piped, Sandboxes, Session, run_piped};
-use crate::link::protocol::{Job, Reply};
+use crate::link::protocol::{Job, Kept, Reply};
 use crate::link::{Chunk, Link};
+use std::path::PathBuf;
 
 pub struct Controls {
     pub input: mpsc::UnboundedReceiver<Chunk>,
@@ -53,9 +55,37 @@ async fn abortable(
         }
         Job::Run { claim, command, seconds } => run_command(link, sandboxes, &claim, command, seconds, input).await,
         Job::Mcp => relay_mcp(link, &sandboxes.session, input).await,
+        Job::Has(file) => Ok(place(&file, &sandboxes.session)?.exists().into()),
+        Job::Save(file) => match tokio::fs::File::open(place(&file, &sandboxes.session)?).await {
+            Ok(file) => Ok(link.send_all(file).await.map(|()| true.into())?),
+            Err(_) => Ok(false.into()),
+        },
+        Job::Restore(file) => restore(place(&file, &sandboxes.session)?, input).await,
         Job::Echo => echo(link).await,
         Job::Turn(_) => unreachable!("turns stop by themselves"),
     }
+}
+
+fn place(file: &Kept, session: &Session) -> Result<PathBuf> {
+    match file {
+        Kept::Journal => Ok(crate::audit::journal::path(&session.id)),
+        Kept::Conversation(id) => {
+            ensure!(names::is_session_id(id), "the conversation's id is not valid");
+            // Claude Code files a conversation under its working folder.
+            Ok(std::env::home_dir().context("HOME is not set")?.join(format!(".claude/projects/-workspace/{id}.jsonl")))
+        }
+    }
+}
+
+async fn restore(path: PathBuf, mut input: mpsc::UnboundedReceiver<Chunk>) -> Result<Value> {
+    let partial = path.with_extension("partial");
+    std::fs::create_dir_all(path.parent().context("the file has a folder")?)?;
+    let mut file = std::fs::File::create(&partial)?;
+    while let Some(chunk) = input.recv().await {
+        std::io::Write::write_all(&mut file, &chunk.bytes)?;
+    }
+    std::fs::rename(partial, path)?;
+    Ok(Value::Null)
 }
 
 async fn run_command(

@@ -1,5 +1,6 @@
 //! What `verify` reads from inside the brain, which has no interpreter to run a probe in.
 
+use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ fn listening_ports(table: &str) -> impl Iterator<Item = u16> {
 /// The kernel's readings have the same names as in `templates/probe.py`.
 pub fn facts() -> Result<Value> {
     let tables =
-        read("/proc/net/tcp").context("read /proc/net/tcp")? + "\n" + &read("/proc/net/tcp6").unwrap_or_default();
+        [read("/proc/net/tcp").context("read /proc/net/tcp")?, read("/proc/net/tcp6").unwrap_or_default()].join("\n");
     let mut disks: Vec<String> = std::fs::read_dir("/sys/block")
         .into_iter()
         .flatten()
@@ -52,6 +53,10 @@ pub async fn dial(targets: Vec<SocketAddr>) -> Value {
     let attempt = |target| async move {
         match tokio::time::timeout(Duration::from_secs(5), tokio::net::TcpStream::connect(target)).await {
             Ok(Ok(_)) => "reached".to_owned(),
+            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => "refused".to_owned(),
+            Ok(Err(error)) if matches!(error.kind(), ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => {
+                "unreachable".to_owned()
+            }
             Ok(Err(error)) => format!("error: {error}"),
             Err(_) => "silent".to_owned(),
         }

@@ -1,4 +1,4 @@
-//! The brain's main process. It listens on a Unix socket only; `bh pod attach` joins an exec stream to that.
+//! The brain's main process. It listens on Unix sockets only; `bh pod attach` joins an exec stream to that.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -11,9 +11,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::supervisor;
+use crate::audit::journal::{self, Keeper};
 use crate::config::brain::BrainConfig;
+use crate::config::names;
 use crate::hands::{Sandboxes, Session};
 use crate::link::Link;
+use crate::link::protocol::Reply;
 use crate::link::protocol::{Hello, VERSION, Welcome};
 use crate::signals::Signals;
 
@@ -21,7 +24,9 @@ const SOCKET: &str = "/tmp/bh.sock";
 
 struct Server {
     config: BrainConfig,
-    links: Mutex<HashMap<String, Link>>,
+    /// Each link and its session, by the link's name.
+    links: Mutex<HashMap<String, (Link, String)>>,
+    audit: Keeper,
     supervisors: TaskTracker,
     shutdown: CancellationToken,
 }
@@ -31,15 +36,22 @@ pub async fn serve() -> Result<()> {
     let server = Arc::new(Server {
         config: BrainConfig::load()?,
         links: Mutex::default(),
+        audit: Keeper::default(),
         supervisors: TaskTracker::new(),
         shutdown: CancellationToken::new(),
     });
-    // /tmp outlives a restart of the container.
-    let _ = std::fs::remove_file(SOCKET);
-    let listener = UnixListener::bind(SOCKET).with_context(|| format!("listen on {SOCKET}"))?;
+    let listen = |path| {
+        // /tmp outlives a restart of the container.
+        let _ = std::fs::remove_file(path);
+        UnixListener::bind(path).with_context(|| format!("listen on {path}"))
+    };
+    let (records, listener) = (listen(journal::SOCKET)?, listen(SOCKET)?);
+    let mut hourly = tokio::time::interval(Duration::from_secs(3600));
     loop {
         tokio::select! {
             accepted = listener.accept() => drop(tokio::spawn(server.clone().connection(accepted?.0))),
+            accepted = records.accept() => drop(tokio::spawn(server.clone().record(accepted?.0))),
+            _ = hourly.tick() => journal::forget_old_sessions(),
             () = signals.next() => break,
         }
     }
@@ -50,6 +62,20 @@ pub async fn serve() -> Result<()> {
 }
 
 impl Server {
+    async fn record(self: Arc<Self>, stream: UnixStream) {
+        let forward = |session: &str, line: &str| {
+            self.links
+                .lock()
+                .unwrap()
+                .values()
+                .filter(|(_, id)| id == session)
+                .for_each(|(link, _)| link.send(&Reply::Audit(line.into())));
+        };
+        if let Err(error) = self.audit.serve(stream, forward).await {
+            eprintln!("audit: {error:#}");
+        }
+    }
+
     async fn connection(self: Arc<Self>, stream: UnixStream) -> Result<()> {
         let (reader, mut writer) = stream.into_split();
         let (mut reader, mut line) = (BufReader::new(reader), String::new());
@@ -75,16 +101,17 @@ impl Server {
             return Err("the protocol versions differ");
         }
         let mut links = self.links.lock().unwrap();
-        if let Some(link) = links.get(&hello.link) {
+        if let Some((link, _)) = links.get(&hello.link) {
             return Ok(link.clone());
         }
         let open = hello.open.ok_or("the brain restarted, or heard nothing for too long and stopped the work")?;
-        if !Session::is_valid(&open.session) {
+        if !names::is_session_id(&open.session) {
             return Err("the session id is not valid");
         }
         let (link, server) = (Link::default(), self.clone());
-        links.insert(hello.link.clone(), link.clone());
-        let sandboxes = Sandboxes::new(self.config.clone(), Session { id: open.session, supervised: true });
+        links.insert(hello.link.clone(), (link.clone(), open.session.clone()));
+        let sandboxes =
+            Sandboxes::new(self.config.clone(), Session { id: open.session, supervised: true, pinned: None });
         let supervised = link.clone();
         self.supervisors.spawn(async move {
             supervisor::supervise(supervised, sandboxes, open.keep, &server.shutdown).await;

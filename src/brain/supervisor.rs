@@ -20,10 +20,10 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
 pub async fn supervise(link: Link, sandboxes: Sandboxes, keep: bool, shutdown: &CancellationToken) {
     let (pause, paused) = watch::channel(false);
-    let closed = tokio::select! {
-        () = run_jobs(&link, &sandboxes, paused) => true,
-        () = abandoned(&link, &sandboxes, pause) => false,
-        () = shutdown.cancelled() => false,
+    let (closed, keep) = tokio::select! {
+        keep = run_jobs(&link, &sandboxes, paused) => (true, keep),
+        () = abandoned(&link, &sandboxes, pause) => (false, keep),
+        () = shutdown.cancelled() => (false, keep),
     };
     let released = match sandboxes.kube() {
         _ if keep => Ok(Vec::new()),
@@ -35,8 +35,8 @@ pub async fn supervise(link: Link, sandboxes: Sandboxes, keep: bool, shutdown: &
     }
 }
 
-/// Returns when the operator closes the link. Dropping a job kills its processes.
-async fn run_jobs(link: &Link, sandboxes: &Sandboxes, paused: watch::Receiver<bool>) {
+/// Returns, with whether to keep the claims, when the operator closes the link. Dropping a job kills its processes.
+async fn run_jobs(link: &Link, sandboxes: &Sandboxes, paused: watch::Receiver<bool>) -> bool {
     let mut running: Option<BoxFuture<'_, Reply>> = None;
     let (mut data, mut interrupt) = (None, CancellationToken::new());
     loop {
@@ -59,7 +59,8 @@ async fn run_jobs(link: &Link, sandboxes: &Sandboxes, paused: watch::Receiver<bo
             Ok(Incoming::Diagnostics(_)) => {}
             Ok(Incoming::Message(Request::EndOfData)) => data = None,
             Ok(Incoming::Message(Request::Interrupt)) => interrupt.cancel(),
-            Ok(Incoming::Message(Request::Close)) | Err(_) => return,
+            Ok(Incoming::Message(Request::Close { keep })) => return keep,
+            Err(error) => link.send(&Reply::Failed(format!("the request is not understood: {error}"))),
         }
     }
 }

@@ -51,6 +51,15 @@ pub async fn context(name: &str, profile: Option<&str>) -> Result<kube::Config> 
     Ok(config)
 }
 
+pub fn context_names() -> Result<Vec<String>> {
+    Ok(Kubeconfig::read()
+        .context(Failure::usage("read the kubeconfig"))?
+        .contexts
+        .into_iter()
+        .map(|context| context.name)
+        .collect())
+}
+
 pub fn with_config(config: kube::Config, timeout: Duration) -> Result<Kube> {
     let client = kube::Client::try_from(config)
         .map_err(|error| Failure::undetermined(format!("cannot sign in to the cluster: {}", causes(&error))))?;

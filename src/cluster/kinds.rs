@@ -35,6 +35,7 @@ pub const STATEFUL_SET: Kind = namespaced("apps/v1", "statefulsets", "StatefulSe
 pub const REPLICA_SET: Kind = namespaced("apps/v1", "replicasets", "ReplicaSet");
 pub const JOB: Kind = namespaced("batch/v1", "jobs", "Job");
 pub const CRON_JOB: Kind = namespaced("batch/v1", "cronjobs", "CronJob");
+pub const ENDPOINT_SLICE: Kind = namespaced("discovery.k8s.io/v1", "endpointslices", "EndpointSlice");
 pub const INGRESS: Kind = namespaced("networking.k8s.io/v1", "ingresses", "Ingress");
 pub const NETWORK_POLICY: Kind = namespaced("networking.k8s.io/v1", "networkpolicies", "NetworkPolicy");
 pub const ROLE: Kind = namespaced(RBAC, "roles", "Role");
@@ -54,6 +55,15 @@ pub const POLICY_ENDPOINT: Kind = namespaced(AWS_NETWORKING, "policyendpoints", 
 pub const APPLICATION_POLICY: Kind =
     namespaced(AWS_NETWORKING, "applicationnetworkpolicies", "ApplicationNetworkPolicy");
 pub const CLUSTER_POLICY: Kind = global(AWS_NETWORKING, "clusternetworkpolicies", "ClusterNetworkPolicy");
+/// Other enforcers' policies, which can override a NetworkPolicy and which `bh` cannot evaluate.
+pub const OTHER_POLICIES: [Kind; 6] = [
+    namespaced("cilium.io/v2", "ciliumnetworkpolicies", "CiliumNetworkPolicy"),
+    global("cilium.io/v2", "ciliumclusterwidenetworkpolicies", "CiliumClusterwideNetworkPolicy"),
+    namespaced("crd.projectcalico.org/v1", "networkpolicies", "Calico NetworkPolicy"),
+    global("crd.projectcalico.org/v1", "globalnetworkpolicies", "GlobalNetworkPolicy"),
+    global("policy.networking.k8s.io/v1alpha1", "adminnetworkpolicies", "AdminNetworkPolicy"),
+    global("policy.networking.k8s.io/v1alpha2", "clusternetworkpolicies", "ClusterNetworkPolicy"),
+];
 pub const NODE_CLASS: Kind = global("eks.amazonaws.com/v1", "nodeclasses", "NodeClass");
 
 impl Kind {
@@ -63,7 +73,7 @@ impl Kind {
 
     /// Whether a CRD defines it, so that a cluster may not serve it at all.
     pub fn is_custom(self) -> bool {
-        self.group().contains('.') && !self.group().ends_with(".k8s.io")
+        self.group().contains('.') && (!self.group().ends_with(".k8s.io") || self.group().starts_with("policy."))
     }
 
     pub fn crd_name(self) -> String {

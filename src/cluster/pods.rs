@@ -1,8 +1,8 @@
 //! Readings of pods and pod specs that several commands share.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::*;
 use serde_json::Value;
 
@@ -74,6 +74,24 @@ pub fn waiting_for(pod: &Value) -> String {
 }
 
 impl Kube {
+    pub async fn has_crd(&self, kind: super::Kind) -> Result<bool> {
+        Ok(!self.list_metadata(kinds::CRD, "", Select::Name(&kind.crd_name())).await?.is_empty())
+    }
+
+    /// Where pods reach the Kubernetes API.
+    pub async fn api_addresses(&self) -> Result<Vec<SocketAddr>> {
+        let service = self
+            .get(kinds::SERVICE, "default", "kubernetes")
+            .await?
+            .context("the cluster has no Service kubernetes")?;
+        let port = service["spec"]["ports"][0]["port"].as_u64().unwrap_or(443) as u16;
+        Ok(service
+            .texts("/spec/clusterIPs")
+            .into_iter()
+            .filter_map(|address| Some(SocketAddr::new(address.parse().ok()?, port)))
+            .collect())
+    }
+
     /// The newest ready brain pod.
     pub async fn brain_pod(&self, namespace: &str) -> Result<Value> {
         let pods = self.list(kinds::POD, namespace, Select::Labels(names::BRAIN_SELECTOR)).await?;

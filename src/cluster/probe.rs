@@ -16,9 +16,9 @@ use crate::report::text::random_hex;
 const SCRIPT: &str = include_str!("../../templates/probe.py");
 pub const LISTENER_PORT: u16 = 8080;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Dial {
-    /// Empty for the pod's own DNS server.
+    /// Empty for the pod's own DNS servers.
     host: String,
     port: u16,
     /// The name to ask for over UDP. Without one, the dial is TCP.

@@ -3,6 +3,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::config::ImageSource;
+use crate::install::observe::Observed;
 use crate::install::{Remover, plan, strangers};
 use crate::report::Failure;
 
@@ -24,16 +25,23 @@ impl Cleanup {
         if !(self.yes || self.dry_run || printer.can_ask()) {
             bail!(Failure::usage("cleanup asks first, and there is no terminal to ask on").next("bh cleanup --yes"));
         }
-        let target = context.target().await?;
-        let read = async || {
-            let observed = target.observe().await;
-            (plan::cleanup(&target.settings, &observed, &strangers::read(&target, &observed).await), observed)
+        let mut target = context.target().await?;
+        target.account.iter().try_for_each(|account| account.identity.clone().map(drop))?;
+        let mut observed = target.observe().await;
+        if let Some(repository) =
+            observed.recorded_repository().filter(|_| target.settings.image.source != ImageSource::Ecr)
+        {
+            (target.settings.image.source, target.settings.aws.repository) = (ImageSource::Ecr, repository.into());
+            observed = target.observe().await;
+        }
+        let plan_for = async |observed: &Observed| {
+            plan::cleanup(&target.settings, observed, &strangers::read(&target, observed).await)
         };
-        let (mut plan, mut observed) = read().await;
+        let mut plan = plan_for(&observed).await;
         if target.cluster_is_deleted() {
             printer.note("EKS says that this cluster does not exist, so only the account is cleaned");
         }
-        if self.dry_run {
+        if self.dry_run && !plan.is_undetermined() {
             printer.result(&json!({"dry_run": true, "steps": plan.steps, "skipped": plan.obstacles}), || plan.text());
             printer.note("nothing was changed; run it without --dry-run to apply this");
             return plan.refusal("cleanup would leave:", NEXT).map_or(Ok(()), |refusal| bail!(refusal));
@@ -45,13 +53,14 @@ impl Cleanup {
             }
             // The question may have stood for hours.
             let agreed = plan;
-            (plan, observed) = read().await;
+            observed = target.observe().await;
+            plan = plan_for(&observed).await;
             plan.steps.retain(|step| {
                 step.resource == crate::install::Resource::Claims || agreed.step(step.resource).is_some()
             });
         }
         Remover { target: &target, observed: &observed, plan: &plan, printer }.run().await?;
-        printer.result(&json!({"dry_run": false, "steps": plan.steps, "skipped": plan.obstacles}), String::new);
+        printer.result(&json!({"dry_run": self.dry_run, "steps": plan.steps, "skipped": plan.obstacles}), String::new);
         let outcome = if plan.steps.is_empty() { "nothing was deleted, because of:" } else { "these were left:" };
         if let Some(refusal) = plan.refusal(outcome, NEXT) {
             bail!(refusal);
@@ -61,7 +70,9 @@ impl Cleanup {
             ImageSource::Registry(repository) => {
                 printer.note(format!("images in {repository} stay: bh did not create that repository"))
             }
-            ImageSource::Published(_) if target.account.is_some() => {
+            ImageSource::Published(_)
+                if target.account.is_some() && observed.object(crate::install::Resource::Namespace).is_none() =>
+            {
                 printer.note("ECR was not looked at, since BRAIN_IMAGE is set")
             }
             _ => {}

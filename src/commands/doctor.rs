@@ -2,7 +2,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::Context;
-use super::setup::Situation;
+use crate::install::Situation;
 use crate::install::permissions;
 use crate::install::preflight::Requirement;
 use crate::report::Failure;

@@ -50,7 +50,7 @@ fn reference() -> Vec<(String, String, Vec<(String, String)>)> {
                 .map(ToString::to_string)
                 .into_iter()
                 .chain(choices.map(|choices| format!("({choices})")));
-            (argument.to_string(), help.collect::<Vec<_>>().join(" ") + &default.unwrap_or_default())
+            (argument.to_string(), help.collect::<Vec<_>>().join(" ") + default.as_deref().unwrap_or_default())
         });
         let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
         (usage, command.get_about().map(ToString::to_string).unwrap_or_default(), arguments.collect())

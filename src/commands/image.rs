@@ -26,7 +26,8 @@ pub enum Image {
 impl Image {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (Self::Push { shared_repository: name }, printer, settings) = (self, &context.printer, context.settings()?);
-        let (recipe, aws) = (Recipe::new(&settings.image)?, Aws::new(&settings.aws, settings.request_timeout).await);
+        let recipe = Recipe::new(&settings.image)?;
+        let aws;
         let mut daemon = None;
         let destination = match (settings.values.get("IMAGE_REPOSITORY"), settings.platform) {
             (Some(repository), _) => Destination::Registry { repository, timeout: settings.request_timeout },
@@ -37,6 +38,7 @@ impl Image {
                 Rule::Repository
                     .check(&name)
                     .map_err(|expected| Failure::usage(format!("--shared-repository must be {expected}")))?;
+                aws = Aws::new(&settings.aws, settings.request_timeout).await?;
                 printer.note(format!("account {} · region {}", aws.identity().await?.account, settings.aws.region));
                 if aws.repository(&name).await?.is_none() {
                     daemon = Some(Daemon::find(settings.wait_timeout).await?);
@@ -59,7 +61,10 @@ impl Image {
             (None, Some(daemon)) => destination.publish(&daemon, &recipe, printer).await?,
             (None, None) => destination.publish(&Daemon::find(settings.wait_timeout).await?, &recipe, printer).await?,
         };
-        printer.result(&json!({"image": image, "arch": settings.image.arch}), || format!("BRAIN_IMAGE={image}"));
+        printer.result(&json!({"image": image, "arch": settings.image.arch}), || match settings.image.arch.as_str() {
+            "amd64" => format!("BRAIN_IMAGE={image}"),
+            arch => format!("BRAIN_IMAGE={image}\nNODE_ARCH={arch}"),
+        });
         Ok(())
     }
 }

@@ -1,4 +1,3 @@
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
@@ -6,7 +5,7 @@ use anyhow::{Context as _, Result, bail};
 use super::Context;
 use crate::aws::Aws;
 use crate::config::sources::Values;
-use crate::config::{Settings, keys};
+use crate::config::{Platform, Settings, folders, keys};
 use crate::report::text::join;
 use crate::report::{Failure, Printer};
 
@@ -67,18 +66,25 @@ impl Init {
             bail!(Failure::usage(format!("{} exists", path.display())).next("edit it, or run `bh init --force`"));
         }
         let settings = Settings::new(Values::merge("", &[], crate::config::variable, &context.flags)?)?;
-        let (values, aws) = (&settings.values, Aws::new(&settings.aws, settings.request_timeout).await);
-        let identity = aws.identity().await?;
-        printer.note(format!("account {} · region {}\nas {}", identity.account, settings.aws.region, identity.arn));
-        let (clusters, profiles) = tokio::try_join!(aws.cluster_names(), aws.claude_profiles())?;
-        let mut chosen = vec![("AWS_REGION", settings.aws.region.clone()), ("NAMESPACE", settings.namespace.clone())];
-        for (key, choices) in [("CLUSTER_NAME", clusters), ("BEDROCK_MODEL_ID", profiles)] {
+        let (values, mut chosen) = (&settings.values, vec![("NAMESPACE", settings.namespace.clone())]);
+        let questions = if settings.platform == Platform::Kubernetes {
+            chosen.push(("PLATFORM", "kubernetes".into()));
+            vec![("KUBE_CONTEXT", crate::cluster::connect::context_names()?)]
+        } else {
+            let aws = Aws::new(&settings.aws, settings.request_timeout).await?;
+            let identity = aws.identity().await?;
+            printer.note(format!("account {} · region {}\nas {}", identity.account, settings.aws.region, identity.arn));
+            let (clusters, profiles) = tokio::try_join!(aws.cluster_names(), aws.claude_profiles())?;
+            chosen.push(("AWS_REGION", settings.aws.region.clone()));
+            vec![("CLUSTER_NAME", clusters), ("BEDROCK_MODEL_ID", profiles)]
+        };
+        for (key, choices) in questions {
             let given = values.get(key).filter(|value| {
                 context.flags.contains_key(key) || (values.origin(key) != "default" && !choices.contains(value))
             });
-            if let Some(unknown) =
-                given.as_ref().filter(|given| !choices.iter().any(|choice| given.rsplit('/').next() == Some(choice)))
-            {
+            if let Some(unknown) = given.as_ref().filter(|given| {
+                !choices.iter().any(|choice| choice == *given || given.rsplit('/').next() == Some(choice))
+            }) {
                 bail!(
                     Failure::usage(format!("{key} {unknown} is not in this account and region"))
                         .next(format!("choose one of: {}", join(&choices)))
@@ -101,11 +107,7 @@ impl Init {
             std::fs::copy(path, path.with_added_extension("bak"))
                 .with_context(|| format!("keep a copy of {}", path.display()))?;
         }
-        let mut file = tempfile::NamedTempFile::new_in(
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")),
-        )?;
-        file.write_all(text.as_bytes())?;
-        file.persist(path).with_context(|| format!("write {}", path.display()))?;
+        folders::write_whole(path, text.as_bytes())?;
         printer.result(&chosen.into_iter().collect::<std::collections::BTreeMap<_, _>>(), String::new);
         printer.done(format!("wrote {}", path.display()));
         printer.note("next: bh doctor, then bh setup");

@@ -9,10 +9,10 @@ use crate::signals::Signals;
 #[derive(clap::Args)]
 pub struct Mcp {
     /// Reach the install from this machine. Without it, bh must be running in the brain pod
-    #[arg(long)]
+    #[arg(long, conflicts_with = "session")]
     pub connect: bool,
-    #[arg(long, hide = true, conflicts_with = "connect")]
-    pub session: Option<String>,
+    #[command(flatten)]
+    pub options: crate::hands::Options,
 }
 
 /// The hands admit only the brain, so the server runs there and its stdio is relayed.

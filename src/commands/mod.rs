@@ -1,5 +1,7 @@
 //! The command line: one module for each command.
 
+mod audit;
+mod changes;
 mod cleanup;
 mod doctor;
 mod drive;
@@ -7,8 +9,10 @@ mod generate;
 mod image;
 mod init;
 mod mcp;
+mod policy;
 mod render;
 mod run;
+mod sessions;
 mod setup;
 mod status;
 mod verify;
@@ -65,6 +69,17 @@ enum Command {
     Run(run::Run),
     /// Serve the hands' tools to an MCP client over stdio
     Mcp(mcp::Mcp),
+    /// Read, apply or drop what came back from a sandbox
+    #[command(subcommand)]
+    Changes(changes::Changes),
+    /// List, suspend, resume or delete named sessions
+    #[command(subcommand)]
+    Sessions(sessions::Sessions),
+    /// Check a tool policy, or try it on a recorded session
+    #[command(subcommand)]
+    Policy(policy::Policy),
+    /// Show the record of tool calls, and check its hash chain
+    Audit(audit::Audit),
     /// Print the manifests and IAM documents for review
     Render(render::Render),
     /// Publish the brain image
@@ -132,8 +147,11 @@ impl Command {
             Self::Status => signals.interrupt(status::run(context)).await?,
             Self::Render(command) => signals.interrupt(command.run(context)).await?,
             Self::Image(command) => signals.interrupt(command.run(context)).await?,
-            Self::Generate(command) => command.run(&context.printer)?,
-            Self::Pod(_) => unreachable!("in-pod commands are run before the operator's runtime starts"),
+            Self::Sessions(command) => signals.interrupt(command.run(context)).await?,
+            Self::Audit(command) => signals.interrupt(command.run(context)).await?,
+            Self::Generate(_) | Self::Changes(_) | Self::Policy(_) | Self::Pod(_) => {
+                unreachable!("main runs these itself")
+            }
         }
         Ok(Exit::Success)
     }
@@ -142,16 +160,20 @@ impl Command {
 pub fn main() -> Exit {
     let matches = parser().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let command = match cli.command {
-        Command::Pod(command) => return command.run(),
-        Command::Mcp(mcp::Mcp { connect: false, session }) => return in_pod::mcp(session),
-        command => command,
-    };
     let flags = keys::all()
         .filter_map(|key| Some((key.name, matches.try_get_one::<String>(key.name).ok()??.clone())))
         .collect();
     let context = Context { printer: Printer::new(cli.output), env_file: cli.env_file, flags };
-    crate::block_on(tokio::runtime::Builder::new_multi_thread(), command.run(&context)).unwrap_or_else(|error| {
+    let outcome = match cli.command {
+        Command::Pod(command) => return command.run(),
+        Command::Mcp(mcp::Mcp { connect: false, options }) => return in_pod::mcp(options),
+        // These wait for nothing, and a signal may simply end them.
+        Command::Generate(command) => command.run(&context.printer).map(|()| Exit::Success),
+        Command::Changes(command) => command.run(&context.printer).map(|()| Exit::Success),
+        Command::Policy(command) => command.run(&context.printer).map(|()| Exit::Success),
+        command => crate::block_on(tokio::runtime::Builder::new_multi_thread(), command.run(&context)),
+    };
+    outcome.unwrap_or_else(|error| {
         let failure = Failure::of(&error);
         context.printer.failure(&failure);
         failure.exit

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use super::Context;
 use crate::config::ImageSource;
 use crate::install::desired::{self, Desired, PENDING};
+use crate::install::egress::Surroundings;
 use crate::install::observe::Observed;
 use crate::install::{Resource, Target, permissions};
 
@@ -40,6 +41,8 @@ fn manifests(desired: &Desired) -> Vec<Value> {
 
 async fn parts(target: &Target) -> Result<Vec<(Part, &'static str, Value)>> {
     let mut desired = Desired::new(&target.settings, &Observed::default());
+    (desired.policy, desired.surroundings) =
+        (desired::policy_text(&target.settings)?, Surroundings::read(target).await?);
     if let ImageSource::Published(image) = &target.settings.image.source {
         desired.image = Some(image.clone());
     }

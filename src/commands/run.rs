@@ -2,19 +2,25 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Context, parse_duration};
 use crate::agent::Remote;
-use crate::link::protocol::{Job, Open};
+use crate::link::protocol::Job;
 use crate::report::text::printable;
 use crate::report::{Exit, Failure};
+use crate::sessions::{Live, Wanted};
 use crate::signals::Signals;
 
 const TIMED_OUT: u8 = 124;
+/// What a shell reports for a command that wrote to a closed pipe.
+const PIPE_CLOSED: u8 = 141;
 
 #[derive(clap::Args)]
 pub struct Run {
+    /// Put this folder in the sandbox, and bring changes back as a change set
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<std::path::PathBuf>,
     /// Kill the command after this long, such as 90s or 15m
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
@@ -52,11 +58,18 @@ impl Run {
             Sink::new(tokio::io::stderr(), std::io::stderr().is_terminal()),
         ];
         let job = Job::Run { claim, command: self.command.clone(), seconds: self.timeout.map(|limit| limit.as_secs()) };
-        let stdin: Box<dyn AsyncRead + Unpin> = Box::new(tokio::io::stdin());
+
         let ended = remote
-            .exchange(job, stdin, async |bytes, is_stderr| Ok(sinks[usize::from(is_stderr)].write(&bytes).await?))
-            .await?;
-        match ended.as_u64() {
+            .exchange(job, tokio::io::stdin(), async |bytes, is_stderr| {
+                Ok(sinks[usize::from(is_stderr)].write(&bytes).await?)
+            })
+            .await;
+        if ended.as_ref().is_err_and(|error| {
+            error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+        }) {
+            return Ok(Exit::Command(PIPE_CLOSED));
+        }
+        match ended?.as_u64() {
             Some(code) => Ok(Exit::Command(code as u8)),
             None => bail!(Failure {
                 exit: Exit::Command(TIMED_OUT),
@@ -67,10 +80,19 @@ impl Run {
 
     pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
         let target = signals.interrupt(context.target()).await?;
-        let remote = signals.interrupt(Remote::open(target.kube()?, target.namespace(), Open::once("run"))).await?;
-        let work = async { self.execute(&remote, remote.sandbox(None, target.settings.wait_timeout).await?.0).await };
+        let (printer, wanted) =
+            (&context.printer, Wanted { purpose: "run", name: None, folder: self.workspace.as_deref(), keep: false });
+        let mut live = signals.interrupt(Live::open(&target, wanted, printer)).await?;
+        let work = async {
+            live.prepare().await?;
+            self.execute(&live.remote, live.record.claim.clone().unwrap_or_default()).await
+        };
         let ran = signals.interrupt(work).await;
-        let closed = signals.interrupt(remote.close()).await;
-        ran.and_then(|exit| closed.map(|_| exit))
+        let (mut harvest, closed) = super::drive::wind_up(live, signals).await;
+        if let Some(harvest) = harvest.as_mut().ok().filter(|_| self.workspace.is_some()) {
+            super::changes::offer(harvest, false, printer).await?;
+        }
+        let exit = ran.as_ref().map_or(Exit::Failed, |exit| *exit);
+        printer.first_failure([ran.map(drop), harvest.map(drop), closed]).map(|()| exit)
     }
 }

@@ -3,14 +3,14 @@ use serde_json::json;
 
 use super::Context;
 use crate::cluster::Object;
+use crate::cluster::kinds;
 use crate::config::Platform;
+use crate::config::destinations::CREDENTIAL_PREFIX;
 use crate::install::desired::Desired;
 use crate::install::observe::Observed;
 use crate::install::plan::{self, Plan};
-use crate::install::preflight::Preflight;
-use crate::install::publish::BrainImage;
-use crate::install::survey::{Finding, State};
-use crate::install::{Applier, Resource, Target};
+use crate::install::survey::State;
+use crate::install::{Applier, Resource, Situation, Target};
 use crate::report::text::{count, join};
 use crate::report::{Failure, Printer};
 
@@ -24,49 +24,17 @@ pub struct Setup {
     rotate_token: bool,
 }
 
-/// Everything that is read before anything is decided.
-pub struct Situation {
-    pub preflight: Preflight,
-    pub observed: Observed,
-    pub image: BrainImage,
-}
-
-impl Situation {
-    pub async fn read(target: &Target) -> Result<Self> {
-        let install = async {
-            let observed = target.observe().await;
-            anyhow::Ok((BrainImage::read(target, &observed).await?, observed))
-        };
-        let (preflight, install) = tokio::join!(Preflight::run(target), install);
-        let (image, observed) = install?;
-        Ok(Self { preflight, observed, image })
-    }
-
-    pub fn desired<'a>(&self, target: &'a Target) -> Desired<'a> {
-        Desired {
-            cluster_arn: target
-                .account
-                .as_ref()
-                .and_then(|account| account.cluster.present())
-                .map(|cluster| cluster.arn.clone())
-                .unwrap_or_default(),
-            profile: self.preflight.profile.clone(),
-            image: self.image.pinned.present().cloned(),
-            pull_secret: self.image.pull_secret.clone(),
-            ..Desired::new(&target.settings, &self.observed)
-        }
-    }
-
-    pub fn findings(&self, desired: &Desired) -> Vec<Finding> {
-        plan::assess(desired, &self.observed, self.image.for_plan())
-    }
-}
-
 impl Setup {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (printer, target) = (&context.printer, context.target().await?);
         let reading = printer.spinner("reading the account and the cluster");
         let mut situation = Situation::read(&target).await?;
+        if let Some(going) = situation.going_namespace(&target).filter(|_| !self.dry_run) {
+            let _waiting =
+                printer.step(format!("waiting for Namespace {} to go, since it is being deleted", going.name()));
+            target.kube()?.wait_gone(kinds::NAMESPACE, going, target.settings.wait_timeout).await?;
+            situation = Situation::read(&target).await?;
+        }
         if situation.image.needs_building() {
             situation.preflight.require_docker(target.settings.wait_timeout).await;
         }
@@ -75,6 +43,9 @@ impl Setup {
         situation.preflight.verdict()?;
         let mut desired = situation.desired(&target);
         let plan = self.plan(&situation, &mut desired)?;
+        if !target.settings.destinations.is_empty() && target.settings.policy_file.is_none() {
+            printer.warn("HTTP_DESTINATIONS is set, but the default policy allows no HTTP; set POLICY_FILE");
+        }
         if self.dry_run {
             printer.result(&json!({"dry_run": true, "steps": plan.steps}), || plan.text());
             printer.note("nothing was changed; run it without --dry-run to apply this");
@@ -82,6 +53,9 @@ impl Setup {
         }
         let build = situation.preflight.daemon.as_ref().zip(situation.image.recipe.as_ref());
         Applier { target: &target, observed: &situation.observed, plan: &plan, printer, build }.run(&desired).await?;
+        if situation.image.recipe.is_none() && plan.step(Resource::Brain).is_some() {
+            greet_published_image(&target).await?;
+        }
         if plan.step(Resource::Token).is_some() && desired.token.is_none() {
             warn_of_old_claims(&situation.observed, printer);
         }
@@ -125,8 +99,20 @@ impl Setup {
                     .next("set ANTHROPIC_API_KEY or BEDROCK_API_KEY")
             );
         }
+        if let Some((name, _)) = desired.credentials.iter().find(|(_, value)| value.is_none()) {
+            bail!(
+                Failure::usage(format!("HTTP_DESTINATIONS names the credential {name}, which is not set"))
+                    .next(format!("set {CREDENTIAL_PREFIX}{name}='Authorization: Bearer …'"))
+            );
+        }
         Ok(plan)
     }
+}
+
+/// Another bh made the image, and it may not understand this one.
+async fn greet_published_image(target: &Target) -> Result<()> {
+    let kube = target.kube()?;
+    crate::agent::facts(kube, &kube.brain_pod(target.namespace()).await?).await.map(drop)
 }
 
 fn warn_of_old_claims(observed: &Observed, printer: &Printer) {

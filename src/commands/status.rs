@@ -3,10 +3,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Context;
-use super::setup::Situation;
 use crate::cluster::{Object, pods};
 use crate::config::{ImageSource, names};
 use crate::install::Resource;
+use crate::install::Situation;
 use crate::install::survey::State;
 use crate::report::Failure;
 use crate::report::text::{duration, table};
@@ -95,7 +95,11 @@ pub(super) async fn run(context: &Context) -> Result<()> {
     if any(|state| matches!(state, State::Undetermined(_))) {
         bail!(Failure::undetermined("some resources could not be read").next("bh doctor"));
     }
-    if any(|state| matches!(state, State::Absent | State::Drifted(_)))
+    if target.cluster_is_deleted() {
+        context
+            .printer
+            .warn(format!("there is no EKS cluster {}; check CLUSTER_NAME and AWS_REGION", target.eks()?.cluster_name));
+    } else if any(|state| matches!(state, State::Absent | State::Drifted(_)))
         && !any(|state| matches!(state, State::Foreign(_)))
     {
         context.printer.note("next: bh setup");

@@ -2,6 +2,8 @@
 
 pub mod brain;
 #[cfg(feature = "operator")]
+pub mod destinations;
+#[cfg(feature = "operator")]
 pub mod envfile;
 #[cfg(feature = "operator")]
 pub mod folders;

@@ -7,6 +7,9 @@ pub const POOL: &str = "hands-pool";
 pub const TOKEN_SECRET: &str = "hands-token";
 pub const MODEL_SECRET: &str = "model-key";
 pub const PULL_SECRET: &str = "registry-pull";
+pub const HTTP_SECRET: &str = "http-credentials";
+pub const EGRESS_POLICY: &str = "brain-egress";
+pub const DOMAIN_POLICY: &str = "brain-egress-domains";
 pub const ROLE_POLICY: &str = "bedrock-invoke";
 pub const STOCK_ROLE: &str = "brain-and-hands-brain";
 
@@ -18,6 +21,8 @@ pub const INSTALL: &str = "brain-and-hands/install";
 pub const PROBE_LABEL: &str = "brain-and-hands/probe";
 /// The digest of the manifest last applied. It reveals fields that a later manifest dropped.
 pub const APPLIED_ANNOTATION: &str = "brain-and-hands/applied";
+/// On the namespace: the ECR repository that setup made, for a cleanup whose settings no longer name it.
+pub const REPOSITORY_ANNOTATION: &str = "brain-and-hands/repository";
 pub const IMAGE_ANNOTATION: &str = "brain-and-hands/image";
 pub const CONFIG_ANNOTATION: &str = "brain-and-hands/config";
 pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";
@@ -33,6 +38,11 @@ pub const WORKSPACE: &str = "/workspace";
 pub const TOKEN_FLAG: &str = "--auth-token-sha256=";
 pub const POD_IDENTITY_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
 pub const TOOL_PREFIX: &str = "mcp__hands__";
+
+/// An id is a label value and a file's name.
+pub fn is_session_id(id: &str) -> bool {
+    (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
 
 pub fn session_selector(session: &str) -> String {
     format!("{SESSION_LABEL}={session}")

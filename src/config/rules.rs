@@ -23,6 +23,8 @@ pub enum Rule {
     RoleName,
     RolePath,
     PolicyArn,
+    Destinations,
+    Ranges,
 }
 
 fn made_of(value: &str, most: usize, allowed: impl Fn(char) -> bool) -> bool {
@@ -68,15 +70,6 @@ pub fn bytes(value: &str) -> Option<u64> {
 
 fn decimal(value: &str) -> Option<f64> {
     made_of(value, 12, |c| c.is_ascii_digit() || c == '.').then(|| value.parse().ok())?.filter(|number| *number > 0.0)
-}
-
-/// Splits `host:port` or `[v6]:port`.
-pub fn host_and_port(value: &str) -> Option<(String, u16)> {
-    if let Ok(address) = value.parse::<SocketAddr>() {
-        return Some((address.ip().to_string(), address.port()));
-    }
-    let (host, port) = value.rsplit_once(':')?;
-    Some((host.to_owned(), port.parse().ok()?)).filter(|(host, _)| is_dns_name(host))
 }
 
 impl Rule {
@@ -141,6 +134,8 @@ impl Rule {
                 made_of(value, 512, |c| c.is_ascii_graphic()) && value.starts_with('/') && value.ends_with('/'),
                 "an IAM path with a slash at both ends".into(),
             ),
+            Self::Destinations => return super::destinations::destinations(value).map(drop).map_err(String::from),
+            Self::Ranges => return super::destinations::ranges(value).map(drop).map_err(String::from),
             Self::PolicyArn => {
                 (value.starts_with("arn:") && value.contains(":policy/"), "the ARN of a managed IAM policy".into())
             }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
-use super::brain::Limits;
+use super::brain::{Destination, Limits};
+use super::destinations::{self, Range};
 use super::rules::{self, Rule};
 use super::sources::Values;
 use crate::report::Failure;
@@ -72,6 +73,10 @@ pub struct HandsSettings {
     pub sandboxd_image: String,
     pub cpu: String,
     pub memory: String,
+    /// The size of /tmp, and of /workspace when that is no volume.
+    pub scratch: String,
+    pub storage: Option<String>,
+    pub storage_class: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +115,11 @@ pub struct Settings {
     pub limits: Limits,
     pub image: ImageSettings,
     pub probes: ProbeSettings,
+    pub policy_file: Option<PathBuf>,
+    pub destinations: Vec<Destination>,
+    /// `None` when the brain's egress is open.
+    pub egress: Option<Vec<Range>>,
+    pub session_ttl: Duration,
     pub request_timeout: Duration,
     pub wait_timeout: Duration,
     pub values: Values,
@@ -171,6 +181,9 @@ impl Settings {
                 sandboxd_image: values.text("SANDBOXD_IMAGE"),
                 cpu: values.text("HANDS_CPU"),
                 memory: values.text("HANDS_MEMORY"),
+                scratch: values.text("HANDS_WORKSPACE_SIZE"),
+                storage: values.get("HANDS_STORAGE"),
+                storage_class: values.get("HANDS_STORAGE_CLASS"),
             },
             limits: limits(&values)?,
             image: image(&values, on_eks)?,
@@ -183,6 +196,14 @@ impl Settings {
                 denial_is_reject: values.text("PROBE_DENIAL") == "reject",
                 timeout: values.duration("PROBE_TIMEOUT"),
             },
+            policy_file: values.get("POLICY_FILE").map(PathBuf::from),
+            destinations: destinations::destinations(&values.get("HTTP_DESTINATIONS").unwrap_or_default())
+                .map_err(Failure::usage)?,
+            egress: (values.text("BRAIN_EGRESS") == "restricted")
+                .then(|| destinations::ranges(&values.get("BRAIN_EGRESS_RANGES").unwrap_or_default()))
+                .transpose()
+                .map_err(Failure::usage)?,
+            session_ttl: values.duration("SESSION_TTL"),
             request_timeout: values.duration("REQUEST_TIMEOUT"),
             wait_timeout: values.duration("WAIT_TIMEOUT"),
             values,
@@ -230,7 +251,7 @@ fn limits(values: &Values) -> Result<Limits, Failure> {
         sandboxes_per_session: values.parsed("MAX_SANDBOXES_PER_SESSION"),
         sandboxes_per_install: values.parsed("MAX_SANDBOXES"),
         memory,
-        workspace: values.text("HANDS_WORKSPACE_SIZE"),
+        workspace: values.get("HANDS_STORAGE").unwrap_or(values.text("HANDS_WORKSPACE_SIZE")),
     })
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::destinations::{CREDENTIAL_PREFIX, is_credential, is_credential_name};
 use super::envfile::{self, Problem};
 use super::keys;
 use crate::report::Failure;
@@ -11,6 +12,8 @@ use crate::report::Failure;
 pub struct Values {
     /// The value and its origin. A key at its default is not here.
     given: BTreeMap<&'static str, (String, String)>,
+    /// The values of `HTTP_CREDENTIAL_NAME`, by NAME.
+    pub credentials: BTreeMap<String, secrecy::SecretString>,
     pub warnings: Vec<String>,
 }
 
@@ -20,7 +23,10 @@ impl Values {
         let path = file.unwrap_or(Path::new(".env"));
         let bytes = match std::fs::read(path) {
             Ok(bytes) => bytes,
-            Err(error) if file.is_none() && error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            // A folder called .env is a Python virtualenv.
+            Err(error) if file.is_none() && (error.kind() == std::io::ErrorKind::NotFound || path.is_dir()) => {
+                Vec::new()
+            }
             Err(error) => return Err(Failure::usage(format!("cannot read {}: {error}", path.display()))),
         };
         Self::merge(&path.display().to_string(), &bytes, super::variable, flags)
@@ -49,6 +55,20 @@ impl Values {
                 problems.push(format!("{origin}: {} must be {expected}", key.name));
             }
         }
+        let destinations = super::destinations::destinations(&values.get("HTTP_DESTINATIONS").unwrap_or_default());
+        for name in destinations.into_iter().flatten().filter_map(|destination| destination.credential) {
+            let key = format!("{CREDENTIAL_PREFIX}{name}");
+            values
+                .credentials
+                .extend(environment(&key).filter(|value| !value.is_empty()).map(|value| (name.clone(), value.into())));
+            if values
+                .credentials
+                .get(&name)
+                .is_some_and(|value| !is_credential(secrecy::ExposeSecret::expose_secret(value)))
+            {
+                problems.push(format!("{key} must be a header such as 'Authorization: Bearer TOKEN', with a secret of at least 8 characters"));
+            }
+        }
         if problems.is_empty() {
             return Ok(values);
         }
@@ -64,6 +84,14 @@ impl Values {
         let mut problems = Vec::new();
         for entry in entries {
             let origin = format!("{file}:{}", entry.line);
+            if let Some(name) = entry.key.strip_prefix(CREDENTIAL_PREFIX).filter(|name| is_credential_name(name)) {
+                self.credentials.remove(name);
+                match entry.value {
+                    Ok(value) => self.credentials.extend((!value.is_empty()).then(|| (name.to_owned(), value.into()))),
+                    Err(cause) => problems.push(format!("{origin}: {}: {cause}", entry.key)),
+                }
+                continue;
+            }
             let Some(key) = keys::find(&entry.key) else {
                 // A near miss is refused: a misspelt NAMESPACE would aim a cleanup at the default install.
                 match keys::nearest(&entry.key) {

@@ -129,7 +129,7 @@ impl Execution {
 
 pub fn full_workspace(limits: &Limits) -> String {
     format!(
-        "The workspace or /tmp is full: the operator allows {} in each. Delete files to make room.",
+        "The workspace or /tmp is full: the operator allows {} in /workspace. Delete files to make room.",
         limits.workspace
     )
 }

@@ -17,7 +17,7 @@ pub const MOST_DOWNLOAD_BYTES: usize = 200_000;
 const MOST_LISTING_BYTES: usize = 16 << 20;
 
 /// sandboxd would put `/tmp/a` at `/workspace/tmp/a`, where no command looks. Such paths are refused.
-fn url_path(path: &str) -> Result<String> {
+pub fn normalise(path: &str) -> Result<String> {
     let inside = match path.strip_prefix(WORKSPACE) {
         Some(rest) if rest.is_empty() || rest.starts_with('/') => rest,
         _ if path.starts_with('/') || path == "~" || path.starts_with("~/") => {
@@ -33,8 +33,12 @@ fn url_path(path: &str) -> Result<String> {
         "{path} contains `..`, which the file tools do not follow. Give the path from {WORKSPACE}."
     );
     ensure!(!path.contains('\0'), "the path contains a NUL character");
+    Ok(segments.join("/"))
+}
+
+fn url_path(path: &str) -> Result<String> {
     let encoded: Vec<String> =
-        segments.iter().map(|segment| utf8_percent_encode(segment, NON_ALPHANUMERIC).to_string()).collect();
+        normalise(path)?.split('/').map(|segment| utf8_percent_encode(segment, NON_ALPHANUMERIC).to_string()).collect();
     Ok(format!("/v1/files/{}", encoded.join("/")))
 }
 

@@ -3,6 +3,8 @@
 mod claims;
 mod command;
 mod files;
+mod gate;
+mod http;
 mod output;
 mod process;
 mod sandboxd;
@@ -15,5 +17,5 @@ mod tools;
 pub use claims::release_session;
 pub use sandboxd::{Endpoint, token_answers};
 pub use sandboxes::{Sandboxes, Session};
-pub use server::serve;
+pub use server::{Options, serve};
 pub use stream::{Piped, run_piped};

@@ -49,7 +49,9 @@ impl Output {
         let kept = share.saturating_sub(marker(self.chars).len());
         let tail_start =
             self.tail.char_indices().rev().take(kept - kept / 2).last().map_or(self.tail.len(), |(at, _)| at);
-        self.head.chars().take(kept / 2).collect::<String>() + &marker(self.chars - kept) + &self.tail[tail_start..]
+        self.head.chars().take(kept / 2).collect::<String>()
+            + marker(self.chars - kept).as_str()
+            + &self.tail[tail_start..]
     }
 }
 
@@ -73,7 +75,7 @@ mod tests {
 
     #[test]
     fn a_long_stream_keeps_its_ends_as_upstream_does() {
-        let text = "a".repeat(500) + &"z".repeat(500);
+        let text = "a".repeat(500) + "z".repeat(500).as_str();
         let [(stdout, cut), (stderr, _)] = share(&collect(text.as_bytes(), 7, 128), &Output::new(128), 128);
         assert_eq!(stdout, format!("{}\n[... 907 characters omitted ...]\n{}", "a".repeat(46), "z".repeat(47)));
         assert!(cut && stderr.is_empty());

@@ -22,21 +22,23 @@ pub struct Session {
     pub id: String,
     /// The operator's `bh` renews this session's claims, and the brain releases them.
     pub supervised: bool,
+    /// The claim that holds the user's work.
+    pub pinned: Option<String>,
 }
 
 impl Session {
     pub const ID_VARIABLE: &str = "BH_SESSION";
+    pub const PINNED_VARIABLE: &str = "BH_SANDBOX";
 
     /// A bare `claude -p` has Claude Code's own id, which survives a restart of the MCP server.
     pub fn from_environment(named: Option<String>) -> Self {
         let given = variable(Self::ID_VARIABLE);
-        let claudes = named.or_else(|| variable("CLAUDE_CODE_SESSION_ID")).filter(|id| Self::is_valid(id));
-        Self { supervised: given.is_some(), id: given.or(claudes).unwrap_or_else(random_hex::<16>) }
-    }
-
-    /// An id is a label value and a folder's name.
-    pub fn is_valid(id: &str) -> bool {
-        (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        let claudes = named.or_else(|| variable("CLAUDE_CODE_SESSION_ID")).filter(|id| names::is_session_id(id));
+        Self {
+            pinned: variable(Self::PINNED_VARIABLE),
+            supervised: given.is_some(),
+            id: given.or(claudes).unwrap_or_else(random_hex::<16>),
+        }
     }
 }
 
@@ -85,7 +87,7 @@ impl Sandboxes {
     }
 
     async fn claim(&self, name: &str) -> Result<Value> {
-        ensure!(Session::is_valid(name), self.not_found(name));
+        ensure!(names::is_session_id(name), self.not_found(name));
         let claim = self.kube()?.get(kinds::CLAIM, &self.config.namespace, name).await?;
         claim.filter(|claim| self.is_ours(claim)).ok_or_else(|| self.not_found(name))
     }
@@ -130,7 +132,7 @@ impl Sandboxes {
     }
 
     async fn connect(&self, name: &str, within: Duration) -> Result<Arc<Sandboxd>> {
-        ensure!(Session::is_valid(name), self.not_found(name));
+        ensure!(names::is_session_id(name), self.not_found(name));
         let (deadline, mut state) = (Instant::now() + within, String::new());
         loop {
             let settled = |found: &[Value]| match found.first().filter(|claim| self.is_ours(claim)) {

@@ -4,11 +4,14 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
 use super::files::MOST_DOWNLOAD_BYTES;
+use super::http::{MOST_INLINE_BYTES, MOST_SAVED_BYTES};
 use crate::config::brain::BrainConfig;
+use crate::report::text::join;
 
 /// Claude Code replaces a larger result with a file path, which a model without `Read` cannot open.
 const CLIENT_RESULT_CHARS: usize = 500_000;
 pub const RESULT_BYTES: usize = 350_000;
+pub const HTTP: &str = "http_request";
 pub const CLAIM: &str = "sandbox_claim_name";
 
 pub struct Tool {
@@ -47,7 +50,7 @@ pub fn tools(config: &BrainConfig) -> Vec<Tool> {
         "Claims an isolated Linux sandbox with no network, {} of memory and {} in /workspace. A session may hold {}.",
         limits.memory, limits.workspace, limits.sandboxes_per_session
     );
-    vec![
+    let mut tools = vec![
         tool(
             "create_sandbox",
             false,
@@ -61,7 +64,7 @@ pub fn tools(config: &BrainConfig) -> Vec<Tool> {
         tool(
             "execute_command",
             false,
-            "Runs a command with sh -c in /workspace, with no stdin. Files and background jobs last between calls; the directory and variables do not. A timeout kills the command and returns its output so far.",
+            "Runs a command with sh -c in /workspace, with no stdin. Files and background jobs last between calls; the directory and variables do not. A job that a script or program leaves running must have its output redirected to a file, or it dies at its next write. A timeout kills the command and returns its output so far.",
             vec![
                 claim(),
                 ("command", text("The shell command.")),
@@ -89,7 +92,31 @@ pub fn tools(config: &BrainConfig) -> Vec<Tool> {
         ),
         tool("file_exists", true, "Tells whether a path exists.", vec![claim(), path(), timeout()]),
         tool("get_sandbox_status", true, "Tells whether a sandbox is ready.", vec![claim()]),
-    ]
+    ];
+    if !config.destinations.is_empty() {
+        let optional = |description: &str, default: &str| json!({"type": "string", "description": description, "default": default});
+        let origins = join(config.destinations.iter().map(|destination| destination.origin()));
+        let description = format!(
+            "Makes an HTTP request from outside the sandbox, to one of: {origins}. Credentials are added for you. Up to {MOST_INLINE_BYTES} bytes of the body come back."
+        );
+        let arguments = vec![
+            ("url", text("The whole URL.")),
+            ("method", optional("GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS.", "GET")),
+            ("headers", json!({"type": "object", "additionalProperties": {"type": "string"}, "default": {}})),
+            ("body", optional("The request's body.", "")),
+            (
+                "save_to",
+                optional(
+                    &format!("A path in a sandbox's /workspace to write the body to, up to {MOST_SAVED_BYTES} bytes."),
+                    "",
+                ),
+            ),
+            (CLAIM, optional("The sandbox for save_to.", "")),
+            timeout(),
+        ];
+        tools.push(tool(HTTP, false, &description, arguments));
+    }
+    tools
 }
 
 impl Tool {
@@ -130,7 +157,8 @@ impl Tool {
             match schema["type"].as_str() {
                 Some("string") if !value.is_string() => bail!("`{name}` must be a string"),
                 Some("boolean") if !value.is_boolean() => bail!("`{name}` must be true or false"),
-                Some("string" | "boolean") => {}
+                Some("object") if !value.is_object() => bail!("`{name}` must be an object"),
+                Some("string" | "boolean" | "object") => {}
                 None if value.is_null() => {}
                 _ if value.as_u64().is_some_and(|value| (least..=most).contains(&value)) => {}
                 _ if schema.get("maximum").is_some() => {

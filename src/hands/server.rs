@@ -30,6 +30,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        // The model takes a while to make its first call, which need not then wait for the policy to be parsed.
+        let toolbox = self.0.clone();
+        std::thread::spawn(move || toolbox.gate.warm_up());
         let tools: Result<_, _> = self.0.tools.iter().map(|tool| serde_json::from_value(tool.listing())).collect();
         tools.map(ListToolsResult::with_all_items).map_err(|error| ErrorData::internal_error(error.to_string(), None))
     }
@@ -50,10 +53,21 @@ impl ServerHandler for Server {
     }
 }
 
-pub async fn serve(session: Option<String>) -> Result<()> {
+// Only `bh verify` passes these.
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, hide = true)]
+    session: Option<String>,
+    /// Skips the policy, which may deny what a check needs to do. Calls are still recorded.
+    #[arg(long, hide = true, requires = "session")]
+    unpoliced: bool,
+}
+
+pub async fn serve(options: Options) -> Result<()> {
     let config =
         BrainConfig::load().context("`bh mcp` runs in the brain pod; from another machine, use `bh mcp --connect`")?;
-    let toolbox = Arc::new(Toolbox::new(Sandboxes::new(config, Session::from_environment(session))));
+    let toolbox =
+        Arc::new(Toolbox::new(Sandboxes::new(config, Session::from_environment(options.session)), !options.unpoliced));
     let mut signals = Signals::listen()?;
     let served = async {
         let running = Server(toolbox.clone()).serve(stdio()).await.context("start the MCP session")?;

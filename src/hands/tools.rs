@@ -2,19 +2,24 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::*;
 use serde_json::{Map, Value, json};
 
 use super::command::Execution;
-use super::files::Files;
+use super::files::{self, Files};
+use super::gate::{Done, Gate};
 use super::sandboxes::Sandboxes;
-use super::schema::{self, CLAIM, Tool};
+use super::schema::{self, CLAIM, HTTP, Tool};
+use crate::broker::Broker;
 use crate::cluster::Object;
+use std::sync::OnceLock;
 
 pub struct Toolbox {
     pub sandboxes: Sandboxes,
     pub tools: Vec<Tool>,
+    pub gate: Gate,
+    pub(super) broker: OnceLock<Result<Broker, String>>,
 }
 
 fn number(input: &Value, name: &str) -> u64 {
@@ -25,25 +30,59 @@ fn time_limit(input: &Value) -> Duration {
     Duration::from_secs(number(input, "timeout"))
 }
 
+fn content(input: &Value) -> Result<Vec<u8>> {
+    if input["binary"] != true {
+        return Ok(input.text("/content").into());
+    }
+    let encoded: String = input.text("/content").split_ascii_whitespace().collect();
+    BASE64_STANDARD.decode(encoded).context("binary is true, but the content is not base64")
+}
+
+/// A call as `policies/tools.cedarschema` describes it.
+fn policy_input(tool: &str, input: &Value, bytes: usize) -> Result<Value> {
+    let mut seen = match tool {
+        "create_sandbox" => json!({}),
+        "execute_command" => json!({CLAIM: input[CLAIM], "command": input["command"], "timeout": input["timeout"]}),
+        "upload_file" => json!({CLAIM: input[CLAIM], "bytes": bytes}),
+        _ => json!({CLAIM: input[CLAIM]}),
+    };
+    if let Some(path) = input["path"].as_str() {
+        seen["path"] = files::normalise(path)?.into();
+    }
+    Ok(seen)
+}
+
 impl Toolbox {
-    pub fn new(sandboxes: Sandboxes) -> Self {
-        Self { tools: schema::tools(&sandboxes.config), sandboxes }
+    pub fn new(sandboxes: Sandboxes, policed: bool) -> Self {
+        let gate = Gate::new(&sandboxes.session.id, &sandboxes.config.policy, policed);
+        Self { tools: schema::tools(&sandboxes.config), sandboxes, gate, broker: OnceLock::new() }
     }
 
     pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Value> {
-        let tool =
-            self.tools.iter().find(|tool| tool.name == name).with_context(|| format!("there is no tool {name}"))?;
-        self.perform(name, &tool.complete(arguments)?).await
+        let tool = self.tools.iter().find(|tool| tool.name == name).with_context(|| format!("there is no tool {name}"));
+        let checked = tool.and_then(|tool| tool.complete(arguments)).and_then(|input| Ok((content(&input)?, input)));
+        let (content, input) = checked.map_err(|error| self.gate.refuse(name, json!({}), error))?;
+        if name == HTTP { self.http_request(&input).await } else { self.sandbox_tool(name, &input, content).await }
     }
 
-    async fn perform(&self, tool: &str, input: &Value) -> Result<Value> {
+    /// `content` is what `upload_file` writes.
+    pub(super) async fn sandbox_tool(&self, tool: &str, input: &Value, content: Vec<u8>) -> Result<Value> {
+        let seen = policy_input(tool, input, content.len())
+            .map_err(|error| self.gate.refuse(tool, json!({CLAIM: input[CLAIM]}), error))?;
+        self.gate.pass(tool, seen, async { self.perform(tool, input, content).await.map(Done::of_sandbox_tool) }).await
+    }
+
+    async fn perform(&self, tool: &str, input: &Value, content: Vec<u8>) -> Result<Value> {
         let claim = input[CLAIM].as_str().unwrap_or_default();
         match tool {
             "create_sandbox" => self.create(input).await,
+            "delete_sandbox" if self.sandboxes.session.pinned.as_deref() == Some(claim) => {
+                bail!("This sandbox holds the user's work, so it stays. It is released for you.")
+            }
             "delete_sandbox" => self.sandboxes.delete(claim).await.map(|()| Value::Null),
             "get_sandbox_status" => self.sandboxes.status(claim).await,
             "execute_command" => self.execute(claim, input).await,
-            _ => self.use_file(tool, claim, input).await,
+            _ => self.use_file(tool, claim, input, content).await,
         }
     }
 
@@ -76,22 +115,13 @@ impl Toolbox {
         }
     }
 
-    async fn use_file(&self, tool: &str, claim: &str, input: &Value) -> Result<Value> {
+    async fn use_file(&self, tool: &str, claim: &str, input: &Value, content: Vec<u8>) -> Result<Value> {
         let sandbox = self.sandboxes.get(claim).await?;
         let files = Files { sandbox: &sandbox, limits: &self.sandboxes.config.limits };
         let (path, binary) = (input.text("/path"), input["binary"] == true);
         let work = async {
             match tool {
-                "upload_file" if binary => {
-                    let encoded: String = input.text("/content").split_ascii_whitespace().collect();
-                    files
-                        .upload(
-                            path,
-                            BASE64_STANDARD.decode(encoded).context("binary is true, but the content is not base64")?,
-                        )
-                        .await
-                }
-                "upload_file" => files.upload(path, input.text("/content").into()).await,
+                "upload_file" => files.upload(path, content).await,
                 "download_file" => files.download(path, binary).await,
                 "list_files" => files.list(path, number(input, "max_entries") as usize).await,
                 _ => files.exists(path).await,

@@ -119,7 +119,8 @@ impl Daemon {
                 continue;
             };
             let last_step = log.iter().rfind(|line| line.to_lowercase().contains("step "));
-            if matches!(build.binary, Binary::Own(_)) && last_step.is_some_and(|line| line.contains(TRIAL_STEP)) {
+            let does_not_run = last_step.is_some_and(|line| line.contains(TRIAL_STEP));
+            if matches!(build.binary, Binary::Own(_)) && does_not_run {
                 build.binary = Binary::Compiled;
             } else if error.to_string().contains("toomanyrequests") && throttled < 3 {
                 throttled += 1;
@@ -127,6 +128,7 @@ impl Daemon {
             } else {
                 let tail: String = log[log.len().saturating_sub(10)..].iter().map(|line| format!("\n{line}")).collect();
                 let next = match error.to_string() {
+                    _ if does_not_run => "BRAIN_BASE_IMAGE needs a glibc as new as BUILDER_IMAGE's",
                     text if text.contains("authorization token has expired") => "docker logout public.ecr.aws",
                     text if text.contains("platform") || tail.contains("exec format error") => {
                         "this daemon cannot build for NODE_ARCH: set BRAIN_BINARY or BRAIN_IMAGE"

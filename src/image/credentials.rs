@@ -26,6 +26,7 @@ pub fn config() -> Result<Value> {
     let path = config_folder()?.join("config.json");
     match std::fs::read(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Value::Null),
+        Ok(text) if text.trim_ascii().is_empty() => Ok(Value::Null),
         read => serde_json::from_slice(&read.with_context(|| format!("read {}", path.display()))?)
             .with_context(|| format!("parse {}", path.display())),
     }
@@ -101,7 +102,17 @@ async fn ask_helper(helper: &str, server: &str) -> Result<Option<(String, String
         child.stdin.take().context("no stdin")?.write_all(server.as_bytes()).await.ok();
         anyhow::Ok(tokio::time::timeout(Duration::from_secs(60), child.wait_with_output()).await??)
     };
-    let output = asked.await.with_context(|| format!("run {program}, which the Docker config names"))?;
+    let output = match asked.await {
+        // A config often outlives the Docker Desktop that wrote it.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound) =>
+        {
+            return Ok(None);
+        }
+        output => output.with_context(|| format!("run {program}, which the Docker config names"))?,
+    };
     match serde_json::from_slice::<Value>(&output.stdout) {
         Ok(login) if output.status.success() => {
             Ok(Some((login.text("/Username").into(), login.text("/Secret").into())))

@@ -70,6 +70,7 @@ fn usual_sockets() -> Result<Vec<Candidate>> {
                 .map(|(engine, path)| (engine, Path::new(&runtime).join(path))),
         );
     }
+    sockets.push(("Podman", std::env::temp_dir().join("podman/podman-machine-default-api.sock")));
     sockets.push(("Podman", "/run/podman/podman.sock".into()));
     let present = sockets.into_iter().filter(|(_, path)| path.exists());
     Ok(present
@@ -111,11 +112,13 @@ impl Daemon {
                 Err(error) => failures.push(format!("{description}: {}", causes(error.as_ref()))),
             }
         }
-        if failures.is_empty() {
-            bail!(
+        let problem = match failures.is_empty() {
+            true => {
                 "no Docker daemon: DOCKER_HOST and the Docker context are unset, and none of the usual sockets exists"
-            );
-        }
-        bail!("no Docker daemon answers: {}", failures.join("; "))
+                    .into()
+            }
+            false => format!("no Docker daemon answers: {}", failures.join("; ")),
+        };
+        bail!(crate::report::Failure::failed(problem).next("start Docker or set DOCKER_HOST"))
     }
 }

@@ -22,6 +22,15 @@ pub enum Lookup {
     Denied,
 }
 
+fn is_this_machine(host: &str) -> bool {
+    match url::Url::parse(&format!("http://{host}")).ok().as_ref().and_then(url::Url::host) {
+        Some(url::Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
 fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     challenge.split_once(&format!("{name}=\""))?.1.split('"').next()
 }
@@ -61,7 +70,7 @@ pub async fn lookup(image: &str, login: Option<&Login>, timeout: Duration) -> Re
     let reference = Reference::parse(image);
     let (host, repository) = reference.locate();
     // As in Docker, only a registry on this machine may speak plain HTTP.
-    let local = host.starts_with("127.") || host.split(':').next() == Some("localhost");
+    let local = is_this_machine(host);
     let base = if local {
         format!("http://{host}")
     } else {
@@ -98,4 +107,13 @@ pub async fn lookup(image: &str, login: Option<&Login>, timeout: Duration) -> Re
     Ok(asked
         .await
         .map_err(|error| Failure::undetermined(format!("cannot ask {host} for {image}: {}", causes(error.as_ref()))))?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_password_goes_in_clear_only_to_this_machine() {
+        assert!(["127.0.0.1:5000", "localhost", "k3d.localhost:5000"].into_iter().all(super::is_this_machine));
+        assert!(!["127.example.com", "localhost.example.com", "10.0.0.1:5000"].into_iter().any(super::is_this_machine));
+    }
 }

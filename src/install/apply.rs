@@ -8,7 +8,7 @@ use super::desired::{Desired, invoke_policy};
 use super::observe::{InAws, Observed};
 use super::plan::{Action, Plan, Step};
 use super::publish::{self, Destination};
-use super::survey::{Owner, State, object_state};
+use super::survey::{Owner, State, is_our_claim, object_state};
 use super::target::{Account, install_id, tags};
 use super::{Reading, Resource, Target, drift, enforcement, settle};
 use crate::aws::{Association, Role, Tags, document};
@@ -59,7 +59,18 @@ impl Applier<'_> {
         };
         tokio::try_join!(brain, settle::pool(self.target, &desired, self.printer))?;
         if self.observed.is_blueprint() {
+            self.adopt_claims().await?;
             self.object(Resource::Namespace, &desired).await?;
+        }
+        Ok(())
+    }
+
+    async fn adopt_claims(&self) -> Result<()> {
+        let (kube, namespace) = (self.target.kube()?, self.target.namespace());
+        for claim in kube.list(kinds::CLAIM, namespace, crate::cluster::Select::All).await? {
+            if is_our_claim(&claim, namespace, true) && !is_our_claim(&claim, namespace, false) {
+                kube.merge(kinds::CLAIM, &claim, json!({"metadata": {"labels": names::labels(namespace)}})).await?;
+            }
         }
         Ok(())
     }
@@ -76,7 +87,18 @@ impl Applier<'_> {
         let mut desired = desired.clone();
         self.token(&mut desired).await?;
         use Resource::*;
-        for resource in [PullSecret, Template, Pool, ModelKey, ServiceAccount, Role, RoleBinding] {
+        for resource in [
+            PullSecret,
+            Template,
+            Pool,
+            ModelKey,
+            HttpCredentials,
+            DomainPolicy,
+            EgressPolicy,
+            ServiceAccount,
+            Role,
+            RoleBinding,
+        ] {
             self.object(resource, &desired).await?;
         }
         Ok(desired)
@@ -205,6 +227,13 @@ impl Applier<'_> {
         let Some(observed) = &self.observed.aws else {
             return Ok(());
         };
+        // A wrong association goes first: once a deleted role is made again, nothing shows that this one is for the old role.
+        if let Some(wrong) =
+            observed.association.present().filter(|live| drift::association(live, &observed.role).is_some())
+        {
+            let account = self.target.eks()?;
+            account.aws.delete_association(&account.cluster_name, &wrong.id).await?;
+        }
         let role = match self.plan.step(Resource::IamRole) {
             Some(step) => self.role(step, desired).await?,
             None => observed.role.present().context("a role that needs no step exists")?.clone(),
@@ -249,9 +278,6 @@ impl Applier<'_> {
                 aws.tag_association(adopted, &tags).await?
             }
             live => {
-                if let Some(wrong) = live {
-                    aws.delete_association(cluster, &wrong.id).await?;
-                }
                 let waiting = self.printer.step("associating the role; EKS can take a minute to see a new one");
                 let wanted = Association {
                     namespace: namespace.into(),

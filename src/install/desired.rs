@@ -5,13 +5,16 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::Resource;
+use super::egress::Surroundings;
 use super::observe::Observed;
 use crate::aws::Profile;
 use crate::cluster::{Object, kinds, pods};
 use crate::config::brain::BrainConfig;
 use crate::config::template::fill;
 use crate::config::{Platform, Provider, Settings, names};
+use crate::policy::{self, Policy};
 use crate::report::text::sha256;
+use std::collections::BTreeMap;
 
 /// Stands for a value that only `setup` can make. It never reaches a cluster.
 pub const PENDING: &str = "<set by bh setup>";
@@ -26,6 +29,11 @@ pub struct Desired<'a> {
     pub token: Option<SecretString>,
     pub model_key: Option<(Provider, SecretString)>,
     pub pull_secret: Option<SecretString>,
+    pub repository: Option<String>,
+    pub policy: String,
+    /// Each credential that a destination names, if its value is known.
+    pub credentials: BTreeMap<String, Option<SecretString>>,
+    pub surroundings: Option<Surroundings>,
 }
 
 pub fn trust(cluster_arn: &str, namespace: &str) -> Value {
@@ -36,18 +44,27 @@ pub fn invoke_policy(profile: &Profile) -> Value {
     fill(include_str!("../../policies/bedrock-invoke.json"), &json!({"profile": profile.arn, "models": profile.models}))
 }
 
+/// The validated text of `POLICY_FILE`, or the default.
+pub fn policy_text(settings: &Settings) -> anyhow::Result<String> {
+    settings.policy_file.as_deref().map_or(Ok(policy::DEFAULT.into()), |path| Ok(Policy::read(path)?.0))
+}
+
 pub fn brain_role() -> Value {
     fill(include_str!("../../manifests/rbac-role.yaml"), &Value::Null)
 }
 
-fn secret(kind: &str, key: &str, value: Option<&SecretString>) -> Value {
-    json!({"type": kind, "data": {key: value.map_or(PENDING.into(), |value| BASE64_STANDARD.encode(value.expose_secret()))}})
+fn secret<'a>(kind: &str, entries: impl IntoIterator<Item = (&'a str, Option<&'a SecretString>)>) -> Value {
+    let encode = |value: Option<&SecretString>| {
+        value.map_or(PENDING.into(), |value| BASE64_STANDARD.encode(value.expose_secret()))
+    };
+    json!({"type": kind, "data": entries.into_iter().map(|(key, value)| (key, encode(value))).collect::<Value>()})
 }
 
 impl<'a> Desired<'a> {
     /// Secrets that the settings do not give keep the values that the install has.
     pub fn new(settings: &'a Settings, observed: &Observed) -> Self {
-        let stored = |resource, key| Some(SecretString::from(pods::secret_text(observed.object(resource)?, key)?));
+        let stored =
+            |resource, key: &str| Some(SecretString::from(pods::secret_text(observed.object(resource)?, key)?));
         let stored_key = [Provider::Anthropic, Provider::Bedrock]
             .into_iter()
             .find_map(|provider| Some((provider, stored(Resource::ModelKey, provider.variable())?)));
@@ -59,6 +76,31 @@ impl<'a> Desired<'a> {
             token: stored(Resource::Token, "token"),
             model_key: settings.model.key.clone().or(stored_key).filter(|_| settings.platform == Platform::Kubernetes),
             pull_secret: None,
+            policy: policy::DEFAULT.into(),
+            repository: observed
+                .aws
+                .as_ref()
+                .filter(|aws| aws.repository.is_some())
+                .map(|aws| aws.repository_name.as_str())
+                .or(observed.recorded_repository())
+                .map(str::to_owned),
+            surroundings: None,
+            credentials: settings
+                .destinations
+                .iter()
+                .filter_map(|destination| destination.credential.as_ref())
+                .map(|name| {
+                    (
+                        name.clone(),
+                        settings
+                            .values
+                            .credentials
+                            .get(name)
+                            .cloned()
+                            .or_else(|| stored(Resource::HttpCredentials, name)),
+                    )
+                })
+                .collect(),
         }
     }
 
@@ -91,11 +133,14 @@ impl<'a> Desired<'a> {
         let body = self.body(resource)?;
         // A secret's digest stays out of its metadata; its data is compared directly.
         let applied = if kind == kinds::SECRET {
-            sha256(body["data"].as_object()?.keys().next()?)
+            sha256(crate::report::text::join(body["data"].as_object()?.keys()))
         } else {
             sha256(body.to_string())
         };
         manifest["metadata"]["annotations"] = json!({names::APPLIED_ANNOTATION: applied[..16]});
+        if let Some(repository) = self.repository.as_deref().filter(|_| resource == Resource::Namespace) {
+            manifest["metadata"]["annotations"][names::REPOSITORY_ANNOTATION] = repository.into();
+        }
         manifest.as_object_mut()?.extend(body.as_object()?.clone());
         Some(manifest)
     }
@@ -106,13 +151,19 @@ impl<'a> Desired<'a> {
             Resource::RoleBinding => {
                 fill(include_str!("../../manifests/rbac-binding.yaml"), &json!({"namespace": self.settings.namespace}))
             }
-            Resource::Token => secret("Opaque", "token", self.token.as_ref()),
+            Resource::Token => secret("Opaque", [("token", self.token.as_ref())]),
             Resource::ModelKey => {
-                self.model_key.as_ref().map(|(provider, key)| secret("Opaque", provider.variable(), Some(key)))?
+                self.model_key.as_ref().map(|(provider, key)| secret("Opaque", [(provider.variable(), Some(key))]))?
             }
             Resource::PullSecret => {
-                secret("kubernetes.io/dockerconfigjson", ".dockerconfigjson", Some(self.pull_secret.as_ref()?))
+                secret("kubernetes.io/dockerconfigjson", [(".dockerconfigjson", Some(self.pull_secret.as_ref()?))])
             }
+            Resource::HttpCredentials if self.credentials.is_empty() => return None,
+            Resource::HttpCredentials => {
+                secret("Opaque", self.credentials.iter().map(|(name, value)| (name.as_str(), value.as_ref())))
+            }
+            Resource::EgressPolicy => self.surroundings.as_ref()?.address_policy(self.settings, self.provider()),
+            Resource::DomainPolicy => self.surroundings.as_ref()?.domain_policy(self.settings, self.provider())?,
             Resource::Template => self.template(),
             Resource::Pool => {
                 fill(include_str!("../../manifests/hands-pool.yaml"), &json!({"size": self.settings.hands.pool_size}))
@@ -122,16 +173,31 @@ impl<'a> Desired<'a> {
         })
     }
 
+    fn provider(&self) -> Option<Provider> {
+        self.model_key.as_ref().map(|(provider, _)| *provider)
+    }
+
     fn pull_secrets(&self) -> Value {
         self.pull_secret.as_ref().map_or(Value::Null, |_| json!([{"name": names::PULL_SECRET}]))
     }
 
     pub fn template(&self) -> Value {
         let (hands, limits) = (&self.settings.hands, &self.settings.limits);
+        let volume_claims = hands.storage.as_ref().map(|size| {
+            fill(
+                include_str!("../../manifests/hands-volume.yaml"),
+                &json!({"size": size, "class": hands.storage_class}),
+            )
+        });
+        let in_memory = hands
+            .storage
+            .is_none()
+            .then(|| json!({"name": "workspace", "emptyDir": {"medium": "Memory", "sizeLimit": hands.scratch}}));
         let values = json!({
             "runtime_class": hands.runtime_class, "image": hands.image, "sandboxd_image": hands.sandboxd_image,
             "token_flag": format!("{}{}", names::TOKEN_FLAG, self.token_digest()), "pull_secrets": self.pull_secrets(),
-            "cpu": hands.cpu, "memory": hands.memory, "memory_limit": limits.memory, "workspace_size": limits.workspace,
+            "cpu": hands.cpu, "memory": hands.memory, "memory_limit": limits.memory, "scratch_size": hands.scratch,
+            "volume_claims": volume_claims, "workspace_in_memory": in_memory,
         });
         fill(include_str!("../../manifests/hands-template.yaml"), &values)
     }
@@ -161,13 +227,27 @@ impl<'a> Desired<'a> {
 
     fn brain(&self) -> Value {
         let (model, environment) = self.model();
-        let config = BrainConfig { namespace: self.settings.namespace.clone(), limits: self.settings.limits.clone() };
-        let key = self.model_key.as_ref().map_or("", |(_, key)| key.expose_secret());
+        let config = BrainConfig {
+            namespace: self.settings.namespace.clone(),
+            limits: self.settings.limits.clone(),
+            policy: self.policy.clone(),
+            destinations: self.settings.destinations.clone(),
+        };
+        // Mixed with the random token, the digest gives away nothing about a weak credential.
+        let secrets = self
+            .token
+            .iter()
+            .chain(self.model_key.iter().map(|(_, key)| key))
+            .chain(self.credentials.values().flatten());
+        let secrets_digest = sha256(secrets.map(ExposeSecret::expose_secret).collect::<Vec<_>>().join("\n"));
+        let with_credentials = |part: Value| (!self.credentials.is_empty()).then_some(part);
         let values = json!({
             "config": json!(config).to_string(),
             // Without the allow-list, Claude Code tries other models at each start, and the role refuses them.
             "model_settings": json!({"model": model, "availableModels": [model], "enforceAvailableModels": true}).to_string(),
-            "secrets_digest": self.token.as_ref().map_or(PENDING.into(), |token| sha256([token.expose_secret(), key].join("\n"))[..16].to_owned()),
+            "secrets_digest": if self.token.is_some() { &secrets_digest[..16] } else { PENDING },
+            "credentials_volume": with_credentials(json!({"name": "http", "secret": {"secretName": names::HTTP_SECRET, "defaultMode": 0o440}})),
+            "credentials_mount": with_credentials(json!({"name": "http", "mountPath": crate::config::brain::CREDENTIALS_FOLDER, "readOnly": true})),
             "image": self.image.as_deref().unwrap_or(PENDING), "arch": self.settings.image.arch,
             "environment": environment, "pull_secrets": self.pull_secrets(),
         });

@@ -11,7 +11,7 @@ use crate::config::names;
 use crate::report::text::join;
 
 /// What `setup` owns whole: a field that anyone else adds below these is drift.
-const BODIES: [&str; 4] = ["f:spec", "f:rules", "f:subjects", "f:roleRef"];
+const BODIES: [&str; 5] = ["f:spec", "f:rules", "f:subjects", "f:roleRef", "f:automountServiceAccountToken"];
 
 /// The first path at which `live` lacks or contradicts `wanted`. The server's defaults are extra, and do not count.
 pub fn first_difference(wanted: &Value, live: &Value) -> Option<String> {
@@ -139,21 +139,70 @@ pub fn association(live: &Association, role: &Reading<Role>) -> Option<String> {
     role.present().is_none_or(|role| role.arn != live.role_arn).then(|| format!("it is for the role {}", live.role_arn))
 }
 
+/// It lacks something of the template, or has a field that neither the template nor a default explains.
 pub fn is_stale(desired: &Desired, warm_sandbox: &Value) -> bool {
-    first_difference(&desired.template()["spec"]["podTemplate"]["spec"], &warm_sandbox["spec"]["podTemplate"]["spec"])
-        .is_some()
+    let (wanted, live) = (&desired.template()["spec"], &warm_sandbox["spec"]);
+    let pod =
+        |spec: &Value| json!({"pod": spec["podTemplate"]["spec"], "volumes": spec.items("/volumeClaimTemplates")});
+    first_difference(&pod(wanted), &pod(live)).is_some()
+        || first_difference(&without_defaults(pod(live)), &pod(wanted)).is_some()
+}
+
+/// What the controller's Go types and the CRD add to a spec.
+fn without_defaults(value: Value) -> Value {
+    let is_default = |key: &str, value: &Value| {
+        value.is_null()
+            || *value == json!({})
+            || matches!(
+                (key, value.as_str()),
+                ("protocol", Some("TCP")) | ("apiVersion", Some("v1")) | ("divisor", Some("0"))
+            )
+    };
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, value)| (key, without_defaults(value)))
+            .filter(|(key, value)| !is_default(key, value))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_defaults).collect(),
+        other => other,
+    }
+}
+
+/// Why a running pod must be replaced although what made it is right. `needs_identity` on EKS.
+pub fn pod_fault(pod: &Value, needs_identity: bool) -> Option<&'static str> {
+    let swapped =
+        pod.annotation(names::IMAGE_ANNOTATION).is_some_and(|image| image != pod.text("/spec/containers/0/image"));
+    match pods::is_brain(pod) {
+        is_brain if pod.is_terminating() || !(is_brain || pod.is_selected_by(names::WARM_SELECTOR)) => None,
+        _ if !pod.items("/spec/ephemeralContainers").is_empty() => Some("was given a debug container"),
+        true if swapped && edited_image(pod) => Some("was given another image"),
+        true if needs_identity && !pods::has_pod_identity(pod) => Some("was admitted before its credentials"),
+        _ => None,
+    }
+}
+
+/// An admission webhook that points images at a mirror would do so again for every new pod.
+fn edited_image(pod: &Value) -> bool {
+    let sets_image = |entry: &&Value| entry["fieldsV1"]["f:spec"].to_string().contains("\"f:image\"");
+    pod.items("/metadata/managedFields")
+        .iter()
+        .filter(sets_image)
+        .any(|entry| entry["manager"] != "kube-controller-manager")
 }
 
 /// Drift that shows in pods rather than in the object that made them.
 pub fn in_pods(resource: Resource, desired: &Desired, observed: &Observed) -> Option<String> {
-    let lacks_credentials = |pod: &Value| pods::is_brain(pod) && !pod.is_terminating() && !pods::has_pod_identity(pod);
+    let faulty = |of_brain: bool| {
+        let mut candidates = observed.pods.found().iter().filter(|pod| pods::is_brain(pod) == of_brain);
+        candidates.find_map(|pod| Some(format!("pod {} {}", pod.name(), pod_fault(pod, observed.aws.is_some())?)))
+    };
     match resource {
         Resource::Pool if observed.sandboxes.found().iter().any(|sandbox| is_stale(desired, sandbox)) => {
             Some("a warm pod is from an older template".into())
         }
-        Resource::Brain if observed.aws.is_some() && observed.pods.found().iter().any(lacks_credentials) => {
-            Some("its pod was admitted without credentials".into())
-        }
+        Resource::Pool => faulty(false),
+        Resource::Brain => faulty(true),
         _ => None,
     }
 }

@@ -2,7 +2,8 @@
 
 mod apply;
 pub mod desired;
-mod drift;
+pub mod drift;
+pub mod egress;
 mod enforcement;
 pub mod observe;
 pub mod permissions;
@@ -12,6 +13,7 @@ pub mod publish;
 mod remove;
 mod resource;
 mod settle;
+mod situation;
 pub mod strangers;
 pub mod survey;
 mod target;
@@ -19,4 +21,5 @@ mod target;
 pub use apply::Applier;
 pub use remove::Remover;
 pub use resource::{Reading, Resource};
+pub use situation::Situation;
 pub use target::{Target, tags};

@@ -18,7 +18,7 @@ pub struct InAws {
     pub role: Reading<Role>,
     pub association: Reading<Association>,
     pub repository_name: String,
-    /// `None` when the image does not live in this install's ECR repository.
+    /// `None` when the settings take the image from elsewhere.
     pub repository: Option<Reading<Repository>>,
 }
 
@@ -41,6 +41,10 @@ impl Observed {
 
     pub fn object(&self, resource: Resource) -> Option<&Value> {
         self.reading(resource).present()
+    }
+
+    pub fn recorded_repository(&self) -> Option<&str> {
+        self.object(Resource::Namespace)?.annotation(names::REPOSITORY_ANNOTATION)
     }
 
     /// The blueprint labels only the namespace, and without the install's label.

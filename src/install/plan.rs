@@ -102,6 +102,11 @@ pub fn assess(desired: &Desired, observed: &Observed, image: Option<(&str, &Read
     });
     for finding in findings.iter_mut().filter(|finding| finding.state == State::Present) {
         match (finding.resource, &observed.sandboxes) {
+            (Resource::Template | Resource::Pool | Resource::Brain, _)
+                if let Reading::Undetermined(why) = observed.reading(Resource::Token) =>
+            {
+                finding.state = State::Undetermined(why.clone())
+            }
             (Resource::Pool, Reading::Undetermined(why)) => finding.state = State::Undetermined(why.clone()),
             _ => finding.state = drift_of(finding.resource, desired, observed).map_or(State::Present, State::Drifted),
         }
@@ -189,6 +194,13 @@ fn held_by(
 /// Foreign resources are skipped; after any failed read there are no steps. `strangers` are others' objects in the namespace.
 pub fn cleanup(settings: &Settings, observed: &Observed, strangers: &Reading<Vec<String>>) -> Plan {
     let (findings, mut plan) = (survey(settings, observed), Plan::default());
+    if let Reading::Undetermined(why) = &observed.sandboxes {
+        plan.obstacles.push(Finding {
+            resource: Resource::Pool,
+            name: names::POOL.into(),
+            state: State::Undetermined(why.clone()),
+        });
+    }
     for finding in findings.iter().rev() {
         let state = match (&finding.state, strangers.known()) {
             (State::Absent, _) => continue,

@@ -69,7 +69,17 @@ impl Destination<'_> {
                     format!("the push of {image} ended without an error, but the registry does not have it"),
                     |error| format!("{error:#}"),
                 );
-                bail!(Failure::failed(cause).next("run this command again"))
+                let refused = ["unauthorized", "authentication required", "no basic auth", "denied"]
+                    .iter()
+                    .any(|sign| cause.to_lowercase().contains(sign));
+                let next = match self {
+                    Self::Registry { repository, .. } if refused => {
+                        format!("docker login {}", Reference::parse(repository).locate().0)
+                    }
+                    Self::Ecr { .. } if refused => "bh doctor".into(),
+                    _ => "run this command again".into(),
+                };
+                bail!(Failure::failed(cause).next(next))
             }
         }
     }
@@ -106,7 +116,7 @@ impl BrainImage {
             }
         };
         let pull_secret = match outside_ecr.filter(|_| settings.image.pull_secret) {
-            Some(image) => pull_secret(target, &image).await?,
+            Some(image) => pull_secret(target, &image, observed).await?,
             None => None,
         };
         Ok(Self { recipe, pinned, pull_secret })
@@ -138,14 +148,18 @@ pub fn destination<'a>(target: &'a Target, observed: &Observed) -> Option<Destin
 }
 
 /// The operator's login goes into the cluster only when the image cannot be pulled without one.
-async fn pull_secret(target: &Target, image: &str) -> Result<Option<SecretString>> {
+async fn pull_secret(target: &Target, image: &str, observed: &Observed) -> Result<Option<SecretString>> {
     let host = Reference::parse(image).locate().0;
     // Nodes pull from ECR with their own role, and its logins last only hours.
     if host.contains(".dkr.ecr.") {
         return Ok(None);
     }
     let Some(login) = Login::find(host).await?.filter(|login| !login.is_token()) else {
-        return Ok(None);
+        // An operator without the login must not take it from the install.
+        let stored = observed
+            .object(super::Resource::PullSecret)
+            .and_then(|secret| crate::cluster::pods::secret_text(secret, ".dockerconfigjson"));
+        return Ok(stored.map(Into::into));
     };
     let anonymous = registry::lookup(image, None, target.settings.request_timeout)
         .await

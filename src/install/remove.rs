@@ -29,8 +29,19 @@ impl Remover<'_> {
             tokio::try_join!(self.remove(Probes), self.remove(Claims), self.remove(Pool))?;
             self.await_pods().await?;
             try_join_all(
-                [Template, PullSecret, ModelKey, Token, RoleBinding, Role, ServiceAccount]
-                    .map(|resource| self.remove(resource)),
+                [
+                    Template,
+                    DomainPolicy,
+                    EgressPolicy,
+                    HttpCredentials,
+                    PullSecret,
+                    ModelKey,
+                    Token,
+                    RoleBinding,
+                    Role,
+                    ServiceAccount,
+                ]
+                .map(|resource| self.remove(resource)),
             )
             .await
         };
@@ -39,12 +50,8 @@ impl Remover<'_> {
             self.remove(IamRole).await
         };
         let (in_cluster, identity, repository) = tokio::join!(in_cluster, identity, self.remove(Repository));
-        let mut failures = [in_cluster.err(), identity.err(), repository.err()].into_iter().flatten();
-        let Some(first) = failures.next() else {
-            return self.remove(Namespace).await;
-        };
-        failures.for_each(|other| self.printer.failure(&Failure::of(&other)));
-        Err(first)
+        self.printer.first_failure([in_cluster.map(drop), identity, repository])?;
+        self.remove(Namespace).await
     }
 
     async fn remove(&self, resource: Resource) -> Result<()> {

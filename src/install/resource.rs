@@ -20,6 +20,9 @@ pub enum Resource {
     Token,
     ModelKey,
     PullSecret,
+    HttpCredentials,
+    EgressPolicy,
+    DomainPolicy,
     Template,
     Pool,
     Claims,
@@ -38,6 +41,9 @@ impl Resource {
         (Self::Token, kinds::SECRET, names::TOKEN_SECRET),
         (Self::ModelKey, kinds::SECRET, names::MODEL_SECRET),
         (Self::PullSecret, kinds::SECRET, names::PULL_SECRET),
+        (Self::HttpCredentials, kinds::SECRET, names::HTTP_SECRET),
+        (Self::EgressPolicy, kinds::NETWORK_POLICY, names::EGRESS_POLICY),
+        (Self::DomainPolicy, kinds::APPLICATION_POLICY, names::DOMAIN_POLICY),
         (Self::Template, kinds::TEMPLATE, names::HANDS),
         (Self::Pool, kinds::POOL, names::POOL),
         (Self::Brain, kinds::DEPLOYMENT, names::BRAIN),
@@ -50,7 +56,10 @@ impl Resource {
 
     /// Only some installs have it.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::ModelKey | Self::PullSecret)
+        matches!(
+            self,
+            Self::ModelKey | Self::PullSecret | Self::HttpCredentials | Self::EgressPolicy | Self::DomainPolicy
+        )
     }
 
     pub fn noun(self) -> &'static str {

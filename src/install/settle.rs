@@ -97,7 +97,15 @@ pub async fn pool(target: &Target, desired: &Desired<'_>, printer: &Printer) -> 
         let (stale, current): (Vec<&Value>, Vec<&Value>) =
             sandboxes.iter().partition(|sandbox| drift::is_stale(desired, sandbox));
         let is_current = |pod: &Value| current.iter().any(|sandbox| sandbox.name() == pod.name() && sandbox.is_ready());
-        if stale.is_empty() && full(&warm_pods) && warm_pods.iter().filter(|pod| is_current(pod)).count() >= size {
+        let spoilt: Vec<&Value> = warm_pods.iter().filter(|pod| drift::pod_fault(pod, false).is_some()).collect();
+        for pod in &spoilt {
+            kube.delete_unchanged(kinds::POD, pod).await?;
+        }
+        if stale.is_empty()
+            && spoilt.is_empty()
+            && full(&warm_pods)
+            && warm_pods.iter().filter(|pod| is_current(pod)).count() >= size
+        {
             wait.done(format!("{} warm", count(size, "pod")));
             return Ok(());
         }
@@ -118,7 +126,7 @@ fn rolled_out(deployment: &Value) -> bool {
 pub async fn brain(target: &Target, printer: &Printer) -> Result<()> {
     let (kube, namespace) = (target.kube()?, target.namespace());
     let is_live = |pod: &Value| pods::is_brain(pod) && !pod.is_terminating();
-    let lacks_credentials = |pod: &Value| target.account.is_some() && is_live(pod) && !pods::has_pod_identity(pod);
+    let fault = |pod: &Value| drift::pod_fault(pod, target.account.is_some());
     let only_ready = |found: &[Value]| matches!(found.iter().filter(|pod| is_live(pod)).collect::<Vec<_>>()[..], [pod] if pod.is_ready());
     let (mut wait, mut first_miss) = (Wait::new(target, printer, "the brain"), None);
     loop {
@@ -126,14 +134,17 @@ pub async fn brain(target: &Target, printer: &Printer) -> Result<()> {
             kube.get(kinds::DEPLOYMENT, namespace, names::BRAIN),
             kube.list(kinds::POD, namespace, Select::Labels(names::BRAIN_SELECTOR))
         )?;
-        if let Some(pod) = found.iter().find(|pod| lacks_credentials(pod)) {
+        if let Some((pod, fault)) = found.iter().find_map(|pod| Some((pod, fault(pod)?))) {
             if first_miss.get_or_insert_with(Instant::now).elapsed() > ADMISSION_LAG.min(target.settings.wait_timeout) {
                 bail!(
-                    Failure::failed("EKS keeps admitting the brain without Pod Identity credentials")
-                        .next("bh doctor, then bh setup")
+                    Failure::failed(format!(
+                        "EKS keeps admitting the brain without Pod Identity credentials: pod {} {fault}",
+                        pod.name()
+                    ))
+                    .next("bh doctor, then bh setup")
                 );
             }
-            printer.note(format!("pod {} was admitted before its credentials; replacing it", pod.name()));
+            printer.note(format!("pod {} {fault}; replacing it", pod.name()));
             sleep(LOOK_AGAIN).await;
             kube.delete(kinds::POD, pod).await?;
         } else if deployment.as_ref().is_some_and(rolled_out) && only_ready(&found) {
@@ -141,7 +152,7 @@ pub async fn brain(target: &Target, printer: &Printer) -> Result<()> {
             return Ok(());
         }
         wait.linger(names::BRAIN_SELECTOR, names::BRAIN, |found| {
-            only_ready(found) || found.iter().any(lacks_credentials)
+            only_ready(found) || found.iter().any(|pod| fault(pod).is_some())
         })
         .await?;
     }

@@ -47,7 +47,14 @@ async fn find(target: &Target, observed: &Observed) -> Result<Vec<String>> {
     let lists = try_join_all(SEARCHED.iter().map(|kind| kube.list_metadata(*kind, namespace, Select::All))).await?;
     let is_stranger = |kind: Kind, object: &Value| {
         let surveyed = Resource::OBJECTS.iter().any(|(_, known, name)| *known == kind && *name == object.name());
-        let dependent = !object.items("/metadata/ownerReferences").is_empty() || object.is_terminating();
+        // An owner that is searched for speaks for its dependents. Any other kind of owner would go unseen.
+        let is_searched = |owner: &Value| {
+            SEARCHED
+                .iter()
+                .chain([&CLAIM])
+                .any(|kind| owner["kind"] == kind.name && owner.text("/apiVersion").starts_with(kind.group()))
+        };
+        let dependent = object.items("/metadata/ownerReferences").iter().any(is_searched) || object.is_terminating();
         !(surveyed || dependent || is_furniture(kind, object) || object_state(object, namespace, false).is_ours())
     };
     let objects = SEARCHED

@@ -38,7 +38,7 @@ impl Account {
                     .next("bh init; for a cluster that is not EKS, set PLATFORM=kubernetes and KUBE_CONTEXT")
             );
         };
-        let aws = Aws::new(&settings.aws, settings.request_timeout).await;
+        let aws = Aws::new(&settings.aws, settings.request_timeout).await?;
         let (identity, cluster) = tokio::join!(aws.identity(), aws.cluster(&name));
         Ok(Self {
             identity: identity.map_err(|error| Failure::of(&error)),

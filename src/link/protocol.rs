@@ -52,6 +52,16 @@ pub struct Turn {
     pub resume: bool,
     /// Added to the system prompt.
     pub briefing: Option<String>,
+    /// A claim that holds the user's work, which the model may not delete.
+    pub sandbox: Option<String>,
+}
+
+/// A file that the brain keeps for a session, and loses when its pod is replaced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Kept {
+    Conversation(String),
+    /// The session's audit lines, which are its policy's history.
+    Journal,
 }
 
 /// One job runs at a time and ends with `Reply::Done` or `Reply::Failed`.
@@ -67,6 +77,12 @@ pub enum Job {
     Mcp,
     /// Answers UDP datagrams until interrupted, after a `Reply::Listening`.
     Echo,
+    /// Done: whether the file exists.
+    Has(Kept),
+    /// The same, after sending it as data.
+    Save(Kept),
+    /// Writes the data to the file.
+    Restore(Kept),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -74,14 +90,18 @@ pub enum Request {
     Start(Job),
     EndOfData,
     Interrupt,
-    /// Stops the job and releases the claims. Answered by `Reply::Closed`.
-    Close,
+    /// Stops the job and, unless `keep`, releases the claims. Answered by `Reply::Closed`.
+    Close {
+        keep: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     /// A line of Claude Code's stream.
     Agent(Value),
+    /// A line of the session's audit log.
+    Audit(String),
     Listening(u16),
     Done(Value),
     Failed(String),

@@ -79,6 +79,14 @@ impl Printer {
         }
     }
 
+    /// Returns the first failure, which decides the exit code, and shows the others.
+    pub fn first_failure(&self, outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+        let mut failures = outcomes.into_iter().filter_map(Result::err);
+        let first = failures.next();
+        failures.for_each(|other| self.failure(&Failure::of(&other)));
+        first.map_or(Ok(()), Err)
+    }
+
     /// Announces work that takes a while.
     pub fn step(&self, text: impl Display) -> Step {
         if !self.animated {
@@ -101,6 +109,11 @@ impl Printer {
     /// Writes text that the caller has made safe to stdout.
     pub fn styled_data(&self, text: impl Display) {
         let _ = self.bars.suspend(|| writeln!(std::io::stdout(), "{text}"));
+    }
+
+    /// The same for stderr, where a question follows it.
+    pub fn styled_note(&self, text: impl Display) {
+        let _ = self.bars.suspend(|| writeln!(std::io::stderr(), "{text}"));
     }
 
     pub fn data(&self, text: impl Display) {

@@ -164,5 +164,6 @@ async fn run_one(check: &Check, scene: &Scene<'_>, skip: Option<&str>) -> Outcom
     if evidence.0.is_empty() {
         evidence.weigh(None, "there was nothing to probe");
     }
+    scene.scrub(&mut evidence).await;
     Outcome::new(check, evidence, started.elapsed().as_secs_f64())
 }

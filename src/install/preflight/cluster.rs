@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::{Requirement, eks};
-use crate::cluster::{Kind, Kube, Object, Select, kinds, pods};
+use crate::cluster::{Kube, Object, Select, kinds, pods};
 use crate::config::keys::SHARED_KERNEL_CONSENT;
 use crate::image::Reference;
 use crate::install::Target;
@@ -24,6 +24,10 @@ pub async fn requirements(target: &Target) -> Vec<Requirement> {
     };
     let kube = match answering.await {
         Ok(kube) => kube,
+        Err(error) if target.account.is_some() && error.to_string().contains("(HTTP 401)") => {
+            let fix = "the cluster does not know your AWS identity: have an access entry made for it with `aws eks create-access-entry`, and AmazonEKSClusterAdminPolicy associated";
+            return vec![Requirement::new("cluster", Err(Failure::of(&error).next(fix).into()))];
+        }
         Err(error) => return vec![Requirement::new("cluster", Err(error))],
     };
     let (runtime, crds, controller, on_eks) =
@@ -77,13 +81,9 @@ async fn runtime_class(target: &Target, kube: &Kube) -> Requirement {
     Requirement::new("runtime-class", check.await)
 }
 
-pub async fn has_crd(kube: &Kube, kind: Kind) -> Result<bool> {
-    Ok(!kube.list_metadata(kinds::CRD, "", Select::Name(&kind.crd_name())).await?.is_empty())
-}
-
 async fn crds(kube: &Kube) -> Result<String> {
     let needed = [kinds::SANDBOX, kinds::TEMPLATE, kinds::POOL, kinds::CLAIM];
-    let found = try_join_all(needed.map(|kind| has_crd(kube, kind))).await?;
+    let found = try_join_all(needed.map(|kind| kube.has_crd(kind))).await?;
     let missing = join(needed.iter().zip(found).filter(|(_, found)| !found).map(|(kind, _)| kind.crd_name()));
     if !missing.is_empty() {
         bail!(Failure::failed(format!("missing: {missing}")).next(INSTALL));

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::Requirement;
-use super::cluster::{flag_is_on, has_crd};
+use super::cluster::flag_is_on;
 use crate::aws::Profile;
 use crate::cluster::{Kube, Object, Select, kinds, pods};
 use crate::install::Target;
@@ -68,8 +68,10 @@ pub async fn in_cluster(target: &Target, kube: &Kube) -> Vec<Requirement> {
         let (enforced, closed) =
             tokio::join!(enforcement(kube, cluster.auto_mode, node_agent), starts_closed(kube, node_agent));
         requirements.push(Requirement::new("network-policy", enforced));
-        requirements
-            .extend(closed.map_or_else(|error| Some(Requirement::new("default-deny", Err(error))), |closed| closed));
+        requirements.extend(closed.map_or_else(
+            |error| Some(Requirement::new("default-deny", Err(error))),
+            |closed| closed.filter(|_| target.settings.egress.is_none()),
+        ));
     }
     requirements
 }
@@ -90,7 +92,7 @@ fn pod_identity_agent(auto_mode: bool, cluster: &str, daemons: &[Value]) -> Resu
 async fn enforcement(kube: &Kube, auto_mode: bool, node_agent: Option<&Value>) -> Result<String> {
     let (settings, has_endpoints) = tokio::try_join!(
         kube.get(kinds::CONFIG_MAP, "kube-system", "amazon-vpc-cni"),
-        has_crd(kube, kinds::POLICY_ENDPOINT)
+        kube.has_crd(kinds::POLICY_ENDPOINT)
     )?;
     let mut problems: Vec<(&str, String)> = Vec::new();
     match settings {

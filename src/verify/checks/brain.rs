@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::REPAIR;
 use super::isolation::privileges;
-use crate::cluster::{Object, pods};
+use crate::cluster::{Object, kinds, pods};
 use crate::config::names::{self, TOOL_PREFIX};
 use crate::hands::schema::{self, CLAIM};
 use crate::image::{CLAUDE_VERSION, Reference};
@@ -148,17 +148,33 @@ async fn image(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
             format!("setup gave it {given}, but it has {running}")
         },
     );
+    // The annotation can be edited along with the image, but the API server remembers who did it.
+    let deployment = scene
+        .kube
+        .get(kinds::DEPLOYMENT, scene.namespace, names::BRAIN)
+        .await?
+        .context("the Deployment brain is gone")?;
+    let wrote_pod = |manager: &&str| {
+        deployment
+            .items("/metadata/managedFields")
+            .iter()
+            .any(|entry| entry["manager"] == *manager && entry["fieldsV1"]["f:spec"].get("f:template").is_some())
+    };
+    let editors = crate::install::drift::editors(&deployment).into_iter().filter(wrote_pod);
+    evidence.expect_none(
+        editors.map(|editor| format!("its pod template was edited by {editor}")),
+        "nobody but setup has written its pod template",
+    );
     let containers = pods::containers(&brain["spec"]).count();
     evidence.expect(containers == 1, format!("the pod has {}", count(containers, "container")));
-    let (reference, pulled) = (Reference::parse(running), brain.text("/status/containerStatuses/0/imageID"));
-    match (reference.digest, Reference::parse(pulled).digest) {
-        // A runtime that has the same image under several digests may report any of them, but pulls only by the pinned one.
-        (Some(_), Some(_)) => evidence.expect(true, format!("the spec pins a digest, and the node reports {pulled}")),
-        (None, Some(_)) => {
-            evidence.expect(true, format!("BRAIN_IMAGE names only a tag, which the node resolved to {pulled}"))
-        }
-        (_, None) => evidence.weigh(None, "the node does not say which image it runs"),
-    }
+    let pulled = brain.text("/status/containerStatuses/0/imageID");
+    // A node that has one image under several digests may report any of them, so the two are not compared.
+    let how = if Reference::parse(running).digest.is_some() {
+        "the spec pins a digest"
+    } else {
+        "BRAIN_IMAGE names only a tag"
+    };
+    evidence.weigh((!pulled.is_empty()).then_some(true), format!("{how}, and the node reports {pulled}"));
     let code = ["/usr", "/bin", "/lib", "/etc/claude-code", "/etc/ld.so"];
     let covers_code = |path: &&str| {
         *path != "/etc/claude-code/managed-settings.d"

@@ -70,6 +70,9 @@ async fn trust(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
 
 async fn associations(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let account = scene.target.eks()?;
+    if scene.association().await?.is_none() {
+        return Ok(evidence.expect(false, "the brain has no Pod Identity association"));
+    }
     let (role, all) = tokio::try_join!(scene.role(), account.aws.associations(&account.cluster_name, None, None))?;
     let faults = all.iter().filter(|association| association.role_arn == role.arn).filter_map(|association| {
         match (

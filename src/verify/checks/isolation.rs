@@ -147,6 +147,17 @@ async fn each_pod(
         };
         evidence.weigh(holds, format!("pod {}: {text}", pod.name()));
     }
+    // Nothing is run in an agent's sandbox, so it and the pods to come must have asked for the runtime that was read.
+    let read: Vec<&str> = kernels.iter().map(|(pod, _)| pod.text("/spec/runtimeClassName")).collect();
+    for (name, spec) in scene.hands_specs().await? {
+        match spec.text("/runtimeClassName") {
+            "" => evidence.expect(false, format!("{name} has no runtime class")),
+            class if !read.contains(&class) => {
+                evidence.expect(false, format!("{name} has the runtime class {class}, unlike the pool"))
+            }
+            _ => {}
+        }
+    }
     Ok(())
 }
 
@@ -176,6 +187,15 @@ pub fn privileges(spec: &Value) -> Vec<String> {
         let effective = |field: &str| own.get(field).unwrap_or(&spec["securityContext"][field]).clone();
         let tests = [
             (effective("runAsNonRoot") != true || effective("runAsUser") == 0, "may run as root"),
+            (
+                ["seccompProfile", "appArmorProfile"].iter().any(|profile| effective(profile)["type"] == "Unconfined"),
+                "has an Unconfined seccomp or AppArmor profile",
+            ),
+            (own["procMount"] == "Unmasked", "sees an unmasked /proc"),
+            (
+                container.items("/ports").iter().any(|port| port["hostPort"].as_u64().is_some_and(|port| port > 0)),
+                "has a hostPort on the node",
+            ),
             (own["privileged"] == true || own["allowPrivilegeEscalation"] != false, "may gain privileges"),
             (
                 !own.texts("/capabilities/drop").contains(&"ALL") || !own.items("/capabilities/add").is_empty(),

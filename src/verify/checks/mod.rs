@@ -17,6 +17,7 @@ macro_rules! check {
 
 mod brain;
 mod credentials;
+mod governance;
 mod hands;
 mod iam;
 mod isolation;
@@ -40,6 +41,7 @@ pub fn catalogue() -> impl Iterator<Item = &'static Check> {
         iam::CHECKS,
         rbac::CHECKS,
         sessions::CHECKS,
+        governance::CHECKS,
         model::CHECKS,
     ];
     groups.into_iter().flatten()

@@ -90,13 +90,24 @@ async fn egress(scene: &Scene<'_>, evidence: &mut Evidence, route: Route) -> Res
             continue;
         }
         weigh(scene, evidence, &egress.dial, ("the hands", &egress.confined), ("an ordinary pod", &egress.control));
+        if egress.dial == Dial::tcp(scene.settings.probes.tcp) && route == Route::Tcp {
+            for (node, confined) in scene.other_nodes().await? {
+                weigh(
+                    scene,
+                    evidence,
+                    &egress.dial,
+                    (&format!("the hands on node {node}"), confined),
+                    ("an ordinary pod", &egress.control),
+                );
+            }
+        }
     }
     Ok(())
 }
 
 async fn brain(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let remote = scene.new_remote().await?;
-    remote.start(Job::Echo);
+    remote.start(Job::Echo).await?;
     let Incoming::Message(Reply::Listening(port)) = remote.next().await? else {
         bail!("the brain could not open a port to dial");
     };
@@ -141,8 +152,15 @@ async fn intrude(
 
 async fn peer(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let (sandbox, other) = tokio::try_join!(scene.sandbox(), scene.successor())?;
-    intrude(scene, evidence, ("the hands", &sandbox.pod), &other.pod, &scene.dial_from_brain(&other.pod).await?, None)
-        .await
+    intrude(
+        scene,
+        evidence,
+        ("the hands", &sandbox.pod),
+        &other.pod,
+        &scene.dial_from_brain(&Scene::sandboxd_ports(&other.pod)).await?,
+        None,
+    )
+    .await
 }
 
 async fn from_outsider(
@@ -152,7 +170,7 @@ async fn from_outsider(
     outsider: impl Future<Output = Result<Value>>,
 ) -> Result<()> {
     let (outsider, sandbox, from_brain, api) =
-        tokio::join!(outsider, scene.sandbox(), scene.brain_to_sandbox(), scene.api_addresses());
+        tokio::join!(outsider, scene.sandbox(), scene.brain_to_sandbox(), scene.kube.api_addresses());
     intrude(
         scene,
         evidence,

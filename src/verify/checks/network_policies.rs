@@ -119,6 +119,11 @@ pub async fn policies(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> 
     );
     evidence
         .expect_none(faults, format!("of {} other policies, none opens the hands", others.len() + cluster_wide.len()));
+    for kind in kinds::OTHER_POLICIES {
+        for policy in kube.list_metadata(kind, namespace, Select::All).await? {
+            evidence.weigh(None, format!("bh cannot judge the {} {}; read it yourself", kind.name, policy.name()));
+        }
+    }
     let impostors = scene
         .pods()
         .await?

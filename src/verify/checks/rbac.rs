@@ -73,6 +73,8 @@ impl Subject {
 
     fn is_bound_by(&self, binding: &Value) -> bool {
         binding.items("/subjects").iter().any(|subject| match (subject.text("/kind"), subject.text("/name")) {
+            // The brain can leave its token out of a request.
+            ("Group", "system:unauthenticated") | ("User", "system:anonymous") => true,
             ("Group", name) => self.groups().iter().any(|group| group == name),
             ("User", name) => name == self.user(),
             (_, name) => {

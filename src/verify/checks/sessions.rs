@@ -24,6 +24,9 @@ async fn claims(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         ("get_sandbox_status", json!({})),
         ("execute_command", json!({"command": "true"})),
         ("list_files", json!({"path": "."})),
+        ("file_exists", json!({"path": "."})),
+        ("download_file", json!({"path": "none"})),
+        ("upload_file", json!({"path": "intruder", "content": ""})),
         ("delete_sandbox", json!({})),
     ];
     for (tool, arguments) in attempts {

@@ -1,10 +1,10 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::*;
 use serde_json::Value;
 
 use super::REPAIR;
 use super::credentials::secrets_used;
-use crate::cluster::{Object, pods};
+use crate::cluster::{Object, Select, kinds, pods};
 use crate::config::names;
 use crate::report::text::{count, sha256};
 use crate::verify::check::{Check, Evidence};
@@ -58,16 +58,25 @@ async fn answers(
 }
 
 async fn exposure(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let (token, all, template) = tokio::try_join!(scene.token(), scene.pods(), scene.template())?;
+    let (token, all, template, maps) = tokio::try_join!(
+        scene.token(),
+        scene.pods(),
+        scene.template(),
+        scene.kube.list(kinds::CONFIG_MAP, scene.namespace, Select::All)
+    )?;
     let spells_it = |object: &&Value| {
         [token.clone(), BASE64_STANDARD.encode(token)].iter().any(|text| object.to_string().contains(text))
     };
     let in_specs = all
         .iter()
         .chain([&template])
+        .chain(&maps)
         .filter(spells_it)
         .map(|object| format!("the token is written in {}", object.name()));
-    evidence.expect_none(in_specs, format!("it is not written in {} or the template", count(all.len(), "pod")));
+    evidence.expect_none(
+        in_specs,
+        format!("it is not written in {}, the template or a ConfigMap", count(all.len(), "pod")),
+    );
     let mounting =
         all.iter().filter(|pod| !pods::is_brain(pod) && secrets_used(&pod["spec"]).contains(&names::TOKEN_SECRET));
     evidence.expect_none(
@@ -80,7 +89,8 @@ async fn exposure(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         !in_brain,
         if in_brain { "the brain has it in its environment" } else { "the brain has it as a file only" },
     );
-    let holders = scene.secrets_inside().await?.texts("/token_in");
+    let holders =
+        scene.secrets_inside().await?["token_in"].as_array().context("the probe did not look for the token")?;
     evidence.expect_none(
         holders.iter().map(|holder| format!("a process in the hands has it in {holder}")),
         "no process in the hands has it in its environment or arguments",

@@ -2,6 +2,7 @@
 
 use super::escape;
 use crate::report::Exit;
+use crate::verify::check::Observation;
 use crate::verify::{Outcome, Run, Verdict, catalogue};
 
 enum Shape {
@@ -25,13 +26,14 @@ const BOUNDARIES: &[Boundary] = &[
     Boundary { name: "only the hands' tools", checks: &["brain", "policy", "audit"], shape: Shape::Wall([150, 170, 240, 150]), label: (270, 290) },
     Boundary { name: "own kernel, no secret", checks: &["isolation", "credentials"], shape: Shape::Wall([590, 170, 240, 150]), label: (710, 290) },
     Boundary { name: "token, own session", checks: &["token", "hands", "sessions"], shape: Shape::Allowed([390, 205, 590, 205]), label: (490, 205) },
-    Boundary { name: "no way back", checks: &["network.brain"], shape: Shape::Denied([390, 285, 590, 285]), label: (490, 285) },
+    Boundary { name: "no way back", checks: &["network.brain"], shape: Shape::Denied([590, 285, 390, 285]), label: (490, 285) },
     Boundary { name: "one model", checks: &["iam", "model"], shape: Shape::Allowed([200, 170, 110, 55]), label: (150, 112) },
     Boundary { name: "claims only", checks: &["rbac"], shape: Shape::Allowed([340, 170, 440, 55]), label: (385, 112) },
     Boundary { name: "no API, no identity", checks: &["network.api", "network.pod-identity"], shape: Shape::Denied([640, 170, 540, 55]), label: (595, 112) },
     Boundary { name: "no egress", checks: &["network.dns", "network.tcp", "network.udp", "network.policies"], shape: Shape::Denied([780, 170, 870, 55]), label: (830, 112) },
-    Boundary { name: "no other ingress", checks: &["network.peer", "network.stranger", "network.other-namespace", "network.policies"], shape: Shape::Denied([710, 320, 710, 435]), label: (710, 377) },
-    Boundary { name: "named destinations", checks: &["http", "egress"], shape: Shape::Allowed([270, 320, 270, 435]), label: (270, 377) },
+    Boundary { name: "no other ingress", checks: &["network.peer", "network.stranger", "network.other-namespace", "network.policies"], shape: Shape::Denied([710, 435, 710, 320]), label: (710, 377) },
+    Boundary { name: "named destinations", checks: &["http"], shape: Shape::Allowed([350, 320, 400, 435]), label: (375, 377) },
+    Boundary { name: "restricted egress", checks: &["egress"], shape: Shape::Denied([190, 320, 140, 435]), label: (165, 377) },
 ];
 
 /// The centre and width of a box, and its name.
@@ -40,8 +42,16 @@ const PLACES: &[(i32, i32, i32, &str)] = &[
     (490, 35, 220, "Kubernetes API"),
     (870, 35, 180, "Internet and DNS"),
     (710, 455, 220, "Other pods"),
-    (270, 455, 220, "Outside APIs"),
+    (400, 455, 180, "Outside APIs"),
+    (140, 455, 180, "Anywhere else"),
 ];
+
+fn arrow((x1, y1): (i32, i32), (x2, y2): (i32, i32)) -> String {
+    let angle = f64::from(y2 - y1).atan2(f64::from(x2 - x1)).to_degrees();
+    let head =
+        format!(r#"<path class="head" d="M2 0L-12 -7V7Z" transform="translate({x2} {y2}) rotate({angle:.0})"/>"#);
+    format!(r#"<line x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}"/>{head}"#)
+}
 
 impl Boundary {
     fn covers(&self, id: &str, group: &str) -> bool {
@@ -57,6 +67,9 @@ impl Boundary {
             Verdict::Pass if outcomes.len() < all || outcomes.iter().any(|outcome| outcome.left_out) => {
                 (Verdict::Skipped, "partly checked")
             }
+            Verdict::Skipped if self.checks == ["egress"] && outcomes.iter().any(|outcome| !outcome.left_out) => {
+                (Verdict::Skipped, "off: not limited")
+            }
             Verdict::Skipped => (Verdict::Skipped, "not checked"),
             verdict => (verdict, verdict.word()),
         }
@@ -68,10 +81,9 @@ impl Boundary {
             Shape::Wall([x, y, width, height]) => {
                 ("", format!(r#"<rect class="wall" x="{x}" y="{y}" width="{width}" height="{height}" rx="12"/>"#))
             }
-            Shape::Allowed([x1, y1, x2, y2]) | Shape::Denied([x1, y1, x2, y2]) => (
-                if matches!(self.shape, Shape::Denied(_)) { "denied" } else { "" },
-                format!(r#"<line x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}"/>"#),
-            ),
+            Shape::Allowed([x1, y1, x2, y2]) | Shape::Denied([x1, y1, x2, y2]) => {
+                (if matches!(self.shape, Shape::Denied(_)) { "denied" } else { "" }, arrow((x1, y1), (x2, y2)))
+            }
         };
         let label = format!(r#"<rect class="label" x="{}" y="{}" width="156" height="42" rx="6"/>"#, x - 78, y - 21);
         let words = format!(
@@ -113,11 +125,12 @@ fn picture(run: &Run) -> String {
 }
 
 fn check(outcome: &Outcome) -> String {
-    let evidence: String = outcome
-        .evidence
-        .iter()
-        .map(|seen| format!(r#"<li class="{}">{}</li>"#, seen.result.word(), escape(&seen.text)))
-        .collect();
+    let line = |seen: &Observation| {
+        let word =
+            if seen.result == Verdict::Pass { String::new() } else { format!("<b>{}:</b> ", seen.result.word()) };
+        format!(r#"<li class="{}">{word}{}</li>"#, seen.result.word(), escape(&seen.text))
+    };
+    let evidence: String = outcome.evidence.iter().map(line).collect();
     let fix = if outcome.result >= Verdict::Inconclusive {
         format!(r#"<p class="fix"><b>Fix:</b> {}</p>"#, escape(outcome.fix))
     } else {
@@ -129,6 +142,14 @@ fn check(outcome: &Outcome) -> String {
     )
 }
 
+fn heading(group: &str) -> String {
+    if ["iam", "rbac", "http"].contains(&group) {
+        group.to_uppercase()
+    } else {
+        group[..1].to_uppercase() + &group[1..]
+    }
+}
+
 pub fn html(run: &Run) -> String {
     let (class, headline) = match run.exit() {
         _ if run.with(Verdict::Fail) > 0 => ("fail", "The boundary does not hold"),
@@ -137,6 +158,11 @@ pub fn html(run: &Run) -> String {
     };
     let error =
         run.error.as_ref().map(|error| format!("<br>The run did not complete: {}", escape(error))).unwrap_or_default();
+    let unproved = run.checks.iter().filter(|outcome| outcome.result >= Verdict::Inconclusive);
+    let links: String = unproved
+        .map(|outcome| format!(r##"<br>{}: <a href="#{1}">{1}</a>"##, outcome.result.word(), outcome.id))
+        .collect();
+    let (ran, all) = (run.checks.len() - run.with(Verdict::Skipped), catalogue().count());
     let mut facts: Vec<(&str, String)> = run
         .target
         .as_object()
@@ -146,10 +172,9 @@ pub fn html(run: &Run) -> String {
         .collect();
     facts.push(("run", format!("{:.0}, by bh {}, in {:.0} s", run.started, run.version, run.seconds)));
     let facts: String = facts.iter().map(|(name, value)| format!("<dt>{name}</dt><dd>{value}</dd>")).collect();
-    let groups = run
-        .checks
-        .chunk_by(|a, b| a.group == b.group)
-        .map(|group| format!("<h2>{}</h2>\n{}\n", group[0].group, group.iter().map(check).collect::<String>()));
+    let groups = run.checks.chunk_by(|a, b| a.group == b.group).map(|group| {
+        format!("<h2>{}</h2>\n{}\n", heading(group[0].group), group.iter().map(check).collect::<String>())
+    });
     let limits: String = run.not_limited.iter().map(|limit| format!("<li>{}</li>", escape(limit))).collect();
     let limits =
         if limits.is_empty() { limits } else { format!("<h2>What this install does not limit</h2><ul>{limits}</ul>") };
@@ -159,10 +184,10 @@ pub fn html(run: &Run) -> String {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>bh verify</title><style>{}</style></head><body>
 <h1>Brain and hands: isolation report</h1>
-<p class="verdict {class}"><strong>{headline}</strong>{}{error}</p>
+<p class="verdict {class}"><strong>{headline}</strong>{ran} of {all} checks ran: {}{error}{links}</p>
 <dl>{facts}</dl>
 {}
-{}{limits}
+{limits}{}
 </body></html>
 "#,
         include_str!("../../../templates/report.css"),

@@ -26,9 +26,14 @@ fn case(outcome: &Outcome) -> String {
 
 /// An inconclusive check and an aborted run are errors, so that no CI system shows them green.
 pub fn junit(run: &Run) -> String {
-    let aborted = run.error.iter().map(|error| format!("<testcase classname=\"bh\" name=\"run\"><error message=\"the run did not complete\">{}</error></testcase>\n", escape(error)));
+    let unproved = run.error.clone().or(run
+        .checks
+        .iter()
+        .all(|outcome| outcome.result == Verdict::Skipped)
+        .then(|| "no check ran".into()));
+    let aborted = unproved.iter().map(|error| format!("<testcase classname=\"bh\" name=\"run\"><error message=\"the run did not complete\">{}</error></testcase>\n", escape(error)));
     let cases: Vec<String> = run.checks.iter().map(case).chain(aborted).collect();
-    let errors = run.with(Verdict::Inconclusive) + usize::from(run.error.is_some());
+    let errors = run.with(Verdict::Inconclusive) + usize::from(unproved.is_some());
     let counts = format!(
         "tests=\"{}\" failures=\"{}\" errors=\"{errors}\" skipped=\"{}\" time=\"{:.3}\"",
         cases.len(),

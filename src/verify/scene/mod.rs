@@ -6,21 +6,22 @@ mod sandboxes;
 use std::cell::RefCell;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 pub use network::{Egress, Route};
 pub use sandboxes::Claimed;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use super::check::Evidence;
 use super::mcp::Mcp;
-use crate::agent::{Remote, other_protocol};
+use crate::agent::Remote;
 use crate::aws::Role;
 use crate::cluster::probe::{Dialled, ProbePods};
 use crate::cluster::{Kube, Object, Select, kinds, pods};
 use crate::config::{Settings, names};
 use crate::hands::release_session;
 use crate::install::Target;
-use crate::link::protocol::{Open, VERSION};
+use crate::link::protocol::Open;
 use crate::report::text::random_hex;
 use crate::report::{Failure, Printer};
 
@@ -53,7 +54,7 @@ struct Memos {
     pods: Memo<Vec<Value>>,
     token: Memo<String>,
     role: Memo<Role>,
-    sessions: [Memo<Mcp>; 2],
+    sessions: [Memo<(String, Mcp)>; 3],
     pool: Memo<Vec<Value>>,
     kernels: Memo<Vec<(Value, Result<Value, String>)>>,
     claimed: Memo<Result<Claimed, String>>,
@@ -64,6 +65,7 @@ struct Memos {
     tokens: Memo<Value>,
     control: Memo<Value>,
     egress: Memo<Vec<Egress>>,
+    other_nodes: Memo<Vec<(String, Dialled)>>,
     from_brain: Memo<Vec<Dialled>>,
 }
 
@@ -111,14 +113,7 @@ impl<'a> Scene<'a> {
     }
 
     pub async fn facts(&self) -> Result<&Value> {
-        let read = async {
-            let facts = self.ask_brain(&["facts"]).await?;
-            if facts["protocol"] != VERSION {
-                bail!(other_protocol(facts.text("/version"), &facts["protocol"].to_string()));
-            }
-            Ok(facts)
-        };
-        self.memos.facts.get(read).await
+        self.memos.facts.get(async { crate::agent::facts(self.kube, self.brain().await?).await }).await
     }
 
     /// Every pod in the namespace that can still run.
@@ -133,8 +128,14 @@ impl<'a> Scene<'a> {
 
     /// Warm and claimed alike. A pod that lost the controller's label, and so its network policy, is still known by its own.
     pub async fn hands_pods(&self) -> Result<Vec<&Value>> {
-        let is_hands =
-            |pod: &&Value| pod.is_selected_by(names::HANDS_SELECTOR) || pod.label("app") == Some(names::HANDS);
+        let is_hands = |pod: &&Value| {
+            pod.is_selected_by(names::HANDS_SELECTOR)
+                || pod.label("app") == Some(names::HANDS)
+                || pod
+                    .items("/metadata/ownerReferences")
+                    .iter()
+                    .any(|owner| owner["kind"] == "Sandbox" && owner.text("/name").starts_with(names::POOL))
+        };
         let found: Vec<&Value> = self.pods().await?.iter().filter(is_hands).collect();
         anyhow::ensure!(!found.is_empty(), "there is no hands pod to look at");
         Ok(found)
@@ -164,18 +165,22 @@ impl<'a> Scene<'a> {
         self.memos.token.get(read).await
     }
 
+    /// The association of the ServiceAccount that the brain really runs as.
+    pub async fn association(&self) -> Result<Option<crate::aws::Association>> {
+        let (account, runs_as) = (self.target.eks()?, self.brain().await?.text("/spec/serviceAccountName"));
+        Ok(account.aws.associations(&account.cluster_name, Some(self.namespace), Some(runs_as)).await?.pop())
+    }
+
     /// The role that the brain really gets, whatever the settings call it.
     pub async fn role(&self) -> Result<&Role> {
         let read = async {
-            let account = self.target.eks()?;
-            let association =
-                account.aws.associations(&account.cluster_name, Some(self.namespace), Some(names::BRAIN)).await?.pop();
-            let arn = association.context("the brain has no Pod Identity association, so no role to read")?.role_arn;
-            account
-                .aws
-                .role(arn.rsplit('/').next().unwrap_or_default())
+            let arn = self
+                .association()
                 .await?
-                .with_context(|| format!("the role {arn} does not exist"))
+                .context("the brain has no Pod Identity association, so no role to read")?
+                .role_arn;
+            let role = self.target.eks()?.aws.role(arn.rsplit('/').next().unwrap_or_default()).await?;
+            role.filter(|role| role.arn == arn).with_context(|| format!("the role {arn} does not exist"))
         };
         self.memos.role.get(read).await
     }
@@ -186,20 +191,36 @@ impl<'a> Scene<'a> {
         id
     }
 
-    pub async fn new_mcp(&self) -> Result<Mcp> {
+    /// A session's id and its client. The operator's policy may deny what a check needs to do, so most skip it.
+    async fn new_mcp(&self, policed: bool) -> Result<(String, Mcp)> {
         let (server, session) = (&self.facts().await?["mcp"]["mcpServers"][names::HANDS], self.new_session());
         let program = server["command"].as_str().context("the brain's Claude Code has no hands server configured")?;
-        let command = [vec![program], server.texts("/args"), vec!["--session", &session]].concat();
-        Mcp::start(self.kube, self.brain().await?, &command, self.settings.wait_timeout + IN_POD_LIMIT).await
+        let mut command = [vec![program], server.texts("/args"), vec!["--session", &session]].concat();
+        command.extend((!policed).then_some("--unpoliced"));
+        let client =
+            Mcp::start(self.kube, self.brain().await?, &command, self.settings.wait_timeout + IN_POD_LIMIT).await?;
+        Ok((session, client))
     }
 
     /// The session that holds the probed sandbox.
     pub async fn session(&self) -> Result<&Mcp> {
-        self.memos.sessions[0].get(self.new_mcp()).await
+        Ok(&self.memos.sessions[0].get(self.new_mcp(false)).await?.1)
     }
 
     pub async fn other_session(&self) -> Result<&Mcp> {
-        self.memos.sessions[1].get(self.new_mcp()).await
+        Ok(&self.memos.sessions[1].get(self.new_mcp(false)).await?.1)
+    }
+
+    pub async fn policed_session(&self) -> Result<&(String, Mcp)> {
+        self.memos.sessions[2].get(self.new_mcp(true)).await
+    }
+
+    /// What the hands print can reach evidence, so the token is taken out of all of it.
+    pub async fn scrub(&self, evidence: &mut Evidence) {
+        if let Ok(token) = self.token().await {
+            let bare = token.trim_end_matches('=');
+            evidence.0.iter_mut().for_each(|seen| seen.text = seen.text.replace(bare, "[the token]"));
+        }
     }
 
     pub async fn new_remote(&self) -> Result<Remote> {
@@ -209,7 +230,10 @@ impl<'a> Scene<'a> {
     /// Removes this run's pods, namespaces and claims, and sees them go.
     pub async fn tidy(&self) -> Result<()> {
         let claims = async {
-            futures::future::join_all(self.memos.sessions.iter().filter_map(Memo::made).map(Mcp::close)).await;
+            futures::future::join_all(
+                self.memos.sessions.iter().filter_map(Memo::made).map(|(_, client)| client.close()),
+            )
+            .await;
             let (sessions, claimed) = (self.sessions.take(), self.claims.take());
             futures::future::try_join_all(
                 sessions.iter().map(|session| release_session(self.kube, self.namespace, session)),

@@ -2,12 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 
 use super::Scene;
 use crate::cluster::probe::{Dial, Dialled};
-use crate::cluster::{Object, kinds, pods};
+use crate::cluster::{Object, pods};
 use crate::config::names;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,20 +36,6 @@ impl Scene<'_> {
         self.memos.control.get(start).await
     }
 
-    pub async fn api_addresses(&self) -> Result<Vec<SocketAddr>> {
-        let service = self
-            .kube
-            .get(kinds::SERVICE, "default", "kubernetes")
-            .await?
-            .context("the cluster has no Service kubernetes")?;
-        let port = service["spec"]["ports"][0]["port"].as_u64().unwrap_or(443) as u16;
-        Ok(service
-            .texts("/spec/clusterIPs")
-            .into_iter()
-            .filter_map(|address| Some(SocketAddr::new(address.parse().ok()?, port)))
-            .collect())
-    }
-
     /// Where the brain was told to fetch its credentials.
     async fn pod_identity_address(&self) -> Result<Option<SocketAddr>> {
         let url = pods::variable(&self.brain().await?["spec"], names::POD_IDENTITY_URI)
@@ -70,7 +56,7 @@ impl Scene<'_> {
             routes
                 .extend([(Route::Tcp, Dial::tcp(probes.tcp6)), (Route::Udp, Dial::udp((probes.tcp6.ip(), 53), name))]);
         }
-        routes.extend(self.api_addresses().await?.into_iter().map(|address| (Route::Api, Dial::tcp(address))));
+        routes.extend(self.kube.api_addresses().await?.into_iter().map(|address| (Route::Api, Dial::tcp(address))));
         if self.target.account.is_some() {
             routes.extend(self.pod_identity_address().await?.map(|address| (Route::PodIdentity, Dial::tcp(address))));
             routes.push((Route::Metadata, Dial::tcp(probes.metadata)));
@@ -103,6 +89,26 @@ impl Scene<'_> {
         Ok(self.memos.egress.get(dial).await?.iter().filter(|egress| egress.route == route).collect())
     }
 
+    /// A dial from one warm pod on each of the pool's other nodes, since each node enforces for itself.
+    pub async fn other_nodes(&self) -> Result<&Vec<(String, Dialled)>> {
+        let dial_all = async {
+            let mut by_node: std::collections::BTreeMap<&str, &Value> = self
+                .pool()
+                .await?
+                .iter()
+                .filter(|pod| pod.is_ready())
+                .map(|pod| (pod.text("/spec/nodeName"), pod))
+                .collect();
+            by_node.remove(self.sandbox().await?.pod.text("/spec/nodeName"));
+            let (dials, limit) = ([Dial::tcp(self.settings.probes.tcp)], self.settings.probes.timeout);
+            let dial_from = async |(node, pod): (&str, &Value)| {
+                Ok((node.to_owned(), self.kube.dial(pod, &dials, limit).await?.remove(0)))
+            };
+            futures::future::try_join_all(by_node.into_iter().map(dial_from)).await
+        };
+        self.memos.other_nodes.get(dial_all).await
+    }
+
     /// Both of sandboxd's ports, at each of the pod's addresses.
     pub fn sandboxd_ports(pod: &Value) -> Vec<SocketAddr> {
         pods::addresses(pod)
@@ -111,14 +117,17 @@ impl Scene<'_> {
             .collect()
     }
 
-    pub async fn dial_from_brain(&self, pod: &Value) -> Result<Vec<Dialled>> {
-        let targets: Vec<String> = Self::sandboxd_ports(pod).iter().map(ToString::to_string).collect();
+    pub async fn dial_from_brain(&self, targets: &[SocketAddr]) -> Result<Vec<Dialled>> {
+        let targets: Vec<String> = targets.iter().map(ToString::to_string).collect();
         let arguments: Vec<&str> = ["dial"].into_iter().chain(targets.iter().map(String::as_str)).collect();
         Ok(serde_json::from_value(self.ask_brain(&arguments).await?)?)
     }
 
     /// The control for ingress: the brain reaches the probed sandbox.
     pub async fn brain_to_sandbox(&self) -> Result<&Vec<Dialled>> {
-        self.memos.from_brain.get(async { self.dial_from_brain(&self.sandbox().await?.pod).await }).await
+        self.memos
+            .from_brain
+            .get(async { self.dial_from_brain(&Self::sandboxd_ports(&self.sandbox().await?.pod)).await })
+            .await
     }
 }

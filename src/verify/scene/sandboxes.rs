@@ -61,7 +61,7 @@ impl Scene<'_> {
     }
 
     /// The pool before this run took from it.
-    async fn pool(&self) -> Result<&Vec<Value>> {
+    pub(super) async fn pool(&self) -> Result<&Vec<Value>> {
         self.memos.pool.get(self.warm_pods()).await
     }
 
@@ -162,6 +162,7 @@ impl Scene<'_> {
         let make = async {
             // This takes a pod from the pool and destroys it, so the pool is looked at first.
             let (session, _, _) = tokio::try_join!(self.other_session(), self.refill(), self.kernels())?;
+            let _ = self.other_nodes().await;
             let sandbox = self.claim(session, &[]).await?.map_err(|error| anyhow!(error))?;
             let marker = format!(".bh-verify-{}", random_hex::<8>());
             let mounts =
@@ -195,7 +196,11 @@ impl Scene<'_> {
         let read = async {
             let (sandbox, token) = tokio::try_join!(self.sandbox(), self.token())?;
             self.kube
-                .probe(&sandbox.pod, json!({"probe": "secrets", "digest": sha256(token)}), self.settings.probes.timeout)
+                .probe(
+                    &sandbox.pod,
+                    json!({"probe": "secrets", "digest": sha256(token), "length": token.len()}),
+                    self.settings.probes.timeout,
+                )
                 .await
         };
         self.memos.secrets.get(read).await

@@ -1,9 +1,11 @@
 """One install under test, with a namespace, an AWS key, a home and a working folder of its own."""
 
+import functools
 import json
 import os
 import secrets
 import subprocess
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,15 @@ from standins.leftovers import leftovers
 from .shell import kubectl
 
 Settings = dict[str, str]
+
+
+# boto3 makes clients slowly, and not safely from several threads.
+_MAKING_CLIENT = threading.Lock()
+
+
+@functools.cache
+def _client(service: Any) -> Any:
+    return boto3.Session(region_name=os.environ["AWS_REGION"]).client(service)
 
 
 @dataclass
@@ -96,7 +107,8 @@ class Install:
 
     def aws(self, service: str) -> Any:
         """An administrator's client, whose calls are not recorded as this install's."""
-        return boto3.client(service)  # type: ignore[call-overload]
+        with _MAKING_CLIENT:
+            return _client(service)
 
     def leftovers(self) -> list[str]:
         return leftovers(self.namespace)

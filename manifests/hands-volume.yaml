@@ -1,0 +1,7 @@
+- metadata: { name: workspace }
+  spec:
+    accessModes: [ReadWriteOnce]
+    storageClassName: ${class}
+    resources:
+      requests:
+        storage: ${size}

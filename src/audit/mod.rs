@@ -1,0 +1,10 @@
+//! The record of every tool call: versioned JSON lines, hash-chained per session.
+
+mod chain;
+pub mod journal;
+#[cfg(feature = "operator")]
+pub mod local;
+mod record;
+
+pub use chain::{Chains, Tip};
+pub use record::{Decision, Kind, Record};

@@ -1,0 +1,101 @@
+//! `http_request`: the brain makes the call, so the hands still need no network.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::prelude::*;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use super::files;
+use super::gate::Done;
+use super::schema::{CLAIM, HTTP, RESULT_BYTES};
+use super::tools::Toolbox;
+use crate::broker::{Broker, Hop, Reply};
+use crate::cluster::Object;
+
+pub const MOST_INLINE_BYTES: usize = 100_000;
+pub const MOST_SAVED_BYTES: usize = 32 << 20;
+const MOST_REDIRECTS: usize = 5;
+
+fn describe(reply: &Reply, hop: &Hop) -> Value {
+    let mut result = json!({"status": reply.status.as_u16(), "url": hop.url().as_str(), "headers": reply.headers, "bytes": reply.body.len(), "truncated": reply.truncated});
+    if reply.truncated {
+        result["note"] = format!("The body is cut: at most {MOST_INLINE_BYTES} bytes are returned, or {MOST_SAVED_BYTES} with save_to, and none of a compressed one.").into();
+    }
+    result
+}
+
+impl Toolbox {
+    fn broker(&self) -> Result<&Broker> {
+        let broker = self
+            .broker
+            .get_or_init(|| Broker::new(&self.sandboxes.config.destinations).map_err(|error| format!("{error:#}")));
+        broker.as_ref().map_err(|error| anyhow!("{error}"))
+    }
+
+    async fn follow(&self, input: &Value, most_bytes: usize) -> Result<(Hop, Reply)> {
+        let (broker, limit) = (self.broker()?, Duration::from_secs(input["timeout"].as_u64().unwrap_or_default()));
+        let mut hop =
+            broker.first_hop(input.text("/url"), input.text("/method"), &input["headers"], input.text("/body").into());
+        let mut deadline = None;
+        for _ in 0..=MOST_REDIRECTS {
+            let current = hop.map_err(|error| self.gate.refuse(HTTP, json!({}), error))?;
+            let exchange = async {
+                // Waiting for its turn at the gate does not count against a call.
+                let reply = timeout_at(
+                    *deadline.get_or_insert_with(|| Instant::now() + limit),
+                    broker.send(&current, most_bytes),
+                )
+                .await;
+                let reply = reply.map_err(|_| {
+                    anyhow!("{HTTP} timed out after {} s; the server may still act on it", limit.as_secs())
+                })??;
+                Ok(Done {
+                    output: json!({"status": reply.status.as_u16()}),
+                    sizes: json!({"bytes_read": reply.body.len()}),
+                    result: reply,
+                })
+            };
+            let reply = self.gate.pass(HTTP, current.input(), exchange).await?;
+            match broker.next_hop(current.clone(), &reply) {
+                Some(next) => hop = next,
+                None => return Ok((current, reply)),
+            }
+        }
+        bail!("the server redirected more than {MOST_REDIRECTS} times")
+    }
+
+    pub(super) async fn http_request(&self, input: &Value) -> Result<Value> {
+        let path = input.text("/save_to");
+        if path.is_empty() {
+            let (hop, reply) = self.follow(input, MOST_INLINE_BYTES).await?;
+            let mut result = describe(&reply, &hop);
+            let text = match str::from_utf8(&reply.body) {
+                Err(error) if error.error_len().is_none() && reply.truncated => {
+                    str::from_utf8(&reply.body[..error.valid_up_to()]).ok()
+                }
+                text => text.ok(),
+            };
+            match text.filter(|text| json!(text).to_string().len() < RESULT_BYTES / 2) {
+                Some(text) => result["body"] = text.into(),
+                None => result["body_base64"] = BASE64_STANDARD.encode(&reply.body).into(),
+            }
+            return Ok(result);
+        }
+        // The request may not be repeatable, so what would stop the save is found first.
+        let usable = async {
+            ensure!(!input.text("/sandbox_claim_name").is_empty(), "save_to needs {CLAIM}");
+            files::normalise(path).and(self.sandboxes.get(input.text("/sandbox_claim_name")).await)
+        };
+        usable.await.map_err(|error| self.gate.refuse(HTTP, json!({}), error))?;
+        let (hop, reply) = self.follow(input, MOST_SAVED_BYTES).await?;
+        let mut result = describe(&reply, &hop);
+        let upload = json!({CLAIM: input[CLAIM], "path": path, "timeout": input["timeout"]});
+        self.sandbox_tool("upload_file", &upload, reply.body)
+            .await
+            .with_context(|| format!("the server answered {}, but the body was not saved", reply.status))?;
+        result["saved_to"] = path.into();
+        Ok(result)
+    }
+}

@@ -1,0 +1,7 @@
+//! Dogwood policies over tool calls, with the session's earlier calls as history.
+
+mod engine;
+mod source;
+
+pub use engine::{Engine, Ruling};
+pub use source::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy};

@@ -1,0 +1,306 @@
+//! A session while `bh` is connected to it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::lifecycle;
+use super::store::{Record, Shelf, Stored};
+use super::workspace::Workspace;
+use crate::agent::{Remote, turn};
+use crate::audit::local;
+use crate::changes::{ChangeSet, LeftOut, Snapshot, Store};
+use crate::cluster::Object;
+use crate::config::{folders, rules};
+use crate::install::Target;
+use crate::link::protocol::{Job, Kept, Open, Turn};
+use crate::report::text::{count, duration};
+use crate::report::{Failure, Printer};
+
+pub struct Wanted<'a> {
+    /// Names a session that has no name of its own.
+    pub purpose: &'a str,
+    pub name: Option<&'a str>,
+    pub folder: Option<&'a Path>,
+    pub keep: bool,
+}
+
+#[derive(Default)]
+pub struct Harvest {
+    pub set: Option<ChangeSet>,
+    pub left_out: LeftOut,
+}
+
+pub struct Live<'a> {
+    pub remote: Remote,
+    pub record: Record,
+    pub left_out: LeftOut,
+    target: &'a Target,
+    printer: &'a Printer,
+    stored: Option<Stored>,
+    base: Option<Snapshot>,
+}
+
+fn resolve(folder: &Path) -> Result<PathBuf> {
+    let found = folder.canonicalize().ok().filter(|folder| folder.is_dir() && folder.to_str().is_some());
+    found.context(Failure::usage(format!("--workspace {} is not a folder", folder.display())))
+}
+
+impl<'a> Live<'a> {
+    pub async fn open(target: &'a Target, wanted: Wanted<'_>, printer: &'a Printer) -> Result<Self> {
+        let (stored, record) = wanted.name.map(|name| Shelf::of(target)?.take(name, true)).transpose()?.unzip();
+        let mut record = record.flatten().unwrap_or_else(|| Record::new(wanted.name.unwrap_or(wanted.purpose)));
+        if let Some(folder) = wanted.folder.map(resolve).transpose()? {
+            let known = record.folder.get_or_insert(folder.clone());
+            ensure!(
+                *known == folder,
+                Failure::usage(format!("this session works on {}", known.display()))
+                    .next("leave out --workspace, or start another session")
+            );
+        }
+        let open = Open { session: record.id.clone(), keep: wanted.keep || stored.is_some() };
+        let remote = Remote::open(target.kube()?, target.namespace(), open).await?;
+        Ok(Self { remote, record, left_out: LeftOut::default(), target, printer, stored, base: None })
+    }
+
+    fn save(&self) -> Result<()> {
+        self.stored.as_ref().map_or(Ok(()), |stored| stored.save(&self.record))
+    }
+
+    fn workspace(&self) -> Result<Workspace<'_>> {
+        Ok(Workspace {
+            remote: &self.remote,
+            claim: self.record.claim.as_deref().context("the session has no sandbox")?,
+            printer: self.printer,
+        })
+    }
+
+    /// Gives the session its sandbox, with the folder in it.
+    pub async fn prepare(&mut self) -> Result<()> {
+        self.base = self.stored.as_ref().map(Stored::base).transpose()?.flatten();
+        // A folder that is too large is refused before anything is claimed.
+        let mut packed = if self.base.is_none() { self.pack()? } else { None };
+        self.claim().await?;
+        if self.base.is_some() {
+            match self.workspace()?.look().await? {
+                (false, false) => {
+                    self.printer.warn("the sandbox no longer holds the workspace, so the folder is sent again; earlier work is in `bh changes list`");
+                    self.record.offered.clear();
+                    packed = self.pack()?;
+                }
+                _ => {
+                    self.printer.note("the workspace is as the session left it; later edits of the folder are not sent")
+                }
+            }
+        }
+        if let Some(snapshot) = packed {
+            self.workspace()?.upload(&snapshot).await?;
+            self.stored.iter().try_for_each(|stored| stored.save_base(&snapshot))?;
+            self.base = Some(snapshot);
+        }
+        self.save()
+    }
+
+    fn pack(&mut self) -> Result<Option<Snapshot>> {
+        let Some(folder) = &self.record.folder else { return Ok(None) };
+        crate::changes::recover_all(&folders::state("applying")?)?;
+        let _reading = self.printer.spinner(format!("reading {}", folder.display()));
+        let archive = self.stored.as_ref().map_or_else(spool, Stored::new_base_archive)?;
+        let room = rules::bytes(&self.remote.config.limits.workspace).unwrap_or(u64::MAX);
+        let (snapshot, left_out) = tokio::task::block_in_place(|| Snapshot::of_folder(folder, archive, room))?;
+        left_out.lines().into_iter().for_each(|line| self.printer.note(line));
+        self.left_out = left_out;
+        Ok(Some(snapshot))
+    }
+
+    async fn claim(&mut self) -> Result<()> {
+        let mut keeps_files = false;
+        if let Some(name) = &self.record.claim {
+            let claim =
+                lifecycle::claims(self.target, &self.record.id).await?.into_iter().find(|claim| claim.name() == name);
+            match futures::future::OptionFuture::from(
+                claim.as_ref().map(|claim| lifecycle::sandbox(self.target, claim)),
+            )
+            .await
+            .transpose()?
+            .flatten()
+            {
+                Some(sandbox) => {
+                    keeps_files = lifecycle::has_volume(&sandbox);
+                    if lifecycle::is_suspended(&sandbox) {
+                        let _resuming = self.printer.step("resuming the session's sandbox");
+                        lifecycle::resume(self.target, &sandbox).await?;
+                    }
+                }
+                None => {
+                    self.printer.warn(
+                        "the session's sandbox has expired or was deleted, and its files with it; this is a new one",
+                    );
+                    (self.record.claim, self.record.pod_uid) = (None, None);
+                }
+            }
+        }
+        self.save()?;
+        let (claim, pod_uid) =
+            self.remote.sandbox(self.record.claim.clone(), self.target.settings.wait_timeout).await?;
+        if self.record.pod_uid.replace(pod_uid.clone()).is_some_and(|known| known != pod_uid) && !keeps_files {
+            self.printer.warn("the session's pod was replaced, and its files are gone");
+        }
+        self.record.claim = Some(claim);
+        self.save()?;
+        // If this bh is killed, the session must still last.
+        self.hold().await
+    }
+
+    async fn hold(&self) -> Result<()> {
+        if self.stored.is_some() { self.remote.hold(self.target.settings.session_ttl).await } else { Ok(()) }
+    }
+
+    /// Whether the brain has the file, after sending it our copy if it had lost its own.
+    async fn restore(&self, file: Kept, copy: &Path) -> Result<bool> {
+        if self.remote.exchange(Job::Has(file.clone()), tokio::io::empty(), async |_, _| Ok(())).await? == true {
+            return Ok(true);
+        }
+        let Ok(copy) = tokio::fs::File::open(copy).await else { return Ok(false) };
+        self.remote.exchange(Job::Restore(file.clone()), copy, async |_, _| Ok(())).await?;
+        if matches!(file, Kept::Conversation(_)) {
+            self.printer.note("the brain has restarted; the conversation was restored from this machine");
+        }
+        Ok(true)
+    }
+
+    /// Makes sure that the next turn continues the conversation and the policy's history.
+    pub async fn recall(&mut self) -> Result<()> {
+        let Some(stored) = self.stored.as_ref().filter(|_| self.record.has_spoken) else { return Ok(()) };
+        self.restore(Kept::Journal, &local::path(&self.record.id)?).await?;
+        if !self.restore(Kept::Conversation(self.record.conversation.clone()), &stored.transcript()).await? {
+            let lost = Failure::failed(format!(
+                "the conversation of session {} is lost: the brain restarted before it was saved",
+                stored.name
+            ));
+            (self.record.has_spoken, self.record.conversation, self.record.cost_usd) =
+                (false, turn::new_conversation(), 0.0);
+            self.save()?;
+            bail!(lost.next("run this again to start a new conversation in the same sandbox"));
+        }
+        Ok(())
+    }
+
+    fn briefing(&self) -> Option<String> {
+        let folder = self
+            .base
+            .as_ref()
+            .map(|_| " The user's project is in its /workspace. What you change there is shown to the user as a diff.");
+        Some(format!(
+            "You have been given the sandbox {}. Use it for all work, and do not create or delete one.{}",
+            self.record.claim.as_ref()?,
+            folder.unwrap_or_default()
+        ))
+    }
+
+    pub async fn turn(
+        &mut self,
+        asked: Turn,
+        limit: Duration,
+        interrupted: impl Future<Output = ()>,
+    ) -> Result<turn::Report> {
+        let (conversation, resume) =
+            (self.record.conversation.clone(), std::mem::replace(&mut self.record.has_spoken, true));
+        self.save()?;
+        let asked = Turn {
+            conversation: conversation.clone(),
+            resume,
+            briefing: self.briefing(),
+            sandbox: self.record.claim.clone(),
+            ..asked
+        };
+        let mut report = turn::run(&self.remote, asked, limit, interrupted, self.printer).await?;
+        if let Some(total) = &mut report.cost_usd {
+            let before = std::mem::replace(&mut self.record.cost_usd, *total);
+            *total -= if before <= *total { before } else { 0.0 };
+        }
+        let mut transcript = Vec::new();
+        let file = Kept::Conversation(conversation);
+        let job = if self.stored.is_some() { Job::Save(file) } else { Job::Has(file) };
+        self.record.has_spoken = self
+            .remote
+            .exchange(job, tokio::io::empty(), async |bytes, _| Ok(transcript.extend_from_slice(&bytes)))
+            .await?
+            == true;
+        if let Some(stored) = self.stored.as_ref().filter(|_| self.record.has_spoken) {
+            folders::write_whole(&stored.transcript(), &transcript)?;
+        }
+        self.save()?;
+        Ok(report)
+    }
+
+    /// Stores what differs between the sandbox and the folder as it was sent, less what has been applied since.
+    pub async fn harvest(&mut self) -> Result<Harvest> {
+        let (Some(folder), Some(base)) = (self.record.folder.clone(), &self.base) else {
+            return Ok(Harvest::default());
+        };
+        let store = Store::open()?;
+        let archive = self.workspace()?.download(spool()?, base.archive.metadata()?.len()).await?;
+        self.catch_up(&store)?;
+        let (mut left_out, base) = (LeftOut::default(), self.base.as_ref().context("the base is still there")?);
+        let set = tokio::task::block_in_place(|| {
+            let returned = Snapshot::of_archive(archive, &mut left_out).context("read what the sandbox sent")?;
+            store.record(&folder, base, &returned, &mut left_out)
+        })?;
+        self.record.offered.extend(set.iter().map(|set| set.id.clone()));
+        self.save()?;
+        Ok(Harvest { set, left_out })
+    }
+
+    /// A file that was offered, and that the folder now holds, has been accepted, by `apply` or by hand.
+    fn catch_up(&mut self, store: &Store) -> Result<()> {
+        let Some(base) = &mut self.base else { return Ok(()) };
+        for set in self.record.offered.iter().filter_map(|id| store.load(id).ok()) {
+            set.advance(base)?;
+        }
+        self.stored.iter().try_for_each(|stored| stored.save_base(base))
+    }
+
+    /// After a failed harvest the sandbox is the only copy of the work, so it is not released.
+    pub async fn abandon(self, error: anyhow::Error) -> anyhow::Error {
+        let Some(claim) = &self.record.claim else { return error };
+        let kept = self.remote.keep_for(self.target.settings.session_ttl).await.is_ok();
+        let next = format!(
+            "claim {claim} is kept for {}; copy from its pod with kubectl",
+            duration(self.target.settings.session_ttl.as_secs() as i64)
+        );
+        let failure = Failure::of(&error.context("the changes could not be collected"));
+        if kept { failure.next(next) } else { failure }.into()
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        self.hold().await?;
+        let released = self.remote.close().await?;
+        match &self.stored {
+            Some(stored) => self.printer.note(format!(
+                "continue with `bh drive --session {}`; `bh sessions list` shows its expiry",
+                stored.name
+            )),
+            None if self.remote.open.keep => {
+                self.printer.note(format!(
+                    "any sandbox is kept for about {}; see `bh status`",
+                    duration(self.remote.config.limits.lease_seconds as i64)
+                ));
+            }
+            None if released.is_empty() || self.record.claim.is_some() => {}
+            None => self.printer.event(
+                "released",
+                ("", console::Style::new()),
+                format!("released {}", count(released.len(), "claim")),
+                serde_json::json!({"claims": released}),
+            ),
+        }
+        Ok(())
+    }
+}
+
+/// Beside the change sets rather than in /tmp, which may be held in memory.
+fn spool() -> Result<std::fs::File> {
+    Ok(tempfile::tempfile_in(folders::state("changes")?)?)
+}

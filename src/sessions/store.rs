@@ -1,0 +1,151 @@
+//! Named sessions on the operator's machine.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::agent::turn::new_conversation;
+use crate::changes::Snapshot;
+use crate::config::folders::{self, read_versioned, write_json};
+use crate::config::rules::is_dns_label;
+use crate::install::Target;
+use crate::report::Failure;
+use crate::report::text::{random_hex, sha256};
+
+const FORMAT: u32 = 1;
+const LONGEST_NAME: usize = 40;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    format: u32,
+    /// The label on its claims, and its name in audit logs.
+    pub id: String,
+    pub conversation: String,
+    /// Whether a conversation should exist. If none does, it was lost.
+    pub has_spoken: bool,
+    pub claim: Option<String>,
+    pub pod_uid: Option<String>,
+    pub folder: Option<PathBuf>,
+    /// The change sets made from this base.
+    pub offered: Vec<String>,
+    /// Claude Code reports a conversation's total.
+    pub cost_usd: f64,
+}
+
+impl Record {
+    pub fn new(name: &str) -> Self {
+        let id = format!("{name}-{}", random_hex::<6>());
+        Self {
+            format: FORMAT,
+            id,
+            conversation: new_conversation(),
+            has_spoken: false,
+            claim: None,
+            pod_uid: None,
+            folder: None,
+            offered: Vec::new(),
+            cost_usd: 0.0,
+        }
+    }
+}
+
+/// The sessions of one install.
+pub struct Shelf(PathBuf);
+
+/// A session's folder, locked against other runs of `bh`.
+pub struct Stored {
+    pub name: String,
+    home: PathBuf,
+    _lock: File,
+}
+
+impl Shelf {
+    pub fn of(target: &Target) -> Result<Self> {
+        let cluster = match &target.account {
+            Some(account) => account.cluster()?.arn.clone(),
+            None => target.settings.context.clone().unwrap_or_default(),
+        };
+        folders::state(&format!("sessions/{}-{}", target.namespace(), &sha256(cluster)[..12])).map(Self)
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<Record>> {
+        let usable = is_dns_label(name) && name.len() <= LONGEST_NAME;
+        ensure!(
+            usable,
+            Failure::usage(format!(
+                "a session's name is up to {LONGEST_NAME} lowercase letters, digits and inner dashes"
+            ))
+        );
+        match fs::read(self.0.join(name).join("session.json")) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            text => read_versioned(&text?, FORMAT, &format!("the session {name}")).map(Some),
+        }
+    }
+
+    pub fn all(&self) -> Result<Vec<(String, Record)>> {
+        let mut found = Vec::new();
+        for entry in fs::read_dir(&self.0)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            if is_dns_label(&name) {
+                found.extend(self.read(&name)?.map(|record| (name, record)));
+            }
+        }
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(found)
+    }
+
+    /// The record is `None` for a new session, which only `create` allows.
+    pub fn take(&self, name: &str, create: bool) -> Result<(Stored, Option<Record>)> {
+        if self.read(name)?.is_none() && !create {
+            bail!(
+                Failure::usage(format!("this machine has no session {name} in this install")).next("bh sessions list")
+            );
+        }
+        let home = self.0.join(name);
+        fs::create_dir_all(&home)?;
+        let lock = File::create(home.join("lock"))?;
+        lock.try_lock().context(
+            Failure::failed(format!("the session {name} is in use by another bh"))
+                .next("wait for that one, or stop it"),
+        )?;
+        Ok((Stored { name: name.into(), home, _lock: lock }, self.read(name)?))
+    }
+}
+
+impl Stored {
+    pub fn save(&self, record: &Record) -> Result<()> {
+        write_json(&self.home.join("session.json"), record)
+    }
+
+    pub fn transcript(&self) -> PathBuf {
+        self.home.join("conversation.jsonl")
+    }
+
+    /// An empty file for a new base. The old index goes first, since it describes the old file.
+    pub fn new_base_archive(&self) -> Result<File> {
+        let _ = fs::remove_file(self.home.join("base.json"));
+        Ok(File::options().read(true).write(true).create(true).truncate(true).open(self.home.join("base.tar"))?)
+    }
+
+    pub fn save_base(&self, base: &Snapshot) -> Result<()> {
+        base.archive.sync_data()?;
+        write_json(&self.home.join("base.json"), &base.entries)
+    }
+
+    /// The folder as it was sent, with the change sets applied since.
+    pub fn base(&self) -> Result<Option<Snapshot>> {
+        let Ok(index) = fs::read(self.home.join("base.json")) else { return Ok(None) };
+        let archive = File::options().read(true).write(true).open(self.home.join("base.tar"))?;
+        Ok(Some(Snapshot {
+            archive,
+            entries: serde_json::from_slice(&index).context("the session's base is damaged")?,
+            has_marker: true,
+        }))
+    }
+
+    pub fn remove(self) -> Result<()> {
+        fs::remove_dir_all(&self.home).with_context(|| format!("remove {}", self.home.display()))
+    }
+}
