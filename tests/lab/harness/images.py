@@ -2,7 +2,9 @@
 
 import base64
 import contextlib
+import hashlib
 import json
+import os
 import secrets
 import socket
 import subprocess
@@ -57,6 +59,39 @@ def derive(folder: Path, parent: str, *instructions: str, **programs: str) -> st
 def base_without_libgcc(folder: Path) -> str:
     """A base image in which the host's bh cannot start."""
     return derive(folder, BASE, "RUN rm /usr/lib/*/libgcc_s.so.1")
+
+
+def relabelled(folder: Path, architecture: str) -> str:
+    """Pushes the base image's files as an image that claims another architecture."""
+    image, files = f"{new_repository()}:1", Path(os.environ["LAB_CACHE"], "rootfs/base.tar")
+    layer = f"sha256:{hashlib.sha256(files.read_bytes()).hexdigest()}"
+    config = {
+        "architecture": architecture,
+        "os": "linux",
+        "config": {},
+        "rootfs": {"type": "layers", "diff_ids": [layer]},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "manifest.json").write_text(
+        json.dumps([{"Config": "config.json", "RepoTags": [image], "Layers": [files.name]}])
+    )
+    archive = folder / "image.tar"
+    run(
+        "tar",
+        "-cf",
+        str(archive),
+        "-C",
+        str(folder),
+        "config.json",
+        "manifest.json",
+        "-C",
+        str(files.parent),
+        files.name,
+    )
+    run("docker", "load", "--input", str(archive))
+    archive.unlink()
+    run("docker", "push", image)
+    return image
 
 
 def inside(image: str, *command: str) -> str:

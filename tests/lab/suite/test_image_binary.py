@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness.images import BASE, base_without_libgcc, derive, inside, new_repository, tags
+from harness.images import BASE, base_without_libgcc, derive, inside, new_repository, relabelled, tags
 from harness.shell import run
 
 CACHE = Path(os.environ.get("LAB_CACHE", ""))
@@ -54,13 +54,17 @@ def test_a_brain_binary_that_cannot_run_on_the_nodes_is_refused(publisher, tmp_p
     assert publisher.leftovers() == []
 
 
-def test_an_image_on_a_base_of_another_architecture_is_not_pushed(publisher):
-    # Only its label is foreign, so every step of the build can succeed.
-    base = f"{new_repository()}:1"
-    run("docker", "import", "--platform", "linux/arm64", str(CACHE / "rootfs/base.tar"), base)
+@pytest.fixture(scope="module")
+def foreign_base(tmp_path_factory):
+    """Only its label is foreign, so nothing fails to run in it."""
+    base = relabelled(tmp_path_factory.mktemp("base"), "arm64")
     assert run("docker", "inspect", "--format", "{{.Architecture}}", base) == "arm64\n"
-    run("docker", "push", base)
-    result = publisher.bh("image", "push", code=1, BRAIN_BASE_IMAGE=base)
+    return base
+
+
+@pytest.mark.parametrize("given", ["", "/bin/busybox"], ids=["own", "given"])
+def test_an_image_on_a_base_of_another_architecture_is_not_pushed(publisher, foreign_base, given):
+    result = publisher.bh("image", "push", code=1, BRAIN_BASE_IMAGE=foreign_base, BRAIN_BINARY=given)
     assert "arm64" in result.err
     assert "BRAIN_BASE_IMAGE" in result.err
     assert tags(publisher.settings["IMAGE_REPOSITORY"]) == []

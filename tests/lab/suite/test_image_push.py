@@ -29,10 +29,13 @@ def test_a_spoilt_push_fails_setup_before_the_brain_exists(install, fault, messa
 def test_a_stalled_push_ends_at_the_deadline(install):
     name = f"{install.namespace}-stalled"
     install.control.push_fault(name, "stall")
-    # Not setup, whose waits for pods share this deadline.
-    result = install.bh("image", "push", "--shared-repository", name, code=1, WAIT_TIMEOUT="25")
+    # Not setup, whose waits for pods share this deadline. So does the build, which a busy machine slows.
+    for seconds in [15, 60, 240]:
+        result = install.bh("image", "push", "--shared-repository", name, code=1, WAIT_TIMEOUT=str(seconds))
+        if "built the brain image" in result.err:
+            break
     assert f"push 127.0.0.1:5000/{name}:" in result.err
-    assert "it stalled: the daemon said nothing for 25 s" in result.err
+    assert f"it stalled: the daemon said nothing for {seconds} s" in result.err
     assert result.out == ""
     install.aws("ecr").delete_repository(repositoryName=name)
 
