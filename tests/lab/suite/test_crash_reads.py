@@ -1,13 +1,13 @@
 """A read that is refused, fails or hangs is undetermined: exit code 3, and no write follows from it."""
 
 from dataclasses import replace
-from itertools import takewhile
 
 import pytest
 
 from harness.condition import (
     FRONT,
     assert_healthy,
+    attempt,
     fresh_key,
     in_threads,
     namespace_exists,
@@ -32,20 +32,17 @@ def install(new_shared_install):
     return install
 
 
-def reads_before_the_first_write(install, command):
+def reads_of_the_plan(install, command):
     control = fresh_key(REFUSE_WRITES)
-    install.bh(*command, code=1, AWS_ACCESS_KEY_ID=control.key)
-    assert control.writes()
-    # Without --dry-run, the wait for the pool could slip a read in.
-    control.reset_calls()
-    install.bh(*command, "--dry-run", AWS_ACCESS_KEY_ID=control.key)
-    return sorted({call.signature for call in takewhile(lambda call: not call.write, control.calls())})
+    plan = install.bh(*command, "--dry-run", "--output", "json", AWS_ACCESS_KEY_ID=control.key).json
+    assert plan["steps"], "there must be a write to hold back"
+    return sorted({call.signature for call in control.calls()})
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_write_follows_from_any_failed_read(install, command, fault):
-    reads = reads_before_the_first_write(install, COMMANDS[command])
+    reads = reads_of_the_plan(install, COMMANDS[command])
     assert {"DescribeCluster", "GetRole", "ListTagsForResource", "GET secrets/hands-token"} <= set(reads)
 
     def spoil(read):
@@ -103,10 +100,19 @@ def test_a_read_that_fails_after_a_write_is_undetermined_too(new_install):
                 kubectl("annotate", "namespace", install.namespace, "brain-and-hands/applied-")
 
         struck = spoil_each_later_read(install, ["setup"], fault, make_the_namespace_drift)
-        assert {"GetRole", "ListPodIdentityAssociations", "GET deployments/brain"} <= struck
+        assert {"GET sandboxtemplates/hands", "GET deployments/brain"} <= struck
         assert_healthy(install)
         struck = spoil_each_later_read(install, COMMANDS["cleanup"], fault, lambda: None)
         assert {"GetRole", "DescribePodIdentityAssociation"} <= struck
         assert install.leftovers() == []
 
     in_threads(cycle, FAULTS)
+
+
+@pytest.mark.parametrize("read", ["GetRole", "ListPodIdentityAssociations", "DescribePodIdentityAssociation"])
+def test_what_aws_cannot_show_after_its_creation_is_not_called_created(new_install, read):
+    # Above, a failure in the cluster can end the run before these reads.
+    rules = [Rule("hang", operation="POST secrets"), replace(FAULTS["403"], operation=read, after_write=True)]
+    result, writes = attempt(new_install(CLUSTER_NAME=FRONT), "setup", rules=rules, code=3)
+    assert "created Pod Identity association" not in result.err
+    assert ("PutRolePolicy" in writes) == (read != "GetRole")
