@@ -187,13 +187,14 @@ def test_status_tells_drifted_foreign_and_undetermined_apart(install):
     install.kubectl("label", "role", "brain", "brain-and-hands/install=other", "--overwrite")
     try:
         unread = Rule("error", operation="GET secrets/hands-token", status=403)
-        report = without_writes(install, "status", "--output", "json", rules=[unread], code=3, POOL_SIZE="2")
+        arguments = ["status", "--output", "json", "--bedrock-model-id=global.anthropic.claude-sonnet-5-5"]
+        report = without_writes(install, *arguments, rules=[unread], code=3)
     finally:
         install.kubectl(
             "label", "role", "brain", f"brain-and-hands/install={install.namespace}", "--overwrite"
         )
     seen = states(report)
-    assert [seen[each] for each in ("pool", "role", "token", "role-binding")] == [
+    assert [seen[each] for each in ("iam-role", "role", "token", "role-binding")] == [
         *("drifted", "foreign", "undetermined", "present")
     ]
     assert "drifted" not in (seen["template"], seen["brain"]), "they cannot be judged without the token"
