@@ -14,4 +14,4 @@ step bh setup
 step bh drive "Create a sandbox. Print its kernel, write a Python file that prints 6*7 and run it, then try to fetch http://outside.lab.test/ from there. Report each result and delete the sandbox."
 step bh verify
 step bh cleanup --yes
-step python -m standins.leftovers
+step python -m standins.leftovers ${NAMESPACE:+"$NAMESPACE"}

@@ -1,0 +1,72 @@
+"""From asking for a warm sandbox to the output of its first command."""
+
+import secrets
+import time
+
+from . import api
+from .brain import Brain
+from .rig import Rig
+from .rivals import BareChannel, upstream_sdk
+from .sampling import medians
+from .table import Row, compared
+
+COMMAND = "echo first"
+GROUP = "extensions.agents.x-k8s.io/v1beta1"
+
+
+def measure(rig: Rig) -> list[Row]:
+    brain = Brain(rig.install)
+    claims, token = f"/apis/{GROUP}/namespaces/{brain.namespace}/sandboxclaims", brain.token
+    with brain.mcp() as mcp, upstream_sdk(brain) as (client, wait), api.Watch(claims) as watch:
+        connection = api.connect()
+
+        def ready(name: str) -> api.Event:
+            return watch.first(
+                lambda event: event.item["metadata"]["name"] == name and api.is_ready(event.item)
+            )
+
+        def release(name: str) -> None:
+            assert ready(name).item["status"]["sandbox"]["name"].startswith("hands-pool-"), "a cold start"
+            api.send(connection, "DELETE", f"{claims}/{name}")
+            rig.settle()
+
+        def ours() -> float:
+            started = time.perf_counter()
+            name = mcp.create()
+            output = mcp.execute(name, COMMAND)["stdout"]
+            seconds = time.perf_counter() - started
+            assert output == "first\n"
+            release(name)
+            return seconds
+
+        def floor() -> float:
+            name = f"floor-{secrets.token_hex(4)}"
+            claim = {
+                "apiVersion": GROUP,
+                "kind": "SandboxClaim",
+                "metadata": {"name": name},
+                "spec": {"warmPoolRef": {"name": "hands-pool"}},
+            }
+            started = time.perf_counter()
+            api.send(connection, "POST", claims, claim)
+            channel = BareChannel(ready(name).item["status"]["sandbox"]["podIPs"][0], token, COMMAND)
+            output = channel.call()
+            seconds = time.perf_counter() - started
+            assert output == b"first\n"
+            channel.close()
+            release(name)
+            return seconds
+
+        def theirs() -> float:
+            started = time.perf_counter()
+            sandbox = wait(client.create_sandbox("hands-pool", brain.namespace, shutdown_after_seconds=300))
+            output = wait(sandbox.commands.run(COMMAND)).stdout
+            seconds = time.perf_counter() - started
+            assert output == "first\n"
+            release(sandbox.claim_name)
+            return seconds
+
+        bh, bare, sdk = medians(rig.count(6), ours, floor, theirs)
+    ahead = compared("The same", bh, "the SDK, with no MCP server in front", sdk)
+    ahead.target, ahead.met = "ahead", bh < sdk
+    return [compared("Warm claim to first output", bh, "claim to Ready, then a bare call", bare, 1.15), ahead]

@@ -1,0 +1,78 @@
+"""Looking into a running brain, and following a turn."""
+
+import json
+import secrets
+import subprocess
+from typing import Any
+
+from standins.control import ModelRequest
+from standins.conversation import Conversation, ToolCall
+
+from .install import Install, script
+from .mcp import Mcp
+from .shell import eventually
+
+TOOLS = {
+    "create_sandbox",
+    "delete_sandbox",
+    "download_file",
+    "execute_command",
+    "file_exists",
+    "get_sandbox_status",
+    "list_files",
+    "upload_file",
+}
+
+
+def in_brain(install: Install, *command: str, stdin: str = "") -> str:
+    return install.kubectl("exec", "-i", "deploy/brain", "--", *command, stdin=stdin)
+
+
+def brain_programs(install: Install) -> list[str]:
+    return in_brain(install, "sh", "-c", "cat /proc/[0-9]*/comm 2>/dev/null; true").split()
+
+
+def named_session(install: Install, session: str) -> Mcp:
+    """`bh mcp` as Claude Code starts it for that conversation."""
+    server = ["env", f"CLAUDE_CODE_SESSION_ID={session}", "bh", "mcp"]
+    command = ["kubectl", "-n", install.namespace, "exec", "-i", "deploy/brain", "--", *server]
+    return Mcp(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+
+
+def pod_of(install: Install, claim: str) -> str:
+    return str(install.get("sandboxclaim", claim)["status"]["sandbox"]["name"])
+
+
+def await_warm_pod(install: Install) -> None:
+    eventually("a warm pod", lambda: install.get("swp", "hands-pool")["status"].get("readyReplicas"))
+
+
+class Turn:
+    """A scripted prompt, marked so that its model calls can be told from all others."""
+
+    def __init__(self, install: Install, *steps: Any, lead: str = "") -> None:
+        self.install = install
+        self.mark = secrets.token_hex(8)
+        self.prompt = f"{lead}{script(*steps)} {self.mark}"
+
+    def requests(self) -> list[ModelRequest]:
+        return self.install.control.model_requests(namespace=self.install.namespace, containing=self.mark)
+
+    def received(self) -> list[ToolCall]:
+        """The tool calls with the results that the model was last sent."""
+        return Conversation.read({"messages": self.requests()[-1].messages}).calls
+
+    def start(self, *flags: str) -> subprocess.Popen[str]:
+        return self.install.start("drive", "--output", "json", *flags, self.prompt)
+
+
+def await_event(drive: subprocess.Popen[str], kind: str, tool: str) -> Any:
+    """Reads the progress of `drive --output json` up to the next such event."""
+    assert drive.stderr
+    seen = []
+    for line in drive.stderr:
+        seen.append(line)
+        event = json.loads(line)
+        if event["event"] == kind and event["tool"] == tool:
+            return event
+    raise AssertionError(f"drive ended before a {kind} of {tool}:\n{''.join(seen)}")

@@ -1,0 +1,159 @@
+"""The operator's ceilings hold, and the model is told which one it met."""
+
+from datetime import datetime
+
+import pytest
+from harness.brain import Turn, await_event, pod_of
+from harness.install import call, finish
+from harness.mcp import Mcp, ToolError
+from harness.shell import eventually
+
+pytestmark = pytest.mark.xdist_group("hands-limits")
+
+
+@pytest.fixture(scope="module")
+def tight(new_shared_install):
+    install = new_shared_install(
+        MAX_COMMAND_TIME="100s",
+        MAX_SANDBOX_LIFETIME="20m",
+        MAX_SANDBOXES_PER_SESSION="2",
+        MAX_SANDBOXES="3",
+        HANDS_MEMORY_LIMIT="256Mi",
+        HANDS_WORKSPACE_SIZE="16Mi",
+    )
+    install.bh("setup")
+    return install
+
+
+@pytest.fixture
+def mcp(tight):
+    with Mcp.in_brain(tight) as mcp:
+        yield mcp
+
+
+def lifetime(claim):
+    end, start = claim["spec"]["lifecycle"]["shutdownTime"], claim["metadata"]["creationTimestamp"]
+    return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+
+
+def test_the_model_cannot_raise_the_time_per_command(mcp):
+    with pytest.raises(ToolError, match="from 1 to 100; that limit cannot be raised"):
+        mcp.execute("any", "true", timeout=101)
+
+
+@pytest.mark.parametrize("asked", [None, 10**15])
+def test_the_model_cannot_raise_the_lifetime(tight, mcp, asked):
+    created = mcp.call("create_sandbox", shutdown_after_seconds=asked)
+    assert "1200 s at most" in created["note"]
+    assert 1100 < lifetime(tight.get("sandboxclaim", created["sandbox_claim_name"])) <= 1200
+
+
+def test_sandboxes_are_capped_per_session_and_per_install(tight, mcp):
+    for _ in range(3):
+        mcp.send("tools/call", name="create_sandbox", arguments={})
+    results = sorted((mcp.receive() for _ in range(3)), key=lambda result: result["isError"])
+    assert [result["isError"] for result in results] == [False, False, True]
+    assert "allows 2 sandboxes per session" in results[2]["content"][0]["text"]
+    with Mcp.in_brain(tight) as other:
+        other.create()
+        with pytest.raises(ToolError, match="allows 3 sandboxes in this install"):
+            other.create()
+        assert len(tight.claims()) == 3
+        mcp.call("delete_sandbox", **results[0]["structuredContent"])
+        other.create()
+
+
+def test_a_full_workspace_is_named_and_can_be_emptied(mcp):
+    claim = mcp.create()
+    for folder in ("/tmp", "/workspace"):
+        result = mcp.execute(claim, f"head -c 20M /dev/zero >{folder}/fill")
+        assert result["exit_code"] == 1 and "is full: the operator allows 16Mi" in result["note"]
+    upload = {"sandbox_claim_name": claim, "path": "more", "content": "x" * 100_000}
+    with pytest.raises(ToolError, match="is full: the operator allows 16Mi"):
+        mcp.call("upload_file", **upload)
+    assert mcp.execute(claim, "rm fill & wait")["exit_code"] == 0
+    assert mcp.call("upload_file", **upload) == {"bytes_written": 100_000}
+
+
+def test_running_out_of_memory_is_named_and_the_sandbox_comes_back(mcp):
+    claim = mcp.create()
+    hog = "echo before; sleep 1; python3 -c 'held = b\"x\" * (600 << 20)'; echo survived"
+    # gVisor loses the whole pod; a virtual machine would lose only the process.
+    with pytest.raises(ToolError, match=r"out of memory.*256Mi") as error:
+        mcp.execute(claim, hog, timeout=100)
+    assert "before" in str(error.value) and "survived" not in str(error.value)
+    assert mcp.execute(claim, "echo back")["stdout"] == "back\n"
+
+
+def test_a_killed_command_is_told_of_the_memory_limit(mcp):
+    result = mcp.execute(mcp.create(), "kill -KILL $$")
+    assert result["exit_code"] == 137 and "out of memory: the operator allows 256Mi" in result["note"]
+
+
+@pytest.mark.parametrize("kind", ["pod", "sandbox"])
+def test_a_replaced_sandbox_is_named_before_it_is_used(tight, mcp, kind):
+    claim = mcp.create()
+    mcp.execute(claim, "touch old")
+    tight.kubectl("delete", kind, pod_of(tight, claim), "--cascade=foreground")
+    with pytest.raises(ToolError, match="was replaced"):
+        if kind == "pod":
+            mcp.execute(claim, "touch unaware")
+        else:
+            mcp.call("upload_file", sandbox_claim_name=claim, path="unaware", content="")
+    assert mcp.execute(claim, "ls")["stdout"] == ""
+
+
+def test_expiry_in_mid_command_is_named_and_keeps_the_output(tight, mcp):
+    claim = mcp.create()
+    mcp.send(
+        "tools/call",
+        name="execute_command",
+        arguments={
+            "sandbox_claim_name": claim,
+            "command": "echo so far; touch begun; sleep 99",
+            "timeout": 100,
+        },
+    )
+    eventually(
+        "the command", lambda: mcp.call("file_exists", sandbox_claim_name=claim, path="begun")["exists"]
+    )
+    past = '{"spec": {"lifecycle": {"shutdownTime": "2020-01-01T00:00:00Z"}}}'
+    tight.kubectl("patch", "sandboxclaim", claim, "--type=merge", "-p", past)
+    result = mcp.receive()
+    assert result["isError"], result
+    assert "expired" in result["content"][0]["text"] and "so far" in result["content"][0]["text"]
+
+
+def test_a_sandbox_that_is_not_ready_in_time_leaves_no_claim(new_install):
+    install = new_install()
+    install.bh("setup")
+    nowhere = '{"spec": {"podTemplate": {"spec": {"nodeSelector": {"no": "node"}}}}}'
+    install.kubectl("patch", "sandboxtemplate", "hands", "--type=merge", "-p", nowhere)
+    install.kubectl("delete", "sandboxes", "--all")
+    with Mcp.in_brain(install) as mcp:
+        with pytest.raises(ToolError, match="was not ready within 3 s"):
+            mcp.create(sandbox_ready_timeout=3)
+        assert install.claims() == []
+
+
+def test_a_drive_renews_its_lease_up_to_the_lifetime_and_other_claims_expire(new_install):
+    install = new_install(SANDBOX_LEASE="15s", MAX_SANDBOX_LIFETIME="50s")
+    install.bh("setup")
+    turn = Turn(
+        install,
+        call("create_sandbox", shutdown_after_seconds=1),
+        call("execute_command", command="sleep 18; echo outlived"),
+        call("execute_command", command="sleep 500", timeout=600),
+    )
+    drive = turn.start()
+    await_event(drive, "tool_result", "create_sandbox")
+    with Mcp.in_brain(install) as bare:
+        unrenewed = bare.create()
+        assert lifetime(install.get("sandboxclaim", unrenewed)) <= 15
+        _, outlived, ended = finish(drive).expect(0).json["tool_calls"]
+        assert outlived["result"]["stdout"] == "outlived\n"
+        assert ended["is_error"] and "expired (a sandbox lives at most 50s)" in ended["result"]
+        eventually("both claims to expire", lambda: not install.claims())
+        eventually("their pods to go", lambda: len(install.get("pods", "-l", "app=hands")["items"]) == 1)
+        with pytest.raises(ToolError, match="expired"):
+            bare.execute(unrenewed, "true")
