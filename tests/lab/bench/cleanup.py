@@ -16,7 +16,7 @@ def watch_pods(install: Install) -> api.Watch:
 
 
 def by_kubernetes(install: Install, pods_first: bool) -> float:
-    """Deleting the namespace removes its pods too, but its controller is slow to notice that they are gone."""
+    """Deleting the namespace removes its pods too, but it can be slow to notice that they are gone."""
     scope, connection = f"/namespaces/{install.namespace}", api.connect()
     names = [pod["metadata"]["name"] for pod in install.get("pods")["items"]]
 

@@ -11,7 +11,7 @@ from .rig import Rig
 from .sampling import medians
 from .table import Row, compared
 
-IMPORTS = "import fastmcp, k8s_agent_sandbox; fastmcp.FastMCP, k8s_agent_sandbox.AsyncSandboxClient; print(flush=True)"
+IMPORTS = "from fastmcp import FastMCP; from k8s_agent_sandbox import AsyncSandboxClient; print(flush=True)"
 
 
 def measure(rig: Rig) -> list[Row]:

@@ -77,11 +77,13 @@ def test_a_full_workspace_is_named_and_can_be_emptied(mcp):
 
 def test_running_out_of_memory_is_named_and_the_sandbox_comes_back(mcp):
     claim = mcp.create()
-    hog = "echo before; sleep 1; python3 -c 'held = b\"x\" * (600 << 20)'; echo survived"
-    # gVisor loses the whole pod; a virtual machine would lose only the process.
-    with pytest.raises(ToolError, match=r"out of memory.*256Mi") as error:
-        mcp.execute(claim, hog, timeout=100)
-    assert "before" in str(error.value) and "survived" not in str(error.value)
+    hog = "echo before; sleep 1; python3 -c 'held = b\"x\" * (600 << 20)'"
+    # The kernel may end the whole pod, which is an error, or only the process, which is a result.
+    try:
+        told = str(mcp.execute(claim, hog, timeout=100))
+    except ToolError as error:
+        told = str(error)
+    assert "out of memory: the operator allows 256Mi" in told and "before" in told
     assert mcp.execute(claim, "echo back")["stdout"] == "back\n"
 
 

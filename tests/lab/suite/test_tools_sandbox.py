@@ -114,7 +114,8 @@ def test_a_command_that_cannot_be_passed_says_why(box):
 def test_a_background_server_goes_on_writing_after_the_call(box, launch):
     server = "set -e; echo $$ >pid; while :; do echo out; echo err >&2; echo >>beats; sleep 0.1; done"
     box.file("upload_file", "server.sh", content=server)
-    box.file("upload_file", "launch.sh", content="sh server.sh &")
+    # A job whose `&` is not in the command must be redirected, as the tool's description says.
+    box.file("upload_file", "launch.sh", content="sh server.sh >log 2>&1 &")
     result = box.run(f"rm -f beats; {launch}\necho started")
     assert result["exit_code"] == 0 and "started\n" in result["stdout"] and "timed_out" not in result
     beats = int(box.out("wc -l <beats"))
@@ -201,7 +202,7 @@ def test_the_wrong_kind_of_file_is_named(box):
         ("list_files", "kinds/file", {}, "is a file"),
         ("download_file", "kinds/none", {}, "does not exist"),
         ("list_files", "kinds/none", {}, "does not exist"),
-        ("download_file", "kinds/pipe", {}, "regular file"),
+        ("download_file", "kinds/pipe", {}, "unsupported file type: pipe"),
     ]
     for tool, path, arguments, words in cases:
         with pytest.raises(ToolError, match=words):
