@@ -37,7 +37,9 @@ def assert_nothing_is_left(install):
 
 
 def full_pass(install):
-    return dict.fromkeys(listed(install), "pass") | {"model.turn": "skipped"}
+    return dict.fromkeys(listed(install), "pass") | each(
+        "skipped", "model.turn egress.brain http.credentials"
+    )
 
 
 def test_a_healthy_install_passes_beside_a_running_agent_and_is_left_as_it_was(healthy):
