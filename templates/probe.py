@@ -42,7 +42,7 @@ def exchange(sock: socket.socket, payload: bytes, seconds: float) -> None:
         try:
             sock.recv(2048)
             return
-        except socket.timeout:
+        except socket.timeout:  # noqa: UP041 (the hands may have Python 3.9)
             if not tries_left:
                 raise
 
@@ -62,7 +62,7 @@ def dial(target: dict[str, Any], seconds: float) -> str:
             sock.connect((host, target["port"]))
             if target["query"]:
                 exchange(sock, dns_query(target["query"]), seconds)
-    except socket.timeout:
+    except socket.timeout:  # noqa: UP041 (the hands may have Python 3.9)
         return "silent"
     except OSError as error:
         if error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH):

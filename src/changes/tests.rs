@@ -109,7 +109,8 @@ fn scramble(root: &Path, rng: &mut fastrand::Rng) {
         let content = match rng.u8(..7) {
             0 => continue,
             1 => {
-                symlink(["a", "../a//./b/", "/nowhere", &long][rng.usize(..4)], &place).unwrap();
+                // No loops: git cannot apply even its own patch that replaces one with a folder.
+ symlink([".", "../x//./y/", "/nowhere", &"t".repeat(120)][rng.usize(..4)], &place).unwrap();
                 continue;
             }
             2 => (0..rng.usize(..300)).map(|_| rng.u8(..)).collect(),

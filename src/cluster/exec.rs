@@ -64,7 +64,7 @@ impl Kube {
         ensure!(
             status.status.as_deref() == Some("Success"),
             "{what}: {} {}",
-            status.message.unwrap_or_default(),
+            status.message.unwrap_or_default().trim_start_matches("command terminated with non-zero exit code: "),
             shorten(stderr.trim(), 400)
         );
         Ok(stdout)

@@ -59,7 +59,7 @@ pub struct Options {
     #[arg(long, hide = true)]
     session: Option<String>,
     /// Skips the policy, which may deny what a check needs to do. Calls are still recorded.
-    #[arg(long, hide = true, requires = "session")]
+    #[arg(long, hide = true, overrides_with = "unpoliced")]
     unpoliced: bool,
 }
 

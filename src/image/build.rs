@@ -33,10 +33,12 @@ impl Daemon {
         mut each: impl FnMut(T),
     ) -> Result<()> {
         let mut stream = std::pin::pin!(stream);
-        let stalled = |_| anyhow!("it stalled: the daemon said nothing for {} s", self.patience.as_secs());
-        while let Some(item) = tokio::time::timeout(self.patience, stream.next()).await.map_err(stalled)? {
+        let stalled =
+            || anyhow!("it stalled: the daemon said nothing for {} s (WAIT_TIMEOUT)", self.patience.as_secs());
+        while let Some(item) = tokio::time::timeout(self.patience, stream.next()).await.map_err(|_| stalled())? {
             each(item.map_err(|error| match error {
                 bollard::errors::Error::DockerStreamError { error } => anyhow!(error),
+                bollard::errors::Error::RequestTimeoutError => stalled(),
                 other => other.into(),
             })?);
         }
@@ -122,6 +124,8 @@ impl Daemon {
             let does_not_run = last_step.is_some_and(|line| line.contains(TRIAL_STEP));
             if matches!(build.binary, Binary::Own(_)) && does_not_run {
                 build.binary = Binary::Compiled;
+            } else if error.to_string().contains("platform") && !build.pull {
+                build.pull = true;
             } else if error.to_string().contains("toomanyrequests") && throttled < 3 {
                 throttled += 1;
                 tokio::time::sleep(Duration::from_secs(2 << throttled)).await;
@@ -131,7 +135,7 @@ impl Daemon {
                     _ if does_not_run => "BRAIN_BASE_IMAGE needs a glibc as new as BUILDER_IMAGE's",
                     text if text.contains("authorization token has expired") => "docker logout public.ecr.aws",
                     text if text.contains("platform") || tail.contains("exec format error") => {
-                        "this daemon cannot build for NODE_ARCH: set BRAIN_BINARY or BRAIN_IMAGE"
+                        "check that BRAIN_BASE_IMAGE exists for NODE_ARCH; if this daemon cannot build for it, set BRAIN_BINARY or BRAIN_IMAGE"
                     }
                     _ => "run this command again, or set BRAIN_IMAGE to a published image",
                 };

@@ -104,6 +104,17 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// What to do about it. An inconclusive check has not shown that its fix is needed.
+    pub fn advice(&self) -> Option<String> {
+        match self.result {
+            Verdict::Fail => Some(format!("fix: {}", self.fix)),
+            Verdict::Inconclusive => {
+                Some(format!("mend what kept it from telling, and run it again. If it then fails: {}", self.fix))
+            }
+            Verdict::Pass | Verdict::Skipped => None,
+        }
+    }
+
     pub fn new(check: &Check, evidence: Evidence, seconds: f64) -> Self {
         Self {
             id: check.id,

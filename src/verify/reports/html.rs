@@ -131,11 +131,14 @@ fn check(outcome: &Outcome) -> String {
         format!(r#"<li class="{}">{word}{}</li>"#, seen.result.word(), escape(&seen.text))
     };
     let evidence: String = outcome.evidence.iter().map(line).collect();
-    let fix = if outcome.result >= Verdict::Inconclusive {
-        format!(r#"<p class="fix"><b>Fix:</b> {}</p>"#, escape(outcome.fix))
-    } else {
-        String::new()
+    let with_code = |advice: String| {
+        escape(&advice)
+            .split('`')
+            .enumerate()
+            .map(|(index, part)| if index % 2 == 1 { format!("<code>{part}</code>") } else { part.into() })
+            .collect::<String>()
     };
+    let fix = outcome.advice().map(|advice| format!(r#"<p class="fix">{}</p>"#, with_code(advice))).unwrap_or_default();
     let (word, id, claim) = (outcome.result.word(), outcome.id, escape(outcome.claim));
     format!(
         r#"<div class="check {word}" id="{id}"><code>{id}</code><span class="badge">{word}</span>{claim}<ul class="evidence">{evidence}</ul>{fix}</div>"#

@@ -6,10 +6,10 @@ fn case(outcome: &Outcome) -> String {
         outcome.evidence.iter().map(|seen| format!("{}: {}\n", seen.result.word(), escape(&seen.text))).collect();
     let problem = |element: &str| {
         format!(
-            "<{element} message=\"{}: {}\">{evidence}fix: {}</{element}>",
+            "<{element} message=\"{}: {}\">{evidence}{}</{element}>",
             outcome.result.word(),
             escape(outcome.claim),
-            escape(outcome.fix)
+            escape(&outcome.advice().unwrap_or_default())
         )
     };
     let body = match outcome.result {

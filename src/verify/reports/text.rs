@@ -31,9 +31,7 @@ pub fn terminal(run: &Run, verbose: bool) -> String {
                 printable(&seen.text).lines().map(|line| format!("{indent}{}", Style::new().dim().apply_to(line))),
             );
         }
-        if outcome.result >= Verdict::Inconclusive {
-            lines.push(format!("{indent}fix: {}", outcome.fix));
-        }
+        lines.extend(outcome.advice().map(|advice| format!("{indent}{advice}")));
     }
     if !run.not_limited.is_empty() {
         lines.push(format!("\n{}", Style::new().bold().apply_to("What this install does not limit")));
