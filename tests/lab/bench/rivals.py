@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 from k8s_agent_sandbox.async_sandbox_client import AsyncSandboxClient
 from k8s_agent_sandbox.models import SandboxdInClusterConnectionConfig
+from pydantic import SecretStr
 
 from .brain import Brain
 
@@ -44,7 +45,7 @@ class BareChannel:
 @contextlib.contextmanager
 def upstream_sdk(brain: Brain) -> Iterator[tuple[Any, Any]]:
     """The client that upstream's MCP server uses, and a function that runs its coroutines."""
-    config = SandboxdInClusterConnectionConfig(mode="in-cluster-pod-ip", auth_token=brain.token)
+    config = SandboxdInClusterConnectionConfig(mode="in-cluster-pod-ip", auth_token=SecretStr(brain.token))
     with asyncio.Runner() as runner:
         client: Any = AsyncSandboxClient(connection_config=config, cleanup=False)
         try:
