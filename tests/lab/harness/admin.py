@@ -138,7 +138,8 @@ class Admin:
 
     def brain_pod(self) -> str:
         pods = self.install.get("pods", "--selector", "app=brain")["items"]
-        return next(pod["metadata"]["name"] for pod in pods if "deletionTimestamp" not in pod["metadata"])
+        live = next(pod for pod in pods if "deletionTimestamp" not in pod["metadata"])
+        return str(live["metadata"]["name"])
 
     def derive_brain(self, files: dict[str, str]) -> str:
         return derive_image(self.install.settings["BRAIN_IMAGE"], files)

@@ -45,13 +45,14 @@ class Victim:
     """One install for many sabotages. It is replaced whenever a repair did not work."""
 
     def __init__(self, make: Callable[..., Install], **settings: str) -> None:
-        self.make = lambda: make(**{"PROBE_TIMEOUT": "2", **settings})
+        self.make = make
+        self.settings = {"PROBE_TIMEOUT": "2", **settings}
         self.healthy: Install | None = None
 
     def suffer(self, sabotage: Sabotage) -> None:
         install, self.healthy = self.healthy, None
         if install is None:
-            install = self.make()
+            install = self.make(**self.settings)
             install.bh("setup")
         results = each("fail", sabotage.fails) | each("pass", sabotage.spares)
         with ExitStack() as undo:

@@ -121,8 +121,9 @@ def test_the_page_loads_nothing_else(browser, either):
 def test_proved_boundaries_are_green(browser, passing):
     browser.open(passing.html)
     drawn = colours(browser)
-    # It stands for checks that apply only where destinations are configured.
-    drawn.pop("named destinations", None)
+    # These stand for checks that apply only where they are configured.
+    for optional in "named destinations", "restricted egress":
+        drawn.pop(optional, None)
     assert len(drawn) >= 9
     assert set(drawn.values()) == {GREEN}
 
