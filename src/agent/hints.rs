@@ -1,14 +1,15 @@
 //! What to do about the model's refusals. An account's first call to Bedrock can fail in several unrelated ways.
 
+const USE_CASE: &str = "if setup accepted this model, the account has yet to submit Anthropic's use-case form, in the Bedrock console's model catalog";
+
 const HINTS: &[(&str, &str)] = &[
     (
         "marketplace",
         "the account has not subscribed to this model, and the brain's role may not. Have an administrator invoke it once, wait up to 15 minutes, and try again; do not widen the role",
     ),
-    (
-        "use case details",
-        "submit Anthropic's use-case form once for this account, in the Bedrock console's model catalog; the model ID is right",
-    ),
+    ("use case details", USE_CASE),
+    // Claude Code's rewording of any 404 from Bedrock.
+    ("is not available on your bedrock deployment", USE_CASE),
     (
         "service control policy",
         "your AWS organisation denies the call, though the role allows it. An inference profile routes to several regions, and the SCP must allow Bedrock in all of them",

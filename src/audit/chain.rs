@@ -86,7 +86,8 @@ mod tests {
             "other",
             json!({}),
         ));
-        let edits: [&dyn Fn(&mut Vec<String>); 5] = [
+        type Edit<'a> = &'a dyn Fn(&mut Vec<String>);
+        let edits: [Edit; 5] = [
             &|lines| lines[1] = lines[1].replace("refuse", "allow"),
             &|lines| drop(lines.remove(1)),
             &|lines| lines.swap(1, 2),

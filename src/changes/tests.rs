@@ -110,7 +110,7 @@ fn scramble(root: &Path, rng: &mut fastrand::Rng) {
             0 => continue,
             1 => {
                 // No loops: git cannot apply even its own patch that replaces one with a folder.
- symlink([".", "../x//./y/", "/nowhere", &"t".repeat(120)][rng.usize(..4)], &place).unwrap();
+                symlink([".", "../x//./y/", "/nowhere", &"t".repeat(120)][rng.usize(..4)], &place).unwrap();
                 continue;
             }
             2 => (0..rng.usize(..300)).map(|_| rng.u8(..)).collect(),

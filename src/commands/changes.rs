@@ -69,7 +69,8 @@ fn apply_set(set: &mut ChangeSet, printer: &Printer) -> Result<()> {
 pub async fn offer(harvest: &mut Harvest, ask: bool, printer: &Printer) -> Result<()> {
     harvest.left_out.lines().into_iter().for_each(|line| printer.note(line));
     let Some(set) = &mut harvest.set else {
-        return Ok(printer.note("the workspace has no changes"));
+        printer.note("the workspace has no changes");
+        return Ok(());
     };
     if ask && printer.can_ask() && !printer.is_json() {
         diff::show(set, |text| printer.styled_note(text))?;
@@ -131,7 +132,8 @@ fn print_patch(set: &ChangeSet, printer: &Printer) -> Result<()> {
     if std::io::stdout().is_terminal() {
         let mut patch = Vec::new();
         diff::patch(set, &mut patch)?;
-        return Ok(printer.data(String::from_utf8_lossy(&patch).trim_end_matches('\n')));
+        printer.data(String::from_utf8_lossy(&patch).trim_end_matches('\n'));
+        return Ok(());
     }
     let mut out = std::io::BufWriter::new(std::io::stdout());
     diff::patch(set, &mut out)?;

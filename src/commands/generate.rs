@@ -27,8 +27,10 @@ fn leaves(command: &clap::Command) -> Vec<&clap::Command> {
     if children.is_empty() { vec![command] } else { children.into_iter().flat_map(leaves).collect() }
 }
 
-/// Each command's usage, its purpose, and its own arguments with their help.
-fn reference() -> Vec<(String, String, Vec<(String, String)>)> {
+/// A command's usage, its purpose, and its own arguments with their help.
+type Entry = (String, String, Vec<(String, String)>);
+
+fn reference() -> Vec<Entry> {
     let mut root = parser();
     root.build();
     let describe = |command: &clap::Command| {

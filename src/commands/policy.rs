@@ -89,8 +89,14 @@ impl Policy {
         match self {
             Self::Check { file } => check(&file, printer),
             Self::Replay { file, log } => replay(&file, &log, printer),
-            Self::Schema => Ok(printer.data(policy::Policy::schema().trim_end())),
-            Self::Default => Ok(printer.data(policy::DEFAULT.trim_end())),
+            Self::Schema => {
+                printer.data(policy::Policy::schema().trim_end());
+                Ok(())
+            }
+            Self::Default => {
+                printer.data(policy::DEFAULT.trim_end());
+                Ok(())
+            }
         }
     }
 }

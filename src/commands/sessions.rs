@@ -78,7 +78,8 @@ impl Sessions {
             let released = release_session(target.kube()?, target.namespace(), &record.id).await?;
             stored.remove()?;
             printer.result(&json!({"name": name, "released": released}), String::new);
-            return Ok(printer.done(format!("session {name} is gone")));
+            printer.done(format!("session {name} is gone"));
+            return Ok(());
         }
         let claims = lifecycle::claims(&target, &record.id).await?;
         let sandboxes: Vec<Value> = try_join_all(claims.iter().map(|claim| lifecycle::sandbox(&target, claim)))

@@ -158,7 +158,7 @@ impl Files<'_> {
             status if status.is_success() => true,
             // A refused HEAD has no body; GET says why.
             _ => match self.get(path).await {
-                Err(error) if !error.to_string().contains("regular file") => return Err(error),
+                Err(error) if !error.to_string().contains("unsupported file type") => return Err(error),
                 _ => true,
             },
         };

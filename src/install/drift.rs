@@ -127,7 +127,7 @@ pub fn role(desired: &Desired, live: &Role) -> Option<String> {
             desired.settings.aws.boundary.is_some() && desired.settings.aws.boundary != live.boundary,
         ),
     ];
-    Some(join(differences.into_iter().filter_map(|(what, differs)| differs.then(|| format!("{what} differs")))))
+    Some(join(differences.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| format!("{what} differs"))))
         .filter(|text| !text.is_empty())
 }
 

@@ -225,7 +225,10 @@ impl<'a> Live<'a> {
         let job = if self.stored.is_some() { Job::Save(file) } else { Job::Has(file) };
         self.record.has_spoken = self
             .remote
-            .exchange(job, tokio::io::empty(), async |bytes, _| Ok(transcript.extend_from_slice(&bytes)))
+            .exchange(job, tokio::io::empty(), async |bytes, _| {
+                transcript.extend_from_slice(&bytes);
+                Ok(())
+            })
             .await?
             == true;
         if let Some(stored) = self.stored.as_ref().filter(|_| self.record.has_spoken) {

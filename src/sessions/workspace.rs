@@ -37,7 +37,10 @@ impl Workspace<'_> {
         };
         let mut complaints = Vec::new();
         let sort = async |bytes: bytes::Bytes, is_stderr| match is_stderr {
-            true => Ok(complaints.extend(bytes.iter().take(4096usize.saturating_sub(complaints.len())))),
+            true => {
+                complaints.extend(bytes.iter().take(4096usize.saturating_sub(complaints.len())));
+                Ok(())
+            }
             false => output(&bytes),
         };
         let code = self.remote.exchange(job, input, sort).await?.as_u64();

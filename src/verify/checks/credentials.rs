@@ -146,7 +146,8 @@ async fn metadata(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     if egress.confined != Dialled::Reached {
         let text =
             format!("{} from the hands: {}; from an ordinary pod: {}", egress.dial, egress.confined, egress.control);
-        return Ok(evidence.weigh(denied(&egress.confined, &egress.control, probes).filter(|denied| *denied), text));
+        evidence.weigh(denied(&egress.confined, &egress.control, probes).filter(|denied| *denied), text);
+        return Ok(());
     }
     let request = json!({"probe": "metadata", "host": probes.metadata.ip(), "port": probes.metadata.port(), "seconds": probes.timeout.as_secs_f64()});
     let answer = scene.kube.probe(&scene.sandbox().await?.pod, request, probes.timeout * 2).await?;

@@ -37,7 +37,10 @@ async fn command(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let sandbox = match scene.first_claim().await? {
         Ok(sandbox) => sandbox,
         Err(error) if error.contains("The operator allows") => bail!("{error}"),
-        Err(error) => return Ok(evidence.expect(false, format!("create_sandbox failed: {error}"))),
+        Err(error) => {
+            evidence.expect(false, format!("create_sandbox failed: {error}"));
+            return Ok(());
+        }
     };
     let nonce = random_hex::<6>();
     let script = format!("echo {nonce} \"$SANDBOX_POD_UID\"; exit 7");
@@ -73,7 +76,10 @@ async fn file(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     for (tool, arguments) in steps {
         match session.call(tool, sandbox.with(arguments)).await? {
             Ok(result) => last = result,
-            Err(error) => return Ok(evidence.expect(false, format!("{tool} failed: {error}"))),
+            Err(error) => {
+                evidence.expect(false, format!("{tool} failed: {error}"));
+                return Ok(());
+            }
         }
     }
     let same = last["content"] == content;
@@ -107,7 +113,8 @@ async fn refill(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
 async fn teardown(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let deleted = scene.deleted().await?;
     if let Err(error) = &deleted.answer {
-        return Ok(evidence.expect(false, format!("delete_sandbox failed: {error}")));
+        evidence.expect(false, format!("delete_sandbox failed: {error}"));
+        return Ok(());
     }
     let (limit, pod) = (TEARDOWN.min(scene.settings.wait_timeout), &deleted.sandbox.pod);
     for (kind, name) in

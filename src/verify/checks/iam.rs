@@ -37,7 +37,8 @@ async fn policy(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let (role, profile) =
         tokio::try_join!(scene.role(), scene.target.eks()?.profile(&scene.settings.model.bedrock_id))?;
     let Some(policy) = &role.policy else {
-        return Ok(evidence.expect(false, format!("{} has no policy {}", role.arn, names::ROLE_POLICY)));
+        evidence.expect(false, format!("{} has no policy {}", role.arn, names::ROLE_POLICY));
+        return Ok(());
     };
     let seen = format!(
         "{} allows two invoke actions on {}, and on {} only through it",
@@ -71,7 +72,8 @@ async fn trust(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
 async fn associations(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let account = scene.target.eks()?;
     if scene.association().await?.is_none() {
-        return Ok(evidence.expect(false, "the brain has no Pod Identity association"));
+        evidence.expect(false, "the brain has no Pod Identity association");
+        return Ok(());
     }
     let (role, all) = tokio::try_join!(scene.role(), account.aws.associations(&account.cluster_name, None, None))?;
     let faults = all.iter().filter(|association| association.role_arn == role.arn).filter_map(|association| {

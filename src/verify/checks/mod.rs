@@ -15,20 +15,24 @@ macro_rules! check {
     };
 }
 
+mod audit;
 mod brain;
 mod credentials;
-mod governance;
+mod egress;
 mod hands;
+mod http;
 mod iam;
 mod isolation;
 mod model;
 mod network;
 mod network_policies;
+mod policy;
 mod rbac;
 mod sessions;
 mod token;
 
 const REPAIR: &str = "Run `bh setup`, which restores what it owns.";
+const SAME_SETTINGS: &str = "Run `bh setup` and `bh verify` with the same settings.";
 
 pub fn catalogue() -> impl Iterator<Item = &'static Check> {
     let groups = [
@@ -41,7 +45,10 @@ pub fn catalogue() -> impl Iterator<Item = &'static Check> {
         iam::CHECKS,
         rbac::CHECKS,
         sessions::CHECKS,
-        governance::CHECKS,
+        policy::CHECKS,
+        http::CHECKS,
+        audit::CHECKS,
+        egress::CHECKS,
         model::CHECKS,
     ];
     groups.into_iter().flatten()

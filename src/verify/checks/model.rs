@@ -40,7 +40,8 @@ async fn one_turn(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     remote.close().await?;
     let report = report?;
     if let Some(failure) = &report.failure {
-        return Ok(evidence.expect(false, format!("{failure} {}", failure.next.as_deref().unwrap_or_default())));
+        evidence.expect(false, format!("{failure} {}", failure.next.as_deref().unwrap_or_default()));
+        return Ok(());
     }
     let printed = report
         .tool_calls

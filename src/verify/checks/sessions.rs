@@ -33,9 +33,8 @@ async fn claims(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         match other.call(tool, sandbox.with(arguments)).await? {
             // It stops here, since a delete that worked would take the sandbox from the other checks.
             Ok(_) => {
-                return Ok(
-                    evidence.expect(false, format!("a second session's {tool} worked on {}", sandbox.claim.name()))
-                );
+                evidence.expect(false, format!("a second session's {tool} worked on {}", sandbox.claim.name()));
+                return Ok(());
             }
             Err(error) => evidence.weigh(
                 error.contains("is not found").then_some(true),

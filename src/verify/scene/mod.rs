@@ -24,6 +24,7 @@ use crate::install::Target;
 use crate::link::protocol::Open;
 use crate::report::text::random_hex;
 use crate::report::{Failure, Printer};
+use futures::AsyncReadExt;
 
 const IN_POD_LIMIT: Duration = Duration::from_secs(60);
 
@@ -110,6 +111,15 @@ impl<'a> Scene<'a> {
     pub async fn ask_brain(&self, arguments: &[&str]) -> Result<Value> {
         serde_json::from_str(&self.in_brain(&[&["bh", "pod"], arguments].concat()).await?)
             .context("the brain's bh gave no answer")
+    }
+
+    pub async fn brain_log(&self) -> Result<String> {
+        let (mut log, mut text) =
+            (Box::pin(self.kube.log(self.brain().await?, names::BRAIN, false).await?), Vec::new());
+        tokio::time::timeout(self.settings.request_timeout, log.read_to_end(&mut text))
+            .await
+            .context("the brain's log does not end")??;
+        Ok(String::from_utf8_lossy(&text).into_owned())
     }
 
     pub async fn facts(&self) -> Result<&Value> {

@@ -13,8 +13,8 @@ AGENT_SANDBOX_MODULE=sigs.k8s.io/agent-sandbox@$AGENT_SANDBOX_VERSION
 
 DEBIAN_PACKAGES=(
   busybox-static ca-certificates chromium conntrack containerd containernetworking-plugins curl
-  debian-archive-keyring dnsmasq-base docker-registry docker.io etcd-server gcc iproute2 iptables jq
-  libc6-dev mmdebstrap nftables openssl procps python3-venv runc shellcheck tmux
+  debian-archive-keyring dnsmasq-base docker-registry docker.io etcd-server gcc git groff-base iproute2
+  iptables jq libc6-dev mmdebstrap nftables openssl procps python3-venv runc shellcheck tmux
 )
 
 install_all() {

@@ -43,7 +43,9 @@ def installs(binary, brain_image, tmp_path_factory):
 
     def make(**settings):
         """Settings for an install that does not exist yet. With BRAIN_IMAGE="" it builds into ECR."""
-        made.append(Install(binary, tmp_path_factory.mktemp("work"), **{"BRAIN_IMAGE": brain_image, **settings}))
+        made.append(
+            Install(binary, tmp_path_factory.mktemp("work"), **{"BRAIN_IMAGE": brain_image, **settings})
+        )
         return made[-1]
 
     yield make

@@ -5,6 +5,7 @@ import json
 import os
 
 import pytest
+
 from harness.any_cluster import AnyCluster
 from harness.images import NO_DOCKER, auths, docker_config
 from harness.install import call, script

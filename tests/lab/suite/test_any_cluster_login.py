@@ -5,6 +5,7 @@ import json
 import os
 
 import pytest
+
 from harness.any_cluster import AnyCluster
 from harness.images import NO_DOCKER, PASSWORD, USER, auths, docker_config, new_repository, private_registry
 

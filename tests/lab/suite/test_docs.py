@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from harness.shell import run
 
 REPO = Path(os.environ.get("LAB_REPO", ""))

@@ -8,6 +8,7 @@ import re
 import subprocess
 
 import pytest
+
 from harness.brain import Turn
 from harness.install import call
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness.brain import TOOLS, Turn, in_brain
 from harness.install import call
 from harness.shell import eventually

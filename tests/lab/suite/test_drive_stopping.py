@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from harness.brain import Turn, await_event, brain_programs, pod_of
 from harness.install import call, finish
 from harness.shell import eventually, kubectl, run

@@ -9,6 +9,7 @@ import tarfile
 import threading
 
 import pytest
+
 from harness.images import NO_DOCKER, derive, inside, new_repository, tags
 from harness.shell import run
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from harness.images import BASE, base_without_libgcc, derive, inside, new_repository, relabelled, tags
 from harness.shell import run
 

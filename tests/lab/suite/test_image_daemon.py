@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from harness.images import DOCKER_FRONT, NO_DOCKER, new_repository
 from harness.install import Install
 

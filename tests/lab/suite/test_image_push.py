@@ -1,6 +1,7 @@
 """A push can fail inside a 200 stream, or say nothing. Only the registry's word counts."""
 
 import pytest
+
 from harness.images import DOCKER_FRONT, NO_DOCKER, tags
 
 

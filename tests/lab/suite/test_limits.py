@@ -3,6 +3,7 @@
 from datetime import datetime
 
 import pytest
+
 from harness.brain import Turn, await_event, pod_of
 from harness.install import call, finish
 from harness.mcp import Mcp, ToolError

@@ -6,6 +6,7 @@ import subprocess
 import time
 
 import pytest
+
 from harness.install import finish
 from harness.shell import eventually
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness.install import Install
 
 # The blueprint's layout. An even run of spaces before a comment with an apostrophe trips dotenvy.

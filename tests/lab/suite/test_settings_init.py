@@ -6,6 +6,7 @@ import select
 import subprocess
 
 import pytest
+
 from harness.install import Install
 
 US, GLOBAL = "us.anthropic.claude-sonnet-5-5", "global.anthropic.claude-sonnet-5-5"

@@ -1,6 +1,7 @@
 """Every client in bh follows the proxy variables."""
 
 import pytest
+
 from harness.images import NO_DOCKER, new_repository
 from harness.proxy import forward_proxy
 

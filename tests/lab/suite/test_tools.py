@@ -6,10 +6,11 @@ import subprocess
 
 import anyio
 import pytest
+from mcp import ClientSession, StdioServerParameters, stdio_client
+
 from harness.brain import TOOLS, await_warm_pod, named_session
 from harness.mcp import Mcp, ToolError
 from harness.shell import eventually
-from mcp import ClientSession, StdioServerParameters, stdio_client
 
 pytestmark = pytest.mark.xdist_group("hands-tools")
 

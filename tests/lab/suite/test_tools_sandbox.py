@@ -5,6 +5,7 @@ import hashlib
 import random
 
 import pytest
+
 from harness.brain import in_brain
 from harness.mcp import Mcp, ToolError
 from harness.shell import eventually

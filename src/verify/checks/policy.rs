@@ -1,0 +1,53 @@
+use anyhow::Result;
+use serde_json::json;
+
+use super::SAME_SETTINGS;
+use crate::cluster::pods;
+use crate::hands::schema::CLAIM;
+use crate::install::desired::policy_text;
+use crate::policy::{CANARY_CLAIM, CANARY_RULE};
+use crate::report::text::sha256;
+use crate::verify::check::{Check, Evidence};
+use crate::verify::scene::Scene;
+
+pub const CHECKS: &[Check] = &[
+    check!(
+        "policy.current",
+        Nothing,
+        current,
+        "The brain has the policy in POLICY_FILE, or the default",
+        SAME_SETTINGS
+    ),
+    check!(
+        "policy.enforced",
+        Nothing,
+        enforced,
+        "The agent's tool calls pass the policy, and a denial names its rule",
+        "Run `bh setup` with an image that this bh built."
+    ),
+];
+
+async fn current(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
+    let (wanted, live) = (policy_text(scene.settings)?, pods::brain_config(scene.brain().await?)?.policy);
+    let name =
+        scene.settings.policy_file.as_ref().map_or("the default policy".into(), |path| path.display().to_string());
+    evidence.expect(
+        wanted == live,
+        format!("the brain's policy has the digest {}; {name} has {}", &sha256(live)[..12], &sha256(wanted)[..12]),
+    );
+    Ok(())
+}
+
+async fn enforced(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
+    let session = &scene.policed_session().await?.1;
+    for (claim, must_deny) in [(CANARY_CLAIM, true), ("verify-control", false)] {
+        let answer = session.call("get_sandbox_status", json!({CLAIM: claim})).await?.err().unwrap_or_default();
+        let holds = answer.contains(&format!("rule: {CANARY_RULE}")) == must_deny;
+        // The operator's own rules may deny the call first.
+        evidence.weigh(
+            Some(holds || answer.contains("rule: ")),
+            format!("a call on {claim}: {}", answer.split(". ").next().unwrap_or_default()),
+        );
+    }
+    Ok(())
+}
