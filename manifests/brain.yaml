@@ -21,6 +21,7 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
         kubernetes.io/arch: ${arch}
+        eks.amazonaws.com/compute-type: ${compute_type}
       imagePullSecrets: ${pull_secrets}
       securityContext:
         runAsNonRoot: true

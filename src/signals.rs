@@ -26,6 +26,11 @@ impl Signals {
         self.must_exit |= which > 0;
     }
 
+    /// An impatient second Ctrl-C, pressed while something was stopping, must not cancel what comes next.
+    pub fn forget_ctrl_c(&mut self) {
+        let _ = futures::FutureExt::now_or_never(self.listeners[0].recv());
+    }
+
     /// Whether a signal other than Ctrl-C came, after which nobody is there to be asked anything.
     pub fn must_exit(&self) -> bool {
         self.must_exit

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cluster::exec::Attached;
-use crate::cluster::{Kube, Object, Select, kinds, pods};
+use crate::cluster::{ApiError, Kube, Object, Select, kinds, pods};
 use crate::config::brain::{BrainConfig, Limits};
 use crate::config::names;
 use crate::hands::release_session;
@@ -105,19 +105,22 @@ async fn carry(link: Link, kube: Kube, pod: Value, id: String, mut attached: Att
 
 /// Moves the expiry of a session's claims to `until`, within their lifetime and never backwards.
 async fn extend(kube: &Kube, namespace: &str, session: &str, limits: &Limits, until: Timestamp) -> Result<()> {
+    let mut outcome = Ok(());
     for claim in kube.list(kinds::CLAIM, namespace, Select::Labels(&names::session_selector(session))).await? {
         let end_of_life = claim
             .time("/metadata/creationTimestamp")
             .map_or(until, |created| created + SignedDuration::from_secs(limits.lifetime_seconds as i64));
         let expiry = until.min(end_of_life);
         if claim.time("/spec/lifecycle/shutdownTime").is_some_and(|current| current < expiry) {
-            // One claim that has just gone must not cost the others their renewal.
-            let _ = kube
-                .merge(kinds::CLAIM, &claim, json!({"spec": {"lifecycle": {"shutdownTime": format!("{expiry:.0}")}}}))
-                .await;
+            let patch = json!({"spec": {"lifecycle": {"shutdownTime": format!("{expiry:.0}")}}});
+            // One claim's failure must not cost the others their renewal.
+            match kube.merge(kinds::CLAIM, &claim, patch).await {
+                Err(error) if !ApiError::has_code(&error, 404) => outcome = Err(error),
+                _ => {}
+            }
         }
     }
-    Ok(())
+    outcome
 }
 
 impl Remote {
@@ -264,9 +267,13 @@ impl Remote {
 
     /// Stops the work. Unless the claims are kept, returns their names once they are seen to be gone.
     pub async fn close(&self) -> Result<Vec<String>> {
-        match self.hang_up(self.open.keep).await {
+        self.close_keeping(self.open.keep).await
+    }
+
+    pub async fn close_keeping(&self, keep: bool) -> Result<Vec<String>> {
+        match self.hang_up(keep).await {
             Some(released) => Ok(released),
-            _ if self.open.keep => Ok(Vec::new()),
+            _ if keep => Ok(Vec::new()),
             _ => {
                 let released = release_session(&self.kube, &self.config.namespace, &self.open.session).await;
                 released.with_context(|| {

@@ -30,6 +30,8 @@ impl Drop for Group {
 fn command(turn: &Turn, session: &Session) -> Command {
     let mut command = Command::new("claude");
     command.args(["-p", "--output-format", "stream-json", "--verbose"]);
+    // Otherwise a resumed conversation keeps its first briefing, which may name a sandbox that has expired.
+    command.args(["--system-prompt-snapshot", "off"]);
     command.args([if turn.resume { "--resume" } else { "--session-id" }, &turn.conversation]);
     let options = [
         ("--max-turns", turn.max_turns.map(|turns| turns.to_string())),

@@ -111,10 +111,10 @@ impl Server {
         let (link, server) = (Link::default(), self.clone());
         links.insert(hello.link.clone(), (link.clone(), open.session.clone()));
         let sandboxes =
-            Sandboxes::new(self.config.clone(), Session { id: open.session, supervised: true, pinned: None });
+            Sandboxes::new(self.config.clone(), Session { id: open.session.clone(), supervised: true, pinned: None });
         let supervised = link.clone();
         self.supervisors.spawn(async move {
-            supervisor::supervise(supervised, sandboxes, open.keep, &server.shutdown).await;
+            supervisor::supervise(supervised, sandboxes, &open, &server.shutdown).await;
             server.links.lock().unwrap().remove(&hello.link);
         });
         Ok(link)

@@ -4,26 +4,36 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::{self, Controls};
 use crate::cluster::{Select, kinds};
 use crate::hands::{Sandboxes, release_session};
-use crate::link::protocol::{Reply, Request};
+use crate::link::protocol::{Open, Reply, Request};
 use crate::link::{Incoming, Link};
 
 /// How long the operator may be silent while the API server, which carries its connection, is up.
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
-pub async fn supervise(link: Link, sandboxes: Sandboxes, keep: bool, shutdown: &CancellationToken) {
-    let (pause, paused) = watch::channel(false);
+pub async fn supervise(link: Link, sandboxes: Sandboxes, open: &Open, shutdown: &CancellationToken) {
+    let ((pause, paused), stop) = (watch::channel(false), Notify::new());
+    let gone_for_good = async {
+        loop {
+            abandoned(&link, &sandboxes, &pause).await;
+            stop.notify_one();
+            if !(open.holds_work && comes_back(&link, Duration::from_secs(sandboxes.config.limits.lease_seconds)).await)
+            {
+                return;
+            }
+        }
+    };
     let (closed, keep) = tokio::select! {
-        keep = run_jobs(&link, &sandboxes, paused) => (true, keep),
-        () = abandoned(&link, &sandboxes, pause) => (false, keep),
-        () = shutdown.cancelled() => (false, keep),
+        keep = run_jobs(&link, &sandboxes, paused, &stop) => (true, keep),
+        () = gone_for_good => (false, open.keep),
+        () = shutdown.cancelled() => (false, open.keep || open.holds_work),
     };
     let released = match sandboxes.kube() {
         _ if keep => Ok(Vec::new()),
@@ -36,12 +46,18 @@ pub async fn supervise(link: Link, sandboxes: Sandboxes, keep: bool, shutdown: &
 }
 
 /// Returns, with whether to keep the claims, when the operator closes the link. Dropping a job kills its processes.
-async fn run_jobs(link: &Link, sandboxes: &Sandboxes, paused: watch::Receiver<bool>) -> bool {
+async fn run_jobs(link: &Link, sandboxes: &Sandboxes, paused: watch::Receiver<bool>, stop: &Notify) -> bool {
     let mut running: Option<BoxFuture<'_, Reply>> = None;
     let (mut data, mut interrupt) = (None, CancellationToken::new());
     loop {
         let incoming = tokio::select! {
             incoming = link.receive() => incoming,
+            () = stop.notified() => {
+                if running.take().is_some() {
+                    link.send(&Reply::Failed("the brain heard nothing from this machine for too long, and stopped the work".into()));
+                }
+                continue;
+            }
             Some(reply) = OptionFuture::from(running.as_mut()) => {
                 (running, data) = (None, None);
                 link.send(&reply);
@@ -66,7 +82,7 @@ async fn run_jobs(link: &Link, sandboxes: &Sandboxes, paused: watch::Receiver<bo
 }
 
 /// Returns once the operator has stayed away. While the API server is down it cannot come back, so the agent is paused instead.
-async fn abandoned(link: &Link, sandboxes: &Sandboxes, pause: watch::Sender<bool>) {
+async fn abandoned(link: &Link, sandboxes: &Sandboxes, pause: &watch::Sender<bool>) {
     let opened = Instant::now();
     let mut last_outage = opened;
     loop {
@@ -81,6 +97,16 @@ async fn abandoned(link: &Link, sandboxes: &Sandboxes, pause: watch::Sender<bool
             return;
         }
     }
+}
+
+async fn comes_back(link: &Link, within: Duration) -> bool {
+    let last = link.heard();
+    let heard_again = async {
+        while link.heard() == last {
+            sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::time::timeout(within, heard_again).await.is_ok()
 }
 
 async fn api_answers(sandboxes: &Sandboxes) -> bool {

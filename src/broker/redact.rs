@@ -44,21 +44,20 @@ fn spellings(secret: &str) -> Vec<String> {
 }
 
 impl Redactor {
-    /// `values` are header values such as `Bearer abc`; the last word counts by itself too.
+    /// `values` are header values such as `Bearer abc` or `session=abc`. Each part counts by itself, down to every run of
+    /// letters and digits, which no escaping of punctuation changes.
     pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
         let mut secrets = Vec::new();
         for value in values {
             let word = value.split_whitespace().next_back().unwrap_or(value);
-            let login = value
-                .strip_prefix("Basic ")
-                .and_then(|login| String::from_utf8(BASE64_STANDARD.decode(login).ok()?).ok());
-            secrets.extend(
-                login
-                    .iter()
-                    .flat_map(|login| login.split(':').chain([login.as_str()]))
-                    .chain([value, word])
-                    .map(str::to_owned),
-            );
+            let login =
+                BASE64_STANDARD.decode(word).ok().and_then(|login| String::from_utf8(login).ok()).unwrap_or_default();
+            for whole in [value, word, &login] {
+                let parts = whole
+                    .split([' ', '=', ';', ',', ':', '"'])
+                    .chain(whole.split(|c: char| !c.is_ascii_alphanumeric()));
+                secrets.extend(parts.chain([whole]).map(str::to_owned));
+            }
         }
         let needles = secrets.iter().filter(|secret| secret.len() >= SHORTEST).flat_map(|secret| spellings(secret));
         let mut needles: Vec<Vec<u8>> = needles.map(|needle| needle.to_ascii_lowercase().into_bytes()).collect();
@@ -122,6 +121,13 @@ mod tests {
         }
         let basic = Redactor::new([format!("Basic {}", BASE64_STANDARD.encode("me:long-password")).as_str()]);
         assert_eq!(basic.clean("long-password"), "[credential removed]");
+    }
+
+    #[test]
+    fn a_part_of_the_value_or_an_escaped_one_is_removed_too() {
+        let redactor = Redactor::new(["session=ab-cd-ef-12; theme=dark", "Bearer AAAAbbbb1111+CCCCdddd2222="]);
+        assert_eq!(redactor.clean(r#"{"session":"ab-cd-ef-12"}"#), r#"{"session":"[credential removed]"}"#);
+        assert_eq!(redactor.clean("AAAAbbbb1111&#43;CCCCdddd2222"), "[credential removed]&#43;[credential removed]");
     }
 
     #[test]

@@ -52,6 +52,8 @@ pub struct Reply {
     pub headers: BTreeMap<String, String>,
     pub body: Vec<u8>,
     pub truncated: bool,
+    /// Whole, where `headers` holds shortened values.
+    location: Option<String>,
 }
 
 pub struct Broker {
@@ -74,10 +76,24 @@ fn normalise(path: &str) -> Result<String> {
     Ok(format!("/{}", segments.join("/")))
 }
 
+/// A presigned URL is a credential, and what the policy sees is also logged.
+fn without_signatures(query: &str) -> String {
+    let is_secret = |name: &str| {
+        name == "sig"
+            || ["signature", "token", "secret", "password", "credential"].iter().any(|word| name.contains(word))
+    };
+    let mask = |pair: &str| match pair.split_once('=') {
+        Some((name, _)) if is_secret(&name.to_lowercase()) => format!("{name}=removed"),
+        _ => pair.to_owned(),
+    };
+    query.split('&').map(mask).collect::<Vec<_>>().join("&")
+}
+
 impl Hop {
     /// What the policy sees.
     pub fn input(&self) -> Value {
-        let (path, query) = (normalise(self.url.path()).unwrap_or_default(), self.url.query().unwrap_or_default());
+        let (path, query) =
+            (normalise(self.url.path()).unwrap_or_default(), without_signatures(self.url.query().unwrap_or_default()));
         json!({"host": self.destination.host, "port": self.destination.port, "method": self.method.as_str(), "path": path, "query": query, "bytes": self.body.len()})
     }
 
@@ -140,8 +156,7 @@ impl Broker {
 
     /// Where a redirect leads. Its `Location` has been cleaned, so a credential cannot ride along in it.
     pub fn next_hop(&self, hop: Hop, reply: &Reply) -> Option<Result<Hop>> {
-        let location =
-            reply.headers.get("location").filter(|_| matches!(reply.status.as_u16(), 301..=303 | 307 | 308))?;
+        let location = reply.location.as_ref().filter(|_| matches!(reply.status.as_u16(), 301..=303 | 307 | 308))?;
         let follow = || {
             let url = hop.url.join(location).context("the redirect's location is not valid")?;
             let headers = if url.origin() == hop.url.origin() { hop.headers } else { HeaderMap::new() };
@@ -152,7 +167,7 @@ impl Broker {
                 _ => self.aim(url, hop.method, headers, hop.body),
             }
         };
-        Some(follow().context("the server redirected"))
+        Some(follow())
     }
 
     /// Everything that it returns, errors too, is free of credentials.
@@ -184,6 +199,10 @@ impl Broker {
         let encoded =
             response.headers().get_all(header::CONTENT_ENCODING).iter().any(|encoding| encoding != "identity");
         let withheld = encoded && !self.credentials.is_empty();
+        let location = response
+            .headers()
+            .get(header::LOCATION)
+            .map(|value| self.redactor.clean(&String::from_utf8_lossy(value.as_bytes())));
         // A cookie is a credential too.
         let headers = response.headers().iter().filter(|(name, _)| *name != header::SET_COOKIE).take(64);
         let clean =
@@ -197,6 +216,7 @@ impl Broker {
             body.extend_from_slice(&chunk);
         }
         Ok(Reply {
+            location,
             status: response.status(),
             headers,
             truncated: withheld || body.len() > most_bytes,
@@ -233,6 +253,15 @@ mod tests {
         for path in ["/a%2Fb", "/a/b;x", "/a/%252e%252e", "/a%00", "/a%5Cb", "/a%3Fb"] {
             assert!(hop(&format!("https://api.example{path}"), Value::Null).is_err(), "{path}");
         }
+    }
+
+    #[test]
+    fn a_signature_is_sent_but_not_shown() {
+        let hop = hop("https://api.example/?a=1&X-Amz-Signature=abc", Value::Null).unwrap();
+        assert_eq!(
+            (hop.input()["query"].as_str(), hop.url.query()),
+            (Some("a=1&X-Amz-Signature=removed"), Some("a=1&X-Amz-Signature=abc"))
+        );
     }
 
     #[test]

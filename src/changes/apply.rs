@@ -160,13 +160,13 @@ pub fn apply(set: &ChangeSet, journals: &Path, guard: impl FnOnce()) -> Result<(
             );
         }
         journal.create_staging()?;
-        let out = changes
+        let files_out = changes
             .iter()
             .filter(|change| change.before.is_some())
-            .map(|change| change.path.as_str())
-            .chain(fit.folders_out);
-        let mut moves: Vec<Move> = out
-            .map(|path| Move::Out(path.into()))
+            .map(|change| Move::Out(change.path.clone(), change.before.clone()));
+        let folders_out = fit.folders_out.into_iter().map(|path| Move::Out(path.into(), None));
+        let mut moves: Vec<Move> = files_out
+            .chain(folders_out)
             .chain(fit.folders_in.into_iter().map(|path| Move::Folder(path.into())))
             .collect();
         for (path, version) in changes.iter().filter_map(|change| Some((&change.path, change.after.as_ref()?))) {

@@ -10,7 +10,7 @@ use similar::{Algorithm, ChangeTag};
 
 use super::set::{Change, ChangeSet};
 use super::snapshot::Version;
-use crate::report::text::{count, one_line, printable};
+use crate::report::text::{count, one_line, printable, revealing};
 
 const MOST_SHOWN_BYTES: u64 = 8 << 20;
 const NO_NEWLINE: &str = "\\ No newline at end of file\n";
@@ -58,7 +58,7 @@ fn heading(change: &Change) -> String {
         (_, Some(after)) => format!("added, {}", kind(after)),
         (_, None) => "deleted".to_owned(),
     };
-    format!("{} ({what})", one_line(&change.path))
+    format!("{} ({what})", revealing(&one_line(&change.path)))
 }
 
 /// Hands over the coloured diff, a file at a time. Every line of content is escaped and starts with a sign, so none can pose as a heading.
@@ -67,21 +67,19 @@ pub fn show(set: &ChangeSet, mut emit: impl FnMut(String)) -> Result<()> {
     for change in &set.manifest.changes {
         let mut lines = vec![Style::new().bold().apply_to(heading(change)).to_string()];
         let versions = [change.before.as_ref(), change.after.as_ref()];
-        let [before, after] = versions.map(|version| version.map_or(0, |version| version.size));
-        let mut texts = Vec::new();
-        for version in versions {
-            match version.filter(|version| version.size > MOST_SHOWN_BYTES) {
-                Some(large) => set.copy(large, &mut std::io::sink())?,
-                // One stray byte must not hide a script from its reader.
-                None => texts.extend(
-                    Some(set.read(version)?)
-                        .filter(|bytes| as_text(bytes).is_some() || is_mostly_text(bytes))
-                        .map(|bytes| escape_invalid(&bytes)),
-                ),
-            }
+        let [old, new] = [readable(set, versions[0])?, readable(set, versions[1])?];
+        if old.is_none() || new.is_none() {
+            let [before, after] = versions.map(|version| version.map_or(0, |version| version.size));
+            unseen += usize::from(new.is_none());
+            lines.push(
+                Style::new()
+                    .yellow()
+                    .apply_to(format!("binary or large content is not shown: {before} bytes before, {after} after"))
+                    .to_string(),
+            );
         }
-        if let [old, new] = &texts[..] {
-            for line in hunks(old, new)
+        if let Some(new) = new {
+            for line in hunks(&old.unwrap_or_default(), &new)
                 .iter()
                 .filter(|line| *line != NO_NEWLINE || !versions.iter().flatten().any(|version| version.link))
             {
@@ -93,19 +91,12 @@ pub fn show(set: &ChangeSet, mut emit: impl FnMut(String)) -> Result<()> {
                 };
                 (added, removed) =
                     (added + usize::from(line.starts_with('+')), removed + usize::from(line.starts_with('-')));
-                lines.push(style.apply_to(printable(line.strip_suffix('\n').unwrap_or(line))).to_string());
+                lines.push(style.apply_to(revealing(line.strip_suffix('\n').unwrap_or(line))).to_string());
             }
-        } else {
-            unseen += 1;
-            lines.push(
-                Style::new()
-                    .yellow()
-                    .apply_to(format!("binary or large content is not shown: {before} bytes before, {after} after"))
-                    .to_string(),
-            );
         }
         emit(lines.join("\n") + "\n");
     }
+    set.about.left_out.iter().for_each(|line| emit(printable(line)));
     let unseen = if unseen > 0 { format!("; {} not shown", count(unseen, "file")) } else { String::new() };
     emit(format!(
         "{}; +{added} -{removed} lines{unseen}\nchange set {} for {}",
@@ -116,8 +107,22 @@ pub fn show(set: &ChangeSet, mut emit: impl FnMut(String)) -> Result<()> {
     Ok(())
 }
 
-fn is_mostly_text(bytes: &[u8]) -> bool {
-    bytes.iter().filter(|byte| !byte.is_ascii_graphic() && !byte.is_ascii_whitespace()).count() * 10 <= bytes.len()
+/// The content as text, unless it is large or binary. Stray bytes or padding must not hide a script from its reader.
+fn readable(set: &ChangeSet, version: Option<&Version>) -> Result<Option<String>> {
+    if let Some(large) = version.filter(|version| version.size > MOST_SHOWN_BYTES) {
+        return set.copy(large, &mut std::io::sink()).map(|()| None);
+    }
+    let bytes = set.read(version)?;
+    let is_odd = |c: &char| c.is_control() && !c.is_whitespace();
+    let odd: usize =
+        bytes.utf8_chunks().map(|chunk| chunk.invalid().len() + chunk.valid().chars().filter(is_odd).count()).sum();
+    let starts_as_text =
+        bytes.split(|byte| *byte == b'\n').next().and_then(as_text).is_some_and(|line| line.len() < bytes.len());
+    Ok((as_text(&bytes).is_some()
+        || odd * 10 <= bytes.len()
+        || bytes.starts_with(b"#!")
+        || (starts_as_text && version.is_some_and(|version| version.mode & 0o111 != 0)))
+    .then(|| escape_invalid(&bytes)))
 }
 
 fn escape_invalid(bytes: &[u8]) -> String {
@@ -201,7 +206,11 @@ fn patch_file(
 }
 
 pub fn patch(set: &ChangeSet, out: &mut impl Write) -> Result<()> {
+    // Git reads a patch's paths from the top of the repository, wherever it is run.
+    let folder = &set.manifest.folder;
+    let below_top = folder.strip_prefix(super::exclusions::repository_top(folder))?.to_string_lossy();
     for Change { path, before, after } in &set.manifest.changes {
+        let path = &super::paths::join(&below_top, path);
         match (before, after) {
             // Git cannot change a file into a link in one step.
             (Some(was), Some(now)) if was.link != now.link => {

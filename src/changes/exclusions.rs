@@ -27,6 +27,8 @@ const SECRET_NAMES: &[&str] = &[
     "kubeconfig",
 ];
 const SECRET_ENDINGS: &[&str] = &[".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk", ".tfstate"];
+/// Each folder of a path is matched against the rules of all above it, so depth costs dearly.
+const DEEPEST: usize = 48;
 pub const SECRET: &str = "may hold secrets";
 
 /// Paths by the reason for leaving them out.
@@ -70,13 +72,26 @@ pub fn holds_a_private_key(start: &[u8]) -> bool {
 
 pub struct Exclusions {
     root: PathBuf,
-    /// The top of the repository that holds the folder, or the folder itself.
     top: PathBuf,
     /// For each folder: its `.bhignore`, then git's rules.
     rules: HashMap<PathBuf, [Gitignore; 2]>,
 }
 
-fn read_rules(folder: &Path, files: &[&str]) -> Result<Gitignore> {
+/// The top of the repository that holds `folder`, or the folder itself.
+pub fn repository_top(folder: &Path) -> &Path {
+    folder.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(folder)
+}
+
+/// In a linked worktree or a submodule, `.git` is a file that says where the repository is.
+fn git_excludes(folder: &Path) -> PathBuf {
+    let follow = |base: PathBuf, file: &Path, prefix: &str| {
+        std::fs::read_to_string(file).ok().and_then(|text| Some(base.join(text.strip_prefix(prefix)?.trim())))
+    };
+    let own = follow(folder.to_owned(), &folder.join(".git"), "gitdir:").unwrap_or(folder.join(".git"));
+    follow(own.clone(), &own.join("commondir"), "").unwrap_or(own).join("info/exclude")
+}
+
+fn read_rules(folder: &Path, files: &[PathBuf]) -> Result<Gitignore> {
     let mut builder = GitignoreBuilder::new(folder);
     for file in files.iter().map(|file| folder.join(file)).filter(|file| file.is_file()) {
         // A rule that is lost could let a secret through, so a file that cannot be read is an error.
@@ -90,8 +105,7 @@ fn read_rules(folder: &Path, files: &[&str]) -> Result<Gitignore> {
 
 impl Exclusions {
     pub fn new(root: &Path) -> Self {
-        let top = root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(root);
-        Self { root: root.to_owned(), top: top.to_owned(), rules: HashMap::new() }
+        Self { root: root.to_owned(), top: repository_top(root).to_owned(), rules: HashMap::new() }
     }
 
     /// What the nearest rule of one kind says: true to leave the path out.
@@ -101,7 +115,10 @@ impl Exclusions {
             if !self.rules.contains_key(folder) {
                 self.rules.insert(
                     folder.to_owned(),
-                    [read_rules(folder, &[".bhignore"])?, read_rules(folder, &[".git/info/exclude", ".gitignore"])?],
+                    [
+                        read_rules(folder, &[".bhignore".into()])?,
+                        read_rules(folder, &[git_excludes(folder), ".gitignore".into()])?,
+                    ],
                 );
             }
             let matched = self.rules[folder][kind].matched(&full, is_folder);
@@ -119,6 +136,9 @@ impl Exclusions {
 
     /// Judges the last name of `path` alone.
     pub fn reason(&mut self, path: &str, is_folder: bool) -> Result<Option<&'static str>> {
+        if path.matches('/').count() >= DEEPEST {
+            return Ok(Some("nested too deeply"));
+        }
         let name = paths::split(path).1;
         Ok(match self.ruling(0, path, is_folder)? {
             _ if paths::is_reserved(name) => Some("version control"),

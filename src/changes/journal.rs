@@ -17,7 +17,8 @@ const FORMAT: u32 = 1;
 /// The nth move uses the nth slot of the staging folder.
 #[derive(Serialize, Deserialize)]
 pub enum Move {
-    Out(String),
+    /// With what the path must hold, unless it is a folder.
+    Out(String, Option<Version>),
     Folder(String),
     In(String, Version),
 }
@@ -101,10 +102,17 @@ impl Journal {
         self.record.unfinished = moves;
         write_json(&self.path, &self.record)?;
         for (index, step) in self.record.unfinished.iter().enumerate() {
-            let (Move::Out(path) | Move::Folder(path) | Move::In(path, _)) = step;
+            let (Move::Out(path, _) | Move::Folder(path) | Move::In(path, _)) = step;
             let (place, slot) = (self.record.root.join(path), self.slot(index));
             let moved = match step {
-                Move::Out(_) => fs::rename(place, slot),
+                // Staging takes time, in which an editor may have saved.
+                Move::Out(_, before) => {
+                    fs::rename(place, &slot).and_then(|()| match Version::on_disk(&slot)? == *before {
+                        true => Ok(()),
+                        false => Err(std::io::Error::other("it changed meanwhile")),
+                    })
+                }
+                Move::In(..) if exists(&place) => Err(std::io::ErrorKind::AlreadyExists.into()),
                 // The slot says that this folder is ours to remove again.
                 Move::Folder(_) => File::create(slot).and_then(|_| fs::create_dir(place)),
                 Move::In(..) => fs::rename(slot, place),
@@ -147,7 +155,7 @@ impl Journal {
                 let _ = fs::remove_dir(place(path));
                 fs::remove_file(slot)
             }
-            Move::Out(path) if exists(&slot) => {
+            Move::Out(path, _) if exists(&slot) => {
                 if exists(&place(path)) {
                     set_aside(path)?;
                 }

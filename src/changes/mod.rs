@@ -13,4 +13,4 @@ mod tests;
 pub use exclusions::LeftOut;
 pub use journal::recover_all;
 pub use set::{ChangeSet, Store};
-pub use snapshot::{MARKER, MOST_ARCHIVE_BYTES, Snapshot};
+pub use snapshot::{MARKER, MOST_ARCHIVE_BYTES, Snapshot, Version};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::exclusions::{Exclusions, LeftOut};
+use super::exclusions::{Exclusions, LeftOut, SECRET};
 use super::paths;
 use super::snapshot::{Snapshot, Version};
 use crate::config::folders::{self, read_versioned, write_json};
@@ -38,6 +38,9 @@ pub struct Manifest {
 pub struct About {
     pub created: Option<jiff::Timestamp>,
     pub applied: Option<jiff::Timestamp>,
+    /// What came back but is not in the set, since a file renamed to such a name shows only as deleted.
+    #[serde(default)]
+    pub left_out: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -65,6 +68,9 @@ fn compare(folder: &Path, base: &Snapshot, returned: &Snapshot, left_out: &mut L
         }
         match if before.is_none() { exclusions.covering(path)? } else { None } {
             Some((reason, part)) => left_out.add(reason, part),
+            None if before.is_none() && returned.is_private_key(path)? && !exclusions.is_let_in(path, false)? => {
+                left_out.add(SECRET, path)
+            }
             None if after.is_none() && !returned.has_marker => {
                 left_out.add("missing, but the workspace was wiped or replaced, so not taken as deleted", path)
             }
@@ -104,7 +110,7 @@ impl Store {
         fs::write(staging.path().join("manifest.json"), &text)?;
         write_json(
             &staging.path().join("about.json"),
-            &About { created: Some(jiff::Timestamp::now()), applied: None },
+            &About { created: Some(jiff::Timestamp::now()), applied: None, left_out: left_out.lines() },
         )?;
         let home = self.0.join(sha256(&text));
         if home.exists() {
@@ -196,13 +202,9 @@ impl ChangeSet {
         write_json(&self.home.join("about.json"), &self.about)
     }
 
-    /// Moves a session's base forward over those changes that the folder now holds.
+    /// Moves a session's base forward over this set, once it has been applied.
     pub fn advance(&self, base: &mut Snapshot) -> Result<()> {
         for change in &self.manifest.changes {
-            let is_news = base.entries.get(&change.path).map(|entry| &entry.version) != change.after.as_ref();
-            if !is_news || Version::on_disk(&self.manifest.folder.join(&change.path)).ok().flatten() != change.after {
-                continue;
-            }
             let content = change
                 .after
                 .as_ref()

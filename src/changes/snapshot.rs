@@ -21,6 +21,7 @@ pub const MOST_BYTES: u64 = 4 << 30;
 pub const MOST_ARCHIVE_BYTES: u64 = MOST_BYTES + 4096 * MOST_FILES as u64;
 /// An empty file that goes in with every snapshot. Without it, an empty sandbox would read as "delete everything".
 pub const MARKER: &str = ".bh-workspace";
+const SNIFFED_BYTES: u64 = 8192;
 const MOST_HEADER_BYTES: u64 = 64 << 10;
 
 /// What a path holds. A link's content is its target.
@@ -157,7 +158,7 @@ impl Snapshot {
                     )?);
                 }
                 let (mut file, mut start) = (File::open(root.join(&path))?.take(metadata.len()), Vec::new());
-                file.by_ref().take(8192).read_to_end(&mut start)?;
+                file.by_ref().take(SNIFFED_BYTES).read_to_end(&mut start)?;
                 if holds_a_private_key(&start) && !exclusions.is_let_in(&path, false)? {
                     left_out.add(SECRET, &path);
                     return Ok(());
@@ -230,6 +231,31 @@ impl Snapshot {
         match &entry.place {
             Place::Inline(bytes) => Box::new(&bytes[..]),
             Place::Offset(offset) => Box::new(ReadAt(&self.archive, *offset).take(entry.version.size)),
+        }
+    }
+
+    pub(super) fn is_private_key(&self, path: &str) -> io::Result<bool> {
+        let mut start = Vec::new();
+        self.entries
+            .get(path)
+            .map(|entry| self.content(entry).take(SNIFFED_BYTES).read_to_end(&mut start))
+            .transpose()?;
+        Ok(holds_a_private_key(&start))
+    }
+
+    /// Takes over the folder's state of `path` if that is one of `versions`: the user has accepted it, one way or another.
+    pub fn accept(&mut self, folder: &Path, path: &str, versions: &[Option<Version>]) -> Result<()> {
+        let place = folder.join(path);
+        let now = Version::on_disk(&place).ok().flatten();
+        match &now {
+            _ if !versions.contains(&now) || self.entries.get(path).map(|entry| &entry.version) == now.as_ref() => {
+                Ok(())
+            }
+            Some(version) if version.link => {
+                self.replace(path, Some((version, fs::read_link(place)?.as_os_str().as_bytes())))
+            }
+            Some(version) => self.replace(path, Some((version, File::open(place)?))),
+            None => self.replace(path, None::<(&Version, io::Empty)>),
         }
     }
 

@@ -279,16 +279,17 @@ fn a_short_archive_or_a_wiped_workspace_is_not_a_deletion() {
 fn an_apply_that_stops_at_any_move_is_undone() {
     for stop_at in 0..5 {
         let world = World::new();
-        ["a", "d"].iter().for_each(|path| write(&world.folder, path, "old"));
+        ["a", "d", "edited"].iter().for_each(|path| write(&world.folder, path, "old"));
         let (before, new) = (tree(&world.folder), Version::of(false, 0o644, &b"new"[..]).unwrap());
+        let out = |path: &str| Move::Out(path.into(), Some(before[Path::new(path)].clone()));
         let mut moves = vec![
-            Move::Out("a".into()),
-            Move::Out("d".into()),
+            out("a"),
+            out("d"),
             Move::Folder("d".into()),
             Move::In("a".into(), new.clone()),
             Move::In("d/x".into(), new),
         ];
-        moves.insert(stop_at + 1, Move::Out("not there".into()));
+        moves.insert(stop_at + 1, Move::Out("edited".into(), None));
         let mut journal = Journal::begin(&world.journals(), &world.folder).unwrap();
         journal.create_staging().unwrap();
         for (index, _) in moves.iter().enumerate().filter(|(_, step)| matches!(step, Move::In(..))) {
@@ -318,4 +319,27 @@ fn the_diff_hides_nothing_and_moves_no_cursor() {
     diff::show(&set, |text| shown += &console::strip_ansi_codes(&text)).unwrap();
     assert!(shown.starts_with("a\\u{202e}\\n.sh (added, mode "), "{shown}");
     assert!(shown.contains("text\\u{1b}[2K\\r\n+rm -rf \\xff\\u{0}\n"), "{shown}");
+}
+
+#[test]
+fn padding_or_a_binary_past_does_not_hide_a_script() {
+    let world = World::new();
+    write(&world.folder, "was-binary", [0; 64]);
+    let set = world.work(|sandbox| {
+        write(sandbox, "padded", [&b"#!/bin/sh\nfirst\n"[..], &[0; 500]].concat());
+        write(sandbox, "was-binary", "second\u{fe01}\n");
+    });
+    let mut shown = String::new();
+    diff::show(&set.unwrap(), |text| shown += &console::strip_ansi_codes(&text)).unwrap();
+    assert!(shown.contains("+first\n") && shown.contains("+second\\u{fe01}\n"), "{shown}");
+}
+
+#[test]
+fn a_patch_applies_in_a_folder_below_the_top_of_a_repository() {
+    let world = World::new();
+    succeed(Command::new("git").args(["init", "--quiet"]).current_dir(world.temporary.path()));
+    let mut patch = tempfile::NamedTempFile::new().unwrap();
+    diff::patch(&world.work(|sandbox| write(sandbox, "new", "1\n")).unwrap(), &mut patch).unwrap();
+    succeed(Command::new("git").arg("apply").arg(patch.path()).current_dir(&world.folder));
+    assert_eq!(fs::read(world.folder.join("new")).unwrap(), b"1\n");
 }

@@ -67,12 +67,15 @@ fn apply_set(set: &mut ChangeSet, printer: &Printer) -> Result<()> {
 
 /// Tells what came back from a sandbox. With `ask`, shows the diff and applies it on a yes.
 pub async fn offer(harvest: &mut Harvest, ask: bool, printer: &Printer) -> Result<()> {
-    harvest.left_out.lines().into_iter().for_each(|line| printer.note(line));
+    let asking = ask && printer.can_ask() && !printer.is_json();
+    if !(asking && harvest.set.is_some()) {
+        harvest.left_out.lines().into_iter().for_each(|line| printer.note(line));
+    }
     let Some(set) = &mut harvest.set else {
         printer.note("the workspace has no changes");
         return Ok(());
     };
-    if ask && printer.can_ask() && !printer.is_json() {
+    if asking {
         diff::show(set, |text| printer.styled_note(text))?;
         if printer.confirm("Apply these changes?").await? {
             return apply_set(set, printer);

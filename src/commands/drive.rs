@@ -45,6 +45,7 @@ fn parse_budget(text: &str) -> Result<f64, &'static str> {
 
 /// Collects the changes, then ends the session. If they cannot be collected, the sandbox stays.
 pub async fn wind_up(mut live: Live<'_>, signals: &mut Signals) -> (Result<Harvest>, Result<()>) {
+    signals.forget_ctrl_c();
     match signals.interrupt(live.harvest()).await {
         Ok(harvest) => (Ok(harvest), signals.interrupt(live.close()).await),
         Err(error) => (Err(live.abandon(error).await), Ok(())),

@@ -57,6 +57,17 @@ impl Drop for Pending<'_> {
     }
 }
 
+/// A call in the queue. If it is cancelled there, it is still recorded.
+struct Waiting<'a>(Option<(&'a Gate, &'a str, &'a Value)>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some((gate, tool, input)) = self.0 {
+            gate.refuse(tool, input.clone(), anyhow!("cancelled before its turn"));
+        }
+    }
+}
+
 impl Gate {
     pub fn new(session: &str, policy: &str, policed: bool) -> Self {
         Self {
@@ -76,7 +87,7 @@ impl Gate {
             for record in if engine.reads_history() { journal::history(&self.session)?.0 } else { Vec::new() } {
                 match (record.event, record.decision) {
                     (_, Decision::Refuse) => {}
-                    (Kind::Decision, _) => engine.remember(&record),
+                    (Kind::Decision, _) => drop(engine.decide(&record)),
                     (Kind::Outcome, _) => engine.observe(&record),
                 }
             }
@@ -114,7 +125,12 @@ impl Gate {
     pub async fn pass<T>(&self, tool: &str, input: Value, work: impl Future<Output = Result<Done<T>>>) -> Result<T> {
         let unavailable = || format!("{DENIED}, which cannot be applied");
         let _turn = if self.with(|open| Ok(open.engine.reads_history())).with_context(unavailable)? {
-            Some(self.turn.lock().await)
+            {
+                let mut waiting = Waiting(Some((self, tool, &input)));
+                let turn = self.turn.lock().await;
+                waiting.0 = None;
+                Some(turn)
+            }
         } else {
             None
         };

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::*;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use super::files;
 use super::gate::Done;
@@ -34,36 +34,45 @@ impl Toolbox {
         broker.as_ref().map_err(|error| anyhow!("{error}"))
     }
 
+    /// Records a request that never reaches the policy, without its query or any login in its URL.
+    fn refuse(&self, input: &Value, error: anyhow::Error) -> anyhow::Error {
+        let url = url::Url::parse(input.text("/url")).ok();
+        let seen = url.map(|url| json!({"host": url.host_str(), "port": url.port_or_known_default(), "method": input["method"], "path": url.path()}));
+        self.gate.refuse(HTTP, seen.unwrap_or(json!({})), error)
+    }
+
+    async fn send(&self, hop: &Hop, limit: Duration, most_bytes: usize) -> Result<Reply> {
+        let exchange = async {
+            let reply = timeout(limit, self.broker()?.send(hop, most_bytes)).await;
+            let reply = reply.map_err(|_| {
+                anyhow!("{HTTP} timed out after {} s; the server may still act on it", limit.as_secs())
+            })??;
+            Ok(Done {
+                output: json!({"status": reply.status.as_u16()}),
+                sizes: json!({"bytes_read": reply.body.len()}),
+                result: reply,
+            })
+        };
+        self.gate.pass(HTTP, hop.input(), exchange).await
+    }
+
     async fn follow(&self, input: &Value, most_bytes: usize) -> Result<(Hop, Reply)> {
-        let (broker, limit) = (self.broker()?, Duration::from_secs(input["timeout"].as_u64().unwrap_or_default()));
-        let mut hop =
-            broker.first_hop(input.text("/url"), input.text("/method"), &input["headers"], input.text("/body").into());
-        let mut deadline = None;
-        for _ in 0..=MOST_REDIRECTS {
-            let current = hop.map_err(|error| self.gate.refuse(HTTP, json!({}), error))?;
-            let exchange = async {
-                // Waiting for its turn at the gate does not count against a call.
-                let reply = timeout_at(
-                    *deadline.get_or_insert_with(|| Instant::now() + limit),
-                    broker.send(&current, most_bytes),
-                )
-                .await;
-                let reply = reply.map_err(|_| {
-                    anyhow!("{HTTP} timed out after {} s; the server may still act on it", limit.as_secs())
-                })??;
-                Ok(Done {
-                    output: json!({"status": reply.status.as_u16()}),
-                    sizes: json!({"bytes_read": reply.body.len()}),
-                    result: reply,
-                })
-            };
-            let reply = self.gate.pass(HTTP, current.input(), exchange).await?;
-            match broker.next_hop(current.clone(), &reply) {
-                Some(next) => hop = next,
-                None => return Ok((current, reply)),
-            }
+        let limit = Duration::from_secs(input["timeout"].as_u64().unwrap_or_default());
+        let first = self.broker().and_then(|broker| {
+            broker.first_hop(input.text("/url"), input.text("/method"), &input["headers"], input.text("/body").into())
+        });
+        let mut hop = first.map_err(|error| self.refuse(input, error))?;
+        let mut reply = self.send(&hop, limit, most_bytes).await?;
+        // Otherwise the model could take a denied redirect for a request that never happened, and repeat it.
+        let sent =
+            format!("The request was sent and answered {}, but following its redirect failed", reply.status.as_u16());
+        for followed in 0.. {
+            let Some(next) = self.broker()?.next_hop(hop.clone(), &reply) else { break };
+            ensure!(followed < MOST_REDIRECTS, "{sent}: there are more than {MOST_REDIRECTS}");
+            hop = next.map_err(|error| self.gate.refuse(HTTP, json!({}), error)).context(sent.clone())?;
+            reply = self.send(&hop, limit, most_bytes).await.context(sent.clone())?;
         }
-        bail!("the server redirected more than {MOST_REDIRECTS} times")
+        Ok((hop, reply))
     }
 
     pub(super) async fn http_request(&self, input: &Value) -> Result<Value> {
@@ -88,7 +97,7 @@ impl Toolbox {
             ensure!(!input.text("/sandbox_claim_name").is_empty(), "save_to needs {CLAIM}");
             files::normalise(path).and(self.sandboxes.get(input.text("/sandbox_claim_name")).await)
         };
-        usable.await.map_err(|error| self.gate.refuse(HTTP, json!({}), error))?;
+        usable.await.map_err(|error| self.refuse(input, error))?;
         let (hop, reply) = self.follow(input, MOST_SAVED_BYTES).await?;
         let mut result = describe(&reply, &hop);
         let upload = json!({CLAIM: input[CLAIM], "path": path, "timeout": input["timeout"]});

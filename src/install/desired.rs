@@ -249,6 +249,8 @@ impl<'a> Desired<'a> {
             "credentials_volume": with_credentials(json!({"name": "http", "secret": {"secretName": names::HTTP_SECRET, "defaultMode": 0o440}})),
             "credentials_mount": with_credentials(json!({"name": "http", "mountPath": crate::config::brain::CREDENTIALS_FOLDER, "readOnly": true})),
             "image": self.image.as_deref().unwrap_or(PENDING), "arch": self.settings.image.arch,
+            // Only Auto Mode's nodes enforce rules by domain, and a cluster may have others too.
+            "compute_type": self.body(Resource::DomainPolicy).map(|_| "auto"),
             "environment": environment, "pull_secrets": self.pull_secrets(),
         });
         fill(include_str!("../../manifests/brain.yaml"), &values)

@@ -20,14 +20,20 @@ pub struct Hello {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Open {
     pub session: String,
-    /// Leave the session's claims when the link ends.
+    /// Leave the session's claims if the link is lost.
     pub keep: bool,
+    /// The sandbox holds the only copy of some work, so the brain waits a whole lease for the operator to come back.
+    pub holds_work: bool,
 }
 
 impl Open {
     /// A new session that ends with its link. `purpose` shows in `bh status`.
     pub fn once(purpose: &str) -> Self {
-        Self { session: format!("{purpose}-{}", crate::report::text::random_hex::<8>()), keep: false }
+        Self {
+            session: format!("{purpose}-{}", crate::report::text::random_hex::<8>()),
+            keep: false,
+            holds_work: false,
+        }
     }
 }
 

@@ -7,6 +7,9 @@ use dogwood_language::{Authorizer, Event, EventBuilder, Value};
 use super::Policy;
 use crate::audit::Record;
 
+pub const EVALUATION_ERROR: &str = "evaluation-error";
+pub const NO_RULE: &str = "default-deny";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ruling {
     pub allowed: bool,
@@ -78,21 +81,16 @@ impl Engine {
         let deny = |rule: &str, why: String| Ruling { allowed: false, rule: rule.into(), why };
         let event = self.event(request, "request").build();
         let Some(response) = self.authorizer.is_authorized(&event) else {
-            return deny("evaluation-error", "the policy gave no decision".into());
+            return deny(EVALUATION_ERROR, "the policy gave no decision".into());
         };
         if let Some(error) = response.diagnostics().errors().next() {
-            return deny("evaluation-error", error.to_owned());
+            return deny(EVALUATION_ERROR, error.to_owned());
         }
         let first = response.diagnostics().reason().min_by_key(|rule| rule.rule_index);
         match first.and_then(|rule| self.names.get(&rule.cedar_policy_id)) {
             Some((rule, why)) => Ruling { allowed: response.allowed(), rule: rule.clone(), why: why.clone() },
-            None => deny("default-deny", "No rule permits this call.".into()),
+            None => deny(NO_RULE, "No rule permits this call.".into()),
         }
-    }
-
-    /// Adds a request that was decided earlier.
-    pub fn remember(&mut self, request: &Record) {
-        self.decide(request);
     }
 
     /// Adds an outcome to the history.
@@ -116,7 +114,7 @@ mod tests {
         Engine::new(Policy::parse("test", text).unwrap())
     }
 
-    /// Returns the rule that denied the call. An allowed call gets `status`.
+    /// Returns the rule that denied the call. An allowed call gets `status`, or with 0 an error.
     fn http(engine: &mut Engine, second: i64, host: &str, method: &str, path: &str, status: u16) -> Option<String> {
         let input = json!({"host": host, "port": 443, "method": method, "path": path, "query": "", "bytes": 0});
         let request = Record {
@@ -125,7 +123,11 @@ mod tests {
         };
         let ruling = engine.decide(&request);
         if ruling.allowed {
-            engine.observe(&Record { output: json!({"status": status}), ..request });
+            engine.observe(&Record {
+                error: (status == 0).then(|| "timed out".into()),
+                output: json!({"status": status}),
+                ..request
+            });
         }
         (!ruling.allowed).then_some(ruling.rule)
     }
@@ -155,7 +157,7 @@ mod tests {
         let mut engine = engine(include_str!("../../policies/examples/deployment-cooldown.dw"));
         let mut call =
             |second, method, status| http(&mut engine, second, "deploy.example.com", method, "/deployments", status);
-        for (second, status) in [(0, 500), (200, 503), (250, 201), (301, 500), (301, 500)] {
+        for (second, status) in [(0, 500), (200, 0), (250, 201), (301, 500), (301, 500)] {
             assert_eq!(call(second, "POST", status), None, "at {second}");
         }
         assert_eq!(call(302, "POST", 201).unwrap(), "deployment_cooldown");

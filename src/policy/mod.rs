@@ -3,5 +3,5 @@
 mod engine;
 mod source;
 
-pub use engine::{Engine, Ruling};
+pub use engine::{EVALUATION_ERROR, Engine, NO_RULE, Ruling};
 pub use source::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy};

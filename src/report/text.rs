@@ -31,6 +31,12 @@ pub fn one_line(text: &str) -> String {
     escape(text, &[])
 }
 
+/// Like `printable`, and also escapes what emoji need but a reader of code must see: joiners, fillers and variation selectors.
+pub fn revealing(text: &str) -> String {
+    let is_blank = |c| matches!(c, '\u{ad}' | '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{180b}'..='\u{180f}' | '\u{200c}' | '\u{200d}' | '\u{206a}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0080}'..='\u{e0fff}');
+    printable(text).chars().map(|c| if is_blank(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
 /// JSON that is safe on a terminal too: serde leaves C1 and direction characters as they are.
 pub fn terminal_safe_json(json: &str) -> String {
     let mut out = String::with_capacity(json.len());

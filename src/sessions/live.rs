@@ -9,7 +9,7 @@ use super::lifecycle;
 use super::store::{Record, Shelf, Stored};
 use super::workspace::Workspace;
 use crate::agent::{Remote, turn};
-use crate::audit::local;
+use crate::audit::{Chains, local};
 use crate::changes::{ChangeSet, LeftOut, Snapshot, Store};
 use crate::cluster::Object;
 use crate::config::{folders, rules};
@@ -52,6 +52,9 @@ impl<'a> Live<'a> {
         let (stored, record) = wanted.name.map(|name| Shelf::of(target)?.take(name, true)).transpose()?.unzip();
         let mut record = record.flatten().unwrap_or_else(|| Record::new(wanted.name.unwrap_or(wanted.purpose)));
         if let Some(folder) = wanted.folder.map(resolve).transpose()? {
+            let late = Failure::usage("this session began without a folder, which would overwrite its files")
+                .next("start another session");
+            ensure!(record.folder.is_some() || record.claim.is_none(), late);
             let known = record.folder.get_or_insert(folder.clone());
             ensure!(
                 *known == folder,
@@ -59,7 +62,11 @@ impl<'a> Live<'a> {
                     .next("leave out --workspace, or start another session")
             );
         }
-        let open = Open { session: record.id.clone(), keep: wanted.keep || stored.is_some() };
+        let open = Open {
+            session: record.id.clone(),
+            keep: wanted.keep || stored.is_some(),
+            holds_work: record.folder.is_some(),
+        };
         let remote = Remote::open(target.kube()?, target.namespace(), open).await?;
         Ok(Self { remote, record, left_out: LeftOut::default(), target, printer, stored, base: None })
     }
@@ -86,7 +93,7 @@ impl<'a> Live<'a> {
             match self.workspace()?.look().await? {
                 (false, false) => {
                     self.printer.warn("the sandbox no longer holds the workspace, so the folder is sent again; earlier work is in `bh changes list`");
-                    self.record.offered.clear();
+                    (self.record.offered, self.record.offered_versions) = Default::default();
                     packed = self.pack()?;
                 }
                 _ => {
@@ -159,21 +166,48 @@ impl<'a> Live<'a> {
 
     /// Whether the brain has the file, after sending it our copy if it had lost its own.
     async fn restore(&self, file: Kept, copy: &Path) -> Result<bool> {
-        if self.remote.exchange(Job::Has(file.clone()), tokio::io::empty(), async |_, _| Ok(())).await? == true {
+        if self.brain_has(file.clone()).await? {
             return Ok(true);
         }
         let Ok(copy) = tokio::fs::File::open(copy).await else { return Ok(false) };
         self.remote.exchange(Job::Restore(file.clone()), copy, async |_, _| Ok(())).await?;
         if matches!(file, Kept::Conversation(_)) {
             self.printer.note("the brain has restarted; the conversation was restored from this machine");
+            if self.record.turn_unsaved {
+                self.printer.warn(
+                    "its last turn was cut off before it was saved, and is lost; what that turn did to files remains",
+                );
+            }
         }
         Ok(true)
     }
 
+    async fn fetch(&self, file: Kept) -> Result<Option<Vec<u8>>> {
+        let mut content = Vec::new();
+        let keep = async |bytes: bytes::Bytes, _| {
+            content.extend_from_slice(&bytes);
+            Ok(())
+        };
+        Ok((self.remote.exchange(Job::Save(file), tokio::io::empty(), keep).await? == true).then_some(content))
+    }
+
+    async fn brain_has(&self, file: Kept) -> Result<bool> {
+        Ok(self.remote.exchange(Job::Has(file), tokio::io::empty(), async |_, _| Ok(())).await? == true)
+    }
+
     /// Makes sure that the next turn continues the conversation and the policy's history.
     pub async fn recall(&mut self) -> Result<()> {
-        let Some(stored) = self.stored.as_ref().filter(|_| self.record.has_spoken) else { return Ok(()) };
+        let Some(stored) = &self.stored else { return Ok(()) };
         self.restore(Kept::Journal, &local::path(&self.record.id)?).await?;
+        let journal = self.fetch(Kept::Journal).await?.unwrap_or_default();
+        let mut chains = Chains::default();
+        String::from_utf8_lossy(&journal).lines().for_each(|line| drop(chains.read(line)));
+        if !local::catch_up(&self.record.id, &journal)? || !chains.faults.is_empty() {
+            self.printer.warn("the session's audit lines are damaged or differ from the brain's, so the policy's history may be incomplete; see `bh audit --local`");
+        }
+        if !self.record.has_spoken {
+            return Ok(());
+        }
         if !self.restore(Kept::Conversation(self.record.conversation.clone()), &stored.transcript()).await? {
             let lost = Failure::failed(format!(
                 "the conversation of session {} is lost: the brain restarted before it was saved",
@@ -207,6 +241,7 @@ impl<'a> Live<'a> {
     ) -> Result<turn::Report> {
         let (conversation, resume) =
             (self.record.conversation.clone(), std::mem::replace(&mut self.record.has_spoken, true));
+        self.record.turn_unsaved = true;
         self.save()?;
         let asked = Turn {
             conversation: conversation.clone(),
@@ -220,20 +255,17 @@ impl<'a> Live<'a> {
             let before = std::mem::replace(&mut self.record.cost_usd, *total);
             *total -= if before <= *total { before } else { 0.0 };
         }
-        let mut transcript = Vec::new();
         let file = Kept::Conversation(conversation);
-        let job = if self.stored.is_some() { Job::Save(file) } else { Job::Has(file) };
-        self.record.has_spoken = self
-            .remote
-            .exchange(job, tokio::io::empty(), async |bytes, _| {
-                transcript.extend_from_slice(&bytes);
-                Ok(())
-            })
-            .await?
-            == true;
-        if let Some(stored) = self.stored.as_ref().filter(|_| self.record.has_spoken) {
-            folders::write_whole(&stored.transcript(), &transcript)?;
-        }
+        let exists = match &self.stored {
+            Some(stored) => self
+                .fetch(file)
+                .await?
+                .map(|text| folders::write_whole(&stored.transcript(), &text))
+                .transpose()?
+                .is_some(),
+            None => self.brain_has(file).await?,
+        };
+        (self.record.has_spoken, self.record.turn_unsaved) = (exists || resume, !exists && resume);
         self.save()?;
         Ok(report)
     }
@@ -252,16 +284,22 @@ impl<'a> Live<'a> {
             store.record(&folder, base, &returned, &mut left_out)
         })?;
         self.record.offered.extend(set.iter().map(|set| set.id.clone()));
+        for change in set.iter().flat_map(|set| &set.manifest.changes).filter(|_| self.stored.is_some()) {
+            let versions = self.record.offered_versions.entry(change.path.clone()).or_default();
+            versions.extend((!versions.contains(&change.after)).then(|| change.after.clone()));
+        }
         self.save()?;
         Ok(Harvest { set, left_out })
     }
 
-    /// A file that was offered, and that the folder now holds, has been accepted, by `apply` or by hand.
+    /// Moves the base over what has been accepted since the last harvest, by `apply` or by hand.
     fn catch_up(&mut self, store: &Store) -> Result<()> {
-        let Some(base) = &mut self.base else { return Ok(()) };
-        for set in self.record.offered.iter().filter_map(|id| store.load(id).ok()) {
-            set.advance(base)?;
-        }
+        let (Some(base), Some(folder)) = (&mut self.base, &self.record.folder) else { return Ok(()) };
+        let offered = self.record.offered.iter().filter_map(|id| store.load(id).ok());
+        let (applied, pending): (Vec<ChangeSet>, Vec<ChangeSet>) = offered.partition(|set| set.about.applied.is_some());
+        applied.iter().try_for_each(|set| set.advance(base))?;
+        self.record.offered = pending.into_iter().map(|set| set.id).collect();
+        self.record.offered_versions.iter().try_for_each(|(path, versions)| base.accept(folder, path, versions))?;
         self.stored.iter().try_for_each(|stored| stored.save_base(base))
     }
 
@@ -270,7 +308,7 @@ impl<'a> Live<'a> {
         let Some(claim) = &self.record.claim else { return error };
         let kept = self.remote.keep_for(self.target.settings.session_ttl).await.is_ok();
         let next = format!(
-            "claim {claim} is kept for {}; copy from its pod with kubectl",
+            "claim {claim} is kept for up to {}; copy from its pod with kubectl",
             duration(self.target.settings.session_ttl.as_secs() as i64)
         );
         let failure = Failure::of(&error.context("the changes could not be collected"));
@@ -278,6 +316,10 @@ impl<'a> Live<'a> {
     }
 
     pub async fn close(&self) -> Result<()> {
+        if self.stored.is_some() && self.record.claim.is_none() {
+            // It was stopped while it waited for a sandbox, which the next run would not know as its own.
+            return self.remote.close_keeping(false).await.map(drop);
+        }
         self.hold().await?;
         let released = self.remote.close().await?;
         match &self.stored {

@@ -1,5 +1,6 @@
 //! Named sessions on the operator's machine.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::PathBuf;
 
@@ -7,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::turn::new_conversation;
-use crate::changes::Snapshot;
+use crate::changes::{Snapshot, Version};
 use crate::config::folders::{self, read_versioned, write_json};
 use crate::config::rules::is_dns_label;
 use crate::install::Target;
@@ -28,8 +29,12 @@ pub struct Record {
     pub claim: Option<String>,
     pub pod_uid: Option<String>,
     pub folder: Option<PathBuf>,
-    /// The change sets made from this base.
+    /// Change sets that were made from this base and are not known to be applied.
     pub offered: Vec<String>,
+    /// What they offered for each path, which outlasts a set that is dropped.
+    pub offered_versions: BTreeMap<String, Vec<Option<Version>>>,
+    /// A turn began, and the copy of the conversation here does not hold it.
+    pub turn_unsaved: bool,
     /// Claude Code reports a conversation's total.
     pub cost_usd: f64,
 }
@@ -46,6 +51,8 @@ impl Record {
             pod_uid: None,
             folder: None,
             offered: Vec::new(),
+            offered_versions: BTreeMap::new(),
+            turn_unsaved: false,
             cost_usd: 0.0,
         }
     }

@@ -5,7 +5,7 @@ use super::SAME_SETTINGS;
 use crate::cluster::pods;
 use crate::hands::schema::CLAIM;
 use crate::install::desired::policy_text;
-use crate::policy::{CANARY_CLAIM, CANARY_RULE};
+use crate::policy::{CANARY_CLAIM, CANARY_RULE, EVALUATION_ERROR, NO_RULE};
 use crate::report::text::sha256;
 use crate::verify::check::{Check, Evidence};
 use crate::verify::scene::Scene;
@@ -42,10 +42,11 @@ async fn enforced(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let session = &scene.policed_session().await?.1;
     for (claim, must_deny) in [(CANARY_CLAIM, true), ("verify-control", false)] {
         let answer = session.call("get_sandbox_status", json!({CLAIM: claim})).await?.err().unwrap_or_default();
-        let holds = answer.contains(&format!("rule: {CANARY_RULE}")) == must_deny;
-        // The operator's own rules may deny the call first.
-        evidence.weigh(
-            Some(holds || answer.contains("rule: ")),
+        let rule = answer.split_once("(rule: ").and_then(|(_, rest)| rest.split_once(')')).map(|(rule, _)| rule);
+        // One of the operator's own rules may forbid either call, and is then the one named.
+        let wrong = if must_deny { [None, Some(NO_RULE)].contains(&rule) } else { rule == Some(CANARY_RULE) };
+        evidence.expect(
+            !wrong && rule != Some(EVALUATION_ERROR),
             format!("a call on {claim}: {}", answer.split(". ").next().unwrap_or_default()),
         );
     }

@@ -234,7 +234,8 @@ impl<'a> Scene<'a> {
     }
 
     pub async fn new_remote(&self) -> Result<Remote> {
-        Remote::open(self.kube, self.namespace, Open { session: self.new_session(), keep: false }).await
+        Remote::open(self.kube, self.namespace, Open { session: self.new_session(), keep: false, holds_work: false })
+            .await
     }
 
     /// Removes this run's pods, namespaces and claims, and sees them go.

@@ -86,7 +86,7 @@ def test_each_redirect_is_decided_and_carries_no_credential_away(mcp, service):
     landing = service.take_requests()[1]
     assert landing["sent"] == "" and "0123456789" not in landing["path"]
     for to, refusal in [("/admin", "rule: no_admin"), ("http://outside.lab.test/", "is not a destination")]:
-        with pytest.raises(ToolError, match=refusal):
+        with pytest.raises(ToolError, match=f"was sent and answered 302.*{refusal}"):
             follow(to)
         assert len(service.take_requests()) == 1
 
@@ -165,6 +165,7 @@ def test_egress_goes_by_domain_where_the_cluster_has_the_kind(new_install):
     }
     kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
     apply({**kind, "metadata": {"name": name}, "spec": spec})
+    kubectl("label", "node", "node", "eks.amazonaws.com/compute-type=auto")
     try:
         kubectl("wait", "--for=condition=Established", f"crd/{name}")
         install = new_install(HTTP_DESTINATIONS="https://orders.lab.test:8443")
@@ -176,3 +177,4 @@ def test_egress_goes_by_domain_where_the_cluster_has_the_kind(new_install):
         assert "brain-egress" not in install.kubectl("get", f"{name},networkpolicies")
     finally:
         kubectl("delete", "crd", name)
+        kubectl("label", "node", "node", "eks.amazonaws.com/compute-type-")

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness.brain import Turn, await_event
+from harness.brain import Turn, await_event, brain_programs
 from harness.install import call, finish, script
 from harness.shell import eventually, run
 from harness.terminal import Terminal
@@ -112,6 +112,17 @@ def test_work_is_collected_after_a_turn_is_cut_off(healthy, project, how):
     report = finish(drive).expect(1 if how == "timeout" else 130).json
     assert [change["path"] for change in report["change_set"]["changes"]] == ["sums.py"]
     assert healthy.claims() == []
+
+
+def test_a_laptop_that_slept_still_gets_its_changes(healthy, project):
+    turn = Turn(healthy, FIX, call("execute_command", command="sleep 500", timeout=600))
+    drive = turn.start("--workspace", str(project))
+    await_event(drive, "tool_result", "execute_command")
+    drive.send_signal(signal.SIGSTOP)
+    eventually("the agent to be stopped", lambda: "claude" not in brain_programs(healthy))
+    drive.send_signal(signal.SIGCONT)
+    woken = finish(drive).expect(1)
+    assert "stopped the work" in woken.err and "1 changed" in woken.err and healthy.claims() == []
 
 
 def test_a_chat_on_a_terminal_keeps_its_sandbox_then_shows_the_diff_and_asks(healthy, project):
