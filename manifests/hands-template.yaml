@@ -34,6 +34,13 @@ spec:
         - name: sandboxd
           image: ${sandboxd_image}
           command: [cp, /usr/local/bin/sandboxd, /opt/sandboxd/sandboxd]
+          # gVisor is held to the pod's limit, and a pod has one only if every container does.
+          resources: &size
+            requests:
+              cpu: ${cpu}
+              memory: ${memory}
+            limits:
+              memory: ${memory_limit}
           securityContext: &confined
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -62,12 +69,7 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 10
-          resources:
-            requests:
-              cpu: ${cpu}
-              memory: ${memory}
-            limits:
-              memory: ${memory_limit}
+          resources: *size
           securityContext: *confined
           volumeMounts:
             - { name: sandboxd, mountPath: /opt/sandboxd, readOnly: true }

@@ -103,9 +103,9 @@ pub fn count(n: usize, noun: &str) -> String {
 pub fn duration(seconds: i64) -> String {
     match seconds {
         ..120 => format!("{seconds}s"),
-        120..7200 => format!("{}m", seconds / 60),
-        7200..172_800 => format!("{}h", seconds / 3600),
-        _ => format!("{}d", seconds / 86_400),
+        120..7200 => format!("{}m", (seconds + 30) / 60),
+        7200..172_800 => format!("{}h", (seconds + 1800) / 3600),
+        _ => format!("{}d", (seconds + 43_200) / 86_400),
     }
 }
 

@@ -156,3 +156,28 @@ impl Stored {
         fs::remove_dir_all(&self.home).with_context(|| format!("remove {}", self.home.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_of_format_1_opens_with_its_base() {
+        let shelf = tempfile::tempdir().unwrap();
+        let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/format-1/bh/sessions/install/fix");
+        assert!(std::process::Command::new("cp").args(["-R", stored]).arg(shelf.path()).status().unwrap().success());
+        let (stored, record) = Shelf(shelf.path().into()).take("fix", false).unwrap();
+        assert_eq!(record.unwrap().folder.unwrap(), PathBuf::from("/project"));
+        let base = stored.base().unwrap().unwrap();
+        assert_eq!(
+            std::io::read_to_string(base.content(&base.entries["sums.py"])).unwrap(),
+            "def add(a, b):\n    return a - b\n"
+        );
+    }
+
+    #[test]
+    fn a_later_format_is_refused() {
+        let refusal = read_versioned::<Record>(br#"{"format": 2}"#, FORMAT, "it").unwrap_err();
+        assert_eq!(refusal.to_string(), "it has format 2, and this bh reads format 1");
+    }
+}

@@ -126,8 +126,11 @@ fn picture(run: &Run) -> String {
 
 fn check(outcome: &Outcome) -> String {
     let line = |seen: &Observation| {
-        let word =
-            if seen.result == Verdict::Pass { String::new() } else { format!("<b>{}:</b> ", seen.result.word()) };
+        let word = if seen.result == Verdict::Pass {
+            String::new()
+        } else {
+            format!("<strong>{}:</strong> ", seen.result.word())
+        };
         format!(r#"<li class="{}">{word}{}</li>"#, seen.result.word(), escape(&seen.text))
     };
     let evidence: String = outcome.evidence.iter().map(line).collect();

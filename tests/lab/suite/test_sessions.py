@@ -39,7 +39,7 @@ def test_a_session_goes_on_after_the_brain_restarts_or_says_that_it_cannot(healt
     assert second.json["claim"] == first.json["claim"] and "was restored" in second.err
     assert 0 < second.json["cost_usd"] < 1.5 * first.json["cost_usd"]
     healthy.bh("audit", "--local", "--check", "--session", "notes")
-    assert listed(healthy, "notes")["state"] == "ready" and "7h" in healthy.bh("sessions", "list").out
+    assert listed(healthy, "notes")["state"] == "ready" and "8h" in healthy.bh("sessions", "list").out
     assert "HANDS_STORAGE" in healthy.bh("sessions", "suspend", "notes", code=1).err
 
     next(healthy.folder.glob(".state/bh/sessions/*/notes/conversation.jsonl")).unlink()

@@ -148,7 +148,7 @@ def test_hostile_evidence_stays_text(browser, failing):
     assert MARKUP in ElementTree.parse(failing.junit).find(".//testcase[@name='isolation.kernel']/error").text
     browser.open(failing.html)
     assert MARKUP in browser.each("[id='isolation.kernel'] li", "it.textContent")[0]
-    assert browser.each(".evidence li *", "it.outerHTML") == []
+    assert browser.each(".evidence li :not(strong)", "it.outerHTML") == []
     for text in failing.json.result.out, failing.junit.read_text(), failing.html.read_text():
         assert not set("\x1b\x07\u202e") & set(text)
 
@@ -158,7 +158,7 @@ def test_the_terminal_shows_what_went_wrong_as_plain_text(hostile_install):
     rows = [line.split()[:2] for line in result.out.splitlines()]
     assert ["inconclusive", "isolation.kernel"] in rows
     assert ["pass", "rbac.rules"] in rows
-    for part in MARKUP, "fix: ", "What this install does not limit", "1 passed, 0 failed, 1 inconclusive":
+    for part in MARKUP, "If it then fails: ", "What this install does not limit", "1 passed, 0 failed, 1 inconclusive":
         assert part in result.out
     assert not set("\x1b\x07\u202e") & set(result.out + result.err)
 
