@@ -92,7 +92,7 @@ async fn exposure(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let holders =
         scene.secrets_inside().await?["token_in"].as_array().context("the probe did not look for the token")?;
     evidence.expect_none(
-        holders.iter().map(|holder| format!("a process in the hands has it in {holder}")),
+        holders.iter().map(|holder| format!("a process in the hands has it in {}", holder.text(""))),
         "no process in the hands has it in its environment or arguments",
     );
     Ok(())
