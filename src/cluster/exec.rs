@@ -31,6 +31,14 @@ async fn drain(pipe: impl AsyncRead + Unpin) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+fn is_throttle(error: &kube::Error) -> bool {
+    match error {
+        kube::Error::Api(status) => status.code == 429,
+        kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(status)) => *status == 429,
+        _ => false,
+    }
+}
+
 impl Kube {
     async fn start(&self, pod: &Value, container: &str, command: &[&str], stdin: bool) -> Result<AttachedProcess> {
         let parameters = AttachParams::default()
@@ -39,7 +47,15 @@ impl Kube {
             .max_stdin_buf_size(PIPE_BYTES)
             .max_stdout_buf_size(PIPE_BYTES);
         let pods = Api::<Pod>::namespaced(self.client.clone(), pod.namespace());
-        let started = timeout(self.timeout, pods.exec(pod.name(), command.iter().copied(), &parameters)).await;
+        let until_not_throttled = async {
+            loop {
+                match pods.exec(pod.name(), command.iter().copied(), &parameters).await {
+                    Err(error) if is_throttle(&error) => tokio::time::sleep(Duration::from_millis(500)).await,
+                    started => return started,
+                }
+            }
+        };
+        let started = timeout(self.timeout, until_not_throttled).await;
         started
             .map_err(|_| anyhow!("no answer"))
             .and_then(|started| Ok(started?))

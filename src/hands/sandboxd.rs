@@ -5,10 +5,10 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use hyper_util::client::legacy::connect::HttpConnector;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
@@ -51,6 +51,7 @@ pub fn lost(error: impl std::error::Error + 'static) -> anyhow::Error {
     anyhow!(Lost(causes(&error)))
 }
 
+const OTHER_POD: &str = "another pod has its address";
 const STALE_TOKEN: &str =
     "the sandbox refuses the brain's token, which was rotated after the sandbox started. Create a new sandbox.";
 
@@ -89,11 +90,6 @@ impl Endpoint {
         Ok((name.to_owned(), uid.to_owned()))
     }
 
-    async fn expect_pod(&self, uid: &str) -> Result<()> {
-        ensure!(self.identity().await?.1 == uid, Lost("another pod has its address".into()));
-        Ok(())
-    }
-
     /// When sandboxd started. It fails while sandboxd shuts down.
     pub(super) async fn started(&self) -> Result<Instant> {
         let uptime = Duration::from_secs_f64(
@@ -102,8 +98,8 @@ impl Endpoint {
         Ok(Instant::now().checked_sub(uptime).unwrap_or_else(Instant::now))
     }
 
-    /// A channel that connects when first used. `admit` judges each new connection.
-    fn processes<F>(&self, admit: impl Fn() -> F + Send + 'static) -> Result<Processes>
+    /// `admit` judges each new connection.
+    async fn processes<F>(&self, admit: impl Fn() -> F + Send + 'static) -> Result<Processes>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -129,7 +125,7 @@ impl Endpoint {
             .map(|token| format!("Bearer {token}").parse())
             .transpose()
             .context("the token is not text")?;
-        Ok(Processes { channel: endpoint.connect_with_connector_lazy(connector), authorization })
+        Ok(Processes { channel: endpoint.connect_with_connector(connector).await.map_err(lost)?, authorization })
     }
 }
 
@@ -142,21 +138,30 @@ pub struct Sandboxd {
 
 impl Sandboxd {
     pub async fn connect(endpoint: Endpoint, pod_name: &str) -> Result<Arc<Self>> {
-        let ((name, pod_uid), started) = tokio::try_join!(endpoint.identity(), endpoint.started())?;
-        if name != pod_name {
-            bail!(Lost("another pod has its address".into()));
-        }
-        let expected = (endpoint.clone(), pod_uid.clone());
-        let processes = endpoint.processes(move || {
-            let (endpoint, uid) = expected.clone();
-            async move { endpoint.expect_pod(&uid).await }
-        })?;
+        // The first connection's check learns the UID, and every later one must find the same.
+        let known = Arc::new(OnceLock::new());
+        let expected = (endpoint.clone(), pod_name.to_owned(), known.clone());
+        let admit = move || {
+            let (endpoint, pod_name, known) = expected.clone();
+            async move {
+                let (name, uid) = endpoint.identity().await?;
+                ensure!(name == pod_name && *known.get_or_init(|| uid.clone()) == uid, Lost(OTHER_POD.into()));
+                Ok(())
+            }
+        };
+        let (processes, started) = match tokio::try_join!(endpoint.processes(admit), endpoint.started()) {
+            Ok(connected) => connected,
+            // Asked directly, sandboxd may give a better reason than a failed connection.
+            Err(error) => return Err(endpoint.identity().await.err().unwrap_or(error)),
+        };
+        let pod_uid = known.get().context("the connection was checked")?.clone();
         Ok(Arc::new(Self { endpoint, processes, pod_uid, started }))
     }
 
     /// REST connections come and go unseen, so each file call is preceded by this.
     pub(super) async fn confirm_pod(&self) -> Result<()> {
-        self.endpoint.expect_pod(&self.pod_uid).await
+        ensure!(self.endpoint.identity().await?.1 == self.pod_uid, Lost(OTHER_POD.into()));
+        Ok(())
     }
 }
 
@@ -167,7 +172,7 @@ pub async fn token_answers(endpoint: Endpoint) -> Value {
         response.map_or_else(|error| causes(&error), |response| response.status().as_u16().to_string())
     };
     let grpc = async {
-        let mut events = endpoint.processes(|| async { Ok(()) })?.start(vec!["true".into()]).await?;
+        let mut events = endpoint.processes(|| async { Ok(()) }).await?.start(vec!["true".into()]).await?;
         while events.message().await?.is_some() {}
         anyhow::Ok(())
     };

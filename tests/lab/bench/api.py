@@ -50,7 +50,9 @@ class Watch:
         self._arrived = threading.Condition()
         connection = connect()
         self._socket = connection.sock
-        connection.request("GET", f"{path}?{urlencode({'watch': 'true', 'labelSelector': labels})}")
+        # Without a version, a watch waits for a progress report that the lab's etcd is too old to give.
+        query = urlencode({"watch": "true", "labelSelector": labels, "resourceVersion": 0})
+        connection.request("GET", f"{path}?{query}")
         response = connection.getresponse()
         assert response.status == 200, response.read()
         threading.Thread(target=self._record, args=[response], daemon=True).start()

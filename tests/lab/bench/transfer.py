@@ -1,6 +1,7 @@
 """A folder into a sandbox and back, at two sizes."""
 
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -24,10 +25,15 @@ def round_trip(rig: Rig, files: int) -> tuple[float, int]:
         started = time.perf_counter()
         with rig.install.start("run", "--workspace", folder, "--", "touch", "new") as process:
             assert process.stderr
+            # The kernel's figure at exit would include this Python process, from before the exec.
+            peak = 0
+            while process.poll() is None:
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
+                time.sleep(0.02)
             said = process.stderr.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0 and "1 added, 0 changed, 0 deleted" in said, said
-        return time.perf_counter() - started, usage.ru_maxrss * 1024
+        assert process.returncode == 0 and "1 added, 0 changed, 0 deleted" in said, said
+        return time.perf_counter() - started, peak * 1024
 
 
 def measure(rig: Rig) -> list[Row]:

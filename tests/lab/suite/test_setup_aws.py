@@ -111,7 +111,7 @@ def test_a_brain_that_never_gets_credentials_fails_and_shows_as_drift(new_instal
     install.control.admission_lag(install.namespace, 3600)
     result = install.bh("setup", code=1, WAIT_TIMEOUT="8")
     assert "pool are ready" not in result.err
-    eventually("the drift", lambda: "admitted without credentials" in install.bh("status").out)
+    eventually("the drift", lambda: "admitted before its credentials" in install.bh("status").out)
     install.control.admission_lag(install.namespace, 0)
     install.bh("setup")
     assert_healthy(install)
