@@ -74,6 +74,7 @@ def spoil(install):
     apply(binding)
 
 
+@pytest.mark.slow
 def test_a_role_made_again_gets_a_new_association_despite_a_crash(new_install):
     install = new_install(CLUSTER_NAME=FRONT)
     crash(install, ["setup"], "killed", "CreatePodIdentityAssociation")

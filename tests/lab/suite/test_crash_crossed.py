@@ -33,6 +33,7 @@ def crash_at(install, command, manner, write):
     assert any(call.fault for call in sent), f"{command} never sent {write}"
 
 
+@pytest.mark.slow
 def test_cleanup_leaves_nothing_of_a_setup_killed_at_any_write(new_install, writes):
     installs = {write: install_for(new_install, write) for write in writes["setup"]}
 
@@ -44,6 +45,7 @@ def test_cleanup_leaves_nothing_of_a_setup_killed_at_any_write(new_install, writ
     in_threads(cycle, installs)
 
 
+@pytest.mark.slow
 def test_setup_mends_a_cleanup_killed_at_any_write(new_install, writes):
     def cycles(share):
         install, own_writes = share

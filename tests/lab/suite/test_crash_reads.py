@@ -88,6 +88,7 @@ def spoil_each_later_read(install, command, fault, prepare):
     raise AssertionError(f"{command} never succeeded:\n{result.err}")
 
 
+@pytest.mark.slow
 def test_a_read_that_fails_after_a_write_is_undetermined_too(new_install):
     installs = {fault: new_install(CLUSTER_NAME=FRONT) for fault in FAULTS}
 

@@ -56,12 +56,14 @@ def test_setup_adopts_it_with_its_token_and_its_live_claims(by_hand):
     assert_cleans_up(install)
 
 
+@pytest.mark.slow
 def test_adoption_gets_past_a_crash_at_each_write(by_hand):
     install = by_hand()
     assert {"TagRole", "TagResource"} <= crash_at_each_write(install, ["setup"], "killed")
     assert_adopted(install)
 
 
+@pytest.mark.slow
 def test_cleanup_removes_it_despite_a_crash_at_each_write(by_hand):
     install = by_hand(BRAIN_IMAGE="")
     apply(claim(install, "sandbox-claim-0a1b2c3d"))

@@ -76,6 +76,7 @@ def test_long_output_keeps_its_head_and_tail_and_counts_the_rest(box):
     )
 
 
+@pytest.mark.slow
 def test_a_gibibyte_of_output_costs_constant_memory(healthy, box):
     def peak_kib():
         lines = in_brain(healthy, "sh", "-c", "grep -h VmHWM /proc/[0-9]*/status; true").splitlines()
