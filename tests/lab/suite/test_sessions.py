@@ -75,14 +75,21 @@ def test_later_change_sets_hold_only_what_has_not_been_applied(healthy, tmp_path
 
 
 def test_a_session_has_one_driver_and_outlives_a_killed_one(healthy):
-    turn = Turn(healthy, call("execute_command", command="echo one > file"), call("execute_command", command="sleep 5"), {"sleep": 300})
+    turn = Turn(
+        healthy,
+        call("execute_command", command="echo one > file"),
+        call("execute_command", command="sleep 5"),
+        {"sleep": 300},
+    )
     running = turn.start("--session", "busy")
     await_event(running, "tool_result", "execute_command")
     await_event(running, "tool_call", "execute_command")
     assert "in use" in drive(healthy, "busy", "true", code=1).err
     running.kill()
     finish(running)
-    eventually("the orphaned call to end", lambda: "sleep 5 →" in healthy.bh("audit", "--session", "busy").out)
+    eventually(
+        "the orphaned call to end", lambda: "sleep 5 →" in healthy.bh("audit", "--session", "busy").out
+    )
     assert printed(drive(healthy, "busy", "cat file")) == "one\n"
     healthy.bh("audit", "--local", "--check", "--session", "busy")
     healthy.bh("sessions", "delete", "busy")

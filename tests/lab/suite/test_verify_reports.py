@@ -158,7 +158,12 @@ def test_the_terminal_shows_what_went_wrong_as_plain_text(hostile_install):
     rows = [line.split()[:2] for line in result.out.splitlines()]
     assert ["inconclusive", "isolation.kernel"] in rows
     assert ["pass", "rbac.rules"] in rows
-    for part in MARKUP, "If it then fails: ", "What this install does not limit", "1 passed, 0 failed, 1 inconclusive":
+    for part in (
+        MARKUP,
+        "If it then fails: ",
+        "What this install does not limit",
+        "1 passed, 0 failed, 1 inconclusive",
+    ):
         assert part in result.out
     assert not set("\x1b\x07\u202e") & set(result.out + result.err)
 
