@@ -92,7 +92,9 @@ def test_odd_files_survive_a_real_sandbox_by_apply_and_by_git(healthy, project, 
 def test_what_comes_back_cannot_reach_git_or_collide(healthy, project):
     before = tree(project)
     changes = edit(healthy, project, "mkdir -p .Git/hooks; echo x > .Git/hooks/pre-commit; echo x > SUMS.py")
-    assert ".Git" not in healthy.bh("changes", "show", changes).out
+    stored = healthy.bh("changes", "show", changes, "--output", "json").json["changes"]
+    assert [change["path"] for change in stored] == ["SUMS.py"]
+    assert "left out (version control): .Git" in healthy.bh("changes", "show", changes).out
     assert "collides with sums.py" in healthy.bh("changes", "apply", changes, code=1).err
     assert tree(project) == before
 
