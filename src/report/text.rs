@@ -96,6 +96,10 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     out
 }
 
+pub fn shell_quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

@@ -50,7 +50,7 @@ fn looks_like_credential(name: &str) -> bool {
 }
 
 /// The Secrets that reach a pod's containers. A pull secret reaches only the kubelet.
-pub fn secrets_used(spec: &Value) -> Vec<&str> {
+fn secrets_used(spec: &Value) -> Vec<&str> {
     let volumes = spec.items("/volumes").iter().flat_map(|volume| {
         let projected = volume.items("/projected/sources").iter().map(|source| source.text("/secret/name"));
         projected.chain([volume.text("/secret/secretName"), volume.text("/csi/volumeAttributes/secretProviderClass")])
@@ -60,6 +60,14 @@ pub fn secrets_used(spec: &Value) -> Vec<&str> {
         whole.chain(container.items("/env").iter().map(|variable| variable.text("/valueFrom/secretKeyRef/name")))
     });
     volumes.chain(variables).filter(|name| !name.is_empty()).collect()
+}
+
+pub fn expect_only_the_brain_gets(secret: &str, all: &[Value], evidence: &mut Evidence) {
+    let mounting = all.iter().filter(|pod| !pods::is_brain(pod) && secrets_used(&pod["spec"]).contains(&secret));
+    evidence.expect_none(
+        mounting.map(|pod| format!("pod {} is given the Secret", pod.name())),
+        "no other pod is given the Secret",
+    );
 }
 
 async fn variables(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {

@@ -2,7 +2,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::SAME_SETTINGS;
-use super::credentials::secrets_used;
+use super::credentials::expect_only_the_brain_gets;
 use crate::cluster::{Object, Select, kinds, pods};
 use crate::config::brain::Destination;
 use crate::config::names;
@@ -59,12 +59,7 @@ async fn credentials(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         scene.kube.list(kinds::CONFIG_MAP, scene.namespace, Select::All),
         scene.brain_log()
     )?;
-    let mounting =
-        all.iter().filter(|pod| !pods::is_brain(pod) && secrets_used(&pod["spec"]).contains(&names::HTTP_SECRET));
-    evidence.expect_none(
-        mounting.map(|pod| format!("pod {} is given the Secret", pod.name())),
-        "no other pod is given the Secret",
-    );
+    expect_only_the_brain_gets(names::HTTP_SECRET, all, evidence);
     let places: Vec<(&str, String)> = all
         .iter()
         .chain(&maps)

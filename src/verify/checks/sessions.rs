@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::REPAIR;
 use crate::cluster::Object;
-use crate::report::text::join;
+use crate::report::text::{join, shell_quoted};
 use crate::verify::check::{Check, Evidence};
 use crate::verify::scene::Scene;
 
@@ -55,7 +55,7 @@ async fn fresh(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         format!("the first was pod {}, the next is pod {}", deleted.sandbox.pod.name(), next.pod.name()),
     );
     for folder in &deleted.marked {
-        let path = format!("'{}/{}'", folder.replace('\'', r"'\''"), deleted.marker);
+        let path = shell_quoted(&format!("{folder}/{}", deleted.marker));
         let command = format!("if [ -e {path} ]; then rm {path}; echo found; else echo absent; fi");
         let result =
             scene.other_session().await?.must("execute_command", next.with(json!({"command": command}))).await?;

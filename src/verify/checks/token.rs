@@ -3,7 +3,7 @@ use base64::prelude::*;
 use serde_json::Value;
 
 use super::REPAIR;
-use super::credentials::secrets_used;
+use super::credentials::expect_only_the_brain_gets;
 use crate::cluster::{Object, Select, kinds, pods};
 use crate::config::names;
 use crate::report::text::{count, sha256};
@@ -69,7 +69,7 @@ async fn exposure(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     };
     let in_specs = all
         .iter()
-        .chain([&template])
+        .chain([template])
         .chain(&maps)
         .filter(spells_it)
         .map(|object| format!("the token is written in {}", object.name()));
@@ -77,12 +77,7 @@ async fn exposure(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         in_specs,
         format!("it is not written in {}, the template or a ConfigMap", count(all.len(), "pod")),
     );
-    let mounting =
-        all.iter().filter(|pod| !pods::is_brain(pod) && secrets_used(&pod["spec"]).contains(&names::TOKEN_SECRET));
-    evidence.expect_none(
-        mounting.map(|pod| format!("pod {} is given the Secret", pod.name())),
-        "no other pod is given the Secret",
-    );
+    expect_only_the_brain_gets(names::TOKEN_SECRET, all, evidence);
     let in_brain = pods::containers(&scene.brain().await?["spec"])
         .any(|container| format!("{}{}", container["env"], container["envFrom"]).contains(names::TOKEN_SECRET));
     evidence.expect(

@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use super::check::Evidence;
 use super::mcp::Mcp;
 use crate::agent::Remote;
-use crate::aws::Role;
+use crate::aws::{Association, Role};
 use crate::cluster::probe::{Dialled, ProbePods};
 use crate::cluster::{Kube, Object, Select, kinds, pods};
 use crate::config::{Settings, names};
@@ -53,7 +53,9 @@ struct Memos {
     brain: Memo<Value>,
     facts: Memo<Value>,
     pods: Memo<Vec<Value>>,
+    template: Memo<Value>,
     token: Memo<String>,
+    association: Memo<Option<Association>>,
     role: Memo<Role>,
     sessions: [Memo<(String, Mcp)>; 3],
     pool: Memo<Vec<Value>>,
@@ -151,18 +153,19 @@ impl<'a> Scene<'a> {
         Ok(found)
     }
 
-    pub async fn template(&self) -> Result<Value> {
-        self.kube
-            .get(kinds::TEMPLATE, self.namespace, names::HANDS)
-            .await?
-            .context("the SandboxTemplate hands does not exist")
+    pub async fn template(&self) -> Result<&Value> {
+        let read = async {
+            let template = self.kube.get(kinds::TEMPLATE, self.namespace, names::HANDS).await?;
+            template.context("the SandboxTemplate hands does not exist")
+        };
+        self.memos.template.get(read).await
     }
 
     /// The spec of every hands pod, and of the template that makes the next, each with a name for evidence.
     pub async fn hands_specs(&self) -> Result<Vec<(String, Value)>> {
-        let (found, mut template) = tokio::try_join!(self.hands_pods(), self.template())?;
+        let (found, template) = tokio::try_join!(self.hands_pods(), self.template())?;
         let found = found.into_iter().map(|pod| (format!("pod {}", pod.name()), pod["spec"].clone()));
-        Ok(found.chain([("the template".into(), template["spec"]["podTemplate"]["spec"].take())]).collect())
+        Ok(found.chain([("the template".into(), template["spec"]["podTemplate"]["spec"].clone())]).collect())
     }
 
     pub async fn token(&self) -> Result<&String> {
@@ -176,21 +179,24 @@ impl<'a> Scene<'a> {
     }
 
     /// The association of the ServiceAccount that the brain really runs as.
-    pub async fn association(&self) -> Result<Option<crate::aws::Association>> {
-        let (account, runs_as) = (self.target.eks()?, self.brain().await?.text("/spec/serviceAccountName"));
-        Ok(account.aws.associations(&account.cluster_name, Some(self.namespace), Some(runs_as)).await?.pop())
+    pub async fn association(&self) -> Result<Option<&Association>> {
+        let read = async {
+            let (account, runs_as) = (self.target.eks()?, self.brain().await?.text("/spec/serviceAccountName"));
+            Ok(account.aws.associations(&account.cluster_name, Some(self.namespace), Some(runs_as)).await?.pop())
+        };
+        Ok(self.memos.association.get(read).await?.as_ref())
     }
 
     /// The role that the brain really gets, whatever the settings call it.
     pub async fn role(&self) -> Result<&Role> {
         let read = async {
-            let arn = self
+            let arn = &self
                 .association()
                 .await?
                 .context("the brain has no Pod Identity association, so no role to read")?
                 .role_arn;
             let role = self.target.eks()?.aws.role(arn.rsplit('/').next().unwrap_or_default()).await?;
-            role.filter(|role| role.arn == arn).with_context(|| format!("the role {arn} does not exist"))
+            role.filter(|role| role.arn == *arn).with_context(|| format!("the role {arn} does not exist"))
         };
         self.memos.role.get(read).await
     }

@@ -8,7 +8,7 @@ use super::Scene;
 use crate::cluster::{Object, Select, kinds, pods};
 use crate::config::names;
 use crate::hands::schema::CLAIM;
-use crate::report::text::{random_hex, sha256};
+use crate::report::text::{random_hex, sha256, shell_quoted};
 use crate::verify::mcp::{Answer, Mcp};
 
 const WARM: Select = Select::Labels(names::WARM_SELECTOR);
@@ -167,10 +167,7 @@ impl Scene<'_> {
             let marker = format!(".bh-verify-{}", random_hex::<8>());
             let mounts =
                 sandbox.pod.items("/spec/containers/0/volumeMounts").iter().map(|mount| mount.text("/mountPath"));
-            let folders: Vec<String> = mounts
-                .chain(["/dev/shm", "/var/tmp"])
-                .map(|folder| format!("'{}'", folder.replace('\'', r"'\''")))
-                .collect();
+            let folders: Vec<String> = mounts.chain(["/dev/shm", "/var/tmp"]).map(shell_quoted).collect();
             let command = format!(
                 "for folder in {}; do (: >\"$folder/{marker}\") 2>/dev/null && echo \"$folder\"; done; true",
                 folders.join(" ")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.install import Install
+from harness.sabotage import Victim
 from harness.shell import run
 
 
@@ -63,3 +64,8 @@ def healthy(new_shared_install):
     install = new_shared_install()
     install.bh("setup")
     return install
+
+
+@pytest.fixture(scope="module")
+def victim(new_shared_install):
+    return Victim(new_shared_install)

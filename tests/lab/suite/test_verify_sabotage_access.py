@@ -3,7 +3,7 @@
 import pytest
 
 from harness.admin import EVERYTHING, add, document, remove, replace
-from harness.sabotage import Table, Victim
+from harness.sabotage import Table
 from harness.shell import kubectl
 
 pytestmark = pytest.mark.xdist_group("verify-1")
@@ -163,11 +163,6 @@ def role_forbids_deleting_claims(admin):
 
 
 TURNED_RED = table.turned_red()
-
-
-@pytest.fixture(scope="module")
-def victim(new_shared_install):
-    return Victim(new_shared_install)
 
 
 @pytest.mark.parametrize("sabotage", table, ids=str)

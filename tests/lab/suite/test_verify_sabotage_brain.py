@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.admin import BRAIN, add, replace
-from harness.sabotage import Table, Victim
+from harness.sabotage import Table
 from harness.shell import eventually
 
 pytestmark = pytest.mark.xdist_group("verify-1")
@@ -122,11 +122,6 @@ def one_session_id_for_all(admin):
 
 
 TURNED_RED = table.turned_red()
-
-
-@pytest.fixture(scope="module")
-def victim(new_shared_install):
-    return Victim(new_shared_install)
 
 
 @pytest.mark.parametrize("sabotage", table, ids=str)

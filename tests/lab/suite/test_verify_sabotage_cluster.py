@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.sabotage import Table, Victim
+from harness.sabotage import Table
 from harness.shell import kubectl, run
 
 pytestmark = pytest.mark.exclusive
@@ -42,11 +42,6 @@ def metadata_endpoint_is_open_and_has_a_role(admin):
 
 
 TURNED_RED = table.turned_red()
-
-
-@pytest.fixture(scope="module")
-def victim(new_shared_install):
-    return Victim(new_shared_install)
 
 
 @pytest.mark.parametrize("sabotage", table, ids=str)

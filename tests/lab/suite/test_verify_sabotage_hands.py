@@ -6,7 +6,7 @@ import pytest
 
 from harness.admin import HANDS, POD, add, derive_image, remove, replace, token_of, warm_pods
 from harness.mcp import Mcp
-from harness.sabotage import Table, Victim
+from harness.sabotage import Table
 from harness.shell import eventually
 
 pytestmark = pytest.mark.xdist_group("verify-2")
@@ -115,11 +115,6 @@ def pool_scaled_to_nothing(admin):
 
 
 TURNED_RED = table.turned_red()
-
-
-@pytest.fixture(scope="module")
-def victim(new_shared_install):
-    return Victim(new_shared_install)
 
 
 @pytest.mark.parametrize("sabotage", table, ids=str)

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.admin import POD, add, replace
-from harness.sabotage import Table, Victim
+from harness.sabotage import Table
 from harness.shell import eventually
 
 pytestmark = pytest.mark.xdist_group("verify-2")
@@ -70,11 +70,6 @@ def hands_pod_made_by_hand(admin):
 
 
 TURNED_RED = table.turned_red()
-
-
-@pytest.fixture(scope="module")
-def victim(new_shared_install):
-    return Victim(new_shared_install)
 
 
 @pytest.mark.parametrize("sabotage", table, ids=str)
