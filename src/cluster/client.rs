@@ -6,7 +6,7 @@ use http::{Method, Request, header};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Kind, Object};
+use super::{Kind, Object, transport};
 use crate::report::Failure;
 use crate::report::text::{causes, shorten};
 
@@ -47,6 +47,8 @@ impl std::error::Error for ApiError {}
 #[derive(Clone, Copy, Debug)]
 pub enum Select<'a> {
     All,
+    /// All, in a state no older than this resource version, which the API server can take from its cache.
+    AllSince(&'a str),
     Labels(&'a str),
     Name(&'a str),
 }
@@ -56,6 +58,11 @@ impl Select<'_> {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         match self {
             Self::All => &mut query,
+            // A later page is bound to the first one's version, and may not name another.
+            Self::AllSince(_) if more.iter().any(|(key, value)| *key == "continue" && !value.is_empty()) => &mut query,
+            Self::AllSince(version) => {
+                query.append_pair("resourceVersion", version).append_pair("resourceVersionMatch", "NotOlderThan")
+            }
             Self::Labels(labels) => query.append_pair("labelSelector", labels),
             Self::Name(name) => query.append_pair("fieldSelector", &format!("metadata.name={name}")),
         };
@@ -78,9 +85,8 @@ impl Kube {
 
     /// The brain's client, with its ServiceAccount.
     pub fn in_cluster() -> Result<Self> {
-        let mut config = kube::Config::incluster().context("find the Kubernetes API")?;
-        config.default_retry = false;
-        Ok(Self::new(config.try_into()?, Duration::from_secs(60)).patient())
+        let config = kube::Config::incluster().context("find the Kubernetes API")?;
+        Ok(Self::new(transport::client(config)?, Duration::from_secs(60)).patient())
     }
 
     /// Repeats any call, writes too, until its deadline, to ride out a restart of the API server.
@@ -242,4 +248,16 @@ impl Kube {
 
 fn path_of(kind: Kind, object: &Value) -> String {
     format!("{}/{}", kind.path(object.namespace()), object.name())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_page_names_a_version() {
+        let page = |next| Select::AllSince("7").query(&[("continue", next)]);
+        assert_eq!(page(""), "resourceVersion=7&resourceVersionMatch=NotOlderThan");
+        assert_eq!(page("token"), "continue=token");
+    }
 }

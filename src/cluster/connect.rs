@@ -10,7 +10,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
 use tower::filter::AsyncFilterLayer;
 
-use super::Kube;
+use super::{Kube, transport};
 use crate::report::Failure;
 use crate::report::text::{causes, join};
 
@@ -19,9 +19,7 @@ pub type TokenSource = Arc<dyn Fn() -> BoxFuture<'static, Result<String>> + Send
 
 async fn load(kubeconfig: Kubeconfig, context: &str) -> Result<kube::Config> {
     let options = KubeConfigOptions { context: Some(context.to_owned()), ..Default::default() };
-    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await?;
-    config.default_retry = false;
-    Ok(config)
+    Ok(kube::Config::from_custom_kubeconfig(kubeconfig, &options).await?)
 }
 
 /// A named context of the kubeconfig. `profile` reaches `aws eks get-token`, unless the kubeconfig names its own.
@@ -61,7 +59,7 @@ pub fn context_names() -> Result<Vec<String>> {
 }
 
 pub fn with_config(config: kube::Config, timeout: Duration) -> Result<Kube> {
-    let client = kube::Client::try_from(config)
+    let client = transport::client(config)
         .map_err(|error| Failure::undetermined(format!("cannot sign in to the cluster: {}", causes(&error))))?;
     Ok(Kube::new(client, timeout))
 }
@@ -84,6 +82,10 @@ pub async fn with_token(endpoint: &str, authority: &str, token: TokenSource, tim
             Ok::<_, tower::BoxError>(request)
         }
     });
-    let builder = kube::client::ClientBuilder::try_from(config)?.with_layer(&tower::buffer::BufferLayer::new(1024));
-    Ok(Kube::new(builder.with_layer(&sign).build(), timeout))
+    let unsigned = transport::client(config)?;
+    let send = tower::service_fn(move |request| {
+        let unsigned = unsigned.clone();
+        async move { unsigned.send(request).await }
+    });
+    Ok(Kube::new(kube::client::ClientBuilder::new(send, "default").with_layer(&sign).build(), timeout))
 }

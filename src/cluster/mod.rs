@@ -11,6 +11,7 @@ mod object;
 pub mod pods;
 #[cfg(feature = "operator")]
 pub mod probe;
+mod transport;
 mod watch;
 
 pub use client::{ApiError, FIELD_MANAGER, Kube, Select};

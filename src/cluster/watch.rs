@@ -21,11 +21,30 @@ impl Kube {
         namespace: &str,
         select: Select<'_>,
         limit: Duration,
+        ready: impl FnMut(&[Value]) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.wait_from(None, kind, namespace, select, limit, ready).await
+    }
+
+    /// `written` is the answer to a write of the one selected object, and saves the first list.
+    pub async fn wait_from<T>(
+        &self,
+        mut written: Option<Value>,
+        kind: Kind,
+        namespace: &str,
+        select: Select<'_>,
+        limit: Duration,
         mut ready: impl FnMut(&[Value]) -> Option<T>,
     ) -> Result<Option<T>> {
         let deadline = Instant::now() + limit;
         loop {
-            let (mut objects, version) = self.pages(kind, namespace, select, None).await?;
+            let (mut objects, version) = match written.take() {
+                Some(object) => {
+                    let version = object.text("/metadata/resourceVersion").to_owned();
+                    (vec![object], version)
+                }
+                None => self.pages(kind, namespace, select, None).await?,
+            };
             if let Some(found) = ready(&objects) {
                 return Ok(Some(found));
             }
