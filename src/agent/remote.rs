@@ -15,7 +15,7 @@ use crate::cluster::{ApiError, Kube, Object, Select, kinds, pods};
 use crate::config::brain::{BrainConfig, Limits};
 use crate::config::names;
 use crate::hands::release_session;
-use crate::link::protocol::{Hello, Job, Open, Reply, Request, VERSION, Welcome};
+use crate::link::protocol::{Claimed, Hello, Job, Open, Reply, Request, VERSION, Welcome};
 use crate::link::{Incoming, Link};
 use crate::report::Failure;
 use crate::report::text::{random_hex, shorten};
@@ -228,11 +228,10 @@ impl Remote {
         }
     }
 
-    /// The names of a claim of this session, made unless given, and of its pod's UID.
-    pub async fn sandbox(&self, claim: Option<String>, ready_within: Duration) -> Result<(String, String)> {
+    /// A claim of this session, made unless given.
+    pub async fn sandbox(&self, claim: Option<String>, ready_within: Duration) -> Result<Claimed> {
         self.start(Job::Sandbox { claim, ready_seconds: ready_within.as_secs() }).await?;
-        let sandbox = self.finish(async |_, _| Ok(())).await?;
-        Ok((sandbox.text("/claim").to_owned(), sandbox.text("/pod_uid").to_owned()))
+        serde_json::from_value(self.finish(async |_, _| Ok(())).await?).context("the brain named no sandbox")
     }
 
     /// Keeps the session's claims for `longer` after this link ends.

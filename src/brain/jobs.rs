@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UdpSocket;
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::names;
 use crate::hands::{Piped, Sandboxes, Session, run_piped};
-use crate::link::protocol::{Job, Kept, Reply};
+use crate::link::protocol::{Claimed, Job, Kept, Reply};
 use crate::link::{Chunk, Link};
 use std::path::PathBuf;
 
@@ -45,13 +46,16 @@ async fn abortable(
 ) -> Result<Value> {
     match job {
         Job::Sandbox { claim, ready_seconds } => {
-            let claim = match claim {
-                Some(claim) => claim,
+            let (sandbox, claim) = match claim {
+                Some(claim) => (sandboxes.reconnect(&claim).await?, claim),
                 None => {
-                    sandboxes.create(Duration::from_secs(ready_seconds), sandboxes.config.limits.lease_seconds).await?
+                    let lease = sandboxes.config.limits.lease_seconds;
+                    let claim = sandboxes.create(Duration::from_secs(ready_seconds), lease).await?;
+                    (sandboxes.get(&claim).await?, claim)
                 }
             };
-            Ok(json!({"pod_uid": sandboxes.get(&claim).await?.pod_uid, "claim": claim}))
+            let uptime = sandbox.uptime().await?;
+            Ok(json!(Claimed { claim, pod_uid: sandbox.pod_uid.clone(), started: Some(Timestamp::now() - uptime) }))
         }
         Job::Run { claim, command, seconds } => run_command(link, sandboxes, &claim, command, seconds, input).await,
         Job::Mcp => relay_mcp(link, &sandboxes.session, input).await,
@@ -96,7 +100,7 @@ async fn run_command(
     seconds: Option<u64>,
     mut input: mpsc::UnboundedReceiver<Chunk>,
 ) -> Result<Value> {
-    let sandbox = sandboxes.get(claim).await?;
+    let sandbox = sandboxes.reconnect_to_same_pod(claim).await?;
     let stdin = futures::stream::poll_fn(|context| input.poll_recv(context)).map(|chunk| chunk.bytes.clone());
     let emit = |output| async move {
         match output {

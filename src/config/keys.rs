@@ -62,9 +62,9 @@ pub const GROUPS: &[(&str, &[Key])] = &[
         key("SESSION_TTL", "8h", Duration, "How long a named session keeps its sandbox after its last use."),
     ]),
     ("Ceilings that the model cannot raise", &[
-        key("HANDS_MEMORY_LIMIT", "", Bytes, "A sandbox's memory limit. Default: HANDS_MEMORY, and at least 2Gi."),
+        key("HANDS_MEMORY_LIMIT", "", Bytes, "A sandbox's memory limit. Default: the largest of 2Gi, HANDS_MEMORY, and HANDS_WORKSPACE_SIZE plus 1Gi."),
         key("HANDS_WORKSPACE_SIZE", "1Gi", Bytes, "The size of /tmp, and of /workspace without HANDS_STORAGE. Both are held in the sandbox's memory."),
-        key("MAX_COMMAND_TIME", "10m", Duration, "The longest that one command may run."),
+        key("MAX_COMMAND_TIME", "10m", Duration, "The longest that one command of the model's may run."),
         key("MAX_SANDBOX_LIFETIME", "24h", Duration, "The longest that a sandbox may exist."),
         key("SANDBOX_LEASE", "5m", Duration, "How long a sandbox lasts when nothing renews it. A running drive does."),
         key("MAX_SANDBOXES_PER_SESSION", "4", Number(1, 1000), "Sandboxes that one session may hold."),

@@ -239,7 +239,10 @@ fn model(values: &Values, on_eks: bool) -> Result<ModelSettings, Failure> {
 
 fn limits(values: &Values) -> Result<Limits, Failure> {
     let request = values.text("HANDS_MEMORY");
-    let roomy = if rules::bytes(&request) > rules::bytes("2Gi") { request.clone() } else { "2Gi".into() };
+    // Files count as memory, and a full workspace should refuse a write rather than crash the sandbox.
+    let files_mib = rules::bytes(&values.text("HANDS_WORKSPACE_SIZE")).unwrap_or_default().div_ceil(1 << 20);
+    let needs = [format!("{}Mi", files_mib + 1024), request.clone(), "2Gi".into()];
+    let roomy = needs.into_iter().max_by_key(|need| rules::bytes(need)).unwrap_or_default();
     let memory = values.get("HANDS_MEMORY_LIMIT").unwrap_or(roomy);
     if rules::bytes(&memory) < rules::bytes(&request) {
         return Err(Failure::usage("HANDS_MEMORY_LIMIT is below HANDS_MEMORY").next("lower HANDS_MEMORY too"));
@@ -304,5 +307,7 @@ mod tests {
     fn the_memory_limit_never_falls_below_the_request() {
         assert_eq!(Settings::from_file("HANDS_MEMORY=8Gi").unwrap().limits.memory, "8Gi");
         assert!(Settings::from_file("HANDS_MEMORY_LIMIT=1Gi").is_err());
+        assert_eq!(Settings::from_file("HANDS_WORKSPACE_SIZE=4Gi").unwrap().limits.memory, "5120Mi");
+        assert_eq!(Settings::from_file("").unwrap().limits.memory, "2Gi");
     }
 }

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
+use tonic::Streaming;
 
+use super::background::{WITH_RELAYS, may_start_a_job, outlasting, time_is_up};
 use super::output::{Output, share};
-use super::process::Event;
+use super::process::{Event, StartResponse};
 use super::sandboxd::{Lost, Sandboxd, grpc_error};
 use super::schema::RESULT_BYTES;
 use crate::config::brain::Limits;
@@ -16,21 +18,7 @@ const MOST_COMMAND_BYTES: usize = 128 * 1024 - 64;
 pub const TIMED_OUT: i32 = 124;
 const KILLED: i32 = 137;
 const TERMINATED: i32 = 143;
-
-/// sandboxd closes the pipes 5 s after a command ends, and a background job would die at its next write.
-/// These relays go on reading for it.
-const WITH_RELAYS: &str = r#"exec </dev/null
-pipes=$(mktemp -d 2>/dev/null) && mkfifo "$pipes/1" "$pipes/2" 2>/dev/null || exec /bin/sh -c "$1"
-{ cat 2>/dev/null; exec cat >/dev/null 2>&1; } <"$pipes/1" &
-{ cat >&2 2>/dev/null; exec cat >/dev/null 2>&1; } <"$pipes/2" &
-exec >"$pipes/1" 2>"$pipes/2"
-rm -r "$pipes"
-exec /bin/sh -c "$1""#;
-
-/// A false alarm, such as `&` in quotes, costs only the relays.
-fn may_start_a_job(command: &str) -> bool {
-    command.replace("&&", "").replace(">&", "").replace("<&", "").contains('&')
-}
+const NO_SPACE: &str = "No space left on device";
 
 fn argv(command: &str) -> Vec<String> {
     if may_start_a_job(command) {
@@ -59,19 +47,23 @@ impl Execution {
             "the command is longer than {MOST_COMMAND_BYTES} bytes. Upload it as a script and run that."
         );
         ensure!(!command.contains('\0'), "the command contains a NUL character");
-        let Ok(code) = tokio::time::timeout(limit, self.follow(sandbox, command)).await else {
-            return Ok(None);
+        let code = tokio::select! {
+            code = self.follow(sandbox, command) => code?,
+            () = time_is_up(&sandbox.processes, limit) => return Ok(None),
         };
-        let code = code?;
         if matches!(code, KILLED | TERMINATED) {
             // sandboxd's own shutdown looks like this too.
-            sandbox.endpoint.started().await?;
+            sandbox.uptime().await?;
         }
         Ok(Some(code))
     }
 
     async fn follow(&mut self, sandbox: &Sandboxd, command: &str) -> Result<i32> {
-        let mut events = sandbox.processes.start(argv(command)).await.map_err(grpc_error)?;
+        let events = sandbox.processes.start(argv(command)).await.map_err(grpc_error)?;
+        outlasting(&sandbox.processes, self.read(events)).await
+    }
+
+    async fn read(&mut self, mut events: Streaming<StartResponse>) -> Result<i32> {
         let mut code = None;
         // Read to the end: dropping the stream early would kill the command's background jobs.
         while let Some(message) = events.message().await.map_err(grpc_error)? {
@@ -106,7 +98,7 @@ impl Execution {
         let mut budget = self.budget;
         loop {
             let [(stdout, stdout_truncated), (stderr, stderr_truncated)] = share(&self.stdout, &self.stderr, budget);
-            let note = note(code, &stderr, limit, limits);
+            let note = self.note(code, limit, limits);
             let mut result = json!({
                 "exit_code": code.unwrap_or(TIMED_OUT), "stdout": stdout, "stderr": stderr,
                 "stdout_total_chars": self.stdout.chars, "stderr_total_chars": self.stderr.chars,
@@ -125,6 +117,28 @@ impl Execution {
             budget = budget * 2 / 3;
         }
     }
+
+    /// A pipeline or a later command can hide a failure's exit code, so the output is read for signs too.
+    fn note(&self, code: Option<i32>, limit: Duration, limits: &Limits) -> Option<String> {
+        let printed = |sign: fn(&str) -> bool| self.stdout.lines().chain(self.stderr.lines()).any(sign);
+        let memory = || format!("it ran out of memory: the operator allows {}, files included.", limits.memory);
+        Some(match code {
+            None => format!(
+                "Timed out after {} s. The command and its process group were killed; the output is what it printed until then. The longest timeout is {} s.",
+                limit.as_secs(),
+                limits.command_seconds
+            ),
+            _ if self.stderr.lines().any(|line| line.contains(NO_SPACE)) => full_workspace(limits),
+            Some(KILLED) => format!("Killed by SIGKILL. Unless the command sent that itself, {}", memory()),
+            _ if printed(tells_of_a_failed_write) => {
+                format!("The output tells of a failed write. The likely cause: {}", full_workspace(limits))
+            }
+            _ if printed(tells_of_a_kill) => {
+                format!("The output tells of a killed process. Unless a command killed it, {}", memory())
+            }
+            _ => return None,
+        })
+    }
 }
 
 pub fn full_workspace(limits: &Limits) -> String {
@@ -134,42 +148,49 @@ pub fn full_workspace(limits: &Limits) -> String {
     )
 }
 
-fn note(code: Option<i32>, stderr: &str, limit: Duration, limits: &Limits) -> Option<String> {
-    match code {
-        None => Some(format!(
-            "Timed out after {} s. The command and its process group were killed; the output is what it printed until then. The longest timeout is {} s.",
-            limit.as_secs(),
-            limits.command_seconds
-        )),
-        _ if stderr.contains("No space left on device") => Some(full_workspace(limits)),
-        Some(KILLED) => Some(format!(
-            "Killed by SIGKILL. Unless the command sent that itself, it ran out of memory: the operator allows {}, files included.",
-            limits.memory
-        )),
-        Some(_) => None,
-    }
+fn tells_of_a_failed_write(line: &str) -> bool {
+    // dash's builtins have the same words for every failed write.
+    line.contains(NO_SPACE) || line.ends_with("echo: I/O error") || line.ends_with("printf: I/O error")
+}
+
+/// In the words of dash, make, Go, bash and gcc.
+fn tells_of_a_kill(line: &str) -> bool {
+    line == "Killed"
+        || ["] Killed", "signal: killed", " Killed   ", "Killed signal terminated"]
+            .iter()
+            .any(|sign| line.contains(sign))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn only_a_lone_ampersand_needs_relays() {
-        assert!(may_start_a_job("server & sleep 1") && may_start_a_job("a && b &"));
-        assert!(!may_start_a_job("make 2>&1 && ls"));
-    }
-
-    #[test]
-    fn escaped_output_still_fits_a_result() {
-        let mut execution = Execution::new(300_000);
-        execution.stdout.push(&[1; 300_000]);
+    fn result(stdout: &[u8], budget: usize) -> Value {
+        let mut execution = Execution::new(budget);
+        execution.stdout.push(stdout);
         let limits = serde_json::from_value(json!({
             "command_seconds": 1, "lease_seconds": 1, "lifetime_seconds": 1, "sandboxes_per_session": 1,
             "sandboxes_per_install": 1, "memory": "1Gi", "workspace": "1Gi",
         }));
-        let result = execution.result(Some(0), Duration::ZERO, &limits.unwrap());
+        execution.result(Some(0), Duration::ZERO, &limits.unwrap())
+    }
+
+    #[test]
+    fn escaped_output_still_fits_a_result() {
+        let result = result(&[1; 300_000], 300_000);
         assert!(result.to_string().len() <= RESULT_BYTES);
         assert_eq!((&result["stdout_truncated"], &result["stdout_total_chars"]), (&json!(true), &json!(300_000)));
+    }
+
+    #[test]
+    fn a_limit_is_named_even_when_the_exit_code_hides_it() {
+        let note = |line: &str| result(format!("before\n{line}\nafter\n").as_bytes(), 1000)["note"].to_string();
+        for line in ["cp: error writing 'a': No space left on device", "sh: 1: echo: echo: I/O error"] {
+            assert!(note(line).contains("is full"), "{line}");
+        }
+        for line in ["Killed", "make: *** [Makefile:2: all] Killed", "bash: line 1: 7 Killed                  hog"] {
+            assert!(note(line).contains("out of memory"), "{line}");
+        }
+        assert_eq!(note("Killed by a falling piano"), "null");
     }
 }

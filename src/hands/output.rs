@@ -41,6 +41,11 @@ impl Output {
         }
     }
 
+    /// Those of the head and of the tail, which may overlap.
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.head.lines().chain(self.tail.lines())
+    }
+
     /// At most `share` characters, with the middle replaced by a count.
     fn within(&self, share: usize) -> String {
         if self.chars <= share {

@@ -63,6 +63,11 @@ pub fn grpc_error(status: tonic::Status) -> anyhow::Error {
     }
 }
 
+/// Whether a sandboxd with this uptime cannot be one that ran `elapsed` ago, allowing for rounding and clock drift.
+pub fn is_too_young(uptime: Duration, elapsed: Duration) -> bool {
+    uptime.mul_f64(1.001) + Duration::from_secs(2) < elapsed
+}
+
 #[derive(Clone)]
 pub struct Endpoint {
     pub address: IpAddr,
@@ -90,12 +95,16 @@ impl Endpoint {
         Ok((name.to_owned(), uid.to_owned()))
     }
 
-    /// When sandboxd started. It fails while sandboxd shuts down.
-    pub(super) async fn started(&self) -> Result<Instant> {
-        let uptime = Duration::from_secs_f64(
-            self.json("/v1/health").await?["uptime_seconds"].as_f64().unwrap_or(0.0).clamp(0.0, 1e8),
-        );
-        Ok(Instant::now().checked_sub(uptime).unwrap_or_else(Instant::now))
+    /// Rounded down to whole seconds. It fails while sandboxd shuts down.
+    async fn uptime(&self) -> Result<Duration> {
+        let seconds = self.json("/v1/health").await?["uptime_seconds"].as_f64().unwrap_or(0.0);
+        Ok(Duration::from_secs_f64(seconds.clamp(0.0, 1e8)))
+    }
+
+    async fn restarted_since(&self, alive: Instant) -> Result<bool> {
+        // Taken before the question, so that a slow answer cannot look like a restart.
+        let elapsed = alive.elapsed();
+        Ok(is_too_young(self.uptime().await?, elapsed))
     }
 
     /// `admit` judges each new connection.
@@ -109,12 +118,14 @@ impl Endpoint {
         tcp.set_keepalive(Some(KEEP_ALIVE));
         tcp.set_keepalive_interval(Some(KEEP_ALIVE));
         tcp.set_keepalive_retries(Some(3));
+        // Keep-alive rests while data is unacknowledged, as when a command is sent to a node that has died.
+        #[cfg(target_os = "linux")]
+        tcp.set_tcp_user_timeout(Some(KEEP_ALIVE * 4));
         let connector = tower::service_fn(move |uri: http::Uri| {
             let (connecting, admitted) = (tcp.clone().oneshot(uri), admit());
             async move {
-                let connection = connecting.await?;
-                admitted.await?;
-                Ok::<_, tower::BoxError>(connection)
+                let (connection, admitted) = tokio::join!(connecting, admitted);
+                Ok::<_, tower::BoxError>(admitted.map(|()| connection)??)
             }
         });
         let endpoint =
@@ -133,29 +144,43 @@ pub struct Sandboxd {
     pub(super) endpoint: Endpoint,
     pub(super) processes: Processes,
     pub pod_uid: String,
-    pub started: Instant,
+    connected: Instant,
 }
 
 impl Sandboxd {
     pub async fn connect(endpoint: Endpoint, pod_name: &str) -> Result<Arc<Self>> {
-        // The first connection's check learns the UID, and every later one must find the same.
-        let known = Arc::new(OnceLock::new());
-        let expected = (endpoint.clone(), pod_name.to_owned(), known.clone());
+        // The first connection's check learns the UID, and every later one must find the same sandboxd.
+        let first = Arc::new(OnceLock::new());
+        let expected = (endpoint.clone(), pod_name.to_owned(), first.clone());
         let admit = move || {
-            let (endpoint, pod_name, known) = expected.clone();
+            let (endpoint, pod_name, first) = expected.clone();
             async move {
                 let (name, uid) = endpoint.identity().await?;
-                ensure!(name == pod_name && *known.get_or_init(|| uid.clone()) == uid, Lost(OTHER_POD.into()));
+                ensure!(name == pod_name, Lost(OTHER_POD.into()));
+                if let Some((known, connected)) = first.get() {
+                    ensure!(*known == uid, Lost(OTHER_POD.into()));
+                    ensure!(!endpoint.restarted_since(*connected).await?, Lost("it has restarted".into()));
+                }
+                first.get_or_init(|| (uid, Instant::now()));
                 Ok(())
             }
         };
-        let (processes, started) = match tokio::try_join!(endpoint.processes(admit), endpoint.started()) {
-            Ok(connected) => connected,
+        let processes = match endpoint.processes(admit).await {
+            Ok(processes) => processes,
             // Asked directly, sandboxd may give a better reason than a failed connection.
             Err(error) => return Err(endpoint.identity().await.err().unwrap_or(error)),
         };
-        let pod_uid = known.get().context("the connection was checked")?.clone();
-        Ok(Arc::new(Self { endpoint, processes, pod_uid, started }))
+        let (pod_uid, connected) = first.get().context("the connection was checked")?.clone();
+        Ok(Arc::new(Self { endpoint, processes, pod_uid, connected }))
+    }
+
+    pub async fn uptime(&self) -> Result<Duration> {
+        self.endpoint.uptime().await
+    }
+
+    /// Whether this sandboxd started after `earlier` was connected to the same pod.
+    pub(super) async fn is_restart_of(&self, earlier: &Self) -> Result<bool> {
+        self.endpoint.restarted_since(earlier.connected).await
     }
 
     /// REST connections come and go unseen, so each file call is preceded by this.
@@ -185,4 +210,16 @@ pub async fn token_answers(endpoint: Endpoint) -> Value {
         Err(_) => "no answer".to_owned(),
     };
     json!({"rest": rest, "grpc": grpc})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_and_drift_are_not_a_restart() {
+        let young = |uptime, elapsed| is_too_young(Duration::from_secs(uptime), Duration::from_secs_f64(elapsed));
+        assert!(!young(0, 0.99) && !young(86_390, 86_400.0));
+        assert!(young(0, 3.0) && young(80_000, 86_400.0));
+    }
 }

@@ -1,10 +1,12 @@
 //! The sandboxes of one session. The Kubernetes API is asked when one is made, first used or lost, never per command.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -13,9 +15,10 @@ use super::sandboxd::{Endpoint, Lost, Sandboxd};
 use crate::cluster::{ApiError, Kube, Object, Select, kinds};
 use crate::config::brain::{self, BrainConfig};
 use crate::config::{names, variable};
-use crate::report::text::{duration, random_hex};
+use crate::report::text::{duration, join, random_hex};
 
 const RECOVERY: Duration = Duration::from_secs(60);
+const REPLACED: &str = "The sandbox was replaced by a new pod, and this call did not complete. Its processes are gone, and so are its files unless the operator gave it a volume. You can use the new one under the same name.";
 
 #[derive(Clone, Debug)]
 pub struct Session {
@@ -42,14 +45,30 @@ impl Session {
     }
 }
 
+/// It may still be in the making.
+type Connection = Shared<BoxFuture<'static, Option<Arc<Sandboxd>>>>;
+
 pub struct Sandboxes {
     pub config: BrainConfig,
     pub session: Session,
     kube: OnceLock<Kube>,
-    connected: Mutex<HashMap<String, Arc<Sandboxd>>>,
-    created: Mutex<HashSet<String>>,
+    connections: Mutex<HashMap<String, Connection>>,
+    /// The claims that this process made, and whether the caller learned the name.
+    created: Mutex<HashMap<String, bool>>,
     /// Parallel creations would each count the other against the ceilings.
     counting: tokio::sync::Mutex<()>,
+}
+
+/// Deletes the claim of a creation that is cancelled. Nobody knows its name, yet its session would renew it.
+struct Unannounced<'a>(Option<(&'a Kube, &'a Value)>);
+
+impl Drop for Unannounced<'_> {
+    fn drop(&mut self) {
+        if let Some((kube, claim)) = self.0 {
+            let (kube, claim) = (kube.clone(), claim.clone());
+            tokio::spawn(async move { kube.delete(kinds::CLAIM, &claim).await });
+        }
+    }
 }
 
 impl Sandboxes {
@@ -58,7 +77,7 @@ impl Sandboxes {
             config,
             session,
             kube: OnceLock::new(),
-            connected: Mutex::default(),
+            connections: Mutex::default(),
             created: Mutex::default(),
             counting: Default::default(),
         }
@@ -71,6 +90,14 @@ impl Sandboxes {
         }
         let kube = Kube::in_cluster()?;
         Ok(self.kube.get_or_init(|| kube))
+    }
+
+    /// Opens the two connections that a creation uses at once. The first call reports any error.
+    pub async fn warm_up(&self) {
+        let Ok(kube) = self.kube() else { return };
+        let selector = names::session_selector(&self.session.id);
+        let list = || kube.list_metadata(kinds::CLAIM, &self.config.namespace, Select::Labels(&selector));
+        let _ = tokio::join!(list(), list());
     }
 
     fn is_ours(&self, claim: &Value) -> bool {
@@ -97,17 +124,27 @@ impl Sandboxes {
         let manifest = claims::manifest(&self.config.namespace, &name, &self.session.id, seconds);
         let made = async {
             let counting = self.counting.lock().await;
-            self.created.lock().unwrap().insert(name.clone());
-            match self.kube()?.create(kinds::CLAIM, &manifest).await {
+            self.created.lock().unwrap().insert(name.clone(), false);
+            let written = match self.kube()?.create(kinds::CLAIM, &manifest).await {
                 // A repeat after a lost reply meets its own first attempt.
                 Err(error) if !ApiError::has_code(&error, 409) => return Err(error),
-                _ => {}
-            }
+                written => written.ok(),
+            };
             // Counting after the creation cannot admit one too many, whatever other sessions do meanwhile.
-            let counted = async move { (self.check_ceilings().await, drop(counting)).0 };
-            tokio::try_join!(counted, self.connect(&name, ready_within))
+            let version = written.as_ref().map(|claim| claim.text("/metadata/resourceVersion").to_owned());
+            let counted = async { (self.check_ceilings(&name, version.as_deref()).await, drop(counting)).0 };
+            let ((), (pod, endpoint)) = tokio::try_join!(counted, self.ready(&name, written, ready_within))?;
+            // Made while the answer travels. If it fails, the first call connects again and says why.
+            let connection = async move { Sandboxd::connect(endpoint, &pod).await.ok() }.boxed().shared();
+            tokio::spawn(connection.clone());
+            self.connections.lock().unwrap().insert(name.clone(), connection);
+            Ok(())
         };
-        let Err(error) = made.await else {
+        let mut unannounced = Unannounced(Some((self.kube()?, &manifest)));
+        let made = made.await;
+        unannounced.0 = None;
+        let Err(error) = made else {
+            self.created.lock().unwrap().insert(name.clone(), true);
             return Ok(name);
         };
         match self.delete(&name).await {
@@ -116,13 +153,19 @@ impl Sandboxes {
         }
     }
 
-    async fn check_ceilings(&self) -> Result<()> {
+    async fn check_ceilings(&self, new: &str, version: Option<&str>) -> Result<()> {
         let limits = &self.config.limits;
-        let claims = self.kube()?.list_metadata(kinds::CLAIM, &self.config.namespace, Select::All).await?;
+        let claims = self
+            .kube()?
+            .list_metadata(kinds::CLAIM, &self.config.namespace, version.map_or(Select::All, Select::AllSince))
+            .await?;
         let (session, install) = (limits.sandboxes_per_session, limits.sandboxes_per_install);
+        let held: Vec<&str> =
+            claims.iter().filter(|claim| self.is_ours(claim)).map(Object::name).filter(|name| *name != new).collect();
         ensure!(
-            claims.iter().filter(|claim| self.is_ours(claim)).count() <= session,
-            "The operator allows {session} sandboxes per session. Reuse or delete one."
+            held.len() < session,
+            "The operator allows {session} sandboxes per session. Reuse or delete one of: {}",
+            join(held)
         );
         ensure!(
             claims.len() <= install,
@@ -131,26 +174,34 @@ impl Sandboxes {
         Ok(())
     }
 
-    async fn connect(&self, name: &str, within: Duration) -> Result<Arc<Sandboxd>> {
+    /// The name and endpoint of the claim's pod, once it is ready.
+    async fn ready(&self, name: &str, written: Option<Value>, within: Duration) -> Result<(String, Endpoint)> {
         ensure!(names::is_session_id(name), self.not_found(name));
-        let (deadline, mut state) = (Instant::now() + within, String::new());
+        let mut state = String::new();
+        let settled = |found: &[Value]| match found.first().filter(|claim| self.is_ours(claim)) {
+            None => Some(Err(self.not_found(name))),
+            Some(claim) if claim.condition("Ready")["reason"] == "ClaimExpired" => Some(Err(self.not_found(name))),
+            Some(claim) => {
+                state = claims::state(claim);
+                claims::settled(claim)
+            }
+        };
+        let (namespace, select) = (&self.config.namespace, Select::Name(name));
+        let settled = self.kube()?.wait_from(written, kinds::CLAIM, namespace, select, within, settled).await?;
+        let (pod, address) = settled
+            .ok_or_else(|| anyhow!("sandbox {name} was not ready within {} s ({state})", within.as_secs()))??;
+        Ok((pod, Endpoint { address, token: Some(brain::token()?) }))
+    }
+
+    /// Whatever pod serves the claim now.
+    pub async fn reconnect(&self, name: &str) -> Result<Arc<Sandboxd>> {
+        let deadline = Instant::now() + RECOVERY;
         loop {
-            let settled = |found: &[Value]| match found.first().filter(|claim| self.is_ours(claim)) {
-                None => Some(Err(self.not_found(name))),
-                Some(claim) if claim.condition("Ready")["reason"] == "ClaimExpired" => Some(Err(self.not_found(name))),
-                Some(claim) => {
-                    state = claims::state(claim);
-                    claims::settled(claim)
-                }
-            };
-            let left = deadline.saturating_duration_since(Instant::now());
-            let settled =
-                self.kube()?.wait(kinds::CLAIM, &self.config.namespace, Select::Name(name), left, settled).await?;
-            let (pod, address) = settled
-                .ok_or_else(|| anyhow!("sandbox {name} was not ready within {} s ({state})", within.as_secs()))??;
-            match Sandboxd::connect(Endpoint { address, token: Some(brain::token()?) }, &pod).await {
+            let (pod, endpoint) = self.ready(name, None, RECOVERY).await?;
+            match Sandboxd::connect(endpoint, &pod).await {
                 Ok(sandbox) => {
-                    self.connected.lock().unwrap().insert(name.to_owned(), sandbox.clone());
+                    let connection = std::future::ready(Some(sandbox.clone())).boxed().shared();
+                    self.connections.lock().unwrap().insert(name.to_owned(), connection);
                     return Ok(sandbox);
                 }
                 // The claim's status lags behind its pod.
@@ -162,11 +213,22 @@ impl Sandboxes {
         }
     }
 
+    async fn known(&self, name: &str) -> Option<Arc<Sandboxd>> {
+        let connection = self.connections.lock().unwrap().get(name).cloned();
+        connection?.await
+    }
+
+    /// For the files, which outlast a crash but not their pod.
+    pub async fn reconnect_to_same_pod(&self, name: &str) -> Result<Arc<Sandboxd>> {
+        let (known, current) = (self.known(name).await, self.reconnect(name).await?);
+        ensure!(known.is_none_or(|known| known.pod_uid == current.pod_uid), REPLACED);
+        Ok(current)
+    }
+
     pub async fn get(&self, name: &str) -> Result<Arc<Sandboxd>> {
-        let known = self.connected.lock().unwrap().get(name).cloned();
-        match known {
+        match self.known(name).await {
             Some(sandbox) => Ok(sandbox),
-            None => self.connect(name, RECOVERY).await,
+            None => self.reconnect(name).await,
         }
     }
 
@@ -175,12 +237,10 @@ impl Sandboxes {
         if !error.is::<Lost>() {
             return error;
         }
-        match self.connect(name, RECOVERY).await {
+        match self.reconnect(name).await {
             Err(error) => error,
-            Ok(new) if new.pod_uid != old.pod_uid => anyhow!(
-                "The sandbox was replaced by a new pod, and this call did not complete. Its processes are gone, and so are its files unless the operator gave it a volume. You can use the new one under the same name."
-            ),
-            Ok(new) if new.started > old.started + Duration::from_secs(1) => anyhow!(
+            Ok(new) if new.pod_uid != old.pod_uid => anyhow!(REPLACED),
+            Ok(new) if new.is_restart_of(old).await.unwrap_or(false) => anyhow!(
                 "The sandbox crashed and restarted, and this call did not complete. The usual cause is running out of memory: the operator allows {}, files included. Its processes are gone.",
                 self.config.limits.memory
             ),
@@ -190,7 +250,7 @@ impl Sandboxes {
 
     pub async fn delete(&self, name: &str) -> Result<()> {
         let claim = self.claim(name).await?;
-        self.connected.lock().unwrap().remove(name);
+        self.connections.lock().unwrap().remove(name);
         self.kube()?.delete_and_confirm(kinds::CLAIM, &claim, Duration::from_secs(30)).await?;
         self.created.lock().unwrap().remove(name);
         Ok(())
@@ -206,13 +266,14 @@ impl Sandboxes {
         Ok(json!({"status": status, "ready": claim.is_ready(), "message": message}))
     }
 
-    /// Deletes the claims that this process made, one request each: Claude Code allows 500 ms.
+    /// Deletes the claims that this process made and that nothing else will, one request each: Claude Code allows 500 ms.
     pub async fn release_created(&self) {
         let created = std::mem::take(&mut *self.created.lock().unwrap());
         let Some(kube) = self.kube.get() else { return };
         let claims: Vec<Value> = created
             .iter()
-            .map(|name| json!({"metadata": {"name": name, "namespace": self.config.namespace}}))
+            .filter(|(_, announced)| !(**announced && self.session.supervised))
+            .map(|(name, _)| json!({"metadata": {"name": name, "namespace": self.config.namespace}}))
             .collect();
         let kube = kube.with_timeout(Duration::from_secs(5));
         for failed in futures::future::join_all(claims.iter().map(|claim| kube.delete(kinds::CLAIM, claim)))

@@ -64,7 +64,7 @@ pub fn tools(config: &BrainConfig) -> Vec<Tool> {
         tool(
             "execute_command",
             false,
-            "Runs a command with sh -c in /workspace, with no stdin. Files and background jobs last between calls; the directory and variables do not. A job that a script or program leaves running must have its output redirected to a file, or it dies at its next write. A timeout kills the command and returns its output so far.",
+            "Runs a command with sh -c in /workspace, with no stdin. Files and background jobs last between calls; the directory and variables do not. What a job prints after the call is discarded, so redirect it to a file to read it later. A timeout kills the command and returns its output so far.",
             vec![
                 claim(),
                 ("command", text("The shell command.")),
@@ -87,7 +87,7 @@ pub fn tools(config: &BrainConfig) -> Vec<Tool> {
         tool(
             "list_files",
             true,
-            "Lists a directory.",
+            "Lists a directory. Links that are broken or lead out of /workspace are left out; `ls` shows them.",
             vec![claim(), path(), timeout(), ("max_entries", number("The most entries to return.", 1000, 1, 10_000))],
         ),
         tool("file_exists", true, "Tells whether a path exists.", vec![claim(), path(), timeout()]),

@@ -19,6 +19,17 @@ use crate::signals::Signals;
 
 struct Server(Arc<Toolbox>);
 
+/// The model takes a while to make its first call, so what that call would wait for is done meanwhile.
+fn warm_up(toolbox: Arc<Toolbox>) {
+    let runtime = tokio::runtime::Handle::current();
+    std::thread::spawn(move || {
+        toolbox.gate.warm_up();
+        // The first random byte costs tens of milliseconds of gathering entropy, which would block the runtime.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]);
+        runtime.spawn(async move { toolbox.sandboxes.warm_up().await });
+    });
+}
+
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
@@ -30,9 +41,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        // The model takes a while to make its first call, which need not then wait for the policy to be parsed.
-        let toolbox = self.0.clone();
-        std::thread::spawn(move || toolbox.gate.warm_up());
+        warm_up(self.0.clone());
         let tools: Result<_, _> = self.0.tools.iter().map(|tool| serde_json::from_value(tool.listing())).collect();
         tools.map(ListToolsResult::with_all_items).map_err(|error| ErrorData::internal_error(error.to_string(), None))
     }
@@ -77,9 +86,7 @@ pub async fn serve(options: Options) -> Result<()> {
         outcome = served => outcome,
         () = signals.next() => Ok(()),
     };
-    if !toolbox.sandboxes.session.supervised {
-        toolbox.sandboxes.release_created().await;
-    }
+    toolbox.sandboxes.release_created().await;
     tokio::io::stdout().flush().await.ok();
     outcome
 }

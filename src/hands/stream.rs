@@ -11,7 +11,8 @@ use super::process::Event;
 use super::sandboxd::{Lost, Sandboxd, grpc_error};
 use crate::report::text::random_hex;
 
-const MARKED: &str = r#"mark=$1; shift; ( exec "$@" ); code=$?
+/// The trap lets the shell survive a command that signals its whole group, as `kill 0` does.
+const MARKED: &str = r#"trap : HUP INT QUIT TERM; mark=$1; shift; ( exec "$@" ); code=$?
 printf '\036%s%03d' "$mark" "$code"; printf '\036%s%03d' "$mark" "$code" >&2; exec sleep 86400"#;
 const CODE_DIGITS: usize = 3;
 

@@ -62,6 +62,15 @@ pub struct Turn {
     pub sandbox: Option<String>,
 }
 
+/// The result of `Job::Sandbox`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Claimed {
+    pub claim: String,
+    pub pod_uid: String,
+    /// When its sandboxd started, to within a second. An older brain does not say.
+    pub started: Option<jiff::Timestamp>,
+}
+
 /// A file that the brain keeps for a session, and loses when its pod is replaced.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Kept {

@@ -4,15 +4,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 
 use super::lifecycle;
-use super::store::{Record, Shelf, Stored};
+use super::store::{Loss, Record, Shelf, Stored};
 use super::workspace::Workspace;
 use crate::agent::{Remote, turn};
 use crate::audit::{Chains, local};
 use crate::changes::{ChangeSet, LeftOut, Snapshot, Store};
 use crate::cluster::Object;
 use crate::config::{folders, rules};
+use crate::hands::is_too_young;
 use crate::install::Target;
 use crate::link::protocol::{Job, Kept, Open, Turn};
 use crate::report::text::{count, duration};
@@ -45,6 +47,10 @@ pub struct Live<'a> {
 fn resolve(folder: &Path) -> Result<PathBuf> {
     let found = folder.canonicalize().ok().filter(|folder| folder.is_dir() && folder.to_str().is_some());
     found.context(Failure::usage(format!("--workspace {} is not a folder", folder.display())))
+}
+
+fn age(time: Timestamp) -> Duration {
+    Timestamp::now().duration_since(time).try_into().unwrap_or_default()
 }
 
 impl<'a> Live<'a> {
@@ -87,20 +93,34 @@ impl<'a> Live<'a> {
     pub async fn prepare(&mut self) -> Result<()> {
         self.base = self.stored.as_ref().map(Stored::base).transpose()?.flatten();
         // A folder that is too large is refused before anything is claimed.
-        let mut packed = if self.base.is_none() { self.pack()? } else { None };
+        let packed = if self.base.is_none() { self.pack()? } else { None };
         self.claim().await?;
-        if self.base.is_some() {
-            match self.workspace()?.look().await? {
-                (false, false) => {
-                    self.printer.warn("the sandbox no longer holds the workspace, so the folder is sent again; earlier work is in `bh changes list`");
-                    (self.record.offered, self.record.offered_versions) = Default::default();
-                    packed = self.pack()?;
-                }
-                _ => {
-                    self.printer.note("the workspace is as the session left it; later edits of the folder are not sent")
-                }
-            }
+        if self.base.is_some() && !self.refill().await? {
+            self.printer.note("the workspace is as the session left it; later edits of the folder are not sent");
         }
+        self.send(packed).await
+    }
+
+    /// Before a later turn: the sandbox may have been lost while the user was thinking.
+    pub async fn revisit(&mut self) -> Result<()> {
+        if self.claim().await?.is_some() && self.base.is_some() {
+            self.refill().await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the workspace was found empty, and was sent again.
+    async fn refill(&mut self) -> Result<bool> {
+        if self.workspace()?.look().await? != (false, false) {
+            return Ok(false);
+        }
+        self.printer.warn("the sandbox no longer holds the workspace, so the folder is sent again; work that was collected is in `bh changes list`");
+        (self.record.offered, self.record.offered_versions) = Default::default();
+        let packed = self.pack()?;
+        self.send(packed).await.map(|()| true)
+    }
+
+    async fn send(&mut self, packed: Option<Snapshot>) -> Result<()> {
         if let Some(snapshot) = packed {
             self.workspace()?.upload(&snapshot).await?;
             self.stored.iter().try_for_each(|stored| stored.save_base(&snapshot))?;
@@ -121,8 +141,9 @@ impl<'a> Live<'a> {
         Ok(Some(snapshot))
     }
 
-    async fn claim(&mut self) -> Result<()> {
-        let mut keeps_files = false;
+    /// Returns what the sandbox has lost since it was last seen.
+    async fn claim(&mut self) -> Result<Option<Loss>> {
+        let (mut keeps_files, mut loss) = (false, None);
         if let Some(name) = &self.record.claim {
             let claim =
                 lifecycle::claims(self.target, &self.record.id).await?.into_iter().find(|claim| claim.name() == name);
@@ -144,20 +165,28 @@ impl<'a> Live<'a> {
                     self.printer.warn(
                         "the session's sandbox has expired or was deleted, and its files with it; this is a new one",
                     );
-                    (self.record.claim, self.record.pod_uid) = (None, None);
+                    (self.record.claim, self.record.pod_uid, self.record.started) = (None, None, None);
+                    (loss, self.record.untold) = (Some(Loss::Files), Some(Loss::Files));
                 }
             }
         }
         self.save()?;
-        let (claim, pod_uid) =
-            self.remote.sandbox(self.record.claim.clone(), self.target.settings.wait_timeout).await?;
-        if self.record.pod_uid.replace(pod_uid.clone()).is_some_and(|known| known != pod_uid) && !keeps_files {
-            self.printer.warn("the session's pod was replaced, and its files are gone");
+        let found = self.remote.sandbox(self.record.claim.clone(), self.target.settings.wait_timeout).await?;
+        if self.record.pod_uid.as_ref().is_some_and(|known| *known != found.pod_uid) {
+            loss = Some(if keeps_files { Loss::Processes } else { Loss::Files });
+            if !keeps_files {
+                self.printer.warn("the session's pod was replaced, and its files are gone");
+            }
+        } else if self.record.started.zip(found.started).is_some_and(|(old, new)| is_too_young(age(new), age(old))) {
+            loss = Some(Loss::Processes);
+            self.printer.warn("the session's sandbox has crashed and restarted, and its processes are gone");
         }
-        self.record.claim = Some(claim);
+        self.record.untold = self.record.untold.max(loss);
+        (self.record.claim, self.record.pod_uid, self.record.started) =
+            (Some(found.claim), Some(found.pod_uid), found.started);
         self.save()?;
         // If this bh is killed, the session must still last.
-        self.hold().await
+        self.hold().await.map(|()| loss)
     }
 
     async fn hold(&self) -> Result<()> {
@@ -221,15 +250,22 @@ impl<'a> Live<'a> {
         Ok(())
     }
 
-    fn briefing(&self) -> Option<String> {
+    fn briefing(&self, resume: bool) -> Option<String> {
         let folder = self
             .base
             .as_ref()
             .map(|_| " The user's project is in its /workspace. What you change there is shown to the user as a diff.");
+        let news = self.record.untold.map(|loss| match loss {
+            Loss::Processes => " The sandbox has restarted since your last turn began, which ended its processes.",
+            Loss::Files => {
+                " The sandbox was replaced since your last turn began. What you ran and wrote in the old one is gone."
+            }
+        });
         Some(format!(
-            "You have been given the sandbox {}. Use it for all work, and do not create or delete one.{}",
+            "You have been given the sandbox {}. Use it for all work, and do not create or delete one.{}{}",
             self.record.claim.as_ref()?,
-            folder.unwrap_or_default()
+            folder.unwrap_or_default(),
+            news.filter(|_| resume).unwrap_or_default()
         ))
     }
 
@@ -246,11 +282,12 @@ impl<'a> Live<'a> {
         let asked = Turn {
             conversation: conversation.clone(),
             resume,
-            briefing: self.briefing(),
+            briefing: self.briefing(resume),
             sandbox: self.record.claim.clone(),
             ..asked
         };
         let mut report = turn::run(&self.remote, asked, limit, interrupted, self.printer).await?;
+        self.record.untold.take_if(|_| report.failure.is_none());
         if let Some(total) = &mut report.cost_usd {
             let before = std::mem::replace(&mut self.record.cost_usd, *total);
             *total -= if before <= *total { before } else { 0.0 };
@@ -329,7 +366,7 @@ impl<'a> Live<'a> {
             )),
             None if self.remote.open.keep => {
                 self.printer.note(format!(
-                    "any sandbox is kept for about {}; see `bh status`",
+                    "any sandbox is kept for about {}, or as long as the agent asked; see `bh status`",
                     duration(self.remote.config.limits.lease_seconds as i64)
                 ));
             }

@@ -28,6 +28,10 @@ pub struct Record {
     pub has_spoken: bool,
     pub claim: Option<String>,
     pub pod_uid: Option<String>,
+    /// When that pod's sandboxd started.
+    pub started: Option<jiff::Timestamp>,
+    /// What the sandbox has lost that the model has not been told of.
+    pub untold: Option<Loss>,
     pub folder: Option<PathBuf>,
     /// Change sets that were made from this base and are not known to be applied.
     pub offered: Vec<String>,
@@ -37,6 +41,14 @@ pub struct Record {
     pub turn_unsaved: bool,
     /// Claude Code reports a conversation's total.
     pub cost_usd: f64,
+}
+
+/// The later includes the earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    Processes,
+    Files,
 }
 
 impl Record {
@@ -49,6 +61,8 @@ impl Record {
             has_spoken: false,
             claim: None,
             pod_uid: None,
+            started: None,
+            untold: None,
             folder: None,
             offered: Vec::new(),
             offered_versions: BTreeMap::new(),

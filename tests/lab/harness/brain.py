@@ -34,13 +34,23 @@ def brain_programs(install: Install) -> list[str]:
 
 def named_session(install: Install, session: str) -> Mcp:
     """`bh mcp` as Claude Code starts it for that conversation."""
-    server = ["env", f"CLAUDE_CODE_SESSION_ID={session}", "bh", "mcp"]
-    command = ["kubectl", "-n", install.namespace, "exec", "-i", "deploy/brain", "--", *server]
-    return Mcp(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+    return Mcp.in_brain(install, f"CLAUDE_CODE_SESSION_ID={session}")
 
 
 def pod_of(install: Install, claim: str) -> str:
     return str(install.get("sandboxclaim", claim)["status"]["sandbox"]["name"])
+
+
+def crash(install: Install, claim: str) -> None:
+    """Ends sandboxd, and waits until the kubelet has started it again in the same pod."""
+    pod = pod_of(install, claim)
+    install.kubectl("exec", pod, "-c", "hands", "--", "sh", "-c", "(sleep 1; kill 1) >/dev/null 2>&1 &")
+
+    def is_back() -> bool:
+        [hands] = install.get("pod", pod)["status"]["containerStatuses"]
+        return bool(hands["restartCount"] and hands["ready"])
+
+    eventually("the sandbox to restart", is_back)
 
 
 def await_warm_pod(install: Install) -> None:
@@ -62,8 +72,8 @@ class Turn:
         """The tool calls with the results that the model was last sent."""
         return Conversation.read({"messages": self.requests()[-1].messages}).calls
 
-    def start(self, *flags: str) -> subprocess.Popen[str]:
-        return self.install.start("drive", "--output", "json", *flags, self.prompt)
+    def start(self, *flags: str, **settings: str) -> subprocess.Popen[str]:
+        return self.install.start("drive", "--output", "json", *flags, self.prompt, **settings)
 
 
 def await_event(drive: subprocess.Popen[str], kind: str, tool: str) -> Any:

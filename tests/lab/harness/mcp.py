@@ -20,9 +20,10 @@ class Mcp:
         self.write({"method": "notifications/initialized"})
 
     @classmethod
-    def in_brain(cls, install: Install) -> "Mcp":
+    def in_brain(cls, install: Install, *variables: str) -> "Mcp":
         """`bh mcp` as a bare `claude -p` would start it."""
-        command = ["kubectl", "-n", install.namespace, "exec", "-i", "deploy/brain", "--", "bh", "mcp"]
+        server = ["env", *variables, "bh", "mcp"]
+        command = ["kubectl", "-n", install.namespace, "exec", "-i", "deploy/brain", "--", *server]
         return cls(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
 
     def write(self, message: dict[str, Any]) -> None:

@@ -17,12 +17,14 @@ class Proxy:
     url: str = ""
     # One `host:port` for each connection.
     targets: list[str] = field(default_factory=list)
+    # While set, connections are closed and no new one is made.
+    cut: bool = False
 
 
-def _relay(client: socket.socket, server: socket.socket) -> None:
+def _relay(proxy: Proxy, client: socket.socket, server: socket.socket) -> None:
     other = {client: server, server: client}
-    while True:
-        for ready in select.select(list(other), [], [])[0]:
+    while not proxy.cut:
+        for ready in select.select(list(other), [], [], 0.2)[0]:
             if not (chunk := ready.recv(1 << 16)):
                 return
             other[ready].sendall(chunk)
@@ -57,7 +59,7 @@ def forward_proxy() -> Iterator[Proxy]:
                     server.sendall(
                         f"{method} {path} {version}\r\nConnection: close\r\n".encode() + headers + b"\r\n"
                     )
-                _relay(self.connection, server)
+                _relay(proxy, self.connection, server)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
         listener.daemon_threads = True

@@ -8,6 +8,7 @@ import pytest
 
 from harness.brain import Turn, await_event, brain_programs, pod_of
 from harness.install import call, finish
+from harness.proxy import forward_proxy
 from harness.shell import eventually, kubectl, run
 
 pytestmark = pytest.mark.xdist_group("hands-limits")
@@ -21,9 +22,9 @@ def assert_stopped(install):
     assert "claude" not in brain_programs(install)
 
 
-def working(install):
+def working(install, **settings):
     turn = Turn(install, CREATE, *SECONDS_OF_WORK)
-    drive = turn.start()
+    drive = turn.start(**settings)
     await_event(drive, "tool_result", "execute_command")
     assert "claude" in brain_programs(install) and len(install.claims()) == 1
     return turn, drive
@@ -60,6 +61,17 @@ def test_the_agent_does_not_spend_without_its_drive(healthy, number):
         assert "lost the connection to the brain" in finish(drive).expect(1).err
 
 
+def test_the_agent_does_not_spend_after_its_connection_drops(healthy):
+    with forward_proxy() as proxy:
+        turn, drive = working(healthy, HTTPS_PROXY=proxy.url, NO_PROXY="")
+        proxy.cut, before = True, len(turn.requests())
+        eventually("the claims to go", lambda: not healthy.claims())
+        assert_stopped(healthy)
+        assert len(turn.requests()) - before <= 15
+        proxy.cut = False
+        assert "lost the connection to the brain" in finish(drive).expect(1).err
+
+
 def test_losing_the_brain_fails_the_turn_and_releases_its_claims(healthy):
     _, drive = working(healthy)
     healthy.kubectl("delete", "pod", "-l", "app=brain")
@@ -82,7 +94,8 @@ def test_a_turn_keeps_its_sandbox_through_restarts_of_the_api_server_and_the_con
     claim = await_event(drive, "tool_result", "create_sandbox")["result"]["sandbox_claim_name"]
     await_event(drive, "tool_call", "execute_command")
 
-    run(str(Path(os.environ["LAB_REPO"], "tests/lab/restart")), "apiserver")
+    # Longer than the brain waits for a drive that could reach it.
+    run(str(Path(os.environ["LAB_REPO"], "tests/lab/restart")), "apiserver", "12")
     controller = ["-n", "agent-sandbox-system"]
 
     def leader():

@@ -4,10 +4,10 @@ from datetime import datetime
 
 import pytest
 
-from harness.brain import Turn, await_event, pod_of
+from harness.brain import Turn, await_event, crash, in_brain, pod_of
 from harness.install import call, finish
 from harness.mcp import Mcp, ToolError
-from harness.shell import eventually
+from harness.shell import eventually, run
 
 pytestmark = pytest.mark.xdist_group("hands-limits")
 
@@ -54,7 +54,9 @@ def test_sandboxes_are_capped_per_session_and_per_install(tight, mcp):
         mcp.send("tools/call", name="create_sandbox", arguments={})
     results = sorted((mcp.receive() for _ in range(3)), key=lambda result: result["isError"])
     assert [result["isError"] for result in results] == [False, False, True]
-    assert "allows 2 sandboxes per session" in results[2]["content"][0]["text"]
+    refusal = results[2]["content"][0]["text"]
+    assert "allows 2 sandboxes per session" in refusal
+    assert all(made["structuredContent"]["sandbox_claim_name"] in refusal for made in results[:2])
     with Mcp.in_brain(tight) as other:
         other.create()
         with pytest.raises(ToolError, match="allows 3 sandboxes in this install"):
@@ -69,6 +71,8 @@ def test_a_full_workspace_is_named_and_can_be_emptied(mcp):
     for folder in ("/tmp", "/workspace"):
         result = mcp.execute(claim, f"head -c 20M /dev/zero >{folder}/fill")
         assert result["exit_code"] == 1 and "is full: the operator allows 16Mi" in result["note"]
+    for hidden in ("echo x >more", "seq 9 2>&1 >more | tail"):
+        assert "is full: the operator allows 16Mi" in mcp.execute(claim, hidden)["note"]
     upload = {"sandbox_claim_name": claim, "path": "more", "content": "x" * 100_000}
     with pytest.raises(ToolError, match="is full: the operator allows 16Mi"):
         mcp.call("upload_file", **upload)
@@ -91,6 +95,37 @@ def test_running_out_of_memory_is_named_and_the_sandbox_comes_back(mcp):
 def test_a_killed_command_is_told_of_the_memory_limit(mcp):
     result = mcp.execute(mcp.create(), "kill -KILL $$")
     assert result["exit_code"] == 137 and "out of memory: the operator allows 256Mi" in result["note"]
+
+
+def test_a_kill_that_the_exit_code_hides_is_told_too(mcp):
+    result = mcp.execute(mcp.create(), "sh -c 'kill -KILL $$'; echo done")
+    assert result["exit_code"] == 0 and "out of memory: the operator allows 256Mi" in result["note"]
+
+
+def test_a_crash_between_calls_is_named_once(tight, mcp):
+    claim = mcp.create()
+    mcp.execute(claim, "touch kept; sleep 3")
+    crash(tight, claim)
+    with pytest.raises(ToolError, match="crashed and restarted"):
+        mcp.execute(claim, "touch unaware")
+    assert mcp.execute(claim, "ls")["stdout"] == "kept\n"
+
+
+def test_a_sandbox_that_falls_silent_is_not_taken_for_a_slow_command(tight, mcp):
+    claim = mcp.create()
+    mcp.execute(claim, "true")
+    address = tight.get("sandboxclaim", claim)["status"]["sandbox"]["podIPs"][0]
+    rule = ["PREROUTING", "-t", "raw", "-d", address, "-p", "tcp", "--dport", "9090", "-j", "DROP"]
+    run("iptables", "-w", "-I", *rule)
+    try:
+        arguments = {"sandbox_claim_name": claim, "command": "true", "timeout": 100}
+        mcp.send("tools/call", name="execute_command", arguments=arguments)
+        established = ":2382 01 "
+        eventually("bh to hang up", lambda: established not in in_brain(tight, "cat", "/proc/net/tcp"), 90)
+    finally:
+        run("iptables", "-w", "-D", *rule)
+    assert "connection to the sandbox was lost" in mcp.receive()["content"][0]["text"]
+    assert mcp.execute(claim, "echo back")["stdout"] == "back\n"
 
 
 @pytest.mark.parametrize("kind", ["pod", "sandbox"])
@@ -127,7 +162,7 @@ def test_expiry_in_mid_command_is_named_and_keeps_the_output(tight, mcp):
     assert "expired" in result["content"][0]["text"] and "so far" in result["content"][0]["text"]
 
 
-def test_a_sandbox_that_is_not_ready_in_time_leaves_no_claim(new_install):
+def test_a_creation_that_times_out_or_is_called_off_leaves_no_claim(new_install):
     install = new_install()
     install.bh("setup")
     nowhere = '{"spec": {"podTemplate": {"spec": {"nodeSelector": {"no": "node"}}}}}'
@@ -137,6 +172,17 @@ def test_a_sandbox_that_is_not_ready_in_time_leaves_no_claim(new_install):
         with pytest.raises(ToolError, match="was not ready within 3 s"):
             mcp.create(sandbox_ready_timeout=3)
         assert install.claims() == []
+
+        mcp.send("tools/call", name="create_sandbox", arguments={})
+        eventually("the claim", install.claims)
+        mcp.write({"method": "notifications/cancelled", "params": {"requestId": mcp.last_id}})
+        eventually("the cancelled claim to go", lambda: not install.claims(), seconds=60)
+
+    # As in a chat, whose claims outlive the server of one turn.
+    with Mcp.in_brain(install, "BH_SESSION=chat") as mcp:
+        mcp.send("tools/call", name="create_sandbox", arguments={})
+        eventually("the claim", install.claims)
+    assert install.claims() == []
 
 
 def test_a_drive_renews_its_lease_up_to_the_lifetime_and_other_claims_expire(new_install):

@@ -27,6 +27,11 @@ def test_streams_arguments_and_the_exit_code_pass_through(healthy):
     assert result.err.endswith("\ncomplaint\n")
 
 
+def test_a_command_that_signals_its_group_keeps_its_exit_code(healthy):
+    program = "trap 'exit 9' TERM; echo out; kill 0"
+    assert healthy.bh("run", "--", "sh", "-c", program, code=9).out == "out\n"
+
+
 def test_output_arrives_while_the_command_waits_for_input(healthy):
     process = healthy.start("run", "--", "sh", "-c", 'echo ready; read -r word; echo "got $word"')
     assert process.stdout.readline() == "ready\n"

@@ -76,15 +76,15 @@ def test_long_output_keeps_its_head_and_tail_and_counts_the_rest(box):
     )
 
 
-@pytest.mark.slow
-def test_a_gibibyte_of_output_costs_constant_memory(healthy, box):
+@pytest.mark.parametrize("mebibytes", [96, pytest.param(1024, marks=pytest.mark.slow)])
+def test_endless_output_costs_constant_memory(healthy, box, mebibytes):
     def peak_kib():
         lines = in_brain(healthy, "sh", "-c", "grep -h VmHWM /proc/[0-9]*/status; true").splitlines()
         return max(int(line.split()[1]) for line in lines)
 
     before = peak_kib()
-    result = box.run("echo first; head -c 1G /dev/zero | tr '\\0' x; echo last", timeout=600)
-    assert result["stdout_total_chars"] == 2**30 + len("first\nlast\n")
+    result = box.run(f"echo first; head -c {mebibytes}M /dev/zero | tr '\\0' x; echo last", timeout=600)
+    assert result["stdout_total_chars"] == mebibytes * 2**20 + len("first\nlast\n")
     assert result["stdout"].startswith("first\nxxx") and result["stdout"].endswith("xxxlast\n")
     assert peak_kib() - before < 32 * 1024
 
@@ -112,17 +112,36 @@ def test_a_command_that_cannot_be_passed_says_why(box):
         box.run("echo \0")
 
 
-@pytest.mark.parametrize("launch", ["sh server.sh &", "sh launch.sh"])
-def test_a_background_server_goes_on_writing_after_the_call(box, launch):
-    server = "set -e; echo $$ >pid; while :; do echo out; echo err >&2; echo >>beats; sleep 0.1; done"
-    box.file("upload_file", "server.sh", content=server)
-    # A job whose `&` is not in the command must be redirected, as the tool's description says.
-    box.file("upload_file", "launch.sh", content="sh server.sh >log 2>&1 &")
-    result = box.run(f"rm -f beats; {launch}\necho started")
+LAUNCHES = [
+    "sh server.sh &",
+    "sh launch.sh",
+    """python3 -c 'import subprocess; subprocess.Popen(["sh", "server.sh"])'""",
+]
+
+
+@pytest.mark.parametrize("timeout", [60, 3])
+@pytest.mark.parametrize("launch", LAUNCHES, ids=["command", "script", "program"])
+def test_a_background_server_goes_on_writing_after_the_call(box, launch, timeout):
+    # Each beat is large, so a reader that only held the pipes open would soon block the server.
+    beat = "printf '%20000s'; printf '%20000s' >&2; echo >>beats"
+    box.file("upload_file", "server.sh", content=f"set -e; echo $$ >pid; while :; do {beat}; sleep 0.1; done")
+    box.file("upload_file", "launch.sh", content="sh server.sh &")
+    result = box.run(f"rm -f beats; echo started; {launch}", timeout=timeout)
     assert result["exit_code"] == 0 and "started\n" in result["stdout"] and "timed_out" not in result
     beats = int(box.out("wc -l <beats"))
     eventually("more writes", lambda: int(box.out("wc -l <beats")) > beats + 10, seconds=30)
     box.out("kill $(cat pid)")
+    eventually("its readers to end", lambda: not box.runs("cat"))
+
+
+def test_a_command_that_ends_takes_no_output_from_one_that_goes_on(box):
+    command = "until test -e go; do sleep 0.1; done; rm go; seq 20000"
+    arguments = {"sandbox_claim_name": box.claim, "command": command, "max_output_chars": 300_000}
+    box.mcp.send("tools/call", name="execute_command", arguments=arguments)
+    box.out("sleep 4")
+    box.out("(sleep 1; touch go) >/dev/null 2>&1 &")
+    assert box.mcp.receive()["structuredContent"]["stdout"].split() == [str(n + 1) for n in range(20_000)]
+    eventually("only sandboxd to be left", lambda: box.out("exec ps -eo comm=").split() == ["sandboxd", "ps"])
 
 
 @pytest.mark.parametrize("path", ["same/a", "./same//a", "/workspace/same/a"])
@@ -205,6 +224,7 @@ def test_the_wrong_kind_of_file_is_named(box):
         ("download_file", "kinds/none", {}, "does not exist"),
         ("list_files", "kinds/none", {}, "does not exist"),
         ("download_file", "kinds/pipe", {}, "unsupported file type: pipe"),
+        ("upload_file", "kinds/pipe", {"content": "x"}, "pipe"),
     ]
     for tool, path, arguments, words in cases:
         with pytest.raises(ToolError, match=words):

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness.brain import Turn, await_event, brain_programs
+from harness.brain import Turn, await_event, brain_programs, crash, pod_of
 from harness.install import call, finish, script
 from harness.shell import eventually, run
 from harness.terminal import Terminal
@@ -143,6 +143,44 @@ def test_a_chat_on_a_terminal_keeps_its_sandbox_then_shows_the_diff_and_asks(hea
         terminal.until("applied")
         assert terminal.process.wait(60) == 0
     assert passes(project)
+
+
+def test_a_chat_tells_the_user_and_the_model_what_was_lost_between_turns(healthy, project):
+    def say(terminal, command):
+        turn = Turn(healthy, call("execute_command", command=command))
+        terminal.type(turn.prompt + "\n")
+        shown = terminal.until("Earlier human turns") + terminal.until("\n> ")
+        return shown, turn.requests()[0].system
+
+    with Terminal(healthy, "drive", "--workspace", str(project)) as terminal:
+        terminal.until("\n> ")
+        assert "since your last turn" not in say(terminal, "touch first; sleep 3")[1]
+        claim = healthy.claims()[0]["metadata"]["name"]
+
+        crash(healthy, claim)
+        shown, system = say(terminal, "test -e first")
+        assert "has crashed and restarted" in shown and '"exit_code":0' in shown
+        assert "has restarted since your last turn" in system
+
+        healthy.kubectl("delete", "pod", pod_of(healthy, claim))
+        shown, system = say(terminal, "test -e .bh-workspace -a ! -e first")
+        assert "its files are gone" in shown and "sent again" in shown and '"exit_code":0' in shown
+        assert "was replaced since your last turn" in system
+
+        assert "since your last turn" not in say(terminal, "true")[1]
+        terminal.type("\x04")
+        assert terminal.process.wait(60) == 0
+
+
+def test_work_is_collected_from_a_sandbox_that_crashed_in_the_turn(healthy, project):
+    steps = [
+        call("execute_command", command=command)
+        for command in ("touch made; sleep 3; kill 1; sleep 9", "true")
+    ]
+    result = healthy.bh("drive", "--workspace", str(project), "--output", "json", script(*steps))
+    assert "crashed and restarted" in result.json["tool_calls"][0]["result"]
+    healthy.bh("changes", "apply", result.json["change_set"]["id"])
+    assert (project / "made").exists()
 
 
 def test_a_folder_that_cannot_fit_is_refused_before_a_claim(healthy, project):
