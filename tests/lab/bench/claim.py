@@ -17,7 +17,7 @@ GROUP = "extensions.agents.x-k8s.io/v1beta1"
 def measure(rig: Rig) -> list[Row]:
     brain = Brain(rig.install)
     claims, token = f"/apis/{GROUP}/namespaces/{brain.namespace}/sandboxclaims", brain.token
-    with brain.mcp() as mcp, upstream_sdk(brain) as (client, wait), api.Watch(claims) as watch:
+    with upstream_sdk(brain) as (client, wait), api.Watch(claims) as watch:
         connection = api.connect()
 
         def ready(name: str) -> api.Event:
@@ -28,25 +28,31 @@ def measure(rig: Rig) -> list[Row]:
         def release(name: str) -> None:
             assert ready(name).item["status"]["sandbox"]["name"].startswith("hands-pool-"), "a cold start"
             api.send(connection, "DELETE", f"{claims}/{name}")
-            rig.settle()
 
         def ours() -> float:
-            started = time.perf_counter()
-            name = mcp.create()
-            output = mcp.execute(name, COMMAND)["stdout"]
-            seconds = time.perf_counter() - started
-            assert output == "first\n"
-            release(name)
+            # Each turn of an agent has a new server, so the claim that counts is a server's first.
+            with brain.mcp() as mcp:
+                mcp.request("tools/list")
+                rig.settle()
+                started = time.perf_counter()
+                name = mcp.create()
+                output = mcp.execute(name, COMMAND)["stdout"]
+                seconds = time.perf_counter() - started
+                assert output == "first\n"
+                release(name)
             return seconds
 
         def floor() -> float:
             name = f"floor-{secrets.token_hex(4)}"
+            expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 300))
+            lifecycle = {"shutdownTime": expiry, "shutdownPolicy": "Delete"}
             claim = {
                 "apiVersion": GROUP,
                 "kind": "SandboxClaim",
                 "metadata": {"name": name},
-                "spec": {"warmPoolRef": {"name": "hands-pool"}},
+                "spec": {"warmPoolRef": {"name": "hands-pool"}, "lifecycle": lifecycle},
             }
+            rig.settle()
             started = time.perf_counter()
             api.send(connection, "POST", claims, claim)
             channel = BareChannel(ready(name).item["status"]["sandbox"]["podIPs"][0], token, COMMAND)
@@ -58,6 +64,7 @@ def measure(rig: Rig) -> list[Row]:
             return seconds
 
         def theirs() -> float:
+            rig.settle()
             started = time.perf_counter()
             sandbox = wait(client.create_sandbox("hands-pool", brain.namespace, shutdown_after_seconds=300))
             output = wait(sandbox.commands.run(COMMAND)).stdout
@@ -66,7 +73,7 @@ def measure(rig: Rig) -> list[Row]:
             release(sandbox.claim_name)
             return seconds
 
-        bh, bare, sdk = medians(rig.count(6), ours, floor, theirs)
+        bh, bare, sdk = medians(rig.count(30), ours, floor, theirs)
     ahead = compared("The same", bh, "the SDK, with no MCP server in front", sdk)
     ahead.target, ahead.met = "ahead", bh < sdk
     return [compared("Warm claim to first output", bh, "claim to Ready, then a bare call", bare, 1.15), ahead]

@@ -12,11 +12,13 @@ BENCHMARKS = {
     "start": True,
     "execute": True,
     "claim": True,
+    "abandon": False,
     "verify": False,
     "cleanup": False,
     "transfer": False,
     "policy": False,
     "sessions": True,
+    "sessions_runc": False,
 }
 
 

@@ -1,93 +1,58 @@
-"""Fifty MCP sessions in one brain, of which first five and then all hold a sandbox."""
+"""Many sessions with gVisor sandboxes, beside bare calls to the same sandboxes."""
 
-import contextlib
-import secrets
 import statistics
-import sys
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from harness.brain import await_warm_pod
-from harness.mcp import Mcp, ToolError
-
 from .brain import Brain, peak_mib
+from .crowd import COMMANDS, FLAT, Stage, Worker, few_then_many, per_command
 from .rig import Rig
-from .table import Row, compared, factor, none
-
-COMMANDS = 20
-FLAT = 1.25
-
-
-@dataclass
-class Worker:
-    """One session's sandbox, which holds a secret of its own."""
-
-    mcp: Mcp
-    claim: str = ""
-    secret: str = ""
-    errors: int = 0
-    misplaced: int = 0
-
-    def create(self) -> None:
-        self.claim = self.mcp.create(sandbox_ready_timeout=600, shutdown_after_seconds=1800)
-        self.secret = secrets.token_hex(8)
-        self.mcp.call("upload_file", sandbox_claim_name=self.claim, path="secret", content=self.secret)
-
-    def work(self) -> None:
-        for number in range(COMMANDS):
-            result = self.mcp.execute(self.claim, f"cat secret; echo {number}")
-            self.errors += result["exit_code"] != 0
-            self.misplaced += result["stdout"] != f"{self.secret}{number}\n"
-
-    def attempt(self, step: Callable[["Worker"], None]) -> None:
-        try:
-            step(self)
-        except ToolError as error:
-            print(error, file=sys.stderr)
-            self.errors += 1
-
-
-def each_at_once(workers: list[Worker], step: Callable[[Worker], None]) -> float:
-    """The time for all, divided among them: they share the processors, so each one's own time must grow."""
-    started = time.perf_counter()
-    with ThreadPoolExecutor(len(workers)) as pool:
-        list(pool.map(lambda worker: worker.attempt(step), workers))
-    return (time.perf_counter() - started) / len(workers)
+from .rivals import BareChannel
+from .sampling import medians
+from .table import Row, compared, factor
 
 
 @dataclass
-class Stage:
-    create: float
+class Figures:
+    stage: Stage
     command: float
+    bare: float
+    # With no more sessions busy at once than the small stage has.
+    in_turns: float
     memory: float
 
 
-def stage(rig: Rig, workers: list[Worker]) -> Stage:
-    create = each_at_once(workers, Worker.create)
-    await_warm_pod(rig.install)
-    command = each_at_once(workers, Worker.work) / COMMANDS
-    return Stage(create, command, statistics.median(peak_mib(worker.mcp) for worker in workers))
-
-
 def measure(rig: Rig) -> list[Row]:
-    brain, few, many = Brain(rig.install), rig.count(5, 2), rig.count(50, 4)
-    with contextlib.ExitStack() as sessions:
-        workers = [Worker(sessions.enter_context(brain.mcp())) for _ in range(many)]
-        small = stage(rig, workers[:few])
-        for worker in workers[:few]:
-            worker.attempt(lambda each: each.mcp.call("delete_sandbox", sandbox_claim_name=each.claim))
-        rig.settle()
-        # These claims are left for the end of their sessions to release.
-        large = stage(rig, workers)
-    growth, base = large.memory / small.memory, f"with {few} sandboxes"
+    token, few = Brain(rig.install).token, rig.count(5, 2)
+
+    def figures(workers: list[Worker], stage: Stage) -> Figures:
+        channels = {
+            claim["metadata"]["name"]: BareChannel(
+                claim["status"]["sandbox"]["podIPs"][0], token, "cat secret; echo 0"
+            )
+            for claim in rig.install.claims()
+        }
+
+        def bare_work(worker: Worker) -> None:
+            for _ in range(COMMANDS):
+                assert channels[worker.claim].call() == f"{worker.secret}0\n".encode()
+
+        rounds = rig.count(max(3, 75 // len(workers)))
+        command, bare = medians(rounds, lambda: per_command(workers), lambda: per_command(workers, bare_work))
+        groups = [workers[start : start + few] for start in range(0, len(workers), few)]
+        in_turns = statistics.median(per_command(group) for group in groups * rounds)
+        for channel in channels.values():
+            channel.close()
+        return Figures(stage, command, bare, in_turns, statistics.median(peak_mib(w.mcp) for w in workers))
+
+    small, large, faults = few_then_many(rig, "gVisor", figures)
+    many, growth, base = large.stage.sandboxes, large.memory / small.memory, f"with {few} sandboxes"
     return [
-        none(f"Errors in {many} concurrent sessions", sum(worker.errors for worker in workers)),
-        none("Outputs in the wrong session", sum(worker.misplaced for worker in workers)),
-        none("Claims left", len(rig.install.claims())),
-        compared(f"Time per new sandbox, with {many}", large.create, base, small.create, FLAT),
-        compared(f"Time per command, with {many}", large.command, base, small.command, FLAT),
+        *faults,
+        compared(f"Time per new sandbox, with {many}", large.stage.create, base, small.stage.create, FLAT),
+        compared(f"Time per command, with {many}, {few} busy", large.in_turns, base, small.in_turns, FLAT),
+        compared(f"Time per command, with {few}, all busy", small.command, "bare calls", small.bare, 1.25),
+        compared(f"Time per command, with {many}, all busy", large.command, "bare calls", large.bare, 1.25),
+        compared("The same", large.command, base, small.command),
         Row(
             f"Memory per session, with {many}",
             f"{large.memory:.1f} MiB",
