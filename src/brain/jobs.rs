@@ -1,7 +1,7 @@
 //! The jobs that an operator can start in the brain.
 
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
@@ -54,8 +54,11 @@ async fn abortable(
                     (sandboxes.get(&claim).await?, claim)
                 }
             };
+            let asked = Instant::now();
             let uptime = sandbox.uptime().await?;
-            Ok(json!(Claimed { claim, pod_uid: sandbox.pod_uid.clone(), started: Some(Timestamp::now() - uptime) }))
+            // A slow answer would date the start wrongly, and so look like a restart.
+            let started = (asked.elapsed() < Duration::from_millis(500)).then(|| Timestamp::now() - uptime);
+            Ok(json!(Claimed { claim, pod_uid: sandbox.pod_uid.clone(), started }))
         }
         Job::Run { claim, command, seconds } => run_command(link, sandboxes, &claim, command, seconds, input).await,
         Job::Mcp => relay_mcp(link, &sandboxes.session, input).await,

@@ -91,7 +91,7 @@ impl Drive {
             if prompt.is_empty() {
                 continue;
             }
-            signals.interrupt(live.revisit()).await?;
+            signals.interrupt(futures::FutureExt::map(live.revisit(), Ok)).await?;
             match self.turn(live, prompt, signals, printer).await?.failure {
                 Some(failure) if signals.must_exit() => bail!(failure),
                 Some(failure) => printer.failure(&failure),

@@ -18,21 +18,22 @@ rm -r "$pipes"
 exec /bin/sh -c "$1""#;
 
 /// Opens each output pipe of sandboxd, its parent, without reading. When stdin ends, it drains those that sandboxd
-/// has closed by then. The others belong to commands that still run.
+/// has closed by then. The others belong to commands that still run. During a redirection, a shell keeps its output
+/// on a descriptor from 10 up.
 const STAND_BY: &str = r#"exec 3<&0 >/dev/null 2>&1
 for pipe in /proc/$PPID/fd/*; do
   [ -p "$pipe" ] || continue
-  for output in /proc/[0-9]*/fd/[12]; do
-    [ "$output" -ef "$pipe" ] || continue
+  for output in /proc/[0-9]*/fd/[12] /proc/[0-9]*/fd/1[0-9]; do
+    [ "${output%/fd/*}" != "/proc/$PPID" ] && [ "$output" -ef "$pipe" ] || continue
     { read -r _ <&3; [ "$pipe" -ef /proc/self/fd/0 ] || exec cat; } <"$pipe" &
     break
   done
 done
 read -r _"#;
 
-/// Succeeds if a command has ended and sandboxd has yet to collect it.
+/// Succeeds if a command has ended and sandboxd has yet to collect it: a zombie child that leads its group.
 const ANY_ENDED: &str = r#"for process in /proc/[0-9]*; do
-  read -r stat <"$process/stat" && case ${stat##*) } in "Z $PPID "*) exit 0 ;; esac
+  read -r stat <"$process/stat" && case ${stat##*) } in "Z $PPID ${process#/proc/} "*) exit 0 ;; esac
 done
 exit 1"#;
 

@@ -52,8 +52,7 @@ pub fn lost(error: impl std::error::Error + 'static) -> anyhow::Error {
 }
 
 const OTHER_POD: &str = "another pod has its address";
-const STALE_TOKEN: &str =
-    "the sandbox refuses the brain's token, which was rotated after the sandbox started. Create a new sandbox.";
+const STALE_TOKEN: &str = "the sandbox refuses the brain's token, which was rotated after the sandbox started. Delete it and create a new one.";
 
 pub fn grpc_error(status: tonic::Status) -> anyhow::Error {
     match status.code() {

@@ -198,7 +198,12 @@ impl Sandboxes {
         let deadline = Instant::now() + RECOVERY;
         loop {
             let (pod, endpoint) = self.ready(name, None, RECOVERY).await?;
-            match Sandboxd::connect(endpoint, &pod).await {
+            let healthy = async {
+                let sandbox = Sandboxd::connect(endpoint, &pod).await?;
+                // One that is shutting down still takes connections.
+                sandbox.uptime().await.map(|_| sandbox)
+            };
+            match healthy.await {
                 Ok(sandbox) => {
                     let connection = std::future::ready(Some(sandbox.clone())).boxed().shared();
                     self.connections.lock().unwrap().insert(name.to_owned(), connection);

@@ -79,7 +79,8 @@ pub async fn run_piped<F: Future<Output = ()>>(
                 _ => bail!(Lost("the command was ended from outside".into())),
             }
             if let (Some(code), Some(_)) = (stdout.code, stderr.code) {
-                return Ok(code);
+                // A sandboxd that is shutting down signals the command, which then seems to end by itself.
+                return sandbox.uptime().await.map(|_| code);
             }
         }
     };

@@ -67,7 +67,7 @@ pub struct Turn {
 pub struct Claimed {
     pub claim: String,
     pub pod_uid: String,
-    /// When its sandboxd started, to within a second. An older brain does not say.
+    /// When its sandboxd started, to within a second or two, if the brain can tell.
     pub started: Option<jiff::Timestamp>,
 }
 

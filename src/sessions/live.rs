@@ -101,12 +101,19 @@ impl<'a> Live<'a> {
         self.send(packed).await
     }
 
-    /// Before a later turn: the sandbox may have been lost while the user was thinking.
-    pub async fn revisit(&mut self) -> Result<()> {
-        if self.claim().await?.is_some() && self.base.is_some() {
-            self.refill().await?;
+    /// Before a turn of a chat: the sandbox may have been lost while the user was thinking. A failure to look is no
+    /// reason to end the conversation.
+    pub async fn revisit(&mut self) {
+        let looked = async {
+            self.claim().await?;
+            if self.record.untold == Some(Loss::Files) && self.base.is_some() {
+                self.refill().await?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = looked.await {
+            self.printer.warn(format!("cannot tell whether the sandbox is as the last turn left it: {error:#}"));
         }
-        Ok(())
     }
 
     /// Whether the workspace was found empty, and was sent again.
@@ -141,8 +148,7 @@ impl<'a> Live<'a> {
         Ok(Some(snapshot))
     }
 
-    /// Returns what the sandbox has lost since it was last seen.
-    async fn claim(&mut self) -> Result<Option<Loss>> {
+    async fn claim(&mut self) -> Result<()> {
         let (mut keeps_files, mut loss) = (false, None);
         if let Some(name) = &self.record.claim {
             let claim =
@@ -166,7 +172,7 @@ impl<'a> Live<'a> {
                         "the session's sandbox has expired or was deleted, and its files with it; this is a new one",
                     );
                     (self.record.claim, self.record.pod_uid, self.record.started) = (None, None, None);
-                    (loss, self.record.untold) = (Some(Loss::Files), Some(Loss::Files));
+                    self.record.untold = Some(Loss::Files);
                 }
             }
         }
@@ -186,7 +192,7 @@ impl<'a> Live<'a> {
             (Some(found.claim), Some(found.pod_uid), found.started);
         self.save()?;
         // If this bh is killed, the session must still last.
-        self.hold().await.map(|()| loss)
+        self.hold().await
     }
 
     async fn hold(&self) -> Result<()> {

@@ -86,7 +86,8 @@ impl Scene<'_> {
             .context("the new claim's pod is gone")?;
         let claimed = Claimed { was_warm: warm.iter().any(|other| other.uid() == pod.uid()), claim, pod };
         self.claims.borrow_mut().push(claimed.clone());
-        Ok(Ok(claimed))
+        // Only a first use shows whether the brain can reach it.
+        Ok(session.call("file_exists", claimed.with(json!({"path": "."}))).await?.map(|_| claimed))
     }
 
     /// The probed sandbox, or the error that the model would have got.

@@ -53,6 +53,8 @@ def measure(rig: Rig) -> list[Row]:
                 "spec": {"warmPoolRef": {"name": "hands-pool"}, "lifecycle": lifecycle},
             }
             rig.settle()
+            # Each event that arrives has the earlier ones searched again.
+            watch.events.clear()
             started = time.perf_counter()
             api.send(connection, "POST", claims, claim)
             channel = BareChannel(ready(name).item["status"]["sandbox"]["podIPs"][0], token, COMMAND)
@@ -73,7 +75,7 @@ def measure(rig: Rig) -> list[Row]:
             release(sandbox.claim_name)
             return seconds
 
-        bh, bare, sdk = medians(rig.count(30), ours, floor, theirs)
+        bh, bare, sdk = medians(rig.count(24), ours, floor, theirs)
     ahead = compared("The same", bh, "the SDK, with no MCP server in front", sdk)
     ahead.target, ahead.met = "ahead", bh < sdk
     return [compared("Warm claim to first output", bh, "claim to Ready, then a bare call", bare, 1.15), ahead]

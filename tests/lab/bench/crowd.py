@@ -17,7 +17,7 @@ from .rig import Rig
 from .table import Row, none
 
 T = TypeVar("T")
-COMMANDS = 5
+COMMANDS = 10
 FLAT = 1.25
 
 

@@ -36,7 +36,7 @@ def measure(rig: Rig) -> list[Row]:
             for _ in range(COMMANDS):
                 assert channels[worker.claim].call() == f"{worker.secret}0\n".encode()
 
-        rounds = rig.count(max(3, 75 // len(workers)))
+        rounds = rig.count(max(2, 50 // len(workers)))
         command, bare = medians(rounds, lambda: per_command(workers), lambda: per_command(workers, bare_work))
         groups = [workers[start : start + few] for start in range(0, len(workers), few)]
         in_turns = statistics.median(per_command(group) for group in groups * rounds)
@@ -53,6 +53,7 @@ def measure(rig: Rig) -> list[Row]:
         compared(f"Time per command, with {few}, all busy", small.command, "bare calls", small.bare, 1.25),
         compared(f"Time per command, with {many}, all busy", large.command, "bare calls", large.bare, 1.25),
         compared("The same", large.command, base, small.command),
+        compared(f"Time per bare call, with {many}, all busy", large.bare, base, small.bare),
         Row(
             f"Memory per session, with {many}",
             f"{large.memory:.1f} MiB",

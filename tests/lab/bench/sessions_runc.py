@@ -17,7 +17,7 @@ def measure(shared: Rig) -> list[Row]:
     )
 
     def figures(workers: list[Worker], stage: Stage) -> tuple[int, float]:
-        rounds = rig.count(500 // len(workers))
+        rounds = rig.count(400 // len(workers))
         return stage.sandboxes, statistics.median(per_command(workers) for _ in range(rounds))
 
     try:

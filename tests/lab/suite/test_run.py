@@ -68,6 +68,13 @@ def test_a_timeout_exits_124_after_the_output_so_far(healthy):
     assert result.out == "early\n" and "timed out" in result.err
 
 
+def test_a_command_that_is_ended_with_its_sandbox_does_not_pass_for_a_success(healthy):
+    process = healthy.start("run", "--", "sh", "-c", "trap 'exit 0' TERM; echo ready; sleep 500 & wait")
+    assert process.stdout.readline() == "ready\n"
+    healthy.kubectl("delete", "sandboxclaims", "--all")
+    assert "has expired" in finish(process).expect(1).err
+
+
 def test_ctrl_c_exits_130(healthy):
     process = healthy.start("run", "--", "sh", "-c", "echo ready; sleep 500")
     assert process.stdout.readline() == "ready\n"

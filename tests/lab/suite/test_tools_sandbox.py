@@ -112,15 +112,17 @@ def test_a_command_that_cannot_be_passed_says_why(box):
         box.run("echo \0")
 
 
-LAUNCHES = [
-    "sh server.sh &",
-    "sh launch.sh",
-    """python3 -c 'import subprocess; subprocess.Popen(["sh", "server.sh"])'""",
-]
+LAUNCHES = {
+    "command": ("sh server.sh &", 60),
+    "script": ("sh launch.sh", 60),
+    "after-a-redirection": ("sleep 4 >/dev/null 2>&1; sh launch.sh", 60),
+    "program": ("""python3 -c 'import subprocess; subprocess.Popen(["sh", "server.sh"])'""", 60),
+    # sandboxd holds back the exit for longer than this.
+    "short-timeout": ("sh server.sh &", 4),
+}
 
 
-@pytest.mark.parametrize("timeout", [60, 3])
-@pytest.mark.parametrize("launch", LAUNCHES, ids=["command", "script", "program"])
+@pytest.mark.parametrize(("launch", "timeout"), LAUNCHES.values(), ids=LAUNCHES)
 def test_a_background_server_goes_on_writing_after_the_call(box, launch, timeout):
     # Each beat is large, so a reader that only held the pipes open would soon block the server.
     beat = "printf '%20000s'; printf '%20000s' >&2; echo >>beats"
@@ -224,12 +226,13 @@ def test_the_wrong_kind_of_file_is_named(box):
         ("download_file", "kinds/none", {}, "does not exist"),
         ("list_files", "kinds/none", {}, "does not exist"),
         ("download_file", "kinds/pipe", {}, "unsupported file type: pipe"),
-        ("upload_file", "kinds/pipe", {"content": "x"}, "pipe"),
     ]
     for tool, path, arguments, words in cases:
         with pytest.raises(ToolError, match=words):
             box.file(tool, path, **arguments)
     assert [entry["name"] for entry in box.file("list_files", "kinds")["entries"]] == ["file", "pipe"]
+    box.file("upload_file", "kinds/pipe", content="now a file")
+    assert box.out("test -f kinds/pipe && cat kinds/pipe") == "now a file"
 
 
 @pytest.mark.parametrize(
