@@ -3,19 +3,24 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 
 use super::process::{Event, Processes, StartResponse};
 
 /// For a command that visibly starts a job. They are in place before it runs, but cost seven processes.
-pub const WITH_RELAYS: &str = r#"exec </dev/null
+const WITH_RELAYS: &str = r#"exec </dev/null
 pipes=$(mktemp -d 2>/dev/null) && mkfifo "$pipes/1" "$pipes/2" 2>/dev/null || exec /bin/sh -c "$1"
 { cat 2>/dev/null; exec cat >/dev/null 2>&1; } <"$pipes/1" &
 { cat >&2 2>/dev/null; exec cat >/dev/null 2>&1; } <"$pipes/2" &
 exec >"$pipes/1" 2>"$pipes/2"
 rm -r "$pipes"
 exec /bin/sh -c "$1""#;
+
+/// For any other command. Its shell keeps sandboxd's stdin pipe on a descriptor that programs do not inherit, so a
+/// write to that pipe fails once the shell is gone.
+const WITH_TRIPWIRE: &str = r#"eval "set --; $1" </dev/null"#;
 
 /// Opens each output pipe of sandboxd, its parent, without reading. When stdin ends, it drains those that sandboxd
 /// has closed by then. The others belong to commands that still run. During a redirection, a shell keeps its output
@@ -40,11 +45,17 @@ exit 1"#;
 const HELD_FOR: Duration = Duration::from_secs(5);
 const PROBE_WITHIN: Duration = Duration::from_secs(2);
 /// Long enough to spare quick commands the cost, and well inside sandboxd's 5 s.
-const STAND_BY_AFTER: Duration = Duration::from_secs(2);
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 /// A false alarm, such as `&` in quotes, costs only the relays.
-pub fn may_start_a_job(command: &str) -> bool {
+fn may_start_a_job(command: &str) -> bool {
     command.replace("&&", "").replace(">&", "").replace("<&", "").contains('&')
+}
+
+/// Either way the command has no stdin: `Start` leaves it open, and a command that read it would wait for ever.
+pub fn argv(command: &str) -> Vec<String> {
+    let wrapper = if may_start_a_job(command) { WITH_RELAYS } else { WITH_TRIPWIRE };
+    ["/bin/sh", "-c", wrapper, "/bin/sh", command].map(String::from).into()
 }
 
 async fn shell(processes: &Processes, script: &str) -> Option<Streaming<StartResponse>> {
@@ -89,12 +100,20 @@ impl Standby {
     }
 }
 
-/// Awaits `reading`, which lasts as long as sandboxd holds a command's pipes, and has them read from then on.
-pub async fn outlasting<T>(processes: &Processes, reading: impl Future<Output = T>) -> T {
+/// Awaits `reading`, which lasts as long as sandboxd holds the pipes of `command`, and has them read from then on.
+pub async fn outlasting<T>(processes: &Processes, command: &str, id: i32, reading: impl Future<Output = T>) -> T {
+    if may_start_a_job(command) {
+        return reading.await;
+    }
     let mut reading = std::pin::pin!(reading);
     let standby = async {
-        sleep(STAND_BY_AFTER).await;
-        Standby::start(processes).await
+        // Starting a process for every slow command would double the load on a node that is already too busy.
+        loop {
+            sleep(LOOK_EVERY).await;
+            if processes.write_stdin(id, Some(Bytes::from_static(b"\n"))).await.is_err() {
+                return Standby::start(processes).await;
+            }
+        }
     };
     let standby = tokio::select! {
         outcome = &mut reading => return outcome,

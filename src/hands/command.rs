@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use tonic::Streaming;
 
-use super::background::{WITH_RELAYS, may_start_a_job, outlasting, time_is_up};
+use super::background::{argv, outlasting, time_is_up};
 use super::output::{Output, share};
 use super::process::{Event, StartResponse};
 use super::sandboxd::{Lost, Sandboxd, grpc_error};
@@ -19,15 +19,6 @@ pub const TIMED_OUT: i32 = 124;
 const KILLED: i32 = 137;
 const TERMINATED: i32 = 143;
 const NO_SPACE: &str = "No space left on device";
-
-fn argv(command: &str) -> Vec<String> {
-    if may_start_a_job(command) {
-        ["/bin/sh", "-c", WITH_RELAYS, "sh", command].map(String::from).into()
-    } else {
-        // `Start` leaves stdin open, and a command that reads it would wait for ever.
-        vec!["/bin/sh".into(), "-c".into(), format!("exec </dev/null; {command}")]
-    }
-}
 
 pub struct Execution {
     budget: usize,
@@ -59,8 +50,8 @@ impl Execution {
     }
 
     async fn follow(&mut self, sandbox: &Sandboxd, command: &str) -> Result<i32> {
-        let events = sandbox.processes.start(argv(command)).await.map_err(grpc_error)?;
-        outlasting(&sandbox.processes, self.read(events)).await
+        let (id, events) = sandbox.start(argv(command)).await?;
+        outlasting(&sandbox.processes, command, id, self.read(events)).await
     }
 
     async fn read(&mut self, mut events: Streaming<StartResponse>) -> Result<i32> {

@@ -13,10 +13,10 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
-use tonic::Code;
+use tonic::{Code, Streaming};
 use tower::ServiceExt;
 
-use super::process::Processes;
+use super::process::{Event, Processes, StartResponse};
 use crate::cluster::Object;
 use crate::config::names::{GRPC_PORT, REST_PORT};
 use crate::report::text::causes;
@@ -171,6 +171,15 @@ impl Sandboxd {
         };
         let (pod_uid, connected) = first.get().context("the connection was checked")?.clone();
         Ok(Arc::new(Self { endpoint, processes, pod_uid, connected }))
+    }
+
+    /// The process's id and its later events.
+    pub(super) async fn start(&self, argv: Vec<String>) -> Result<(i32, Streaming<StartResponse>)> {
+        let mut events = self.processes.start(argv).await.map_err(grpc_error)?;
+        match events.message().await.map_err(grpc_error)?.and_then(|message| message.event) {
+            Some(Event::Started(id)) => Ok((id.value, events)),
+            _ => Err(anyhow!(Lost("the command did not start".into()))),
+        }
     }
 
     pub async fn uptime(&self) -> Result<Duration> {

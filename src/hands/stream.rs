@@ -59,16 +59,12 @@ pub async fn run_piped<F: Future<Output = ()>>(
 ) -> Result<i32> {
     let mark = random_hex::<16>();
     let argv = ["/bin/sh", "-c", MARKED, "sh", &mark].map(String::from).into_iter().chain(command).collect();
-    let mut events = sandbox.processes.start(argv).await.map_err(grpc_error)?;
-    let Some(Event::Started(process)) = events.message().await.map_err(grpc_error)?.and_then(|message| message.event)
-    else {
-        bail!(Lost("the command did not start".into()));
-    };
+    let (id, mut events) = sandbox.start(argv).await?;
     let feed = async {
         while let Some(chunk) = stdin.next().await {
-            sandbox.processes.write_stdin(process.value, Some(chunk)).await?;
+            sandbox.processes.write_stdin(id, Some(chunk)).await?;
         }
-        sandbox.processes.write_stdin(process.value, None).await
+        sandbox.processes.write_stdin(id, None).await
     };
     let read = async {
         let (mut stdout, mut stderr) = (UntilMark::new(&mark), UntilMark::new(&mark));

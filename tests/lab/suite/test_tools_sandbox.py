@@ -136,11 +136,16 @@ def test_a_background_server_goes_on_writing_after_the_call(box, launch, timeout
     eventually("its readers to end", lambda: not box.runs("cat"))
 
 
+def test_a_slow_command_runs_alone_and_has_no_arguments(box):
+    assert box.out("sleep 3; echo $#; exec ps -eo comm=").split() == ["0", "sandboxd", "ps"]
+
+
 def test_a_command_that_ends_takes_no_output_from_one_that_goes_on(box):
     command = "until test -e go; do sleep 0.1; done; rm go; seq 20000"
     arguments = {"sandbox_claim_name": box.claim, "command": command, "max_output_chars": 300_000}
     box.mcp.send("tools/call", name="execute_command", arguments=arguments)
-    box.out("sleep 4")
+    box.file("upload_file", "brief.sh", content="sleep 4 &")
+    box.out("sh brief.sh")
     box.out("(sleep 1; touch go) >/dev/null 2>&1 &")
     assert box.mcp.receive()["structuredContent"]["stdout"].split() == [str(n + 1) for n in range(20_000)]
     eventually("only sandboxd to be left", lambda: box.out("exec ps -eo comm=").split() == ["sandboxd", "ps"])
