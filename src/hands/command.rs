@@ -86,10 +86,9 @@ impl Execution {
     pub fn result(mut self, code: Option<i32>, limit: Duration, limits: &Limits) -> Value {
         self.stdout.finish();
         self.stderr.finish();
-        let mut budget = self.budget;
+        let (note, mut budget) = (self.note(code, limit, limits), self.budget);
         loop {
             let [(stdout, stdout_truncated), (stderr, stderr_truncated)] = share(&self.stdout, &self.stderr, budget);
-            let note = self.note(code, limit, limits);
             let mut result = json!({
                 "exit_code": code.unwrap_or(TIMED_OUT), "stdout": stdout, "stderr": stderr,
                 "stdout_total_chars": self.stdout.chars, "stderr_total_chars": self.stderr.chars,
@@ -98,8 +97,8 @@ impl Execution {
             if code.is_none() {
                 result["timed_out"] = true.into();
             }
-            if let Some(note) = note {
-                result["note"] = note.into();
+            if let Some(note) = &note {
+                result["note"] = note.as_str().into();
             }
             // JSON spends up to six bytes on a control character.
             if result.to_string().len() <= RESULT_BYTES {
