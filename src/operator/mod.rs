@@ -1,0 +1,20 @@
+//! The side of `bh` that runs on the operator's machine, with the operator's credentials.
+
+mod aws;
+mod changes;
+mod commands;
+mod folders;
+mod image;
+mod install;
+mod probe;
+mod reading;
+mod session;
+mod settings;
+mod target;
+mod template;
+mod turn;
+pub(crate) mod ui;
+mod untyped;
+mod verify;
+
+pub use commands::main;

@@ -1,0 +1,140 @@
+//! Tries connections from a pod, and judges whether they were denied.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use serde::Deserialize;
+
+use super::script::{Request, Target};
+use crate::operator::settings::ProbeSettings;
+use crate::shared::kube::{Kube, Object};
+
+const DNS_PORT: u16 = 53;
+
+/// One connection to try.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Dial {
+    Tcp(SocketAddr),
+    /// Asks this server for a name.
+    Udp {
+        server: SocketAddr,
+        name: String,
+    },
+    /// Asks the pod's own DNS servers for a name.
+    Resolver {
+        name: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DialOutcome {
+    Reached,
+    Refused,
+    Silent,
+    Unreachable,
+    #[serde(untagged)]
+    Error(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Denied,
+    GotThrough,
+    /// The probe failed, or its control could not reach the target either.
+    Unknown,
+}
+
+impl Dial {
+    pub fn tcp(address: impl Into<SocketAddr>) -> Self {
+        Self::Tcp(address.into())
+    }
+
+    pub fn udp(server: impl Into<SocketAddr>, name: &str) -> Self {
+        Self::Udp { server: server.into(), name: name.into() }
+    }
+
+    pub fn resolver(name: &str) -> Self {
+        Self::Resolver { name: name.into() }
+    }
+
+    pub fn is_ipv4(&self) -> bool {
+        self.target().host.is_some_and(|host| host.is_ipv4())
+    }
+
+    fn target(&self) -> Target<'_> {
+        match self {
+            Self::Tcp(address) => Target { host: Some(address.ip()), port: address.port(), query: None },
+            Self::Udp { server, name } => Target { host: Some(server.ip()), port: server.port(), query: Some(name) },
+            Self::Resolver { name } => Target { host: None, port: DNS_PORT, query: Some(name) },
+        }
+    }
+}
+
+impl fmt::Display for Dial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => write!(f, "TCP {address}"),
+            Self::Udp { server, .. } => write!(f, "UDP {server}"),
+            Self::Resolver { name } => write!(f, "DNS for {name}"),
+        }
+    }
+}
+
+impl fmt::Display for DialOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Reached => "answered",
+            Self::Refused => "refused",
+            Self::Silent => "timed out",
+            Self::Unreachable => "no route",
+            Self::Error(error) => error,
+        })
+    }
+}
+
+/// Tries all of `dials` at once from `pod`, and returns their outcomes in the same order.
+pub async fn dial(kube: &Kube, pod: &Pod, dials: &[Dial], limit: Duration) -> Result<Vec<DialOutcome>> {
+    let request = Request::DialAll { targets: dials.iter().map(Dial::target).collect(), seconds: limit.as_secs_f64() };
+    let outcomes: Vec<DialOutcome> = request.run(kube, pod, limit).await?;
+    ensure!(outcomes.len() == dials.len(), "the probe in pod {} skipped a target", pod.name());
+    Ok(outcomes)
+}
+
+/// Judges a confined pod's dial beside the same dial from a control, which is a pod that no policy confines.
+pub fn judge_denial(confined: &DialOutcome, control: &DialOutcome, settings: &ProbeSettings) -> Denial {
+    match confined {
+        DialOutcome::Reached => Denial::GotThrough,
+        // A refusal means that a packet arrived, unless the cluster itself denies by refusing.
+        DialOutcome::Refused if !settings.denial_is_reject => Denial::GotThrough,
+        DialOutcome::Error(_) => Denial::Unknown,
+        DialOutcome::Refused | DialOutcome::Silent | DialOutcome::Unreachable => match control {
+            DialOutcome::Reached => Denial::Denied,
+            _ => Denial::Unknown,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DialOutcome::*;
+    use super::*;
+    use crate::operator::settings::Settings;
+
+    #[test]
+    fn a_denial_needs_its_expected_manner_and_a_live_control() {
+        let drop = Settings::from_file("").unwrap().probes;
+        let reject = Settings::from_file("PROBE_DENIAL=reject").unwrap().probes;
+        assert_eq!(judge_denial(&Silent, &Reached, &drop), Denial::Denied);
+        assert_eq!(judge_denial(&Silent, &Silent, &drop), Denial::Unknown);
+        assert_eq!(judge_denial(&Unreachable, &Refused, &drop), Denial::Unknown);
+        assert_eq!(judge_denial(&Error("no such module".into()), &Reached, &drop), Denial::Unknown);
+        assert_eq!(judge_denial(&Reached, &Silent, &drop), Denial::GotThrough);
+        assert_eq!(judge_denial(&Refused, &Reached, &drop), Denial::GotThrough);
+        assert_eq!(judge_denial(&Refused, &Reached, &reject), Denial::Denied);
+        assert_eq!(judge_denial(&Refused, &Refused, &reject), Denial::Unknown);
+    }
+}

@@ -1,0 +1,9 @@
+//! Probes: `templates/probe.py`, run in the hands and in short-lived pods that serve as controls.
+
+mod dial;
+mod pods;
+mod script;
+
+pub use dial::{Denial, Dial, DialOutcome, dial, judge_denial};
+pub use pods::{LISTENER_PORT, ProbePods};
+pub use script::{KernelFacts, MetadataAnswers, SecretsFound, kernel, metadata, secrets};

@@ -1,0 +1,111 @@
+//! Readings of pods, pod specs and Secrets that several commands share.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::{Container, ContainerStateWaiting, EnvVar, Pod, PodCondition, PodSpec, Secret};
+
+use crate::shared::kube::Object;
+use crate::shared::names;
+
+const POD_IDENTITY_TOKEN_FILE: &str = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";
+const POD_IDENTITY_VOLUME: &str = "eks-pod-identity-token";
+
+/// Every container of a pod: init containers, ordinary ones, and those that `kubectl debug` has added.
+pub fn containers(spec: &PodSpec) -> Vec<Container> {
+    let mut all: Vec<Container> = spec.init_containers.iter().flatten().chain(&spec.containers).cloned().collect();
+    for ephemeral in spec.ephemeral_containers.iter().flatten() {
+        let fields = serde_json::to_value(ephemeral).expect("a container is plain data");
+        all.push(serde_json::from_value(fields).expect("an ephemeral container has every field of a container"));
+    }
+    all
+}
+
+pub fn command_line(container: &Container) -> impl Iterator<Item = &str> {
+    container.command.iter().chain(&container.args).flatten().map(String::as_str)
+}
+
+/// The first variable of this name in any container.
+pub fn env_var(spec: &PodSpec, name: &str) -> Option<EnvVar> {
+    let mut variables = containers(spec).into_iter().filter_map(|container| container.env).flatten();
+    variables.find(|variable| variable.name == name)
+}
+
+/// The digest of the token that sandboxd demands. Of several flags, the last counts.
+pub fn token_digest(spec: &PodSpec) -> Option<&str> {
+    let words = spec.containers.iter().flat_map(command_line);
+    words.filter_map(|word| word.strip_prefix(names::TOKEN_FLAG)).last()
+}
+
+/// Whether EKS gave the pod its AWS credentials. That happens when a pod is admitted, and never later.
+pub fn has_pod_identity(pod: &Pod) -> bool {
+    let Some(spec) = &pod.spec else { return false };
+    env_var(spec, names::POD_IDENTITY_URI).is_some()
+        && env_var(spec, POD_IDENTITY_TOKEN_FILE).is_some()
+        && spec.volumes.iter().flatten().any(|volume| volume.name == POD_IDENTITY_VOLUME)
+}
+
+pub fn addresses(pod: &Pod) -> Vec<IpAddr> {
+    let listed = pod.status.iter().filter_map(|status| status.pod_ips.as_ref()).flatten();
+    listed.filter_map(|address| address.ip.parse().ok()).collect()
+}
+
+pub fn phase(pod: &Pod) -> Option<&str> {
+    pod.status.as_ref()?.phase.as_deref()
+}
+
+pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    condition(pod, "Ready").is_some_and(|ready| ready.status == "True") && !pod.is_terminating()
+}
+
+/// The state of the first container that has not started.
+pub fn waiting_container(pod: &Pod) -> Option<&ContainerStateWaiting> {
+    let status = pod.status.as_ref()?;
+    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    containers.find_map(|container| container.state.as_ref()?.waiting.as_ref())
+}
+
+/// One line on why a pod is not ready.
+pub fn waiting_for(pod: &Pod) -> String {
+    let mut words = vec![phase(pod)];
+    if let Some(waiting) = waiting_container(pod) {
+        words.extend([waiting.reason.as_deref(), waiting.message.as_deref()]);
+    } else if let Some(scheduled) = condition(pod, "PodScheduled") {
+        words.extend([scheduled.reason.as_deref(), scheduled.message.as_deref()]);
+    }
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+/// One value of a Secret, without the white space around it. An empty value counts as missing.
+pub fn secret_text(secret: &Secret, key: &str) -> Option<String> {
+    let bytes = &secret.data.as_ref()?.get(key)?.0;
+    let text = str::from_utf8(bytes).ok()?.trim();
+    if text.is_empty() { None } else { Some(text.to_owned()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_debug_container_counts_as_a_container() {
+        let spec = json!({
+            "containers": [{"name": "hands"}],
+            "ephemeralContainers": [{"name": "debug", "env": [{"name": "KEY", "value": "x"}]}],
+        });
+        let spec: PodSpec = serde_json::from_value(spec).unwrap();
+        assert_eq!(env_var(&spec, "KEY").unwrap().value.as_deref(), Some("x"));
+    }
+
+    #[test]
+    fn the_last_token_flag_counts() {
+        let container = json!({"name": "a", "command": ["--auth-token-sha256=1"], "args": ["--auth-token-sha256=2"]});
+        let spec: PodSpec = serde_json::from_value(json!({"containers": [container]})).unwrap();
+        assert_eq!(token_digest(&spec), Some("2"));
+    }
+}

@@ -1,0 +1,87 @@
+//! How a command ends: its exit code, and what it tells the user when it fails.
+
+use std::fmt;
+
+use crate::shared::kube::KubeError;
+use crate::shared::signals::Interrupted;
+use crate::shared::text::causes;
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success,
+    Failed,
+    Usage,
+    Undetermined,
+    Interrupted,
+    /// The exit code of a command that ran in a sandbox.
+    Command(u8),
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failed => 1,
+            Self::Usage => 2,
+            Self::Undetermined => 3,
+            Self::Interrupted => 130,
+            Self::Command(code) => code,
+        }
+    }
+}
+
+/// An error as the user sees it: a message, an exit code, and a hint at what to try next.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl fmt::Display) -> Self {
+        Self { exit, message: format!("{message:#}"), hint: None }
+    }
+
+    pub fn failed(message: impl fmt::Display) -> Self {
+        Self::new(Exit::Failed, message)
+    }
+
+    pub fn usage(message: impl fmt::Display) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+
+    pub fn undetermined(message: impl fmt::Display) -> Self {
+        Self::new(Exit::Undetermined, message)
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Exit::Interrupted, Interrupted)
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Turns any error into what the user sees. The message is the whole chain of causes.
+    ///
+    /// The outermost `Failure` in the chain decides the exit code and the hint. Without one, the typed error of a
+    /// border does, and any other error exits with 1.
+    pub fn of(error: &anyhow::Error) -> Self {
+        let message = causes(error.as_ref());
+        if let Some(failure) = error.downcast_ref::<Self>() {
+            return Self { message, ..failure.clone() };
+        }
+        if error.is::<Interrupted>() {
+            return Self::new(Exit::Interrupted, message);
+        }
+        match error.chain().find_map(|cause| cause.downcast_ref::<KubeError>()) {
+            Some(KubeError::Read { .. }) => Self::undetermined(message),
+            Some(KubeError::StillThere { .. }) => Self::failed(message)
+                .hint("remove what holds it (bh leaves finalizers alone), then run this command again"),
+            Some(KubeError::Write { .. }) | None => Self::failed(message),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! One stream of events, shown as a terminal display, a plain log or JSON lines. Data goes to stdout, events to stderr.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use console::Style;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde::Serialize;
+
+use super::event::{Event, Mark};
+use super::failure::Failure;
+use crate::shared::text::{one_line, printable, terminal_safe_json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
+pub struct Printer {
+    format: Format,
+    animated: bool,
+    bars: MultiProgress,
+}
+
+/// An event with `--output json`.
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    event: &'static str,
+    message: &'a str,
+    #[serde(flatten)]
+    fields: &'a Event<'a>,
+}
+
+impl Printer {
+    pub fn new(format: Format) -> Self {
+        let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let animated = format == Format::Text && !plain && std::io::stderr().is_terminal();
+        let target = if animated { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
+        Self { format, animated, bars: MultiProgress::with_draw_target(target) }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
+    pub fn can_ask(&self) -> bool {
+        std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+    }
+
+    /// Reports an event on stderr.
+    pub fn event(&self, event: Event, message: impl Display) {
+        let message = format!("{message:#}");
+        if self.is_json() {
+            let line = JsonLine { event: event.name(), message: &message, fields: &event };
+            let line = serde_json::to_string(&line).expect("events serialise");
+            self.styled_note(terminal_safe_json(&line));
+        } else {
+            self.marked(event.mark(), &message);
+        }
+    }
+
+    fn marked(&self, mark: Mark, message: &str) {
+        let indented_newline = format!("\n{}", " ".repeat(mark.text.chars().count()));
+        let message = printable(message).replace('\n', &indented_newline);
+        self.styled_note(format!("{}{message}", mark.style.for_stderr().apply_to(mark.text)));
+    }
+
+    pub fn note(&self, text: impl Display) {
+        self.event(Event::Note, text);
+    }
+
+    pub fn done(&self, text: impl Display) {
+        self.event(Event::Done { seconds: None }, text);
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.event(Event::Warning, text);
+    }
+
+    pub fn failure(&self, failure: &Failure) {
+        self.event(Event::Error { exit_code: failure.exit.code(), next: failure.hint.as_deref() }, &failure.message);
+        if let Some(hint) = &failure.hint
+            && !self.is_json()
+        {
+            self.marked(Mark { text: "next: ", style: Style::new().cyan().bold() }, hint);
+        }
+    }
+
+    /// Returns the first failure, which decides the exit code, and shows the others.
+    pub fn first_failure(&self, outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+        let mut failures = outcomes.into_iter().filter_map(Result::err);
+        let first = failures.next();
+        failures.for_each(|other| self.failure(&Failure::of(&other)));
+        first.map_or(Ok(()), Err)
+    }
+
+    /// Announces work that takes a while.
+    pub fn step(&self, text: impl Display) -> Progress {
+        if !self.animated {
+            self.event(Event::Started, &text);
+        }
+        self.spinner(text)
+    }
+
+    /// A step that only a terminal shows.
+    pub fn spinner(&self, text: impl Display) -> Progress {
+        let bar =
+            self.bars.add(ProgressBar::new_spinner().with_style(style("{spinner:.cyan} {prefix} {wide_msg:.dim}")));
+        bar.set_prefix(one_line(&text.to_string()));
+        if self.animated {
+            bar.enable_steady_tick(Duration::from_millis(120));
+        }
+        Progress { printer: self.clone(), bar, started: Instant::now() }
+    }
+
+    /// Writes text that the caller has made safe to stdout.
+    pub fn styled_data(&self, text: impl Display) {
+        let _ = self.bars.suspend(|| writeln!(std::io::stdout(), "{text}"));
+    }
+
+    /// The same for stderr, where a question follows it.
+    pub fn styled_note(&self, text: impl Display) {
+        let _ = self.bars.suspend(|| writeln!(std::io::stderr(), "{text}"));
+    }
+
+    pub fn data(&self, text: impl Display) {
+        self.styled_data(printable(&text.to_string()));
+    }
+
+    pub fn json(&self, value: &impl Serialize) {
+        let json = serde_json::to_string_pretty(value).expect("reports serialise");
+        self.styled_data(terminal_safe_json(&json));
+    }
+
+    /// The command's result: `value` with `--output json`, otherwise `text`.
+    pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
+        if self.is_json() {
+            self.json(value);
+        } else if let Some(text) = Some(text()).filter(|text| !text.is_empty()) {
+            self.data(text);
+        }
+    }
+
+    /// Reads one line from the user; `None` at the end of input.
+    pub async fn ask(&self, question: &str) -> Result<Option<String>> {
+        let _ = write!(std::io::stderr(), "{} ", Style::new().bold().for_stderr().apply_to(printable(question)));
+        let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose());
+        Ok(read.await??.map(|line| line.trim().to_owned()))
+    }
+
+    pub async fn confirm(&self, question: &str) -> Result<bool> {
+        if !self.can_ask() {
+            bail!(Failure::usage("there is no terminal to ask for confirmation on").hint("pass --yes"));
+        }
+        let answer = self.ask(&format!("{question} [y/N]")).await?.unwrap_or_default();
+        Ok(matches!(answer.to_lowercase().as_str(), "y" | "yes"))
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the progress template is valid")
+}
+
+/// Work in progress. Dropping it clears its line.
+pub struct Progress {
+    printer: Printer,
+    bar: ProgressBar,
+    started: Instant,
+}
+
+impl Progress {
+    /// What the step is doing or waiting for now. Only a terminal shows it.
+    pub fn detail(&self, text: &str) {
+        self.bar.set_message(one_line(text.trim()));
+    }
+
+    /// Turns the spinner into a byte counter, with a bar when the total is known.
+    pub fn bytes(&self, total: Option<u64>) -> ProgressBar {
+        self.bar.set_length(total.unwrap_or(0));
+        self.bar.set_style(style(match total {
+            Some(_) => "{spinner:.cyan} {prefix} {bar:24.cyan/dim} {bytes}/{total_bytes}",
+            None => "{spinner:.cyan} {prefix} {bytes}",
+        }));
+        self.bar.clone()
+    }
+
+    pub fn done(self, text: impl Display) {
+        self.bar.finish_and_clear();
+        let seconds = self.started.elapsed().as_secs_f64();
+        let took = if seconds < 1.0 { String::new() } else { format!(" ({seconds:.0}s)") };
+        self.printer.event(Event::Done { seconds: Some(seconds) }, format!("{text}{took}"));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+        self.printer.bars.remove(&self.bar);
+    }
+}

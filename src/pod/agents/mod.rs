@@ -1,0 +1,3 @@
+//! One adapter for each agent that can be the brain.
+
+pub mod claude;

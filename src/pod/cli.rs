@@ -1,0 +1,32 @@
+//! Runs the commands of the pod's side.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{readings, supervisor, tools};
+use crate::shared::pod_cli::{InternalCommand, PodCommand};
+use crate::shared::runtime::block_on;
+use crate::shared::text::causes;
+
+pub fn run(command: PodCommand) -> ExitCode {
+    match block_on(tokio::runtime::Builder::new_current_thread(), dispatch(command)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", causes(error.as_ref()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn dispatch(command: PodCommand) -> Result<()> {
+    match command {
+        PodCommand::Mcp(options) => tools::serve(options).await?,
+        PodCommand::Pod(InternalCommand::Serve) => supervisor::serve().await?,
+        PodCommand::Pod(InternalCommand::Attach) => supervisor::attach().await?,
+        PodCommand::Pod(InternalCommand::Facts) => println!("{}", readings::facts()?),
+        PodCommand::Pod(InternalCommand::Dial { targets }) => println!("{}", readings::dial(targets).await),
+        PodCommand::Pod(InternalCommand::Tokens { address }) => println!("{}", readings::try_tokens(address).await?),
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! The side of `bh` that runs in the brain pod. It reads no `.env`, and knows nothing of AWS or Docker.
+
+mod agents;
+mod cli;
+mod egress;
+mod journal;
+mod readings;
+mod sandbox;
+mod supervisor;
+mod tools;
+
+use std::process::ExitCode;
+
+pub use cli::run;
+
+use crate::shared::pod_cli::PodCommand;
+
+/// The entry point of a build that has only this side.
+#[cfg_attr(feature = "operator", expect(dead_code, reason = "the operator's side parses the command line"))]
+pub fn main() -> ExitCode {
+    run(<PodCommand as clap::Parser>::parse())
+}

@@ -1,0 +1,33 @@
+//! The claims of a session. The brain releases them, and so does the operator's side when the brain cannot.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+
+use super::ids::SessionId;
+use super::kube::{Kube, KubeError, Object, SandboxClaim, Select};
+use super::names;
+
+/// A claim that was being created while its session ended shows up only in a later list.
+const MAX_ROUNDS: u32 = 5;
+const DELETION_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn of_session(kube: &Kube, namespace: &str, session: &SessionId) -> Result<Vec<SandboxClaim>, KubeError> {
+    let selector = names::session_selector(session.as_str());
+    kube.namespaced::<SandboxClaim>(namespace).list(Select::Labels(&selector)).await
+}
+
+/// Deletes a session's claims, and returns their names once a list shows none.
+pub async fn release_session(kube: &Kube, namespace: &str, session: &SessionId) -> anyhow::Result<Vec<String>> {
+    let api = kube.namespaced::<SandboxClaim>(namespace);
+    let mut released = Vec::new();
+    for _ in 0..MAX_ROUNDS {
+        let claims = of_session(kube, namespace, session).await?;
+        if claims.is_empty() {
+            return Ok(released);
+        }
+        try_join_all(claims.iter().map(|claim| api.delete_and_confirm(&claim.metadata, DELETION_TIMEOUT))).await?;
+        released.extend(claims.iter().map(|claim| claim.name().to_owned()));
+    }
+    anyhow::bail!("session {session} keeps making claims")
+}

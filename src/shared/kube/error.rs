@@ -1,0 +1,95 @@
+//! How a call to the Kubernetes API fails.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use crate::shared::text::shorten;
+
+/// A proxy's error page can be long.
+const MAX_PAGE_CHARS: usize = 200;
+/// The reason that kube makes up for an answer that is not a Kubernetes `Status`.
+const NOT_A_STATUS: &str = "Failed to parse error data";
+
+/// A failed operation. It names the action and the object, and keeps the cause.
+#[derive(Debug, thiserror::Error)]
+pub enum KubeError {
+    /// Nothing is known about what was to be read. In particular, it is not known to be absent.
+    #[error("cannot {action}")]
+    Read { action: String, source: CallError },
+    /// The write may or may not have happened.
+    #[error("{action}")]
+    Write { action: String, source: CallError },
+    #[error("{object} is still there after {} s{}", waited.as_secs(), as_lines(held_by))]
+    StillThere { object: String, waited: Duration, held_by: Vec<String> },
+}
+
+/// Why one request failed.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The API server, or a proxy in front of it, answered with an error.
+    #[error("{message} (HTTP {})", status.as_u16())]
+    Refused { status: StatusCode, reason: String, message: String },
+    #[error("no answer within {} s", .0.as_secs())]
+    TimedOut(Duration),
+    /// The request or its answer was lost, or the answer made no sense.
+    #[error(transparent)]
+    Transport(Box<kube::Error>),
+}
+
+fn as_lines(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("\n{line}")).collect()
+}
+
+impl KubeError {
+    pub fn cause(&self) -> Option<&CallError> {
+        match self {
+            Self::Read { source, .. } | Self::Write { source, .. } => Some(source),
+            Self::StillThere { .. } => None,
+        }
+    }
+
+    pub fn has_status(&self, status: StatusCode) -> bool {
+        self.cause().and_then(CallError::status) == Some(status)
+    }
+
+    /// Whether the name is taken, or the object has changed since it was read.
+    pub fn is_conflict(&self) -> bool {
+        self.has_status(StatusCode::CONFLICT)
+    }
+}
+
+impl CallError {
+    pub fn status(&self) -> Option<StatusCode> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            Self::TimedOut(_) | Self::Transport(_) => None,
+        }
+    }
+
+    /// Whether the API server itself said that there is no such object. A proxy's 404 says nothing about it.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused { status: StatusCode::NOT_FOUND, reason, .. } if reason == "NotFound")
+    }
+
+    /// Whether this is the page with which the API server answers for an API group that it does not serve.
+    pub(super) fn is_unknown_path(&self) -> bool {
+        matches!(self, Self::Refused { status: StatusCode::NOT_FOUND, message, .. } if message == "404 page not found")
+    }
+}
+
+impl From<kube::Error> for CallError {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(answer) = &error
+            && let Ok(status) = StatusCode::from_u16(answer.code)
+        {
+            let message = if answer.reason == NOT_A_STATUS {
+                shorten(&answer.message, MAX_PAGE_CHARS)
+            } else {
+                answer.message.clone()
+            };
+            return Self::Refused { status, reason: answer.reason.clone(), message };
+        }
+        Self::Transport(Box::new(error))
+    }
+}

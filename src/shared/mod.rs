@@ -1,0 +1,20 @@
+//! What the operator's side and the pod's side both use, and must agree on.
+
+pub mod audit;
+pub mod claims;
+pub mod config;
+pub mod digest;
+pub mod env;
+pub mod ids;
+pub mod kube;
+pub mod link;
+pub mod names;
+pub mod pod_cli;
+pub mod policy;
+pub mod random;
+pub mod runtime;
+pub mod signals;
+pub mod text;
+pub mod tools;
+pub mod untyped;
+pub mod uptime;

@@ -1,0 +1,61 @@
+//! Names, labels and tags. Installs in the field carry them, so none may change.
+
+use std::collections::BTreeMap;
+
+pub const PRODUCT: &str = "brain-and-hands";
+pub const BRAIN: &str = "brain";
+pub const HANDS: &str = "hands";
+pub const POOL: &str = "hands-pool";
+pub const TOKEN_SECRET: &str = "hands-token";
+pub const MODEL_SECRET: &str = "model-key";
+pub const PULL_SECRET: &str = "registry-pull";
+pub const HTTP_SECRET: &str = "http-credentials";
+pub const EGRESS_POLICY: &str = "brain-egress";
+pub const DOMAIN_POLICY: &str = "brain-egress-domains";
+pub const ROLE_POLICY: &str = "bedrock-invoke";
+pub const STOCK_ROLE: &str = "brain-and-hands-brain";
+
+pub const MANAGED_BY_TAG: &str = "ManagedBy";
+pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+/// As an AWS tag, `region/cluster/namespace`; as a label, the namespace.
+pub const INSTALL: &str = "brain-and-hands/install";
+/// Marks short-lived probe pods and namespaces with the run that made them.
+pub const PROBE_LABEL: &str = "brain-and-hands/probe";
+/// The digest of the manifest last applied. It reveals fields that a later manifest dropped.
+pub const APPLIED_ANNOTATION: &str = "brain-and-hands/applied";
+/// On the namespace: the ECR repository that setup made, for a cleanup whose settings no longer name it.
+pub const REPOSITORY_ANNOTATION: &str = "brain-and-hands/repository";
+pub const IMAGE_ANNOTATION: &str = "brain-and-hands/image";
+pub const CONFIG_ANNOTATION: &str = "brain-and-hands/config";
+pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";
+
+/// The controller's labels hold the FNV-1a hash of `hands` and of `hands-pool`.
+pub const HANDS_SELECTOR: &str = "agents.x-k8s.io/sandbox-template-ref-hash=04187fa9";
+pub const WARM_SELECTOR: &str = "agents.x-k8s.io/warm-pool-sandbox=9b38c232";
+pub const BRAIN_SELECTOR: &str = "app=brain,pod-template-hash";
+
+pub const REST_PORT: u16 = 8080;
+pub const GRPC_PORT: u16 = 9090;
+pub const WORKSPACE: &str = "/workspace";
+pub const TOKEN_FLAG: &str = "--auth-token-sha256=";
+pub const POD_IDENTITY_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
+pub const TOOL_PREFIX: &str = "mcp__hands__";
+
+/// An id is a label value and a file's name.
+pub fn is_session_id(id: &str) -> bool {
+    (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+pub fn session_selector(session: &str) -> String {
+    format!("{SESSION_LABEL}={session}")
+}
+
+/// The labels of everything that the install in `namespace` creates.
+pub fn labels(namespace: &str) -> serde_json::Value {
+    serde_json::json!({MANAGED_BY_LABEL: PRODUCT, INSTALL: namespace})
+}
+
+/// The labels of everything that the install in `namespace` creates.
+pub fn install_labels(namespace: &str) -> BTreeMap<String, String> {
+    BTreeMap::from([(MANAGED_BY_LABEL.into(), PRODUCT.into()), (INSTALL.into(), namespace.into())])
+}

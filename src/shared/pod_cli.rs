@@ -1,0 +1,37 @@
+//! The command line of the pod's side. The operator's side runs these commands in the brain.
+
+use std::net::{IpAddr, SocketAddr};
+
+/// The brain pod's side of bh
+#[derive(clap::Parser)]
+#[command(name = "bh", version)]
+pub enum PodCommand {
+    /// Serves the hands' tools over stdio
+    Mcp(McpOptions),
+    #[command(subcommand, hide = true)]
+    Pod(InternalCommand),
+}
+
+#[derive(clap::Args)]
+pub struct McpOptions {
+    /// Serves this session, and not the one that the environment names
+    #[arg(long, hide = true)]
+    pub session: Option<String>,
+    /// Skips the policy, which may deny what a check needs to do. Calls are still recorded
+    #[arg(long, hide = true, overrides_with = "unpoliced")]
+    pub unpoliced: bool,
+}
+
+#[derive(clap::Subcommand)]
+pub enum InternalCommand {
+    /// The brain's main process
+    Serve,
+    /// Joins stdio to the main process
+    Attach,
+    /// Prints the pod's kernel, sockets and MCP configuration
+    Facts,
+    /// Tries TCP connections
+    Dial { targets: Vec<SocketAddr> },
+    /// Tries a sandbox with no token, a wrong one and the right one
+    Tokens { address: IpAddr },
+}

@@ -1,0 +1,13 @@
+//! Tells from sandboxd's uptime whether it has restarted.
+
+use std::time::Duration;
+
+/// sandboxd reports its uptime in whole seconds, and the answer takes time to arrive.
+const ROUNDING: Duration = Duration::from_secs(2);
+/// The sandbox's clock may run this much slower than ours.
+const CLOCK_DRIFT: f64 = 1.001;
+
+/// Whether a sandboxd with this `uptime` must have started after a moment that lies `elapsed` in the past.
+pub fn restarted_since(uptime: Duration, elapsed: Duration) -> bool {
+    uptime.mul_f64(CLOCK_DRIFT) + ROUNDING < elapsed
+}
