@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{readings, supervisor, tools};
+use super::{log, readings, supervisor, tools};
 use crate::shared::pod_cli::{InternalCommand, PodCommand};
 use crate::shared::runtime::block_on;
 use crate::shared::text::causes;
@@ -20,6 +20,10 @@ pub fn run(command: PodCommand) -> ExitCode {
 }
 
 async fn dispatch(command: PodCommand) -> Result<()> {
+    match command {
+        PodCommand::Pod(InternalCommand::Serve) => log::start_in_main_process()?,
+        _ => log::start_in_other_process()?,
+    }
     match command {
         PodCommand::Mcp(options) => tools::serve(options).await?,
         PodCommand::Pod(InternalCommand::Serve) => supervisor::serve().await?,

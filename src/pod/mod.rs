@@ -4,6 +4,7 @@ mod agents;
 mod cli;
 mod egress;
 mod journal;
+mod log;
 mod readings;
 mod sandbox;
 mod supervisor;

@@ -8,6 +8,7 @@ pub mod env;
 pub mod ids;
 pub mod kube;
 pub mod link;
+pub mod logging;
 pub mod names;
 pub mod pod_cli;
 pub mod policy;

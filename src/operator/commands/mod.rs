@@ -8,6 +8,7 @@ mod drive;
 mod generate;
 mod image;
 mod init;
+mod logs;
 mod mcp;
 mod policy;
 mod render;
@@ -82,6 +83,8 @@ enum Command {
     Policy(policy::Policy),
     /// Show the record of tool calls, and check its hash chain
     Audit(audit::Audit),
+    /// Show the brain's log of links, retries and errors
+    Logs(logs::Logs),
     /// Print the manifests and IAM documents for review
     Render(render::Render),
     /// Publish the brain image
@@ -150,6 +153,7 @@ impl Command {
             Self::Render(command) => signals.interrupt(command.run(context)).await?,
             Self::Image(command) => signals.interrupt(command.run(context)).await?,
             Self::Sessions(command) => signals.interrupt(command.run(context)).await?,
+            Self::Logs(command) => signals.interrupt(command.run(context)).await?,
             Self::Audit(command) => signals.interrupt(command.run(context)).await?,
             Self::Generate(_) | Self::Changes(_) | Self::Policy(_) | Self::Pod(_) => {
                 unreachable!("main runs these itself")

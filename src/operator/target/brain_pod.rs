@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use super::pods;
 use crate::operator::ui::Failure;
 use crate::shared::config::BrainConfig;
-use crate::shared::kube::{Kube, Object, Select};
+use crate::shared::kube::{Kube, KubeError, Object, Select};
 use crate::shared::names;
 
 /// Whether the pod belongs to the Deployment `brain`. Its label is no proof, since anyone can give a pod that.
@@ -18,15 +18,26 @@ pub fn is_brain(pod: &Pod) -> bool {
 
 /// The newest brain pod that is ready.
 pub async fn find(kube: &Kube, namespace: &str) -> Result<Pod> {
-    let labelled = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::BRAIN_SELECTOR)).await?;
-    let ready = labelled.into_iter().filter(|pod| is_brain(pod) && pods::is_ready(pod));
-    match ready.max_by_key(Pod::created) {
-        Some(pod) => Ok(pod),
-        None => {
+    match best(kube, namespace).await? {
+        Some(pod) if pods::is_ready(&pod) => Ok(pod),
+        _ => {
             let failure = Failure::failed(format!("no brain is ready in namespace {namespace}"));
             bail!(failure.hint("bh status, then bh setup"))
         }
     }
+}
+
+/// Like `find`, but a pod that is not ready will do when there is no other.
+pub async fn find_in_any_state(kube: &Kube, namespace: &str) -> Result<Pod> {
+    match best(kube, namespace).await? {
+        Some(pod) => Ok(pod),
+        None => bail!(Failure::failed(format!("there is no brain pod in namespace {namespace}")).hint("bh setup")),
+    }
+}
+
+async fn best(kube: &Kube, namespace: &str) -> Result<Option<Pod>, KubeError> {
+    let labelled = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::BRAIN_SELECTOR)).await?;
+    Ok(labelled.into_iter().filter(is_brain).max_by_key(|pod| (pods::is_ready(pod), pod.created())))
 }
 
 /// What `setup` configured this brain pod with.

@@ -1,4 +1,6 @@
-//! One stream of events, shown as a terminal display, a plain log or JSON lines. Data goes to stdout, events to stderr.
+//! Shows a command's events as a terminal display, a plain log or JSON lines.
+//!
+//! Data goes to stdout, and events go to stderr.
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -47,6 +49,7 @@ impl Printer {
         self.format == Format::Json
     }
 
+    /// Whether there is a terminal on which to ask the user.
     pub fn can_ask(&self) -> bool {
         std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
     }
@@ -92,10 +95,12 @@ impl Printer {
 
     /// Returns the first failure, which decides the exit code, and shows the others.
     pub fn first_failure(&self, outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
-        let mut failures = outcomes.into_iter().filter_map(Result::err);
-        let first = failures.next();
-        failures.for_each(|other| self.failure(&Failure::of(&other)));
-        first.map_or(Ok(()), Err)
+        let mut errors = outcomes.into_iter().filter_map(Result::err);
+        let Some(first) = errors.next() else { return Ok(()) };
+        for other in errors {
+            self.failure(&Failure::of(&other));
+        }
+        Err(first)
     }
 
     /// Announces work that takes a while.
@@ -106,10 +111,10 @@ impl Printer {
         self.spinner(text)
     }
 
-    /// A step that only a terminal shows.
+    /// Like `step`, for work that only a terminal shows.
     pub fn spinner(&self, text: impl Display) -> Progress {
-        let bar =
-            self.bars.add(ProgressBar::new_spinner().with_style(style("{spinner:.cyan} {prefix} {wide_msg:.dim}")));
+        let spinner = ProgressBar::new_spinner().with_style(style("{spinner:.cyan} {prefix} {wide_msg:.dim}"));
+        let bar = self.bars.add(spinner);
         bar.set_prefix(one_line(&text.to_string()));
         if self.animated {
             bar.enable_steady_tick(Duration::from_millis(120));
@@ -122,11 +127,12 @@ impl Printer {
         let _ = self.bars.suspend(|| writeln!(std::io::stdout(), "{text}"));
     }
 
-    /// The same for stderr, where a question follows it.
+    /// Writes text that the caller has made safe to stderr. A closed stderr must not stop a command half-way.
     pub fn styled_note(&self, text: impl Display) {
         let _ = self.bars.suspend(|| writeln!(std::io::stderr(), "{text}"));
     }
 
+    /// Writes untrusted text to stdout.
     pub fn data(&self, text: impl Display) {
         self.styled_data(printable(&text.to_string()));
     }
@@ -136,16 +142,18 @@ impl Printer {
         self.styled_data(terminal_safe_json(&json));
     }
 
-    /// The command's result: `value` with `--output json`, otherwise `text`.
+    /// Prints the command's result: `value` with `--output json`, and otherwise `text`.
     pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
         if self.is_json() {
-            self.json(value);
-        } else if let Some(text) = Some(text()).filter(|text| !text.is_empty()) {
+            return self.json(value);
+        }
+        let text = text();
+        if !text.is_empty() {
             self.data(text);
         }
     }
 
-    /// Reads one line from the user; `None` at the end of input.
+    /// Reads one line from the user. Returns `None` at the end of input.
     pub async fn ask(&self, question: &str) -> Result<Option<String>> {
         let _ = write!(std::io::stderr(), "{} ", Style::new().bold().for_stderr().apply_to(printable(question)));
         let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose());
@@ -173,7 +181,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// What the step is doing or waiting for now. Only a terminal shows it.
+    /// Says what the step is doing or waiting for now. Only a terminal shows it.
     pub fn detail(&self, text: &str) {
         self.bar.set_message(one_line(text.trim()));
     }
