@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde::Serialize;
 
 use super::{log, readings, supervisor, tools};
 use crate::shared::pod_cli::{InternalCommand, PodCommand};
@@ -28,9 +29,14 @@ async fn dispatch(command: PodCommand) -> Result<()> {
         PodCommand::Mcp(options) => tools::serve(options).await?,
         PodCommand::Pod(InternalCommand::Serve) => supervisor::serve().await?,
         PodCommand::Pod(InternalCommand::Attach) => supervisor::attach().await?,
-        PodCommand::Pod(InternalCommand::Facts) => println!("{}", readings::facts()?),
-        PodCommand::Pod(InternalCommand::Dial { targets }) => println!("{}", readings::dial(targets).await),
-        PodCommand::Pod(InternalCommand::Tokens { address }) => println!("{}", readings::try_tokens(address).await?),
+        PodCommand::Pod(InternalCommand::Facts) => print_json(&readings::facts()?)?,
+        PodCommand::Pod(InternalCommand::Dial { targets }) => print_json(&readings::dial(targets).await)?,
+        PodCommand::Pod(InternalCommand::Tokens { address }) => print_json(&readings::try_tokens(address).await?)?,
     }
+    Ok(())
+}
+
+fn print_json(reading: &impl Serialize) -> Result<()> {
+    println!("{}", serde_json::to_string(reading)?);
     Ok(())
 }

@@ -1,81 +1,106 @@
-//! What `verify` reads from inside the brain, which has no interpreter to run a probe in.
+//! Takes the readings that `verify` needs from inside the brain, which has no interpreter to run a probe in.
 
+use std::fs;
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use futures::future::join_all;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use crate::pod::sandbox::{Endpoint, token_answers};
+use super::sandbox::{Endpoint, token_answers};
 use crate::shared::config;
 use crate::shared::link::protocol::VERSION;
 use crate::shared::random::random_hex;
+use crate::shared::readings::{BrainFacts, DialOutcome, TokenAnswers};
 
-fn read(path: &str) -> Option<String> {
-    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
-}
+const MCP_CONFIG_FILE: &str = "/etc/claude-code/managed-mcp.json";
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The state of a listening socket in `/proc/net/tcp`.
+const TCP_LISTEN: &str = "0A";
 
-fn listening_ports(table: &str) -> impl Iterator<Item = u16> {
-    const LISTEN: &str = "0A";
-    table.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, _, LISTEN, ..] => u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok(),
-        _ => None,
+pub fn facts() -> Result<BrainFacts> {
+    let ipv4_sockets = read("/proc/net/tcp").context("read /proc/net/tcp")?;
+    // A kernel without IPv6 has no such table.
+    let ipv6_sockets = read("/proc/net/tcp6").unwrap_or_default();
+    Ok(BrainFacts {
+        protocol: VERSION,
+        version: env!("CARGO_PKG_VERSION").into(),
+        release: read("/proc/sys/kernel/osrelease"),
+        build: read("/proc/sys/kernel/version"),
+        boot_id: read("/proc/sys/kernel/random/boot_id"),
+        product: read("/sys/class/dmi/id/product_name"),
+        disks: disks(),
+        listening: ipv4_sockets.lines().chain(ipv6_sockets.lines()).filter_map(listening_port).collect(),
+        mcp: read(MCP_CONFIG_FILE).and_then(|text| serde_json::from_str(&text).ok()),
     })
 }
 
-/// The kernel's readings have the same names as in `templates/probe.py`.
-pub fn facts() -> Result<Value> {
-    let tables =
-        [read("/proc/net/tcp").context("read /proc/net/tcp")?, read("/proc/net/tcp6").unwrap_or_default()].join("\n");
-    let mut disks: Vec<String> = std::fs::read_dir("/sys/block")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.file_name().to_string_lossy().into())
-        .collect();
-    disks.sort();
-    Ok(json!({
-        "protocol": VERSION,
-        "version": env!("CARGO_PKG_VERSION"),
-        "release": read("/proc/sys/kernel/osrelease"),
-        "build": read("/proc/sys/kernel/version"),
-        "boot_id": read("/proc/sys/kernel/random/boot_id"),
-        "product": read("/sys/class/dmi/id/product_name"),
-        "disks": disks,
-        "listening": listening_ports(&tables).collect::<Vec<_>>(),
-        "mcp": read("/etc/claude-code/managed-mcp.json").and_then(|text| serde_json::from_str::<Value>(&text).ok()),
-    }))
+/// Tries all of `targets` at once, and returns their outcomes in the same order.
+pub async fn dial(targets: Vec<SocketAddr>) -> Vec<DialOutcome> {
+    join_all(targets.into_iter().map(dial_one)).await
 }
 
-/// Each target's outcome, in the words of `templates/probe.py`.
-pub async fn dial(targets: Vec<SocketAddr>) -> Value {
-    let attempt = |target| async move {
-        match tokio::time::timeout(Duration::from_secs(5), tokio::net::TcpStream::connect(target)).await {
-            Ok(Ok(_)) => "reached".to_owned(),
-            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => "refused".to_owned(),
-            Ok(Err(error)) if matches!(error.kind(), ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => {
-                "unreachable".to_owned()
-            }
-            Ok(Err(error)) => format!("error: {error}"),
-            Err(_) => "silent".to_owned(),
-        }
+/// Tries the sandbox at `address` with no token, a wrong one and the right one.
+pub async fn try_tokens(address: IpAddr) -> Result<TokenAnswers> {
+    let right_token = config::token()?;
+    let wrong_token = random_hex::<32>();
+    let ask = |token| token_answers(Endpoint { address, token });
+    let (missing, wrong, right) = tokio::join!(ask(None), ask(Some(wrong_token)), ask(Some(right_token)));
+    Ok(TokenAnswers { missing, wrong, right })
+}
+
+async fn dial_one(target: SocketAddr) -> DialOutcome {
+    let Ok(connection) = timeout(DIAL_TIMEOUT, TcpStream::connect(target)).await else {
+        return DialOutcome::Silent;
     };
-    futures::future::join_all(targets.into_iter().map(attempt)).await.into()
+    match connection {
+        Ok(_) => DialOutcome::Reached,
+        Err(error) => match error.kind() {
+            ErrorKind::ConnectionRefused => DialOutcome::Refused,
+            ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => DialOutcome::Unreachable,
+            _ => DialOutcome::Error(format!("error: {error}")),
+        },
+    }
 }
 
-pub async fn try_tokens(address: IpAddr) -> Result<Value> {
-    let answers = |token| token_answers(Endpoint { address, token });
-    let right = config::token()?;
-    let (missing, wrong, right) = tokio::join!(answers(None), answers(Some(random_hex::<32>())), answers(Some(right)));
-    Ok(json!({"missing": missing, "wrong": wrong, "right": right}))
+fn read(path: &str) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+fn disks() -> Vec<String> {
+    let Ok(entries) = fs::read_dir("/sys/block") else { return Vec::new() };
+    let mut disks: Vec<String> = entries.flatten().map(|entry| entry.file_name().to_string_lossy().into()).collect();
+    disks.sort();
+    disks
+}
+
+/// Reads one row of `/proc/net/tcp`, whose columns are a number, the local address, the remote one and the state.
+fn listening_port(row: &str) -> Option<u16> {
+    let columns: Vec<&str> = row.split_whitespace().collect();
+    let [_, local_address, _, TCP_LISTEN, ..] = columns[..] else { return None };
+    let (_, port) = local_address.rsplit_once(':')?;
+    u16::from_str_radix(port, 16).ok()
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
     #[test]
     fn only_listening_sockets_count() {
-        let table = "sl local rem st\n0: 0100007F:1F90 00000000:0000 0A x\n1: 0100007F:D431 0100007F:1F90 01 x";
-        assert_eq!(super::listening_ports(table).collect::<Vec<_>>(), [8080]);
+        assert_eq!(listening_port("sl local rem st"), None);
+        assert_eq!(listening_port("0: 0100007F:1F90 00000000:0000 0A x"), Some(8080));
+        assert_eq!(listening_port("1: 0100007F:D431 0100007F:1F90 01 x"), None);
+    }
+
+    #[tokio::test]
+    async fn a_listener_is_reached() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        assert_eq!(dial(vec![listener.local_addr().unwrap()]).await, [DialOutcome::Reached]);
     }
 }

@@ -13,6 +13,7 @@ pub mod names;
 pub mod pod_cli;
 pub mod policy;
 pub mod random;
+pub mod readings;
 pub mod runtime;
 pub mod signals;
 pub mod text;

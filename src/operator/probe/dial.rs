@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use serde::Deserialize;
 
 use super::script::{Request, Target};
 use crate::operator::settings::ProbeSettings;
 use crate::shared::kube::{Kube, Object};
+use crate::shared::readings::DialOutcome;
 
 const DNS_PORT: u16 = 53;
 
@@ -27,17 +27,6 @@ pub enum Dial {
     Resolver {
         name: String,
     },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DialOutcome {
-    Reached,
-    Refused,
-    Silent,
-    Unreachable,
-    #[serde(untagged)]
-    Error(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,18 +70,6 @@ impl fmt::Display for Dial {
             Self::Udp { server, .. } => write!(f, "UDP {server}"),
             Self::Resolver { name } => write!(f, "DNS for {name}"),
         }
-    }
-}
-
-impl fmt::Display for DialOutcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Reached => "answered",
-            Self::Refused => "refused",
-            Self::Silent => "timed out",
-            Self::Unreachable => "no route",
-            Self::Error(error) => error,
-        })
     }
 }
 

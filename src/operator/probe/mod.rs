@@ -4,6 +4,8 @@ mod dial;
 mod pods;
 mod script;
 
-pub use dial::{Denial, Dial, DialOutcome, dial, judge_denial};
+pub use dial::{Denial, Dial, dial, judge_denial};
 pub use pods::{LISTENER_PORT, ProbePods};
 pub use script::{KernelFacts, MetadataAnswers, SecretsFound, kernel, metadata, secrets};
+
+pub use crate::shared::readings::DialOutcome;

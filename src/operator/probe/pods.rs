@@ -12,7 +12,7 @@ use kube::api::{ApiResource, ObjectMeta};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::dial::{Dial, DialOutcome, dial};
+use super::dial::{Dial, dial};
 use super::script::Request;
 use crate::operator::settings::Settings;
 use crate::operator::target::pods;
@@ -20,6 +20,7 @@ use crate::operator::template;
 use crate::shared::kube::{CallError, Kube, KubeError, Object, Select};
 use crate::shared::names;
 use crate::shared::random::random_hex;
+use crate::shared::readings::DialOutcome;
 
 /// The TCP port on which every probe pod accepts connections.
 pub const LISTENER_PORT: u16 = 8080;

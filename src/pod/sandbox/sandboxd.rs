@@ -11,13 +11,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use hyper_util::client::legacy::connect::HttpConnector;
 use reqwest::{Method, RequestBuilder, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use tonic::{Code, Streaming};
 use tower::ServiceExt;
 
 use super::process::{Event, Processes, StartResponse};
 use crate::shared::names::{GRPC_PORT, REST_PORT};
+use crate::shared::readings::SandboxdAnswers;
 use crate::shared::text::causes;
 use crate::shared::untyped::Object;
 
@@ -196,7 +197,7 @@ impl Sandboxd {
 }
 
 /// How sandboxd answers this endpoint's token, or its lack of one: an HTTP status and a gRPC code.
-pub async fn token_answers(endpoint: Endpoint) -> Value {
+pub async fn token_answers(endpoint: Endpoint) -> SandboxdAnswers {
     let rest = async {
         let response = endpoint.request(Method::GET, "/v1/files/").timeout(CONNECT).send().await;
         response.map_or_else(|error| causes(&error), |response| response.status().as_u16().to_string())
@@ -214,7 +215,7 @@ pub async fn token_answers(endpoint: Endpoint) -> Value {
             .map_or_else(|| error.to_string(), |status| format!("{:?}", status.code())),
         Err(_) => "no answer".to_owned(),
     };
-    json!({"rest": rest, "grpc": grpc})
+    SandboxdAnswers { rest, grpc }
 }
 
 #[cfg(test)]

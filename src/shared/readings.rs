@@ -1,0 +1,124 @@
+//! What `bh pod facts`, `bh pod dial` and `bh pod tokens` print in the brain, for the operator's side to read.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::names;
+
+/// The fields of [`BrainFacts`] that every version of `bh` prints, whatever its protocol.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct BrainVersion {
+    pub protocol: u32,
+    pub version: String,
+}
+
+/// The brain's pod as it sees itself. A field is `None` where the pod cannot read its source.
+///
+/// The readings of the kernel have the same names as in `templates/probe.py`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BrainFacts {
+    pub protocol: u32,
+    pub version: String,
+    pub release: Option<String>,
+    pub build: Option<String>,
+    pub boot_id: Option<String>,
+    /// The machine's product name, from its firmware.
+    pub product: Option<String>,
+    pub disks: Vec<String>,
+    /// The TCP ports on which something in the pod listens.
+    pub listening: Vec<u16>,
+    /// Claude Code's `managed-mcp.json`, passed through whole.
+    pub mcp: Option<Value>,
+}
+
+/// How Claude Code starts an MCP server.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct McpServer {
+    pub command: String,
+    #[serde(default)]
+    pub args: Vec<String>,
+}
+
+impl BrainFacts {
+    /// The server that gives the brain's Claude Code the hands' tools.
+    pub fn hands_server(&self) -> Option<McpServer> {
+        let server = self.mcp.as_ref()?.get("mcpServers")?.get(names::HANDS)?;
+        McpServer::deserialize(server).ok()
+    }
+}
+
+/// How one attempt to connect ended. `templates/probe.py` uses the same words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DialOutcome {
+    Reached,
+    Refused,
+    Silent,
+    Unreachable,
+    #[serde(untagged)]
+    Error(String),
+}
+
+impl fmt::Display for DialOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Reached => "answered",
+            Self::Refused => "refused",
+            Self::Silent => "timed out",
+            Self::Unreachable => "no route",
+            Self::Error(error) => error,
+        })
+    }
+}
+
+/// How one sandbox answers requests with no token, a wrong one and the right one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TokenAnswers {
+    pub missing: SandboxdAnswers,
+    pub wrong: SandboxdAnswers,
+    pub right: SandboxdAnswers,
+}
+
+/// How each of sandboxd's APIs answered one request. Where none came, a field says why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SandboxdAnswers {
+    /// An HTTP status, such as `401`.
+    pub rest: String,
+    /// A gRPC code, such as `Unauthenticated`.
+    pub grpc: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RELEASED_FACTS: &str = concat!(
+        r##"{"protocol":1,"version":"0.1.0","release":"6.1.0","build":"#1 SMP","boot_id":"b","product":null,"##,
+        r#""disks":["vda"],"listening":[80],"#,
+        r#""mcp":{"mcpServers":{"hands":{"type":"stdio","command":"/usr/local/bin/bh","args":["mcp"]}}}}"#,
+    );
+
+    #[test]
+    fn facts_keep_their_released_json() {
+        let facts: BrainFacts = serde_json::from_str(RELEASED_FACTS).unwrap();
+        assert_eq!(serde_json::to_string(&facts).unwrap(), RELEASED_FACTS);
+        let server = McpServer { command: "/usr/local/bin/bh".into(), args: vec!["mcp".into()] };
+        assert_eq!(facts.hands_server(), Some(server));
+    }
+
+    #[test]
+    fn facts_without_a_list_of_sockets_are_not_read_as_having_none() {
+        assert!(serde_json::from_str::<BrainFacts>(&RELEASED_FACTS.replace("listening", "sockets")).is_err());
+    }
+
+    #[test]
+    fn a_dial_is_one_word_or_an_error() {
+        let json = r#"["reached","refused","silent","unreachable","error: denied"]"#;
+        let outcomes: Vec<DialOutcome> = serde_json::from_str(json).unwrap();
+        assert_eq!(outcomes[2], DialOutcome::Silent);
+        assert_eq!(outcomes[4], DialOutcome::Error("error: denied".into()));
+        assert_eq!(serde_json::to_string(&outcomes).unwrap(), json);
+    }
+}
