@@ -55,6 +55,11 @@ pub fn policy_text(settings: &Settings) -> anyhow::Result<String> {
     settings.policy_file.as_deref().map_or(Ok(policy::DEFAULT.into()), |path| Ok(Policy::read(path)?.0))
 }
 
+/// All that the brain may do in its namespace.
+pub fn brain_rules() -> Vec<k8s_openapi::api::rbac::v1::PolicyRule> {
+    serde_json::from_value(brain_role()["rules"].take()).expect("the embedded manifest is a Role")
+}
+
 pub fn brain_role() -> Value {
     fill(include_str!("../../../manifests/rbac-role.yaml"), &Value::Null)
 }

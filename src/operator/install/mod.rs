@@ -5,6 +5,7 @@ pub mod desired;
 pub mod drift;
 pub mod egress;
 mod enforcement;
+pub mod managed_fields;
 pub mod observe;
 pub mod permissions;
 pub mod plan;
