@@ -1,5 +1,6 @@
 //! The side of `bh` that runs on the operator's machine, with the operator's credentials.
 
+mod audit;
 mod aws;
 mod changes;
 mod commands;

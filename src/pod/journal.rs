@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use crate::shared::audit::{Chains, Record, Tip};
+use crate::shared::audit::{AuditRecord, ChainHead, ChainVerifier};
 
 pub const SOCKET: &str = "/tmp/bh-audit.sock";
 const FOLDER: &str = "/tmp/bh-audit";
@@ -23,14 +23,14 @@ pub fn path(session: &str) -> PathBuf {
 }
 
 /// The session's earlier records, and the tip of their chain.
-pub fn history(session: &str) -> Result<(Vec<Record>, Tip)> {
+pub fn history(session: &str) -> Result<(Vec<AuditRecord>, ChainHead)> {
     let text = match std::fs::read_to_string(path(session)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
         text => text.context("read the session's history")?,
     };
-    let mut chains = Chains::default();
-    let records = text.lines().filter_map(|line| chains.read(line)).map(|(record, _)| record).collect();
-    Ok((records, chains.tips.remove(session).unwrap_or_default()))
+    let mut chains = ChainVerifier::default();
+    let records = text.lines().filter_map(|line| chains.read(line)).map(|line| line.record).collect();
+    Ok((records, chains.heads.remove(&session.parse()?).unwrap_or_default()))
 }
 
 pub fn forget_old_sessions() {
@@ -48,11 +48,11 @@ pub fn forget_old_sessions() {
 /// The main process's side.
 #[derive(Default)]
 pub struct Keeper {
-    tips: Mutex<HashMap<String, Weak<Mutex<Tip>>>>,
+    tips: Mutex<HashMap<String, Weak<Mutex<ChainHead>>>>,
 }
 
 impl Keeper {
-    fn tip(&self, session: &str) -> Result<Arc<Mutex<Tip>>> {
+    fn tip(&self, session: &str) -> Result<Arc<Mutex<ChainHead>>> {
         let mut tips = self.tips.lock().unwrap();
         tips.retain(|_, tip| tip.strong_count() > 0);
         let tip = tips
@@ -68,14 +68,14 @@ impl Keeper {
         let (reader, mut writer) = stream.into_split();
         let (mut lines, mut opened) = (BufReader::new(reader).lines(), None);
         while let Some(line) = lines.next_line().await? {
-            let record: Record = serde_json::from_str(&line)?;
+            let record: AuditRecord = serde_json::from_str(&line)?;
             let (session, tip, file) = match &mut opened {
                 Some(opened) => opened,
                 None => {
-                    ensure!(crate::shared::names::is_session_id(&record.session), "the session id is not valid");
                     std::fs::create_dir_all(FOLDER)?;
-                    let file = std::fs::File::options().create(true).append(true).open(path(&record.session))?;
-                    opened.insert((record.session.clone(), self.tip(&record.session)?, file))
+                    let file =
+                        std::fs::File::options().create(true).append(true).open(path(record.session.as_str()))?;
+                    opened.insert((record.session.to_string(), self.tip(record.session.as_str())?, file))
                 }
             };
             let sealed = tip.lock().unwrap().seal(record) + "\n";
@@ -98,7 +98,7 @@ impl Writer {
         Ok(Self(stream))
     }
 
-    pub fn write(&mut self, record: &Record) -> Result<()> {
+    pub fn write(&mut self, record: &AuditRecord) -> Result<()> {
         self.0.write_all(format!("{}\n", serde_json::to_string(record)?).as_bytes())?;
         std::io::Read::read_exact(&mut self.0, &mut [0]).context("the audit log did not take the record")
     }

@@ -80,7 +80,7 @@ enum Command {
     Sessions(sessions::Sessions),
     /// Check a tool policy, or try it on a recorded session
     #[command(subcommand)]
-    Policy(policy::Policy),
+    Policy(policy::PolicyCommand),
     /// Show the record of tool calls, and check its hash chain
     Audit(audit::Audit),
     /// Show the brain's log of links, retries and errors

@@ -1,20 +1,18 @@
-use std::collections::{HashMap, HashSet};
+//! `bh policy`: checks a tool policy, or tries it on an audit log. It needs no cluster.
+
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, bail};
-use serde_json::json;
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
 
-use super::audit::{subject, verdict};
-use crate::operator::ui::Printer;
-use crate::operator::ui::table;
-use crate::operator::ui::{Exit, Failure};
-use crate::shared::audit::{Chains, Decision, Kind};
-use crate::shared::policy;
-use crate::shared::policy::Engine;
+use crate::operator::audit::{Replay, ReplayedCall};
+use crate::operator::ui::{Exit, Failure, Printer, table};
+use crate::shared::audit::ChainVerifier;
+use crate::shared::policy::{self, Policy};
 use crate::shared::text::count;
 
 #[derive(clap::Subcommand)]
-pub enum Policy {
+pub enum PolicyCommand {
     /// Validate a policy, offline
     Check { file: PathBuf },
     /// Show what a policy would have decided for the calls in an audit log
@@ -25,81 +23,86 @@ pub enum Policy {
     Default,
 }
 
+#[derive(Serialize)]
+struct CheckReport {
+    valid: bool,
+    rules: usize,
+    reads_history: bool,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ReplayReport<'a> {
+    calls: &'a [ReplayedCall],
+    changed: usize,
+}
+
+impl PolicyCommand {
+    pub fn run(self, printer: &Printer) -> Result<()> {
+        match self {
+            Self::Check { file } => check(&file, printer)?,
+            Self::Replay { file, log } => replay(&file, &log, printer)?,
+            Self::Schema => printer.data(policy::SCHEMA.trim_end()),
+            Self::Default => printer.data(policy::DEFAULT.trim_end()),
+        }
+        Ok(())
+    }
+}
+
 fn check(file: &Path, printer: &Printer) -> Result<()> {
-    let (_, policy) = policy::Policy::read(file).map_err(|error| Failure {
-        exit: if file.is_file() { Exit::Failed } else { Exit::Usage },
-        ..Failure::of(&error)
+    let policy = Policy::read(file).map_err(|error| {
+        // To other commands an invalid policy is a bad setting. Here it is the answer to the user's question.
+        let exit = if file.is_file() { Exit::Failed } else { Exit::Usage };
+        Failure { exit, ..Failure::of(&error.into()) }
     })?;
-    policy.warnings.iter().for_each(|warning| printer.warn(warning));
-    let report = json!({"valid": true, "rules": policy.rule_count(), "reads_history": policy.reads_history(), "warnings": policy.warnings});
-    let history =
-        if policy.reads_history() { "; it reads history, so a session's calls run one at a time" } else { "" };
-    printer.result(&report, || format!("{} is valid: {}{history}", file.display(), count(policy.rule_count(), "rule")));
+    for warning in &policy.warnings {
+        printer.warn(warning);
+    }
+
+    let report = CheckReport {
+        valid: true,
+        rules: policy.rule_count(),
+        reads_history: policy.reads_history(),
+        warnings: policy.warnings.iter().map(ToString::to_string).collect(),
+    };
+    let history = if report.reads_history { "; it reads history, so a session's calls run one at a time" } else { "" };
+    printer.result(&report, || format!("{} is valid: {}{history}", file.display(), count(report.rules, "rule")));
     Ok(())
 }
 
-/// A call that is now denied loses its outcome. One that is now allowed has none, since it never ran.
-fn replay(file: &Path, log: &Path, printer: &Printer) -> Result<()> {
-    let (text, _) = policy::Policy::read(file)?;
-    let lines = std::fs::read(log).context(Failure::usage(format!("read {}", log.display())))?;
-    let (mut chains, mut engines, mut allowed, mut calls, mut rows) =
-        (Chains::default(), HashMap::new(), HashSet::new(), Vec::new(), Vec::new());
-    for line in String::from_utf8_lossy(&lines).lines() {
-        let Some((record, _)) = chains.read(line).filter(|(record, _)| record.decision != Decision::Refuse) else {
-            continue;
-        };
-        let engine = match engines.get_mut(&record.session) {
-            Some(engine) => engine,
-            None => engines.entry(record.session.clone()).or_insert(Engine::new(policy::Policy::parse("", &text)?)),
-        };
-        if record.event == Kind::Outcome {
-            allowed.remove(&record.call).then(|| engine.observe(&record));
-            continue;
-        }
-        let started = std::time::Instant::now();
-        let ruling = engine.decide(&record);
-        let (micros, now) =
-            (started.elapsed().as_micros(), if ruling.allowed { Decision::Allow } else { Decision::Deny });
-        allowed.extend(ruling.allowed.then(|| record.call.clone()));
-        let change = if now == record.decision { String::new() } else { format!("(was {})", verdict(record.decision)) };
-        rows.push(vec![
-            record.seq.to_string(),
-            verdict(now).into(),
-            change,
-            ruling.rule.clone(),
-            record.tool.clone(),
-            subject(&record),
-        ]);
-        calls.push(json!({"session": record.session, "seq": record.seq, "tool": record.tool, "input": record.input, "recorded": record.decision, "decision": now, "rule": ruling.rule, "micros": micros}));
+fn replay(file: &Path, log_file: &Path, printer: &Printer) -> Result<()> {
+    let policy = Policy::read(file)?;
+    let log = std::fs::read(log_file).with_context(|| Failure::usage(format!("read {}", log_file.display())))?;
+    let Replay { calls, chains } = Replay::run(&policy, &String::from_utf8_lossy(&log))?;
+    if chains.heads.is_empty() && chains.faults.is_empty() {
+        let empty = Failure::usage(format!("{} holds no audit line", log_file.display()));
+        bail!(empty.hint("bh audit --output json > FILE"));
     }
-    if chains.tips.is_empty() && chains.faults.is_empty() {
-        bail!(Failure::usage(format!("{} holds no audit line", log.display())).hint("bh audit --output json > FILE"));
-    }
-    let changed = calls.iter().filter(|call| call["recorded"] != call["decision"]).count();
-    printer.result(&json!({"calls": calls, "changed": changed}), || table(&rows));
+
+    let changed = calls.iter().filter(|call| call.is_changed()).count();
+    printer.result(&ReplayReport { calls: &calls, changed }, || table(&calls.iter().map(row).collect::<Vec<_>>()));
     printer.note(format!("{changed} of {} would be decided differently", count(calls.len(), "call")));
-    chains.partial.iter().for_each(|session| {
-        printer.warn(format!("the start of session {session} is missing, so its history is incomplete"))
-    });
-    match chains.faults.first() {
-        Some(fault) => bail!(Failure::failed(format!("the log cannot be trusted: {fault}"))),
-        None => Ok(()),
-    }
+    report_chains(&chains, printer)
 }
 
-impl Policy {
-    pub fn run(self, printer: &Printer) -> Result<()> {
-        match self {
-            Self::Check { file } => check(&file, printer),
-            Self::Replay { file, log } => replay(&file, &log, printer),
-            Self::Schema => {
-                printer.data(policy::Policy::schema().trim_end());
-                Ok(())
-            }
-            Self::Default => {
-                printer.data(policy::DEFAULT.trim_end());
-                Ok(())
-            }
-        }
+fn row(call: &ReplayedCall) -> [String; 6] {
+    let change = if call.is_changed() { format!("(was {})", call.recorded) } else { String::new() };
+    [
+        call.seq.to_string(),
+        call.decision.to_string(),
+        change,
+        call.rule.clone(),
+        call.tool.clone(),
+        call.subject.clone(),
+    ]
+}
+
+fn report_chains(chains: &ChainVerifier, printer: &Printer) -> Result<()> {
+    for session in &chains.missing_start {
+        printer.warn(format!("the start of session {session} is missing, so its history is incomplete"));
     }
+    if let Some(fault) = chains.faults.first() {
+        bail!(Failure::failed(format!("the log cannot be trusted: {fault}")));
+    }
+    Ok(())
 }

@@ -52,7 +52,7 @@ pub fn invoke_policy(profile: &Profile) -> Value {
 
 /// The validated text of `POLICY_FILE`, or the default.
 pub fn policy_text(settings: &Settings) -> anyhow::Result<String> {
-    settings.policy_file.as_deref().map_or(Ok(policy::DEFAULT.into()), |path| Ok(Policy::read(path)?.0))
+    settings.policy_file.as_deref().map_or(Ok(policy::DEFAULT.into()), |path| Ok(Policy::read(path)?.text))
 }
 
 /// All that the brain may do in its namespace.

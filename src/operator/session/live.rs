@@ -18,7 +18,7 @@ use crate::operator::target::connection::BrainConnection;
 use crate::operator::turn::run as turn;
 use crate::operator::ui::Failure;
 use crate::operator::ui::Printer;
-use crate::shared::audit::Chains;
+use crate::shared::audit::ChainVerifier;
 use crate::shared::link::protocol::{Job, Kept, Open, Turn};
 use crate::shared::text::{count, duration};
 use crate::shared::untyped::Object;
@@ -239,7 +239,7 @@ impl<'a> Live<'a> {
         let Some(stored) = &self.stored else { return Ok(()) };
         self.restore(Kept::Journal, &local::path(&self.record.id)?).await?;
         let journal = self.fetch(Kept::Journal).await?.unwrap_or_default();
-        let mut chains = Chains::default();
+        let mut chains = ChainVerifier::default();
         String::from_utf8_lossy(&journal).lines().for_each(|line| drop(chains.read(line)));
         if !local::catch_up(&self.record.id, &journal)? || !chains.faults.is_empty() {
             self.printer.warn("the session's audit lines are damaged or differ from the brain's, so the policy's history may be incomplete; see `bh audit --local`");

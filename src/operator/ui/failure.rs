@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::shared::kube::KubeError;
+use crate::shared::policy::PolicyError;
 use crate::shared::signals::Interrupted;
 use crate::shared::text::causes;
 
@@ -76,6 +77,15 @@ impl Failure {
         }
         if error.is::<Interrupted>() {
             return Self::new(Exit::Interrupted, message);
+        }
+        if let Some(error) = error.chain().find_map(|cause| cause.downcast_ref::<PolicyError>()) {
+            return match error {
+                PolicyError::Read { .. } | PolicyError::TooLarge { .. } => Self::usage(message),
+                PolicyError::Invalid(_) => {
+                    Self::usage(message).hint("correct the policy; `bh policy schema` prints what it can refer to")
+                }
+                PolicyError::Schema(_) => Self::failed(message),
+            };
         }
         match error.chain().find_map(|cause| cause.downcast_ref::<KubeError>()) {
             Some(KubeError::Read { .. }) => Self::undetermined(message),

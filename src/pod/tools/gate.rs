@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::pod::journal;
 use crate::pod::journal::Writer;
-use crate::shared::audit::{Decision, Kind, Record};
+use crate::shared::audit::{AuditRecord, Decision, RecordKind};
 use crate::shared::policy::{Engine, Policy, Ruling};
 use crate::shared::text::shorten;
 
@@ -22,7 +22,7 @@ struct Open {
 }
 
 pub struct Gate {
-    session: String,
+    session: crate::shared::ids::SessionId,
     policy: String,
     policed: bool,
     open: Mutex<Option<Open>>,
@@ -40,7 +40,7 @@ pub struct Done<T> {
 /// A call that was allowed. However it ends, its outcome is recorded.
 struct Pending<'a> {
     gate: &'a Gate,
-    outcome: Record,
+    outcome: AuditRecord,
     started: Instant,
 }
 
@@ -49,7 +49,7 @@ impl Drop for Pending<'_> {
         (self.outcome.time, self.outcome.millis) =
             (jiff::Timestamp::now(), Some(self.started.elapsed().as_millis() as u64));
         let recorded = self.gate.with(|open| {
-            open.engine.observe(&self.outcome);
+            open.engine.observe(self.outcome.policy_call(), self.outcome.policy_outcome());
             open.writer.write(&self.outcome)
         });
         if let Err(error) = recorded {
@@ -72,7 +72,7 @@ impl Drop for Waiting<'_> {
 impl Gate {
     pub fn new(session: &str, policy: &str, policed: bool) -> Self {
         Self {
-            session: session.into(),
+            session: session.parse().expect("a session's id is valid"),
             policy: policy.into(),
             policed,
             open: Mutex::default(),
@@ -85,11 +85,11 @@ impl Gate {
         let mut open = self.open.lock().map_err(|_| anyhow!("the policy engine crashed"))?;
         if open.is_none() {
             let mut engine = Engine::new(Policy::parse("the policy", &self.policy)?);
-            for record in if engine.reads_history() { journal::history(&self.session)?.0 } else { Vec::new() } {
+            for record in if engine.reads_history() { journal::history(self.session.as_str())?.0 } else { Vec::new() } {
                 match (record.event, record.decision) {
                     (_, Decision::Refuse) => {}
-                    (Kind::Decision, _) => drop(engine.decide(&record)),
-                    (Kind::Outcome, _) => engine.observe(&record),
+                    (RecordKind::Decision, _) => drop(engine.decide(record.policy_call())),
+                    (RecordKind::Outcome, _) => engine.observe(record.policy_call(), record.policy_outcome()),
                 }
             }
             *open = Some(Open { engine, writer: Writer::connect()? });
@@ -114,10 +114,10 @@ impl Gate {
 
     /// Records a call that is turned down before the policy sees it, and returns the error.
     pub fn refuse(&self, tool: &str, input: Value, error: anyhow::Error) -> anyhow::Error {
-        let record = Record {
+        let record = AuditRecord {
             rule: "refused".into(),
             error: Some(shorten(&format!("{error:#}"), 300)),
-            ..Record::request(&self.session, &shorten(tool, 64), input)
+            ..AuditRecord::request(&self.session, &shorten(tool, 64), input)
         };
         self.with(|open| open.writer.write(&record)).err().unwrap_or(error)
     }
@@ -135,24 +135,24 @@ impl Gate {
         } else {
             None
         };
-        let mut record = Record::request(&self.session, tool, input);
+        let mut record = AuditRecord::request(&self.session, tool, input);
         let decided = self.with(|open| {
             let ruling = if self.policed {
-                open.engine.decide(&record)
+                open.engine.decide(record.policy_call())
             } else {
-                Ruling { allowed: true, rule: UNPOLICED.into(), why: String::new() }
+                Ruling { allowed: true, rule: UNPOLICED.into(), reason: String::new() }
             };
             (record.decision, record.rule) =
                 (if ruling.allowed { Decision::Allow } else { Decision::Deny }, ruling.rule.clone());
             open.writer.write(&record).map(|()| ruling)
         });
-        let Ruling { allowed, rule, why } = decided.with_context(unavailable)?;
+        let Ruling { allowed, rule, reason: why } = decided.with_context(unavailable)?;
         if !allowed {
             bail!("{}", format!("{DENIED} (rule: {rule}). {why}").trim_end());
         }
         let mut pending = Pending {
             gate: self,
-            outcome: Record { event: Kind::Outcome, error: Some("cancelled".into()), ..record },
+            outcome: AuditRecord { event: RecordKind::Outcome, error: Some("cancelled".into()), ..record },
             started: Instant::now(),
         };
         let outcome = &mut pending.outcome;

@@ -1,104 +1,128 @@
-//! A line ends with the SHA-256 of the rest of its own bytes, which hold the previous line's hash.
+//! Links a session's lines by their hashes, and checks the links.
+//!
+//! A line's last field is the SHA-256 of all its bytes before that field, which include the previous line's hash.
 
 use std::collections::BTreeMap;
 
-use super::record::{FORMAT, Record};
+use super::record::{AuditRecord, FORMAT};
 use crate::shared::digest::sha256;
+use crate::shared::ids::SessionId;
 use crate::shared::text::terminal_safe_json;
 
-const START: &str = "{\"bh_audit\":";
-const HASH_FIELD: &str = ",\"hash\":\"";
+const LINE_START: &str = r#"{"bh_audit":"#;
+const HASH_START: &str = r#","hash":""#;
+const LINE_END: &str = r#""}"#;
 
-/// Where a session's chain has got to.
+/// The end of a session's chain, which the next line must follow.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tip {
-    pub length: u64,
+pub struct ChainHead {
+    length: u64,
     hash: String,
 }
 
-impl Tip {
-    pub fn seal(&mut self, mut record: Record) -> String {
-        (record.seq, record.prev) = (self.length, self.hash.clone());
+impl ChainHead {
+    /// Appends the record to the chain, and returns its line without a line feed.
+    pub fn seal(&mut self, mut record: AuditRecord) -> String {
+        record.seq = self.length;
+        record.prev = self.hash.clone();
         let json = terminal_safe_json(&serde_json::to_string(&record).expect("records serialise"));
-        let body = &json[..json.len() - 1];
-        *self = Self { length: self.length + 1, hash: sha256(body) };
-        format!("{body}{HASH_FIELD}{}\"}}", self.hash)
+        let body = json.strip_suffix('}').expect("a record is a JSON object");
+        self.length += 1;
+        self.hash = sha256(body);
+        format!("{body}{HASH_START}{}{LINE_END}", self.hash)
     }
 }
 
-#[derive(Debug, Default)]
-pub struct Chains {
-    pub tips: BTreeMap<String, Tip>,
-    pub faults: Vec<String>,
-    /// Sessions whose first lines are not there, as after a log rotation.
-    pub partial: Vec<String>,
+/// An audit line that was found in a log.
+#[derive(Debug)]
+pub struct AuditLine<'a> {
+    pub record: AuditRecord,
+    /// The line as the brain wrote it.
+    pub text: &'a str,
+    /// The part of `text` that `hash` covers.
+    body: &'a str,
+    hash: &'a str,
 }
 
-impl Chains {
-    /// Checks the next line of a log. Other programs' lines, and what a collector put in front of ours, are passed over.
-    pub fn read<'a>(&mut self, line: &'a str) -> Option<(Record, &'a str)> {
-        let line = line[line.find(START)?..].trim_end();
-        let parsed = serde_json::from_str::<Record>(line).ok().filter(|record| record.bh_audit == FORMAT);
-        let (Some(record), Some((body, hash))) =
-            (parsed, line.strip_suffix("\"}").and_then(|line| line.rsplit_once(HASH_FIELD)))
-        else {
-            self.faults.push(format!("a line is damaged, or in a format after {FORMAT}"));
+impl<'a> AuditLine<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        let record: AuditRecord = serde_json::from_str(text).ok()?;
+        if record.bh_audit != FORMAT {
+            return None;
+        }
+        let (body, hash) = text.strip_suffix(LINE_END)?.rsplit_once(HASH_START)?;
+        Some(Self { record, text, body, hash })
+    }
+
+    /// What is wrong with this line, given the head of its chain if any of the chain has been read.
+    fn defect(&self, head: Option<&ChainHead>) -> Option<LineDefect> {
+        if sha256(self.body) != self.hash {
+            return Some(LineDefect::Altered);
+        }
+        let head = head?;
+        if self.record.seq > head.length {
+            Some(LineDefect::AfterGap)
+        } else if self.record.seq < head.length {
+            Some(LineDefect::OutOfOrder)
+        } else if self.record.prev != head.hash {
+            Some(LineDefect::OtherPredecessor)
+        } else {
+            None
+        }
+    }
+}
+
+/// A reason not to trust a log.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChainFault {
+    #[error("a line is damaged, or in a format after {FORMAT}")]
+    Unreadable,
+    #[error("line {seq} of session {session} {defect}")]
+    Broken { session: SessionId, seq: u64, defect: LineDefect },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LineDefect {
+    #[error("was altered")]
+    Altered,
+    #[error("follows a gap")]
+    AfterGap,
+    #[error("is repeated or out of order")]
+    OutOfOrder,
+    #[error("does not follow from the line before it")]
+    OtherPredecessor,
+}
+
+/// Reads a log line by line, and checks the chain of every session in it.
+#[derive(Debug, Default)]
+pub struct ChainVerifier {
+    pub heads: BTreeMap<SessionId, ChainHead>,
+    pub faults: Vec<ChainFault>,
+    /// The sessions whose first lines are not in the log, as after a log rotation.
+    pub missing_start: Vec<SessionId>,
+}
+
+impl ChainVerifier {
+    /// Checks the next line of a log, and returns it if it is an audit line that can be read, faulty or not.
+    ///
+    /// The lines of other programs are passed over, and so is whatever a log collector put in front of an audit line.
+    pub fn read<'a>(&mut self, log_line: &'a str) -> Option<AuditLine<'a>> {
+        let start = log_line.find(LINE_START)?;
+        let Some(line) = AuditLine::parse(log_line[start..].trim_end()) else {
+            self.faults.push(ChainFault::Unreadable);
             return None;
         };
-        let fault = match self.tips.insert(record.session.clone(), Tip { length: record.seq + 1, hash: hash.into() }) {
-            _ if sha256(body) != hash => Some("was altered"),
-            Some(tip) if record.seq > tip.length => Some("follows a gap"),
-            Some(tip) if record.seq < tip.length => Some("is repeated or out of order"),
-            Some(tip) if record.prev != tip.hash => Some("does not follow from the line before it"),
-            None if record.seq > 0 => {
-                self.partial.push(record.session.clone());
-                None
-            }
-            _ => None,
-        };
-        self.faults.extend(fault.map(|fault| format!("line {} of session {} {fault}", record.seq, record.session)));
-        Some((record, line))
-    }
-}
+        let session = &line.record.session;
+        let seq = line.record.seq;
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn check(lines: &[String]) -> Chains {
-        let mut chains = Chains::default();
-        lines.iter().for_each(|line| drop(chains.read(line)));
-        chains
-    }
-
-    #[test]
-    fn an_edit_a_gap_or_a_swap_breaks_the_chain() {
-        let mut tip = Tip::default();
-        let lines: Vec<String> = (0..4)
-            .map(|n| tip.seal(Record::request("s", "t", json!({"command": format!("\u{9b}{n},\"hash\":\"")}))))
-            .collect();
-        let whole = check(&lines.iter().map(|line| format!("stdout F {line}\r")).collect::<Vec<_>>());
-        assert!(whole.faults.is_empty() && whole.partial.is_empty() && whole.tips["s"] == tip);
-        assert_eq!(check(&lines[1..]).partial, ["s"]);
-        let forged = Tip { length: 1, hash: check(&lines[..1]).tips["s"].hash.clone() }.seal(Record::request(
-            "s",
-            "other",
-            json!({}),
-        ));
-        type Edit<'a> = &'a dyn Fn(&mut Vec<String>);
-        let edits: [Edit; 5] = [
-            &|lines| lines[1] = lines[1].replace("refuse", "allow"),
-            &|lines| drop(lines.remove(1)),
-            &|lines| lines.swap(1, 2),
-            &|lines| lines[1].truncate(40),
-            &|lines| lines[1] = forged.clone(),
-        ];
-        for (index, edit) in edits.iter().enumerate() {
-            let mut edited = lines.clone();
-            edit(&mut edited);
-            assert!(!check(&edited).faults.is_empty(), "edit {index}");
+        // Even a faulty line becomes the head, so that one break is not reported again for every later line.
+        let head = ChainHead { length: seq.saturating_add(1), hash: line.hash.to_owned() };
+        let previous_head = self.heads.insert(session.clone(), head);
+        if let Some(defect) = line.defect(previous_head.as_ref()) {
+            self.faults.push(ChainFault::Broken { session: session.clone(), seq, defect });
+        } else if previous_head.is_none() && seq > 0 {
+            self.missing_start.push(session.clone());
         }
+        Some(line)
     }
 }

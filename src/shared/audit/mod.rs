@@ -1,7 +1,9 @@
-//! The record of every tool call: versioned JSON lines, hash-chained per session.
+//! The record of every tool call: versioned JSON lines, with one hash chain for each session.
 
 mod chain;
 mod record;
+#[cfg(test)]
+mod tests;
 
-pub use chain::{Chains, Tip};
-pub use record::{Decision, Kind, Record};
+pub use chain::{AuditLine, ChainHead, ChainVerifier};
+pub use record::{AuditRecord, Decision, RecordKind};

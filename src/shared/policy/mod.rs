@@ -1,7 +1,13 @@
 //! Dogwood policies over tool calls, with the session's earlier calls as history.
 
+mod call;
 mod engine;
-mod source;
+mod error;
+mod parse;
+#[cfg(test)]
+mod tests;
 
+pub use call::{PolicyCall, PolicyOutcome};
 pub use engine::{EVALUATION_ERROR, Engine, NO_RULE, Ruling};
-pub use source::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy};
+pub use error::PolicyError;
+pub use parse::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy, SCHEMA};

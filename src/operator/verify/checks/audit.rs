@@ -6,7 +6,7 @@ use serde_json::json;
 use super::REPAIR;
 use crate::operator::verify::check::{Check, Evidence};
 use crate::operator::verify::scene::Scene;
-use crate::shared::audit::{Chains, Decision, Kind};
+use crate::shared::audit::{ChainVerifier, Decision, RecordKind};
 use crate::shared::policy::CANARY_CLAIM;
 use crate::shared::text::count;
 use crate::shared::tools::schema::CLAIM;
@@ -24,14 +24,15 @@ async fn recorded(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let command = format!("exit 3 # {}", crate::shared::random::random_hex::<6>());
     scene.session().await?.must("execute_command", sandbox.with(json!({"command": command}))).await?;
     session.call("get_sandbox_status", json!({CLAIM: CANARY_CLAIM})).await?.ok();
-    let (mut chains, mut seen) = (Chains::default(), [false; 2]);
+    let (mut chains, mut seen) = (ChainVerifier::default(), [false; 2]);
     // The runtime writes the log a moment after the brain does.
     for _ in 0..10 {
-        chains = Chains::default();
-        for record in scene.brain_log().await?.lines().filter_map(|line| chains.read(line)).map(|(record, _)| record) {
-            seen[0] |=
-                record.event == Kind::Outcome && record.input["command"] == command && record.output["exit_code"] == 3;
-            seen[1] |= record.session == *policed && record.decision == Decision::Deny;
+        chains = ChainVerifier::default();
+        for record in scene.brain_log().await?.lines().filter_map(|line| chains.read(line)).map(|line| line.record) {
+            seen[0] |= record.event == RecordKind::Outcome
+                && record.input["command"] == command
+                && record.output["exit_code"] == 3;
+            seen[1] |= record.session.as_str() == *policed && record.decision == Decision::Deny;
         }
         if seen == [true; 2] {
             break;
@@ -42,8 +43,8 @@ async fn recorded(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         evidence.expect(seen, format!("{what} that this run made is {} the log", if seen { "in" } else { "not in" }));
     }
     evidence.expect_none(
-        chains.faults.iter().cloned(),
-        format!("no break in the chains of {}", count(chains.tips.len(), "session")),
+        chains.faults.iter().map(ToString::to_string),
+        format!("no break in the chains of {}", count(chains.heads.len(), "session")),
     );
     Ok(())
 }

@@ -1,0 +1,45 @@
+//! Puts an audit record into words.
+
+use itertools::Itertools;
+
+use crate::shared::audit::{AuditRecord, RecordKind};
+use crate::shared::text::{one_line, shorten};
+
+const MAX_SUBJECT_CHARS: usize = 100;
+
+/// A record as one line that is safe for a terminal.
+pub fn describe(record: &AuditRecord) -> String {
+    let (status, detail) = match (record.event, &record.error) {
+        (RecordKind::Decision, Some(error)) => (record.decision.to_string(), format!("[{error}]")),
+        (RecordKind::Decision, None) => (record.decision.to_string(), format!("[{}]", record.rule)),
+        (RecordKind::Outcome, Some(error)) => ("error".to_owned(), format!("→ {error}")),
+        (RecordKind::Outcome, None) => ("done".to_owned(), format!("→ {}", result(record))),
+    };
+    let call = [&record.tool, &subject(record), &detail].into_iter().filter(|part| !part.is_empty()).join(" ");
+    one_line(&format!("{:.0} {} {status:6} {call}", record.time, record.session))
+}
+
+/// What a call was about: its request, command, path or claim.
+pub fn subject(record: &AuditRecord) -> String {
+    let field = |name: &str| record.input[name].as_str();
+    let subject = match field("host") {
+        Some(host) => {
+            let method = field("method").unwrap_or_default();
+            let path = field("path").unwrap_or_default();
+            format!("{method} {host}:{}{path}", record.input["port"])
+        }
+        None => field("command").or(field("path")).or(record.claim.as_deref()).unwrap_or_default().to_owned(),
+    };
+    shorten(&subject, MAX_SUBJECT_CHARS)
+}
+
+fn result(record: &AuditRecord) -> String {
+    let millis = record.millis.unwrap_or(0);
+    if let Some(code) = record.output["exit_code"].as_i64() {
+        format!("exit code {code}, {millis} ms")
+    } else if let Some(status) = record.output["status"].as_i64() {
+        format!("status {status}, {millis} ms")
+    } else {
+        format!("{millis} ms")
+    }
+}

@@ -1,0 +1,122 @@
+//! Showing, filtering, following and replaying audit logs.
+
+use std::cell::RefCell;
+use std::fs;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Filter, LogFiles, Replay, describe};
+use crate::shared::audit::{AuditRecord, ChainHead, Decision, RecordKind};
+use crate::shared::policy::Policy;
+
+const CHECK_BEFORE_DISPATCH: &str = include_str!("../../../policies/examples/check-before-dispatch.dw");
+
+fn allowed(session: &str, tool: &str, input: Value) -> AuditRecord {
+    let request = AuditRecord::request(&session.parse().unwrap(), tool, input);
+    AuditRecord { time: Timestamp::UNIX_EPOCH, decision: Decision::Allow, rule: "all".into(), ..request }
+}
+
+fn dispatch(session: &str, method: &str) -> AuditRecord {
+    let input = json!({
+        "host": "orders.example.com", "port": 443, "method": method,
+        "path": "/orders/1/dispatch", "query": "", "bytes": 0,
+    });
+    allowed(session, "http_request", input)
+}
+
+fn outcome(decision: &AuditRecord, output: Value) -> AuditRecord {
+    AuditRecord { event: RecordKind::Outcome, output, millis: Some(7), ..decision.clone() }
+}
+
+/// A log in which session `a` checks an order and dispatches it, and session `b` then dispatches it unchecked.
+fn dispatch_log() -> String {
+    let check = dispatch("a", "GET");
+    let refused = AuditRecord { decision: Decision::Refuse, ..dispatch("a", "POST") };
+    let mut head = ChainHead::default();
+    let records = [check.clone(), outcome(&check, json!({"status": 200})), refused, dispatch("a", "POST")];
+    let mut lines = records.map(|record| head.seal(record)).to_vec();
+    lines.push(ChainHead::default().seal(dispatch("b", "POST")));
+    lines.join("\n")
+}
+
+fn replayed_decisions(policy: &str) -> Vec<Decision> {
+    let replay = Replay::run(&Policy::parse("test", policy).unwrap(), &dispatch_log()).unwrap();
+    assert_eq!(replay.chains.faults, []);
+    replay.calls.iter().map(|call| call.decision).collect()
+}
+
+#[test]
+fn each_record_is_one_safe_line() {
+    let command = allowed("s", "execute_command", json!({"sandbox_claim_name": "c", "command": "ls\n\u{1b}[2J"}));
+    let request = dispatch("s", "GET");
+    let status = allowed("s", "get_sandbox_status", json!({"sandbox_claim_name": "c"}));
+    let records = [
+        command.clone(),
+        outcome(&command, json!({"exit_code": 3})),
+        outcome(&request, json!({"status": 200})),
+        AuditRecord { error: Some("cancelled".into()), ..outcome(&status, Value::Null) },
+        AuditRecord { decision: Decision::Refuse, error: Some("no such tool".into()), ..allowed("s", "x", json!({})) },
+    ];
+    insta::assert_snapshot!(records.map(|record| describe(&record)).join("\n"), @r"
+    1970-01-01T00:00:00Z s allow  execute_command ls\n\u{1b}[2J [all]
+    1970-01-01T00:00:00Z s done   execute_command ls\n\u{1b}[2J → exit code 3, 7 ms
+    1970-01-01T00:00:00Z s done   http_request GET orders.example.com:443/orders/1/dispatch → status 200, 7 ms
+    1970-01-01T00:00:00Z s error  get_sandbox_status c → cancelled
+    1970-01-01T00:00:00Z s refuse x [no such tool]
+    ");
+}
+
+#[test]
+fn a_session_is_chosen_by_its_whole_name_or_its_id() {
+    let id = "my-fix-faf8c694a838".parse().unwrap();
+    let chooses = |wanted: &str| Filter { session: Some(wanted.into()), ..Filter::default() }.includes_session(&id);
+    assert!(chooses("my-fix"));
+    assert!(chooses("my-fix-faf8c694a838"));
+    assert!(!chooses("my"));
+}
+
+#[test]
+fn a_filter_hides_other_tools_allowed_calls_and_old_records() {
+    let record = dispatch("s", "GET");
+    let now = record.time + Duration::from_secs(60);
+    let shows = |filter: Filter| filter.includes(&record, now);
+    assert!(shows(Filter { tool: Some("http_request".into()), ..Filter::default() }));
+    assert!(!shows(Filter { tool: Some("list_files".into()), ..Filter::default() }));
+    assert!(shows(Filter { max_age: Some(Duration::from_secs(60)), ..Filter::default() }));
+    assert!(!shows(Filter { max_age: Some(Duration::from_secs(59)), ..Filter::default() }));
+
+    let only_denied = Filter { only_denied: true, ..Filter::default() };
+    assert!(!only_denied.includes(&record, now));
+    assert!(only_denied.includes(&AuditRecord { decision: Decision::Refuse, ..record }, now));
+}
+
+#[test]
+fn a_replay_keeps_each_sessions_history_apart_and_skips_refused_calls() {
+    assert_eq!(replayed_decisions(CHECK_BEFORE_DISPATCH), [Decision::Allow, Decision::Allow, Decision::Deny]);
+}
+
+#[test]
+fn a_call_that_is_now_denied_loses_its_outcome() {
+    let no_checks = r#"forbid (principal, action == Bh::Action::"http_request", resource)
+        when { context.input.method == "GET" };"#;
+    assert_eq!(replayed_decisions(&format!("{CHECK_BEFORE_DISPATCH}\n{no_checks}")), [Decision::Deny; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn following_waits_for_the_end_of_a_line_and_repeats_none() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("s.jsonl");
+    fs::write(&path, "one\ntw").unwrap();
+    let files = LogFiles::Folder(folder.path().to_owned());
+    let seen = RefCell::new(Vec::new());
+    let mut following = Box::pin(files.follow(|line| seen.borrow_mut().push(line.to_owned())));
+
+    tokio::time::timeout(Duration::from_secs(1), &mut following).await.unwrap_err();
+    assert_eq!(*seen.borrow(), ["one\n"]);
+
+    fs::write(&path, "one\ntwo\n").unwrap();
+    tokio::time::timeout(Duration::from_secs(1), &mut following).await.unwrap_err();
+    assert_eq!(*seen.borrow(), ["one\n", "two\n"]);
+}

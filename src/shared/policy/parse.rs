@@ -1,0 +1,84 @@
+//! Turns a policy's text into a validated policy, or into errors with a line and a column.
+
+use std::path::Path;
+
+use dogwood_language::{LoweredPolicySet, PolicySchema, ServiceSchema, UNPINNED_EVENT_SCHEMA, Validator};
+use miette::Diagnostic;
+
+use super::error::{PolicyError, Problem};
+
+/// The policy of an install that sets no `POLICY_FILE`.
+pub const DEFAULT: &str = include_str!("../../../policies/default.dw");
+/// The actions and fields that a policy can refer to.
+pub const SCHEMA: &str = include_str!("../../../policies/tools.cedarschema");
+
+/// A rule that is appended to every policy, so that `bh verify` has one call that is always denied.
+const CANARY: &str = include_str!("../../../policies/canary.dw");
+/// The `@id` of the canary.
+pub const CANARY_RULE: &str = "verify_canary";
+/// The claim whose status the canary forbids asking for.
+pub const CANARY_CLAIM: &str = "verify-canary";
+
+/// The text travels in an annotation, and a pod's annotations hold 256 KiB in all.
+const MAX_KIB: usize = 64;
+
+/// A policy that parses and fits the schema.
+pub struct Policy {
+    /// What the operator wrote, without the canary.
+    pub text: String,
+    pub warnings: Vec<Problem>,
+    pub(super) rules: LoweredPolicySet,
+}
+
+impl Policy {
+    /// Reads and validates a policy file.
+    pub fn read(path: &Path) -> Result<Self, PolicyError> {
+        let text =
+            std::fs::read_to_string(path).map_err(|source| PolicyError::Read { path: path.to_owned(), source })?;
+        if text.len() > MAX_KIB * 1024 {
+            return Err(PolicyError::TooLarge { path: path.to_owned(), max_kib: MAX_KIB });
+        }
+        // An editor on Windows may have added a byte order mark and carriage returns.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        Self::parse(&path.display().to_string(), &text)
+    }
+
+    /// Validates a policy's text. Errors and warnings call the text `name`.
+    pub fn parse(name: &str, text: &str) -> Result<Self, PolicyError> {
+        let locate = |diagnostic: &dyn Diagnostic| Problem::locate(name, text, diagnostic);
+        let (events, actions) = schemas().map_err(PolicyError::Schema)?;
+
+        let with_canary = format!("{text}\n{CANARY}");
+        let rules = LoweredPolicySet::from_str(&with_canary, &events, &actions).map_err(|error| {
+            let mut problems = vec![locate(&error)];
+            problems.extend(error.related().into_iter().flatten().map(locate));
+            PolicyError::Invalid(problems)
+        })?;
+
+        let validation = Validator::new().validate(&rules);
+        if !validation.validation_passed() {
+            let problems = validation.validation_errors().map(|error| locate(error)).collect();
+            return Err(PolicyError::Invalid(problems));
+        }
+        let warnings = validation.validation_warnings().map(|warning| locate(warning)).collect();
+        Ok(Self { text: text.to_owned(), warnings, rules })
+    }
+
+    /// The number of rules that the operator wrote, which leaves out the canary.
+    pub fn rule_count(&self) -> usize {
+        self.rules.rules().count() - 1
+    }
+
+    /// Whether any rule looks at the session's earlier calls.
+    pub fn reads_history(&self) -> bool {
+        self.rules.temporal_fields().next().is_some()
+    }
+}
+
+/// The schema of the events in a history, and that of the tools.
+fn schemas() -> Result<(ServiceSchema, PolicySchema), Box<dogwood_language::Error>> {
+    // A session has one principal, so the history need not be partitioned ("pinned") by principal.
+    let events = ServiceSchema::builder().event_schema_str(UNPINNED_EVENT_SCHEMA).build()?;
+    let actions = PolicySchema::from_cedarschema_str(SCHEMA)?;
+    Ok((events, actions))
+}
