@@ -12,12 +12,12 @@ pub enum Reading<T> {
     Undetermined(String),
 }
 
-impl<T> From<Result<Option<T>>> for Reading<T> {
-    fn from(read: Result<Option<T>>) -> Self {
+impl<T, E: Into<anyhow::Error>> From<Result<Option<T>, E>> for Reading<T> {
+    fn from(read: Result<Option<T>, E>) -> Self {
         match read {
             Ok(Some(found)) => Self::Present(found),
             Ok(None) => Self::Absent,
-            Err(error) => Self::Undetermined(Failure::of(&error).message),
+            Err(error) => Self::Undetermined(Failure::of(&error.into()).message),
         }
     }
 }

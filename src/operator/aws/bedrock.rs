@@ -1,51 +1,51 @@
-use anyhow::Result;
+//! Bedrock's inference profiles, through which the brain invokes its model.
 
-use super::{Aws, call};
+use aws_sdk_bedrock::types::{InferenceProfileSummary, InferenceProfileType};
 
+use super::call;
+use super::client::Aws;
+use super::error::AwsError;
+
+/// A plain model ID is not a profile, and Bedrock may refuse it as unknown or as invalid.
+const NOT_A_PROFILE: &[&str] = &["ResourceNotFoundException", "ValidationException"];
+
+/// An inference profile.
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub arn: String,
+    /// The ARNs of the models that it routes to.
     pub models: Vec<String>,
-    /// What Claude Code is told to invoke: an application profile goes by its ARN.
+    /// What Claude Code is told to invoke: an application profile's ARN, or a system profile's ID.
     pub invoked_as: String,
 }
 
 impl Aws {
-    /// A plain model ID is not a profile, and may be refused as invalid or as unknown.
-    pub async fn profile(&self, id: &str) -> Result<Option<Profile>> {
-        let answer = aws_sdk_bedrock::Client::new(&self.config)
-            .get_inference_profile()
-            .inference_profile_identifier(id)
-            .send()
-            .await;
-        let found = call::find(
-            &format!("read the inference profile {id}"),
-            &["ResourceNotFoundException", "ValidationException"],
-            answer,
-        )?;
-        Ok(found.map(|profile| Profile {
-            invoked_as: if profile.r#type.as_str() == "APPLICATION" {
-                profile.inference_profile_arn.clone()
-            } else {
-                profile.inference_profile_id
-            },
-            arn: profile.inference_profile_arn,
-            models: profile.models.into_iter().filter_map(|model| model.model_arn).collect(),
-        }))
+    pub async fn profile(&self, id: &str) -> Result<Option<Profile>, AwsError> {
+        let action = format!("read the inference profile {id}");
+        let request = self.bedrock.get_inference_profile().inference_profile_identifier(id);
+        let Some(profile) = call::find(&action, NOT_A_PROFILE, request.send()).await? else {
+            return Ok(None);
+        };
+        let invoked_as = match profile.r#type {
+            InferenceProfileType::Application => profile.inference_profile_arn.clone(),
+            _ => profile.inference_profile_id,
+        };
+        let models = profile.models.into_iter().filter_map(|model| model.model_arn).collect();
+        Ok(Some(Profile { arn: profile.inference_profile_arn, models, invoked_as }))
     }
 
     /// The IDs of the system and application profiles that route to a Claude model.
-    pub async fn claude_profiles(&self) -> Result<Vec<String>> {
+    pub async fn claude_profiles(&self) -> Result<Vec<String>, AwsError> {
         let mut ids = Vec::new();
-        for kind in ["SYSTEM_DEFINED", "APPLICATION"] {
-            let request = aws_sdk_bedrock::Client::new(&self.config).list_inference_profiles().type_equals(kind.into());
-            let profiles =
-                call::read("list inference profiles", request.into_paginator().items().send().try_collect().await)?;
-            let claude = profiles.into_iter().filter(|profile| {
-                profile.models.iter().any(|model| model.model_arn().is_some_and(|arn| arn.contains("anthropic.claude")))
-            });
-            ids.extend(claude.map(|profile| profile.inference_profile_id));
+        for kind in [InferenceProfileType::SystemDefined, InferenceProfileType::Application] {
+            let pages = self.bedrock.list_inference_profiles().type_equals(kind).into_paginator();
+            let profiles = call::read("list inference profiles", pages.items().send().try_collect()).await?;
+            ids.extend(profiles.into_iter().filter(routes_to_claude).map(|profile| profile.inference_profile_id));
         }
         Ok(ids)
     }
+}
+
+fn routes_to_claude(profile: &InferenceProfileSummary) -> bool {
+    profile.models.iter().filter_map(|model| model.model_arn()).any(|arn| arn.contains("anthropic.claude"))
 }

@@ -1,60 +1,103 @@
-//! Sorts the SDK's errors. Only a named error code means that something is absent.
+//! Runs one call, logs it, and sorts its error. Only a named error code ever means that something is absent.
+//!
+//! An `action` says what the call is for, as in "read the IAM role x". The log never sees a request or an answer.
 
-use std::fmt;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sts::config::interceptors::BeforeTransmitInterceptorContextRef;
+use aws_sdk_sts::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_sts::error::BoxError;
+use aws_smithy_runtime_api::client::orchestrator::Metadata;
+use aws_smithy_runtime_api::client::retries::RequestAttempts;
+use tokio::time::Instant;
 
-use crate::operator::ui::Failure;
+use super::error::{AwsError, CallError};
 use crate::shared::text::causes;
 
+pub async fn read<T, E: Into<CallError>>(
+    action: &str,
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<T, AwsError> {
+    logged(action, call).await.map_err(|source| AwsError::Read { action: action.to_owned(), source })
+}
+
+/// Reads something that may not exist, which the service says with one of `absent_codes`.
+pub async fn find<T, E: Into<CallError>>(
+    action: &str,
+    absent_codes: &[&str],
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<Option<T>, AwsError> {
+    match read(action, call).await {
+        Ok(found) => Ok(Some(found)),
+        Err(AwsError::Read { source, .. }) if source.has_code(absent_codes) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+pub async fn write<T, E: Into<CallError>>(
+    action: &str,
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<(), AwsError> {
+    match logged(action, call).await {
+        Ok(_) => Ok(()),
+        Err(source) => Err(AwsError::Write { action: action.to_owned(), source }),
+    }
+}
+
+/// Writes, and takes `done_code` for success: an attempt whose reply was lost, or another run, has done it already.
+pub async fn write_idempotent<T, E: Into<CallError>>(
+    action: &str,
+    done_code: &str,
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<(), AwsError> {
+    match write(action, call).await {
+        Err(AwsError::Write { source, .. }) if source.has_code(&[done_code]) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Takes the part of an answer that the SDK marks as optional, but that a successful call always has.
+pub fn required<T>(action: &str, part: Option<T>) -> Result<T, AwsError> {
+    part.ok_or_else(|| AwsError::EmptyAnswer { action: action.to_owned() })
+}
+
+/// Logs a retry of `bh`'s own.
+pub fn log_retry(action: &str, error: &CallError, pause: Duration) {
+    tracing::info!(?pause, error = causes(error), "aws: retrying to {action}");
+}
+
+async fn logged<T, E: Into<CallError>>(action: &str, call: impl Future<Output = Result<T, E>>) -> Result<T, CallError> {
+    let started = Instant::now();
+    let outcome = call.await.map_err(E::into);
+    let took = started.elapsed();
+    match &outcome {
+        Ok(_) => tracing::debug!(?took, "aws: {action}"),
+        Err(error) => tracing::debug!(?took, error = causes(error), "aws: {action}"),
+    }
+    outcome
+}
+
+/// Logs the retries that the SDK makes inside one call.
 #[derive(Debug)]
-pub struct AwsError {
-    pub code: String,
-    pub message: String,
-}
+pub struct LogSdkRetries;
 
-impl AwsError {
-    fn new<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkError<E>) -> Self {
-        let message = error.message().map_or_else(|| causes(&error), str::to_owned);
-        Self { code: error.code().unwrap_or_default().to_owned(), message }
+impl Intercept for LogSdkRetries {
+    fn name(&self) -> &'static str {
+        "LogSdkRetries"
     }
 
-    pub fn is(error: &anyhow::Error, code: &str) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|error| error.code == code)
-    }
-}
-
-impl fmt::Display for AwsError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.code.is_empty() { f.write_str(&self.message) } else { write!(f, "{}: {}", self.code, self.message) }
-    }
-}
-
-impl std::error::Error for AwsError {}
-
-pub trait ServiceError: ProvideErrorMetadata + std::error::Error + 'static {}
-impl<E: ProvideErrorMetadata + std::error::Error + 'static> ServiceError for E {}
-
-pub fn read<T>(what: &str, result: Result<T, SdkError<impl ServiceError>>) -> Result<T> {
-    Ok(result.map_err(|error| Failure::undetermined(format!("cannot {what}: {}", AwsError::new(error))))?)
-}
-
-pub fn find<T>(what: &str, absent: &[&str], result: Result<T, SdkError<impl ServiceError>>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.code().is_some_and(|code| absent.contains(&code)) => Ok(None),
-        result => read(what, result).map(Some),
-    }
-}
-
-pub fn write<T>(what: &str, result: Result<T, SdkError<impl ServiceError>>) -> Result<T> {
-    result.map_err(AwsError::new).with_context(|| what.to_owned())
-}
-
-/// A write for which `harmless` means that it has already happened: in an attempt whose reply was lost, or in another run.
-pub fn converge<T>(what: &str, harmless: &str, result: Result<T, SdkError<impl ServiceError>>) -> Result<()> {
-    match write(what, result) {
-        Err(error) if !AwsError::is(&error, harmless) => Err(error),
-        _ => Ok(()),
+    fn read_before_attempt(
+        &self,
+        _: &BeforeTransmitInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        state: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        if let Some(attempt) = state.load::<RequestAttempts>().map(RequestAttempts::attempts)
+            && attempt > 1
+            && let Some(operation) = state.load::<Metadata>()
+        {
+            tracing::info!(attempt, "aws: retrying {} {}", operation.service(), operation.name());
+        }
+        Ok(())
     }
 }

@@ -1,14 +1,27 @@
+//! EKS clusters, and the Pod Identity associations that give a ServiceAccount its IAM role.
+
+use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt};
-use tokio::time::{Instant, sleep};
+use aws_sdk_eks::types::PodIdentityAssociation;
+use backon::{ExponentialBuilder, Retryable};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use tokio::time::Instant;
 
-use super::{Aws, AwsError, Tags, call};
+use super::call;
+use super::client::{Aws, Tags};
+use super::error::{AwsError, CallError};
 use crate::shared::random::random_hex;
 
 const NOT_FOUND: &str = "ResourceNotFoundException";
+const ASSOCIATION_EXISTS: &str = "ResourceInUseException";
+const MAX_CONCURRENT_READS: usize = 8;
+/// How long EKS may take to see a change in IAM.
 const IAM_LAG: Duration = Duration::from_secs(120);
+const IAM_LAG_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(Duration::from_secs(4))
+    .without_max_times();
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -16,8 +29,9 @@ pub struct Cluster {
     pub arn: String,
     pub status: String,
     pub version: String,
+    /// The API server's URL, which is empty while the cluster is being created.
     pub endpoint: String,
-    /// Base64 of PEM.
+    /// The API server's certificate authority, as PEM in base64.
     pub authority: String,
     pub auto_mode: bool,
 }
@@ -30,21 +44,29 @@ pub struct Association {
     pub service_account: String,
     pub role_arn: String,
     pub tags: Tags,
-    /// The add-on that owns it.
+    /// The ARN of the add-on that owns it.
     pub owner: Option<String>,
-    /// Settings that `bh` never makes, each of which changes what the pod is given.
+    /// A phrase for each option that changes what the pod is given. `bh` never sets one.
     pub extras: Vec<&'static str>,
 }
 
+/// Whether EKS may still see an older trust policy on a role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TrustPolicy {
+    JustWritten,
+    Unchanged,
+}
+
 impl Aws {
-    pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>> {
-        let what = format!("describe the EKS cluster {name}");
-        let Some(answer) = call::find(&what, &[NOT_FOUND], self.eks.describe_cluster().name(name).send().await)? else {
+    pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>, AwsError> {
+        let action = format!("describe the EKS cluster {name}");
+        let Some(answer) = call::find(&action, &[NOT_FOUND], self.eks.describe_cluster().name(name).send()).await?
+        else {
             return Ok(None);
         };
-        let cluster = answer.cluster.with_context(|| format!("cannot {what}: the answer is empty"))?;
+        let cluster = call::required(&action, answer.cluster)?;
         Ok(Some(Cluster {
-            name: name.into(),
+            name: name.to_owned(),
             arn: cluster.arn.unwrap_or_default(),
             status: cluster.status.map(|status| status.as_str().to_owned()).unwrap_or_default(),
             version: cluster.version.unwrap_or_default(),
@@ -54,89 +76,114 @@ impl Aws {
         }))
     }
 
-    pub async fn cluster_names(&self) -> Result<Vec<String>> {
-        call::read("list EKS clusters", self.eks.list_clusters().into_paginator().items().send().try_collect().await)
+    pub async fn cluster_names(&self) -> Result<Vec<String>, AwsError> {
+        let pages = self.eks.list_clusters().into_paginator();
+        call::read("list EKS clusters", pages.items().send().try_collect()).await
     }
 
-    /// A cluster's associations, narrowed to a namespace and a ServiceAccount when given.
+    /// A cluster's associations, narrowed to a namespace and a ServiceAccount where those are given.
     pub async fn associations(
         &self,
         cluster: &str,
         namespace: Option<&str>,
         service_account: Option<&str>,
-    ) -> Result<Vec<Association>> {
-        let request = self.eks.list_pod_identity_associations().cluster_name(cluster);
-        let request =
-            request.set_namespace(namespace.map(Into::into)).set_service_account(service_account.map(Into::into));
-        let summaries =
-            call::read("list Pod Identity associations", request.into_paginator().items().send().try_collect().await)?;
+    ) -> Result<Vec<Association>, AwsError> {
+        let pages = self
+            .eks
+            .list_pod_identity_associations()
+            .cluster_name(cluster)
+            .set_namespace(namespace.map(str::to_owned))
+            .set_service_account(service_account.map(str::to_owned))
+            .into_paginator();
+        let summaries = call::read("list Pod Identity associations", pages.items().send().try_collect()).await?;
+        // A summary has neither the role nor the tags. An association that has gone since the listing is left out.
         let ids: Vec<String> = summaries.into_iter().filter_map(|summary| summary.association_id).collect();
-        // Summaries hold neither the role nor the tags.
-        let described = futures::stream::iter(ids).map(|id| self.association(cluster, id)).buffered(8);
-        Ok(described.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        let reads = stream::iter(ids).map(|id| async move { self.association(cluster, &id).await });
+        let associations: Vec<Option<Association>> = reads.buffered(MAX_CONCURRENT_READS).try_collect().await?;
+        Ok(associations.into_iter().flatten().collect())
     }
 
-    pub async fn association(&self, cluster: &str, id: String) -> Result<Option<Association>> {
-        let what = format!("describe the Pod Identity association {id}");
-        let answer =
-            self.eks.describe_pod_identity_association().cluster_name(cluster).association_id(&id).send().await;
-        let Some(answer) = call::find(&what, &[NOT_FOUND], answer)? else {
+    pub async fn association(&self, cluster: &str, id: &str) -> Result<Option<Association>, AwsError> {
+        let action = format!("describe the Pod Identity association {id}");
+        let request = self.eks.describe_pod_identity_association().cluster_name(cluster).association_id(id);
+        let Some(answer) = call::find(&action, &[NOT_FOUND], request.send()).await? else {
             return Ok(None);
         };
-        let found = answer.association.with_context(|| format!("cannot {what}: the answer is empty"))?;
-        let extras = [
-            ("a target role", found.target_role_arn().is_some_and(|arn| !arn.is_empty())),
-            ("a session policy", found.policy().is_some_and(|policy| !policy.is_empty())),
-            ("session tags disabled", found.disable_session_tags == Some(true)),
-        ];
+        let association = call::required(&action, answer.association)?;
         Ok(Some(Association {
-            id,
-            arn: found.association_arn.unwrap_or_default(),
-            namespace: found.namespace.unwrap_or_default(),
-            service_account: found.service_account.unwrap_or_default(),
-            role_arn: found.role_arn.unwrap_or_default(),
-            tags: found.tags.into_iter().flatten().collect(),
-            owner: found.owner_arn.filter(|arn| !arn.is_empty()),
-            extras: extras.into_iter().filter_map(|(what, set)| set.then_some(what)).collect(),
+            id: id.to_owned(),
+            extras: extras(&association),
+            arn: association.association_arn.unwrap_or_default(),
+            namespace: association.namespace.unwrap_or_default(),
+            service_account: association.service_account.unwrap_or_default(),
+            role_arn: association.role_arn.unwrap_or_default(),
+            tags: association.tags.into_iter().flatten().collect(),
+            owner: association.owner_arn.filter(|arn| !arn.is_empty()),
         }))
     }
 
-    /// Waits for EKS to see a new role, or a trust policy that `trust_is_new`. The caller reads back what exists.
-    pub async fn create_association(&self, cluster: &str, wanted: &Association, trust_is_new: bool) -> Result<()> {
-        let request =
-            self.eks.create_pod_identity_association().cluster_name(cluster).client_request_token(random_hex::<16>());
-        let request =
-            request.namespace(&wanted.namespace).service_account(&wanted.service_account).role_arn(&wanted.role_arn);
-        let request = request.set_tags(Some(wanted.tags.clone().into_iter().collect()));
-        let lagging = |error: &AwsError| {
-            error.code == "InvalidParameterException"
-                && (error.message.contains("does not exist")
-                    || (trust_is_new && error.message.contains("Trust policy")))
-        };
-        let (deadline, mut pause) = (Instant::now() + IAM_LAG, Duration::from_millis(500));
-        loop {
-            match call::converge(
-                "create the Pod Identity association",
-                "ResourceInUseException",
-                request.clone().send().await,
-            ) {
-                Err(error) if error.downcast_ref().is_some_and(lagging) && Instant::now() < deadline => {
-                    sleep(pause).await
-                }
-                outcome => return outcome,
-            }
-            pause = (pause * 2).min(Duration::from_secs(4));
+    /// Waits for EKS to see a new role or trust policy. Succeeds too if the ServiceAccount has an association already,
+    /// so the caller must read back what exists.
+    pub async fn create_association(
+        &self,
+        cluster: &str,
+        wanted: &Association,
+        trust: TrustPolicy,
+    ) -> Result<(), AwsError> {
+        let action = "create the Pod Identity association";
+        let request = self
+            .eks
+            .create_pod_identity_association()
+            .cluster_name(cluster)
+            .client_request_token(random_hex::<16>())
+            .namespace(&wanted.namespace)
+            .service_account(&wanted.service_account)
+            .role_arn(&wanted.role_arn)
+            .set_tags(Some(tag_map(&wanted.tags)));
+        let deadline = Instant::now() + IAM_LAG;
+        let attempts = (|| request.clone().send().map_err(CallError::from))
+            .retry(IAM_LAG_BACKOFF)
+            .when(|error| is_iam_lag(error, trust) && Instant::now() < deadline)
+            .notify(|error, pause| call::log_retry(action, error, pause));
+        call::write_idempotent(action, ASSOCIATION_EXISTS, attempts).await
+    }
+
+    pub async fn tag_association(&self, association: &Association, tags: &Tags) -> Result<(), AwsError> {
+        let request = self.eks.tag_resource().resource_arn(&association.arn).set_tags(Some(tag_map(tags)));
+        call::write("tag the Pod Identity association", request.send()).await
+    }
+
+    pub async fn delete_association(&self, cluster: &str, id: &str) -> Result<(), AwsError> {
+        let request = self.eks.delete_pod_identity_association().cluster_name(cluster).association_id(id);
+        call::write_idempotent(&format!("delete the Pod Identity association {id}"), NOT_FOUND, request.send()).await
+    }
+}
+
+/// EKS has one code for every bad parameter, so only its message tells that it has not caught up with IAM.
+fn is_iam_lag(error: &CallError, trust: TrustPolicy) -> bool {
+    match error {
+        CallError::Refused { code, message } if code == "InvalidParameterException" => {
+            message.contains("does not exist")
+                || (trust == TrustPolicy::JustWritten && message.contains("Trust policy"))
         }
+        _ => false,
     }
+}
 
-    pub async fn tag_association(&self, association: &Association, tags: &Tags) -> Result<()> {
-        let request =
-            self.eks.tag_resource().resource_arn(&association.arn).set_tags(Some(tags.clone().into_iter().collect()));
-        call::write("tag the Pod Identity association", request.send().await).map(drop)
+fn extras(association: &PodIdentityAssociation) -> Vec<&'static str> {
+    let mut extras = Vec::new();
+    if association.target_role_arn().is_some_and(|arn| !arn.is_empty()) {
+        extras.push("a target role");
     }
+    if association.policy().is_some_and(|policy| !policy.is_empty()) {
+        extras.push("a session policy");
+    }
+    if association.disable_session_tags == Some(true) {
+        extras.push("session tags disabled");
+    }
+    extras
+}
 
-    pub async fn delete_association(&self, cluster: &str, id: &str) -> Result<()> {
-        let answer = self.eks.delete_pod_identity_association().cluster_name(cluster).association_id(id).send().await;
-        call::converge(&format!("delete the Pod Identity association {id}"), NOT_FOUND, answer)
-    }
+fn tag_map(tags: &Tags) -> HashMap<String, String> {
+    tags.clone().into_iter().collect()
 }

@@ -1,13 +1,26 @@
+//! `bh generate`: prints shell completions, the man page and the manual's reference pages.
+
+use std::collections::BTreeMap;
+
 use anyhow::Result;
+use clap::{Arg, Command};
+use clap_complete::Shell;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, bold, roman};
 
 use super::parser;
-use crate::operator::settings::keys;
+use crate::operator::settings::{self, catalog, keys};
 use crate::operator::ui::Printer;
+use crate::operator::verify::reports;
+use crate::shared::text::join;
+
+const COMMANDS_PREFACE: &str = include_str!("../../../templates/commands-preface.md");
+const SETTINGS_PREFACE: &str = include_str!("../../../templates/settings-preface.md");
 
 #[derive(clap::Subcommand)]
 pub enum Generate {
     /// Completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions { shell: Shell },
     /// The man page, in roff
     Man,
     /// A .env file that documents every setting
@@ -20,102 +33,131 @@ pub enum Generate {
     Checks,
 }
 
-/// Every command that does something, with its full name.
-fn leaves(command: &clap::Command) -> Vec<&clap::Command> {
-    let children: Vec<&clap::Command> =
-        command.get_subcommands().filter(|child| !child.is_hide_set() && child.get_name() != "help").collect();
-    if children.is_empty() { vec![command] } else { children.into_iter().flat_map(leaves).collect() }
+impl Generate {
+    pub fn run(self, printer: &Printer) -> Result<()> {
+        let text = match self {
+            Self::Completions { shell } => completions(shell, parser())?,
+            Self::Man => man_page(parser())?,
+            Self::EnvExample => env_example(),
+            Self::Commands => commands_page(parser()),
+            Self::Settings => settings_page(),
+            Self::Checks => reports::manual(),
+        };
+        printer.styled_data(text.trim_end());
+        Ok(())
+    }
 }
 
-/// A command's usage, its purpose, and its own arguments with their help.
-type Entry = (String, String, Vec<(String, String)>);
-
-fn reference() -> Vec<Entry> {
-    let mut root = parser();
-    root.build();
-    let describe = |command: &clap::Command| {
-        let own = command
-            .get_arguments()
-            .filter(|argument| !argument.is_global_set() && !argument.is_hide_set() && argument.get_id() != "help");
-        let arguments = own.map(|argument| {
-            let takes_value = argument.get_action().takes_values();
-            let default = argument
-                .get_default_values()
-                .first()
-                .filter(|_| takes_value)
-                .map(|value| format!(". Default: {}", value.to_string_lossy()));
-            let choices =
-                Some(crate::shared::text::join(argument.get_possible_values().iter().map(|value| value.get_name())))
-                    .filter(|choices| takes_value && !choices.is_empty());
-            let help = argument
-                .get_help()
-                .map(ToString::to_string)
-                .into_iter()
-                .chain(choices.map(|choices| format!("({choices})")));
-            (argument.to_string(), help.collect::<Vec<_>>().join(" ") + default.as_deref().unwrap_or_default())
-        });
-        let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
-        (usage, command.get_about().map(ToString::to_string).unwrap_or_default(), arguments.collect())
-    };
-    leaves(&root).into_iter().map(describe).collect()
+fn completions(shell: Shell, mut root: Command) -> Result<String> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut root, "bh", &mut script);
+    Ok(String::from_utf8(script)?)
 }
 
-fn commands() -> String {
-    let mut text = include_str!("../../../templates/commands-preface.md").to_owned();
-    for (usage, about, arguments) in reference() {
-        text += &format!("\n## `{usage}`\n\n{about}.\n");
-        if !arguments.is_empty() {
-            text += "\n| Argument | Meaning |\n|---|---|\n";
-            text.extend(arguments.iter().map(|(argument, help)| format!("| `{argument}` | {help} |\n")));
+/// The one setting that has no default and is needed on EKS is left ready to fill in.
+fn env_example() -> String {
+    settings::env_file(&BTreeMap::from([(keys::CLUSTER_NAME.info.name, String::new())]))
+}
+
+fn settings_page() -> String {
+    let mut page = SETTINGS_PREFACE.to_owned();
+    for group in catalog::GROUPS {
+        page += &format!("\n## {}\n\n| Key | Default | Meaning |\n|---|---|---|\n", group.title);
+        for key in group.keys {
+            let default = key.default.map(|default| format!("`{default}`")).unwrap_or_default();
+            page += &format!("| `{}` | {default} | {} |\n", key.name, key.help);
         }
     }
-    text
+    page
 }
 
-fn settings() -> String {
-    let mut text = include_str!("../../../templates/settings-preface.md").to_owned();
-    for (title, keys) in keys::GROUPS {
-        text += &format!("\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n");
-        let default =
-            |key: &keys::Key| if key.default.is_empty() { String::new() } else { format!("`{}`", key.default) };
-        text.extend(keys.iter().map(|key| format!("| `{}` | {} | {} |\n", key.name, default(key), key.help)));
+fn commands_page(root: Command) -> String {
+    let mut page = COMMANDS_PREFACE.to_owned();
+    for command in describe_commands(root) {
+        page += &format!("\n## `{}`\n\n{}.\n", command.usage, command.about);
+        if !command.arguments.is_empty() {
+            page += "\n| Argument | Meaning |\n|---|---|\n";
+        }
+        for argument in command.arguments {
+            page += &format!("| `{}` | {} |\n", argument.usage, argument.help);
+        }
     }
-    text
+    page
 }
 
-/// One page for everything: clap_mangen alone would point at a page for each command.
-fn man(out: &mut Vec<u8>) -> Result<()> {
-    use clap_mangen::roff::{Roff, bold, roman};
-    let page = clap_mangen::Man::new(parser());
-    page.render_title(out)?;
-    page.render_name_section(out)?;
-    page.render_synopsis_section(out)?;
+/// Makes one page for everything. By itself, clap_mangen would point to a page for each command.
+fn man_page(root: Command) -> Result<String> {
+    let man = Man::new(root.clone());
+    let mut page = Vec::new();
+    man.render_title(&mut page)?;
+    man.render_name_section(&mut page)?;
+    man.render_synopsis_section(&mut page)?;
+    man_commands_section(root).to_writer(&mut page)?;
+    man.render_options_section(&mut page)?;
+    man.render_extra_section(&mut page)?;
+    Ok(String::from_utf8(page)?)
+}
+
+/// In roff, `SH` is a heading, `TP` is a term with its paragraph, and `RS` and `RE` indent what is between them.
+fn man_commands_section(root: Command) -> Roff {
     let mut roff = Roff::new();
     roff.control("SH", ["COMMANDS"]);
-    for (usage, about, arguments) in reference() {
-        roff.control("TP", []).text([bold(usage)]).text([roman(about)]).control("RS", []);
-        for (argument, help) in arguments {
-            roff.control("TP", []).text([bold(argument)]).text([roman(help)]);
+    for command in describe_commands(root) {
+        roff.control("TP", []).text([bold(command.usage)]).text([roman(command.about)]);
+        roff.control("RS", []);
+        for argument in command.arguments {
+            roff.control("TP", []).text([bold(argument.usage)]).text([roman(argument.help)]);
         }
         roff.control("RE", []);
     }
-    roff.to_writer(out)?;
-    page.render_options_section(out)?;
-    Ok(page.render_extra_section(out)?)
+    roff
 }
 
-impl Generate {
-    pub fn run(self, printer: &Printer) -> Result<()> {
-        let mut out = Vec::new();
-        match self {
-            Self::Completions { shell } => clap_complete::generate(shell, &mut parser(), "bh", &mut out),
-            Self::Man => man(&mut out)?,
-            Self::EnvExample => out.extend(keys::file(&[("CLUSTER_NAME", String::new())]).bytes()),
-            Self::Commands => out.extend(commands().bytes()),
-            Self::Settings => out.extend(settings().bytes()),
-            Self::Checks => out.extend(crate::operator::verify::reports::manual().bytes()),
-        }
-        printer.styled_data(String::from_utf8(out)?.trim_end());
-        Ok(())
+struct CommandDescription {
+    usage: String,
+    about: String,
+    /// Its own arguments, without the global ones.
+    arguments: Vec<ArgumentDescription>,
+}
+
+struct ArgumentDescription {
+    usage: String,
+    help: String,
+}
+
+fn describe_commands(mut root: Command) -> Vec<CommandDescription> {
+    // Building gives each command its full name.
+    root.build();
+    leaf_commands(&root).into_iter().map(describe_command).collect()
+}
+
+/// The visible commands that have no subcommands.
+fn leaf_commands(command: &Command) -> Vec<&Command> {
+    let is_visible = |child: &&Command| !child.is_hide_set() && child.get_name() != "help";
+    let leaves: Vec<&Command> = command.get_subcommands().filter(is_visible).flat_map(leaf_commands).collect();
+    if leaves.is_empty() { vec![command] } else { leaves }
+}
+
+fn describe_command(command: &Command) -> CommandDescription {
+    let is_own = |argument: &&Arg| !argument.is_global_set() && !argument.is_hide_set() && argument.get_id() != "help";
+    CommandDescription {
+        usage: command.clone().render_usage().to_string().replace("Usage: ", ""),
+        about: command.get_about().map(ToString::to_string).unwrap_or_default(),
+        arguments: command.get_arguments().filter(is_own).map(describe_argument).collect(),
     }
+}
+
+fn describe_argument(argument: &Arg) -> ArgumentDescription {
+    let mut help = argument.get_help().map(ToString::to_string).unwrap_or_default();
+    // clap also gives a switch the choices `true` and `false`, and a default.
+    if argument.get_action().takes_values() {
+        let choices = argument.get_possible_values();
+        if !choices.is_empty() {
+            help += &format!(" ({})", join(choices.iter().map(|choice| choice.get_name())));
+        }
+        if let Some(default) = argument.get_default_values().first() {
+            help += &format!(". Default: {}", default.to_string_lossy());
+        }
+    }
+    ArgumentDescription { usage: argument.to_string(), help: help.trim_start().to_owned() }
 }

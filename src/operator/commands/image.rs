@@ -6,7 +6,7 @@ use crate::operator::aws::Aws;
 use crate::operator::image::{Daemon, Recipe};
 use crate::operator::install::publish::Destination;
 use crate::operator::settings::Platform;
-use crate::operator::settings::rules::Rule;
+use crate::operator::settings::parse;
 use crate::operator::target::tags;
 use crate::operator::ui::Failure;
 use crate::shared::names;
@@ -30,14 +30,13 @@ impl Image {
         let recipe = Recipe::new(&settings.image)?;
         let aws;
         let mut daemon = None;
-        let destination = match (settings.values.get("IMAGE_REPOSITORY"), settings.platform) {
+        let destination = match (settings.image.repository.as_ref().map(ToString::to_string), settings.platform) {
             (Some(repository), _) => Destination::Registry { repository, timeout: settings.request_timeout },
             (None, Platform::Kubernetes) => {
                 bail!(Failure::usage("there is nowhere to push to").hint("set IMAGE_REPOSITORY"))
             }
             (None, Platform::Eks) => {
-                Rule::Repository
-                    .check(&name)
+                parse::ecr_repository(&name)
                     .map_err(|expected| Failure::usage(format!("--shared-repository must be {expected}")))?;
                 aws = Aws::new(&settings.aws, settings.request_timeout).await?;
                 printer.note(format!("account {} · region {}", aws.identity().await?.account, settings.aws.region));

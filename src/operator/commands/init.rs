@@ -1,14 +1,18 @@
+//! `bh init`: finds what the account or the kubeconfig offers, asks the user to choose, and writes `.env`.
+
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
+use itertools::Itertools;
 
 use super::Context;
 use crate::operator::aws::Aws;
 use crate::operator::folders;
-use crate::operator::settings::sources::Values;
-use crate::operator::settings::{Platform, Settings, keys};
-use crate::operator::ui::Failure;
-use crate::operator::ui::Printer;
+use crate::operator::settings::{self, KeyInfo, Origin, Platform, Settings, Sources, keys};
+use crate::operator::target::connect::context_names;
+use crate::operator::ui::{Failure, Printer};
 use crate::shared::text::join;
 
 #[derive(clap::Args)]
@@ -18,101 +22,177 @@ pub struct Init {
     force: bool,
 }
 
-/// Asks for one of `choices`. Without a terminal, only a `preferred` or a sole choice will do.
-async fn choose(printer: &Printer, key: &str, mut choices: Vec<String>, preferred: Option<String>) -> Result<String> {
-    choices.sort();
-    let default = preferred
-        .filter(|preferred| choices.contains(preferred))
-        .or(choices.first().filter(|_| choices.len() == 1).cloned());
-    let flag = keys::find(key).and_then(keys::Key::flag).unwrap_or_default();
-    if choices.is_empty() {
-        bail!(
-            Failure::failed(format!("this account has nothing to offer for {key} in this region"))
-                .hint("try another --aws-region or --aws-profile")
-        );
-    }
-    if !printer.can_ask() {
-        return default.context(
-            Failure::usage(format!("there is no terminal to ask for {key} on"))
-                .hint(format!("pass --{flag} with one of: {}", join(&choices))),
-        );
-    }
-    printer.note(
-        choices
-            .iter()
-            .enumerate()
-            .map(|(index, choice)| format!("{:3}. {choice}\n", index + 1))
-            .collect::<String>()
-            .trim_end(),
-    );
-    loop {
-        let question = default.as_ref().map_or(format!("{key}:"), |default| format!("{key} [{default}]:"));
-        let answer = printer.ask(&question).await?.ok_or_else(Failure::interrupted)?;
-        let by_number = answer.parse::<usize>().ok().and_then(|number| choices.get(number.checked_sub(1)?));
-        match choices
-            .iter()
-            .find(|choice| **choice == answer)
-            .or(by_number)
-            .or(default.as_ref().filter(|_| answer.is_empty()))
-        {
-            Some(choice) => return Ok(choice.clone()),
-            None => printer.warn("type a number or a name from the list"),
-        }
-    }
-}
-
 impl Init {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (printer, path) = (&context.printer, context.env_file.as_deref().unwrap_or(Path::new(".env")));
+        let printer = &context.printer;
+        let path = context.env_file.as_deref().unwrap_or(Path::new(settings::DEFAULT_FILE));
         if path.exists() && !self.force {
             bail!(Failure::usage(format!("{} exists", path.display())).hint("edit it, or run `bh init --force`"));
         }
-        let settings = Settings::new(Values::merge("", &[], crate::shared::env::env_var, &context.flags)?)?;
-        let (values, mut chosen) = (&settings.values, vec![("NAMESPACE", settings.namespace.clone())]);
-        let questions = if settings.platform == Platform::Kubernetes {
-            chosen.push(("PLATFORM", "kubernetes".into()));
-            vec![("KUBE_CONTEXT", crate::operator::target::connect::context_names()?)]
-        } else {
-            let aws = Aws::new(&settings.aws, settings.request_timeout).await?;
-            let identity = aws.identity().await?;
-            printer.note(format!("account {} · region {}\nas {}", identity.account, settings.aws.region, identity.arn));
-            let (clusters, profiles) = tokio::try_join!(aws.cluster_names(), aws.claude_profiles())?;
-            chosen.push(("AWS_REGION", settings.aws.region.clone()));
-            vec![("CLUSTER_NAME", clusters), ("BEDROCK_MODEL_ID", profiles)]
-        };
-        for (key, choices) in questions {
-            let given = values.get(key).filter(|value| {
-                context.flags.contains_key(key) || (values.origin(key) != "default" && !choices.contains(value))
-            });
-            if let Some(unknown) = given.as_ref().filter(|given| {
-                !choices.iter().any(|choice| choice == *given || given.rsplit('/').next() == Some(choice))
-            }) {
-                bail!(
-                    Failure::usage(format!("{key} {unknown} is not in this account and region"))
-                        .hint(format!("choose one of: {}", join(&choices)))
-                );
-            }
-            chosen.push((
-                key,
-                match given {
-                    Some(given) => given,
-                    None => choose(printer, key, choices, values.get(key)).await?,
-                },
-            ));
+        // The file that is about to be replaced may be broken, so it is not read.
+        let sources = Sources::without_file(&context.flags);
+        let settings = Settings::read(&sources, |warning| printer.warn(warning))?;
+
+        let mut chosen = settings_to_keep(&settings);
+        for question in questions(&settings, printer).await? {
+            let answer = question.answer(sources.origin(&question.key), printer).await?;
+            chosen.insert(question.key.name, answer);
         }
-        chosen.extend(settings.aws.profile.clone().map(|profile| ("AWS_PROFILE", profile)));
-        chosen.extend(
-            context.flags.iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (*key, value.clone())),
-        );
-        let text = keys::file(&chosen);
+        chosen.extend(context.flags.clone().into_iter().filter(|(_, value)| !value.is_empty()));
+
         if path.exists() {
-            std::fs::copy(path, path.with_added_extension("bak"))
-                .with_context(|| format!("keep a copy of {}", path.display()))?;
+            let backup = path.with_added_extension("bak");
+            fs::copy(path, backup).with_context(|| format!("keep a copy of {}", path.display()))?;
         }
-        folders::write_whole(path, text.as_bytes())?;
-        printer.result(&chosen.into_iter().collect::<std::collections::BTreeMap<_, _>>(), String::new);
+        folders::write_whole(path, settings::env_file(&chosen).as_bytes())?;
+        printer.result(&chosen, String::new);
         printer.done(format!("wrote {}", path.display()));
         printer.note("next: bh doctor, then bh setup");
         Ok(())
+    }
+}
+
+/// The settings that say where the install is. They are written even if they came from the environment or a default.
+fn settings_to_keep(settings: &Settings) -> BTreeMap<&'static str, String> {
+    let mut kept = BTreeMap::from([(keys::NAMESPACE.info.name, settings.namespace.clone())]);
+    match settings.platform {
+        Platform::Eks => kept.insert(keys::AWS_REGION.info.name, settings.aws.region.clone()),
+        Platform::Kubernetes => kept.insert(keys::PLATFORM.info.name, "kubernetes".to_owned()),
+    };
+    if let Some(profile) = &settings.aws.profile {
+        kept.insert(keys::AWS_PROFILE.info.name, profile.clone());
+    }
+    kept
+}
+
+async fn questions(settings: &Settings, printer: &Printer) -> Result<Vec<Question>> {
+    if settings.platform == Platform::Kubernetes {
+        return Ok(vec![Question::new(keys::KUBE_CONTEXT.info, context_names()?, settings.context.clone())]);
+    }
+    let aws = Aws::new(&settings.aws, settings.request_timeout).await?;
+    let identity = aws.identity().await?;
+    printer.note(format!("account {} · region {}\nas {}", identity.account, settings.aws.region, identity.arn));
+    let (clusters, profiles) = tokio::try_join!(aws.cluster_names(), aws.claude_profiles())?;
+    Ok(vec![
+        Question::new(keys::CLUSTER_NAME.info, clusters, settings.cluster.clone()),
+        Question::new(keys::BEDROCK_MODEL_ID.info, profiles, Some(settings.model.bedrock_id.clone())),
+    ])
+}
+
+/// A setting that must be one of the things that exist.
+struct Question {
+    key: KeyInfo,
+    choices: Vec<String>,
+    /// What a flag, the environment or the default says.
+    current: Option<String>,
+}
+
+impl Question {
+    fn new(key: KeyInfo, mut choices: Vec<String>, current: Option<String>) -> Self {
+        choices.sort();
+        Self { key, choices, current }
+    }
+
+    /// A flag answers the question. The environment only suggests an answer, if it names one of the choices.
+    async fn answer(&self, origin: Option<&Origin>, printer: &Printer) -> Result<String> {
+        match (&self.current, origin) {
+            (Some(given), Some(Origin::Flag(_))) => Ok(self.accept(given)?),
+            (Some(given), Some(_)) if !self.choices.contains(given) => Ok(self.accept(given)?),
+            _ => self.choose(printer).await,
+        }
+    }
+
+    /// Takes one of the choices, or an ARN that ends in one.
+    fn accept(&self, given: &str) -> Result<String, Failure> {
+        let id_in_arn = given.rsplit_once('/').map_or(given, |(_, id)| id);
+        if self.choices.iter().any(|choice| choice == given || choice == id_in_arn) {
+            return Ok(given.to_owned());
+        }
+        let message = format!("{} {given} is not in this account and region", self.key.name);
+        Err(Failure::usage(message).hint(format!("choose one of: {}", join(&self.choices))))
+    }
+
+    async fn choose(&self, printer: &Printer) -> Result<String> {
+        let name = self.key.name;
+        if self.choices.is_empty() {
+            let message = format!("this account has nothing to offer for {name} in this region");
+            bail!(Failure::failed(message).hint("try another --aws-region or --aws-profile"));
+        }
+        if printer.can_ask() {
+            return self.ask(printer).await;
+        }
+        let Some(suggestion) = self.suggestion() else {
+            let hint = format!("pass --{} with one of: {}", self.key.flag().unwrap_or_default(), join(&self.choices));
+            bail!(Failure::usage(format!("there is no terminal to ask for {name} on")).hint(hint));
+        };
+        Ok(suggestion.clone())
+    }
+
+    async fn ask(&self, printer: &Printer) -> Result<String> {
+        let mut menu = (1..).zip(&self.choices).map(|(number, choice)| format!("{number:3}. {choice}"));
+        printer.note(menu.join("\n"));
+        let prompt = match self.suggestion() {
+            Some(suggestion) => format!("{} [{suggestion}]:", self.key.name),
+            None => format!("{}:", self.key.name),
+        };
+        loop {
+            let typed = printer.ask(&prompt).await?.ok_or_else(Failure::interrupted)?;
+            match self.choice_for(&typed) {
+                Some(choice) => return Ok(choice.clone()),
+                None => printer.warn("type a number or a name from the list"),
+            }
+        }
+    }
+
+    /// The current value if it is one of the choices, or else the only choice.
+    fn suggestion(&self) -> Option<&String> {
+        match (&self.current, self.choices.as_slice()) {
+            (Some(current), choices) if choices.contains(current) => Some(current),
+            (_, [only]) => Some(only),
+            _ => None,
+        }
+    }
+
+    /// Understands a name, a number from the menu, or nothing for the suggestion. A name may itself be a number.
+    fn choice_for(&self, typed: &str) -> Option<&String> {
+        if typed.is_empty() {
+            return self.suggestion();
+        }
+        if let Some(named) = self.choices.iter().find(|choice| *choice == typed) {
+            return Some(named);
+        }
+        let number: usize = typed.parse().ok()?;
+        self.choices.get(number.checked_sub(1)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn question(choices: &[&str], current: Option<&str>) -> Question {
+        let choices = choices.iter().map(ToString::to_string).collect();
+        Question::new(keys::CLUSTER_NAME.info, choices, current.map(str::to_owned))
+    }
+
+    #[test]
+    fn an_answer_is_a_name_a_number_or_nothing() {
+        let question = question(&["prod", "3", "dev"], Some("prod"));
+        let choice = |typed| question.choice_for(typed).map(String::as_str);
+        assert_eq!([choice("dev"), choice("2"), choice("3"), choice("")], ["dev", "dev", "3", "prod"].map(Some));
+        assert_eq!([choice("0"), choice("4"), choice("other")], [None; 3]);
+    }
+
+    #[test]
+    fn nothing_is_suggested_that_would_be_a_guess() {
+        assert_eq!(question(&["a", "b"], Some("gone")).suggestion(), None);
+        assert_eq!(question(&["a"], Some("gone")).suggestion().unwrap(), "a");
+    }
+
+    #[test]
+    fn a_given_value_must_be_a_choice_or_its_arn() {
+        let question = question(&["b", "a"], None);
+        assert_eq!(question.accept("arn:aws:bedrock:::profile/a").unwrap(), "arn:aws:bedrock:::profile/a");
+        assert_eq!(question.accept("c").unwrap_err().hint.unwrap(), "choose one of: a, b");
     }
 }

@@ -18,15 +18,13 @@ mod setup;
 mod status;
 mod verify;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::operator::settings::sources::Values;
-use crate::operator::settings::{Settings, keys, rules};
+use crate::operator::settings::{Flags, KeyInfo, Settings, Sources, catalog, parse};
 use crate::operator::target::Target;
 use crate::operator::ui::{Exit, Failure};
 use crate::operator::ui::{Format, Printer};
@@ -99,36 +97,38 @@ enum Command {
 
 /// The parser, with a flag for each setting.
 fn parser() -> clap::Command {
-    let flags = keys::GROUPS.iter().enumerate().flat_map(|(index, (title, keys))| {
-        keys.iter().filter_map(move |key| {
-            let default = if key.default.is_empty() { String::new() } else { format!(" [default: {}]", key.default) };
-            let flag = Arg::new(key.name)
-                .long(key.flag()?)
-                .value_name("VALUE")
-                .global(true)
-                .help(format!("{}{default}", key.help));
-            Some(flag.help_heading(format!("Settings: {title}")).hide_short_help(index > 0))
-        })
-    });
-    Cli::command().args(flags)
+    let mut parser = Cli::command();
+    for (index, group) in catalog::GROUPS.iter().enumerate() {
+        for flag in group.keys.iter().filter_map(setting_flag) {
+            // The short help shows only the first group.
+            parser = parser.arg(flag.help_heading(format!("Settings: {}", group.title)).hide_short_help(index > 0));
+        }
+    }
+    parser
+}
+
+fn setting_flag(key: &KeyInfo) -> Option<Arg> {
+    let help = match key.default {
+        Some(default) => format!("{} [default: {default}]", key.help),
+        None => key.help.to_owned(),
+    };
+    Some(Arg::new(key.name).long(key.flag()?).value_name("VALUE").global(true).help(help))
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {
-    rules::Rule::Duration.check(text).map_err(|expected| format!("expected {expected}"))?;
-    Ok(Duration::from_secs(rules::seconds(text).unwrap_or_default()))
+    parse::duration(text).map_err(|expected| format!("expected {expected}"))
 }
 
 struct Context {
     printer: Printer,
     env_file: Option<PathBuf>,
-    flags: BTreeMap<&'static str, String>,
+    flags: Flags,
 }
 
 impl Context {
     fn settings(&self) -> Result<Settings> {
-        let values = Values::load(self.env_file.as_deref(), &self.flags)?;
-        values.warnings.iter().for_each(|warning| self.printer.warn(warning));
-        Ok(Settings::new(values)?)
+        let sources = Sources::load(self.env_file.as_deref(), &self.flags)?;
+        Ok(Settings::read(&sources, |warning| self.printer.warn(warning))?)
     }
 
     async fn target(&self) -> Result<Target> {
@@ -167,7 +167,7 @@ impl Command {
 pub fn main(run_in_pod: fn(PodCommand) -> ExitCode) -> ExitCode {
     let matches = parser().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let flags = keys::all()
+    let flags = catalog::all()
         .filter_map(|key| Some((key.name, matches.try_get_one::<String>(key.name).ok()??.clone())))
         .collect();
     let context = Context { printer: Printer::new(cli.output), env_file: cli.env_file, flags };

@@ -46,7 +46,7 @@ async fn parts(target: &Target) -> Result<Vec<(Part, &'static str, Value)>> {
     (desired.policy, desired.surroundings) =
         (desired::policy_text(&target.settings)?, Surroundings::read(target).await?);
     if let ImageSource::Published(image) = &target.settings.image.source {
-        desired.image = Some(image.clone());
+        desired.image = Some(image.to_string());
     }
     let mut policies = Vec::new();
     if let Some(account) = &target.account {

@@ -30,8 +30,8 @@ pub(super) async fn run(context: &Context) -> Result<()> {
     let mut target = context.target().await?;
     let image_is_unset = target.settings.image.source == ImageSource::Unset;
     if image_is_unset {
-        target.settings.image.source = ImageSource::Published(String::new());
-        target.settings.image.pull_secret = false;
+        target.settings.image.source = ImageSource::Published("unset".parse()?);
+        target.settings.image.pull_secret = crate::operator::settings::PullSecretMode::Never;
     }
     let situation = Situation::read(&target).await?;
     let (observed, mut desired) = (&situation.observed, situation.desired(&target));

@@ -48,10 +48,10 @@ impl Daemon {
 
     async fn attempt(&self, build: &Build<'_>, step: &Progress, log: &mut Vec<String>) -> Result<()> {
         let settings = &build.recipe.settings;
-        let mut arguments = HashMap::from([("BASE_IMAGE".to_owned(), settings.base.clone())]);
+        let mut arguments = HashMap::from([("BASE_IMAGE".to_owned(), settings.base.to_string())]);
         let mut bases = vec![&settings.base];
         if matches!(build.binary, Binary::Compiled) {
-            arguments.insert("BUILDER_IMAGE".into(), settings.builder.clone());
+            arguments.insert("BUILDER_IMAGE".into(), settings.builder.to_string());
             let proxies = ["HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"]
                 .into_iter()
                 .flat_map(|name| [name.to_owned(), name.to_lowercase()]);
@@ -60,8 +60,10 @@ impl Daemon {
         }
         let mut logins = HashMap::new();
         // A stale login for ECR Public breaks pulls that need none.
-        for host in
-            bases.iter().map(|image| Reference::parse(image).locate().0).filter(|host| *host != "public.ecr.aws")
+        for host in bases
+            .iter()
+            .map(|image| Reference::parse(image.as_str()).locate().0)
+            .filter(|host| *host != "public.ecr.aws")
         {
             logins.extend(Login::find(host).await?.map(|login| (login.server.clone(), login.for_daemon())));
         }
@@ -106,7 +108,7 @@ impl Daemon {
                     .context("the build ended without an image")?
                     .architecture
                     .unwrap_or_default();
-                if built == *arch {
+                if built == arch.as_str() {
                     step.done(format!("built the brain image for linux/{arch}"));
                     return Ok(());
                 }

@@ -43,7 +43,7 @@ async fn has_digest(path: &Path, expected: &str) -> bool {
 
 /// The verified tarball, downloaded once.
 pub async fn tarball(settings: &ImageSettings, printer: &Printer) -> Result<PathBuf> {
-    let (name, digest) = package(&settings.arch);
+    let (name, digest) = package(settings.arch.as_str());
     let (folder, file_name) = (folders::cache()?, format!("{name}-{VERSION}.tgz"));
     let path = folder.join(&file_name);
     if has_digest(&path, digest).await {
@@ -51,7 +51,7 @@ pub async fn tarball(settings: &ImageSettings, printer: &Printer) -> Result<Path
     }
     let url = format!(
         "{}/@anthropic-ai/{name}/-/{file_name}",
-        settings.npm_registry.as_deref().unwrap_or(PUBLIC_REGISTRY).trim_end_matches('/')
+        settings.npm_registry.as_ref().map_or(PUBLIC_REGISTRY, |url| url.as_str()).trim_end_matches('/')
     );
     let step = printer.step(format!("downloading Claude Code {VERSION}"));
     let mut file =

@@ -55,10 +55,10 @@ impl Recipe {
         };
         let stages = [DOCKERFILE, OWN_STAGE, GIVEN_STAGE, COMPILED_STAGE];
         for text in stages.into_iter().chain([
-            claude::package(&settings.arch).1,
-            &settings.base,
-            &settings.builder,
-            &settings.arch,
+            claude::package(settings.arch.as_str()).1,
+            settings.base.as_str(),
+            settings.builder.as_str(),
+            settings.arch.as_str(),
         ]) {
             add(text.as_bytes());
         }
@@ -69,7 +69,7 @@ impl Recipe {
         if let Some(path) = &settings.binary {
             let bytes = std::fs::read(path)
                 .map_err(|error| Failure::usage(format!("cannot read BRAIN_BINARY {}: {error}", path.display())))?;
-            if elf_arch(&bytes) != Some(&settings.arch) {
+            if elf_arch(&bytes) != Some(settings.arch.as_str()) {
                 bail!(
                     Failure::usage(format!(
                         "BRAIN_BINARY {} is not a Linux executable for {}",
@@ -89,7 +89,7 @@ impl Recipe {
         let fits = |path: &PathBuf| {
             let mut header = [0; 20];
             File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
-                && elf_arch(&header) == Some(&self.settings.arch)
+                && elf_arch(&header) == Some(self.settings.arch.as_str())
         };
         match &self.settings.binary {
             Some(path) => Binary::Given(path.clone()),

@@ -11,7 +11,7 @@ use super::publish;
 use super::publish::Destination;
 use super::survey::{Owner, State, is_our_claim, object_state};
 use super::{Resource, drift, enforcement, settle};
-use crate::operator::aws::{Association, Role, Tags, document};
+use crate::operator::aws::{Association, Role, Tags, TrustPolicy, document};
 use crate::operator::image::{Daemon, Recipe};
 use crate::operator::reading::Reading;
 use crate::operator::target::Target;
@@ -256,7 +256,10 @@ impl Applier<'_> {
             None => {
                 let created = aws.create_role(name, &settings.aws, &desired.trust(), &tags).await;
                 created.with_context(|| Failure::failed("make the brain's role").hint("if your account demands them, set PERMISSIONS_BOUNDARY and ROLE_PATH; `bh doctor` checks your permissions"))?;
-                settle::until("IAM to show the new role", settings.request_timeout, || aws.bare_role(name)).await?
+                settle::until("IAM to show the new role", settings.request_timeout, async || {
+                    Ok(aws.bare_role(name).await?)
+                })
+                .await?
             }
         };
         expect_ours(self.owner().role(&role), step)?;
@@ -291,7 +294,9 @@ impl Applier<'_> {
                     tags,
                     ..Association::default()
                 };
-                aws.create_association(cluster, &wanted, self.plan.step(Resource::IamRole).is_some()).await?;
+                let trust =
+                    self.plan.step(Resource::IamRole).map_or(TrustPolicy::Unchanged, |_| TrustPolicy::JustWritten);
+                aws.create_association(cluster, &wanted, trust).await?;
                 let listed = async || {
                     Ok(aws
                         .associations(cluster, Some(namespace), Some(names::BRAIN))

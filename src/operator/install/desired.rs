@@ -85,7 +85,13 @@ impl<'a> Desired<'a> {
             profile: None,
             image: None,
             token: stored(Resource::Token, "token"),
-            model_key: settings.model.key.clone().or(stored_key).filter(|_| settings.platform == Platform::Kubernetes),
+            model_key: settings
+                .model
+                .key
+                .clone()
+                .map(|key| (key.provider, key.secret))
+                .or(stored_key)
+                .filter(|_| settings.platform == Platform::Kubernetes),
             pull_secret: None,
             policy: policy::DEFAULT.into(),
             repository: observed
@@ -103,12 +109,7 @@ impl<'a> Desired<'a> {
                 .map(|name| {
                     (
                         name.clone(),
-                        settings
-                            .values
-                            .credentials
-                            .get(name)
-                            .cloned()
-                            .or_else(|| stored(Resource::HttpCredentials, name)),
+                        settings.credentials.get(name).cloned().or_else(|| stored(Resource::HttpCredentials, name)),
                     )
                 })
                 .collect(),
@@ -219,9 +220,10 @@ impl<'a> Desired<'a> {
     fn model(&self) -> (&str, Vec<Value>) {
         let model = &self.settings.model;
         let (id, plain) = match &self.model_key {
-            Some((Provider::Anthropic, _)) => {
-                (&model.anthropic_id, vec![("ANTHROPIC_BASE_URL", model.anthropic_endpoint.as_deref())])
-            }
+            Some((Provider::Anthropic, _)) => (
+                &model.anthropic_id,
+                vec![("ANTHROPIC_BASE_URL", model.anthropic_endpoint.as_ref().map(|url| url.as_str()))],
+            ),
             _ => (
                 self.profile.as_ref().map_or(&model.bedrock_id, |profile| &profile.invoked_as),
                 vec![
@@ -229,7 +231,7 @@ impl<'a> Desired<'a> {
                     ("AWS_REGION", Some(self.settings.aws.region.as_str())),
                     // Without its own credentials, the brain must not fall back on the node's role.
                     ("AWS_EC2_METADATA_DISABLED", Some("true")),
-                    ("ANTHROPIC_BEDROCK_BASE_URL", model.bedrock_endpoint.as_deref()),
+                    ("ANTHROPIC_BEDROCK_BASE_URL", model.bedrock_endpoint.as_ref().map(|url| url.as_str())),
                 ],
             ),
         };

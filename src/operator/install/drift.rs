@@ -41,7 +41,7 @@ fn same_quantity(a: &Value, b: &Value) -> bool {
             text.strip_suffix('m')
                 .map_or_else(|| text.parse().ok(), |millis| millis.parse::<f64>().ok().map(|millis| millis / 1000.0))
         };
-        crate::operator::settings::rules::bytes(&text).map(|bytes| bytes as f64).or_else(cpu)
+        text.parse::<crate::operator::settings::Size>().ok().map(|size| size.bytes() as f64).or_else(cpu)
     };
     amount(a).is_some() && amount(a) == amount(b)
 }

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use crate::operator::settings::{Provider, Settings};
+use crate::operator::settings::{BrainEgress, Provider, Settings};
 use crate::operator::target::Target;
 use crate::operator::template::fill;
 use crate::operator::ui::Failure;
@@ -36,7 +36,9 @@ fn tenth(api: IpAddr) -> IpAddr {
 impl Surroundings {
     /// `None` when the brain's egress is open.
     pub async fn read(target: &Target) -> Result<Option<Self>> {
-        let (Some(ranges), Ok(kube)) = (&target.settings.egress, target.kube()) else { return Ok(None) };
+        let (BrainEgress::Restricted(ranges), Ok(kube)) = (&target.settings.egress, target.kube()) else {
+            return Ok(None);
+        };
         let (services, slices, dns, has_domains) = tokio::try_join!(
             kube.api_addresses(),
             kube.list(kinds::ENDPOINT_SLICE, "default", Select::Labels("kubernetes.io/service-name=kubernetes")),
@@ -96,7 +98,7 @@ impl Surroundings {
                 format!("bedrock-runtime.{}.{}", settings.aws.region, self.aws_domain),
             ),
         };
-        let given = endpoint.as_ref().and_then(|endpoint| url::Url::parse(endpoint).ok());
+        let given = endpoint.as_ref().and_then(|endpoint| url::Url::parse(endpoint.as_str()).ok());
         let model = given
             .and_then(|url| Some((url.host_str()?.trim_matches(['[', ']']).to_owned(), url.port_or_known_default()?)))
             .unwrap_or((usual, 443));
@@ -122,11 +124,9 @@ impl Surroundings {
                 .map(|cidr| (cidr.into(), [80].into())),
         );
         allowed.extend(named.iter().filter_map(|(name, port)| Some((host(name.parse().ok()?), [*port].into()))));
-        allowed.extend(
-            settings.egress.iter().flatten().map(|range| {
-                (range.cidr.clone(), range.port.map_or_else(|| usual_ports.clone(), |port| [port].into()))
-            }),
-        );
+        allowed.extend(settings.egress.ranges().iter().map(|range| {
+            (range.cidr.to_string(), range.port.map_or_else(|| usual_ports.clone(), |port| [port].into()))
+        }));
         let rules: Vec<Value> =
             allowed.into_iter().map(|(cidr, ports)| rule(json!({"ipBlock": {"cidr": cidr}}), ports)).collect();
         fill(include_str!("../../../manifests/brain-egress.yaml"), &json!({"addresses": rules}))

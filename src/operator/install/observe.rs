@@ -118,7 +118,7 @@ impl Target {
         let association = async {
             match account.cluster.known()? {
                 Some(cluster) => {
-                    Ok(aws.associations(&cluster.name, Some(self.namespace()), Some(names::BRAIN)).await?.pop())
+                    anyhow::Ok(aws.associations(&cluster.name, Some(self.namespace()), Some(names::BRAIN)).await?.pop())
                 }
                 None => Ok(None),
             }

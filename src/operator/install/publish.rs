@@ -9,7 +9,7 @@ use crate::operator::image::registry;
 use crate::operator::image::registry::Lookup;
 use crate::operator::image::{Daemon, Login, Recipe, Reference};
 use crate::operator::reading::Reading;
-use crate::operator::settings::ImageSource;
+use crate::operator::settings::{ImageSource, PullSecretMode};
 use crate::operator::target::Target;
 use crate::operator::ui::Failure;
 use crate::operator::ui::Printer;
@@ -31,7 +31,12 @@ impl Destination<'_> {
         let host = Reference::parse(self.repository()).locate().0;
         match self {
             Self::Ecr { aws, .. } => {
-                aws.registry_login().await.map(|(user, password)| Some(Login { server: host.into(), user, password }))
+                let login = aws.registry_login().await?;
+                Ok(Some(Login {
+                    server: host.into(),
+                    user: login.user,
+                    password: secrecy::ExposeSecret::expose_secret(&login.password).into(),
+                }))
             }
             Self::Registry { .. } => Login::find(host).await,
         }
@@ -100,7 +105,7 @@ impl BrainImage {
     pub async fn read(target: &Target, observed: &Observed) -> Result<Self> {
         let settings = &target.settings;
         let (recipe, pinned, outside_ecr) = match &settings.image.source {
-            ImageSource::Published(image) => (None, Reading::Present(image.clone()), Some(image.clone())),
+            ImageSource::Published(image) => (None, Reading::Present(image.to_string()), Some(image.to_string())),
             ImageSource::Unset => bail!(
                 Failure::usage("there is nowhere to put the brain image").hint("set IMAGE_REPOSITORY, or BRAIN_IMAGE")
             ),
@@ -118,7 +123,7 @@ impl BrainImage {
                 (Some(recipe), pinned, image)
             }
         };
-        let pull_secret = match outside_ecr.filter(|_| settings.image.pull_secret) {
+        let pull_secret = match outside_ecr.filter(|_| settings.image.pull_secret == PullSecretMode::Auto) {
             Some(image) => pull_secret(target, &image, observed).await?,
             None => None,
         };
@@ -138,7 +143,7 @@ impl BrainImage {
 pub fn destination<'a>(target: &'a Target, observed: &Observed) -> Option<Destination<'a>> {
     if let ImageSource::Registry(repository) = &target.settings.image.source {
         return Some(Destination::Registry {
-            repository: repository.clone(),
+            repository: repository.to_string(),
             timeout: target.settings.request_timeout,
         });
     }

@@ -154,7 +154,7 @@ impl Remover<'_> {
                     .context("the plan deletes only what was seen")?
                     .id;
                 aws.delete_association(cluster, id).await?;
-                settle::until(&what, limit, async || gone(aws.association(cluster, id.clone()).await?.is_some())).await
+                settle::until(&what, limit, async || gone(aws.association(cluster, id).await?.is_some())).await
             }
         }
     }

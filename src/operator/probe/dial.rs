@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::script::{Request, Target};
-use crate::operator::settings::ProbeSettings;
+use crate::operator::settings::{DenialMode, ProbeSettings};
 use crate::shared::kube::{Kube, Object};
 use crate::shared::readings::DialOutcome;
 
@@ -86,7 +86,7 @@ pub fn judge_denial(confined: &DialOutcome, control: &DialOutcome, settings: &Pr
     match confined {
         DialOutcome::Reached => Denial::GotThrough,
         // A refusal means that a packet arrived, unless the cluster itself denies by refusing.
-        DialOutcome::Refused if !settings.denial_is_reject => Denial::GotThrough,
+        DialOutcome::Refused if settings.denial == DenialMode::Drop => Denial::GotThrough,
         DialOutcome::Error(_) => Denial::Unknown,
         DialOutcome::Refused | DialOutcome::Silent | DialOutcome::Unreachable => match control {
             DialOutcome::Reached => Denial::Denied,

@@ -12,7 +12,7 @@ use super::workspace::Workspace;
 use crate::operator::changes::{ChangeSet, LeftOut, Snapshot, Store};
 use crate::operator::folders;
 use crate::operator::session::audit_log as local;
-use crate::operator::settings::rules;
+use crate::operator::settings::Size;
 use crate::operator::target::Target;
 use crate::operator::target::connection::BrainConnection;
 use crate::operator::turn::run as turn;
@@ -145,7 +145,7 @@ impl<'a> Live<'a> {
         crate::operator::changes::recover_all(&folders::state("applying")?)?;
         let _reading = self.printer.spinner(format!("reading {}", folder.display()));
         let archive = self.stored.as_ref().map_or_else(spool, Stored::new_base_archive)?;
-        let room = rules::bytes(&self.remote.config.limits.workspace).unwrap_or(u64::MAX);
+        let room = self.remote.config.limits.workspace.parse().map_or(u64::MAX, |size: Size| size.bytes());
         let (snapshot, left_out) = tokio::task::block_in_place(|| Snapshot::of_folder(folder, archive, room))?;
         left_out.lines().into_iter().for_each(|line| self.printer.note(line));
         self.left_out = left_out;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::operator::changes::{Snapshot, Version};
 use crate::operator::folders;
 use crate::operator::folders::{read_versioned, write_json};
-use crate::operator::settings::rules::is_dns_label;
+use crate::operator::settings::parse::is_dns_label;
 use crate::operator::target::Target;
 use crate::operator::turn::run::new_conversation;
 use crate::operator::ui::Failure;

@@ -1,101 +1,88 @@
-//! The settings for brokered HTTP and for the brain's own egress, each a small list.
+//! The origins that `http_request` may reach, and the credentials that go with them.
 
 use std::net::IpAddr;
 
+use http::HeaderName;
+use itertools::Itertools;
+use url::Url;
+
+use super::error::Expected;
+use super::parse::{is_dns_name, is_made_of, list_items};
+use super::values::http_host_and_port;
 use crate::shared::config::Destination;
 
 pub const CREDENTIAL_PREFIX: &str = "HTTP_CREDENTIAL_";
+const MAX_CREDENTIAL_NAME_LENGTH: usize = 63;
+/// A shorter secret could not be told from ordinary text when a response is redacted.
+const MIN_SECRET_LENGTH: usize = 8;
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
-pub fn is_credential_name(name: &str) -> bool {
-    !name.is_empty()
-        && name.len() <= 63
-        && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-}
-
-/// `Header: value`. A shorter secret could not be told from ordinary text in a response.
-pub fn is_credential(line: &str) -> bool {
-    line.split_once(':').is_some_and(|(header, value)| {
-        header.trim().parse::<http::HeaderName>().is_ok()
-            && value.chars().all(|c| c == ' ' || c.is_ascii_graphic())
-            && value.split_whitespace().next_back().is_some_and(|secret| secret.len() >= 8)
-    })
-}
-
-fn destination(item: &str) -> Result<Destination, &'static str> {
-    let mut words = item.split_whitespace();
-    let url = words.next().and_then(|word| url::Url::parse(word).ok());
-    let url = url.filter(|url| {
-        matches!(url.scheme(), "http" | "https")
-            && url.as_str().trim_end_matches('/') == url.origin().ascii_serialization()
-    });
-    let (host, port, tls) = url
-        .and_then(|url| {
-            Some((
-                url.host_str()?.trim_matches(['[', ']']).to_owned(),
-                url.port_or_known_default()?,
-                url.scheme() == "https",
-            ))
-        })
-        .ok_or("origins such as https://api.example.com, with no path; paths belong in the policy")?;
-    if host.parse::<IpAddr>().is_err() && !super::rules::is_dns_name(&host) {
-        return Err("origins that each name one host");
+pub(super) fn destinations(list: &str) -> Result<Vec<Destination>, Expected> {
+    let destinations: Vec<Destination> = list_items(list).map(destination).collect::<Result<_, _>>()?;
+    if !destinations.iter().map(Destination::origin).all_unique() {
+        return Err(Expected::new("a list with each origin once"));
     }
-    let mut destination = Destination { tls, host, port, private: false, credential: None };
+    Ok(destinations)
+}
+
+/// Parses `ORIGIN [private] [credential=NAME]`.
+fn destination(item: &str) -> Result<Destination, Expected> {
+    let mut words = item.split_whitespace();
+    let Some(mut destination) = words.next().and_then(bare_origin) else {
+        return Err(Expected::new("origins such as https://api.example.com, with no path; paths belong in the policy"));
+    };
+    if destination.host.parse::<IpAddr>().is_err() && !is_dns_name(&destination.host) {
+        return Err(Expected::new("origins that each name one host"));
+    }
     for word in words {
         match word.strip_prefix("credential=") {
-            Some(name) if is_credential_name(name) => destination.credential = Some(name.into()),
+            Some(name) if is_credential_name(name) => destination.credential = Some(name.to_owned()),
             None if word == "private" => destination.private = true,
             _ => {
-                return Err(
-                    "origins separated by commas, each followed by nothing but `private` and `credential=NAME`, with NAME in capitals",
-                );
+                return Err(Expected::new(
+                    "origins separated by commas, each followed by nothing but `private` and `credential=NAME`, \
+                     with NAME in capitals",
+                ));
             }
         }
     }
-    if destination.credential.is_some() && !tls && !destination.private {
-        return Err("https wherever a credential crosses the internet");
+    if destination.credential.is_some() && !destination.tls && !destination.private {
+        return Err(Expected::new("https wherever a credential crosses the internet"));
     }
     Ok(destination)
 }
 
-/// On refusal, says what is expected.
-pub fn destinations(list: &str) -> Result<Vec<Destination>, &'static str> {
-    let found: Vec<Destination> = items(list).map(destination).collect::<Result<_, _>>()?;
-    let origins: std::collections::BTreeSet<String> = found.iter().map(Destination::origin).collect();
-    if origins.len() < found.len() { Err("a list with each origin once") } else { Ok(found) }
+/// Takes a URL that has nothing but a scheme, a host and a port.
+fn bare_origin(text: &str) -> Option<Destination> {
+    let url = Url::parse(text).ok()?;
+    if url.as_str().trim_end_matches('/') != url.origin().ascii_serialization() {
+        return None;
+    }
+    let (host, port) = http_host_and_port(&url)?;
+    Some(Destination { tls: url.scheme() == "https", host, port, private: false, credential: None })
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Range {
-    pub cidr: String,
-    /// Without one, the range is open on the ports of the model and the destinations.
-    pub port: Option<u16>,
+/// The NAME of a key `HTTP_CREDENTIAL_NAME`.
+pub(super) fn credential_name(key: &str) -> Option<&str> {
+    key.strip_prefix(CREDENTIAL_PREFIX).filter(|name| is_credential_name(name))
 }
 
-fn range(item: &str) -> Option<Range> {
-    let (address, rest) = item.split_once('/')?;
-    let (length, port) = match rest.split_once(':') {
-        Some((length, port)) => (length, Some(port.parse().ok().filter(|port| *port > 0)?)),
-        None => (rest, None),
-    };
-    let (bits, width) = match address.parse::<IpAddr>().ok()? {
-        IpAddr::V4(v4) => (u128::from(v4.to_bits()), 32),
-        IpAddr::V6(v6) => (v6.to_bits(), 128),
-    };
-    let length: u32 =
-        length.parse().ok().filter(|length| *length <= width && bits.trailing_zeros() >= width - length)?;
-    Some(Range { cidr: format!("{address}/{length}"), port })
+fn is_credential_name(name: &str) -> bool {
+    is_made_of(name, MAX_CREDENTIAL_NAME_LENGTH, |c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
 }
 
-pub fn ranges(list: &str) -> Result<Vec<Range>, &'static str> {
-    items(list)
-        .map(range)
-        .collect::<Option<_>>()
-        .ok_or("address ranges separated by commas, such as 10.0.8.0/24, or 10.0.0.2/32:53 with a port")
+/// Checks a credential, which is written `Header: value`. The value's last word is its secret.
+pub(super) fn check_credential(line: &str) -> Result<(), Expected> {
+    if let Some((header, value)) = line.split_once(':')
+        && header.trim().parse::<HeaderName>().is_ok()
+        && value.chars().all(|c| c == ' ' || c.is_ascii_graphic())
+        && let Some(secret) = value.split_whitespace().next_back()
+        && secret.len() >= MIN_SECRET_LENGTH
+    {
+        return Ok(());
+    }
+    Err(Expected::new(format!(
+        "a header such as 'Authorization: Bearer TOKEN', with a secret of at least {MIN_SECRET_LENGTH} characters"
+    )))
 }
 
 #[cfg(test)]
@@ -103,14 +90,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn destinations_are_origins_with_options() {
-        let found = destinations("https://Api.example credential=API, http://[fd00::1]:8080/ private").unwrap();
-        assert_eq!(
-            found.iter().map(Destination::origin).collect::<Vec<_>>(),
-            ["https://api.example", "http://[fd00::1]:8080"]
-        );
-        assert_eq!((found[0].credential.as_deref(), found[0].private, found[1].private), (Some("API"), false, true));
-        for bad in [
+    fn a_destination_is_an_origin_with_options() {
+        let parsed = destinations("https://Api.example credential=API, http://[fd00::1]:8080/ private").unwrap();
+        let shown: Vec<String> = parsed.iter().map(Destination::to_string).collect();
+        assert_eq!(shown, ["https://api.example credential=API", "http://[fd00::1]:8080 private"]);
+    }
+
+    #[test]
+    fn anything_wider_or_less_safe_than_an_origin_is_refused() {
+        for list in [
             "api.example",
             "https://a.example/v1",
             "https://*.example",
@@ -119,13 +107,15 @@ mod tests {
             "https://a.example https://b.example",
             "https://a.example,https://a.example:443",
         ] {
-            assert!(destinations(bad).is_err(), "{bad}");
+            assert!(destinations(list).is_err(), "{list}");
         }
     }
 
     #[test]
-    fn ranges_may_have_a_port_but_no_stray_bits() {
-        assert_eq!(ranges("fd00::/8:53").unwrap(), [Range { cidr: "fd00::/8".into(), port: Some(53) }]);
-        assert!(["10.0.0.1/24", "10.0.0.1", "10.0.0.0/33", "10.0.0.0/8:0"].iter().all(|bad| ranges(bad).is_err()));
+    fn a_credential_is_a_header_with_a_secret_long_enough_to_redact() {
+        assert_eq!(check_credential("Authorization: Bearer 12345678"), Ok(()));
+        for line in ["Authorization: Bearer 1234567", "12345678", "Two Words: 12345678", "Key: 12345678\r\nOther: x"] {
+            assert!(check_credential(line).is_err(), "{line}");
+        }
     }
 }

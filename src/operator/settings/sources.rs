@@ -1,175 +1,183 @@
-//! Merges flags, the environment, the file and the defaults, and remembers where each value came from.
+//! Merges the file, the environment and the flags as text, and remembers where each value came from.
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::{env, fmt, fs, io};
 
-use super::destinations::{CREDENTIAL_PREFIX, is_credential, is_credential_name};
-use super::envfile;
-use super::envfile::Problem;
-use super::keys;
-use crate::operator::ui::Failure;
+use secrecy::{ExposeSecret, SecretString};
 
-#[derive(Clone, Debug, Default)]
-pub struct Values {
-    /// The value and its origin. A key at its default is not here.
-    given: BTreeMap<&'static str, (String, String)>,
-    /// The values of `HTTP_CREDENTIAL_NAME`, by NAME.
-    pub credentials: BTreeMap<String, secrecy::SecretString>,
-    pub warnings: Vec<String>,
+use super::catalog;
+use super::destinations::credential_name;
+use super::envfile::{self, Entry};
+use super::error::SettingsError;
+use super::key::KeyInfo;
+
+pub const DEFAULT_FILE: &str = ".env";
+
+/// The settings on the command line, by the name of their key.
+pub type Flags = BTreeMap<&'static str, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    File { path: String, line: usize },
+    Environment,
+    Flag(String),
 }
 
-impl Values {
-    /// `file` is the path given with `--env-file`; without one, `.env` is read if it exists.
-    pub fn load(file: Option<&Path>, flags: &BTreeMap<&'static str, String>) -> Result<Self, Failure> {
-        let path = file.unwrap_or(Path::new(".env"));
-        let bytes = match std::fs::read(path) {
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { path, line } => write!(f, "{path}:{line}"),
+            Self::Environment => f.write_str("the environment"),
+            Self::Flag(flag) => write!(f, "--{flag}"),
+        }
+    }
+}
+
+/// A value that has not been parsed. Any of them may be a secret on the wrong line.
+#[derive(Debug)]
+pub(super) struct Given {
+    text: SecretString,
+    pub origin: Origin,
+}
+
+impl Given {
+    pub fn text(&self) -> &str {
+        self.text.expose_secret()
+    }
+}
+
+/// What the user has set. An empty value counts as unset.
+#[derive(Debug, Default)]
+pub struct Sources {
+    given: BTreeMap<&'static str, Given>,
+    /// The values of `HTTP_CREDENTIAL_NAME`, by NAME.
+    pub(super) credentials: BTreeMap<String, SecretString>,
+    /// The lines of the file that are refused.
+    pub(super) problems: Vec<String>,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Sources {
+    /// Takes `env_file`, or else `.env` if there is one, and lays the environment and the flags over it.
+    pub fn load(env_file: Option<&Path>, flags: &Flags) -> Result<Self, SettingsError> {
+        let path = env_file.unwrap_or(Path::new(DEFAULT_FILE));
+        let bytes = match fs::read(path) {
             Ok(bytes) => bytes,
             // A folder called .env is a Python virtualenv.
-            Err(error) if file.is_none() && (error.kind() == std::io::ErrorKind::NotFound || path.is_dir()) => {
+            Err(error) if env_file.is_none() && (error.kind() == io::ErrorKind::NotFound || path.is_dir()) => {
                 Vec::new()
             }
-            Err(error) => return Err(Failure::usage(format!("cannot read {}: {error}", path.display()))),
+            Err(source) => return Err(SettingsError::Unreadable { path: path.to_owned(), source }),
         };
-        Self::merge(&path.display().to_string(), &bytes, crate::shared::env::env_var, flags)
+        Ok(Self::from_file(&path.display().to_string(), &bytes).with_overrides(&process_environment(), flags))
     }
 
-    pub fn merge(
-        file: &str,
-        bytes: &[u8],
-        environment: impl Fn(&str) -> Option<String>,
-        flags: &BTreeMap<&'static str, String>,
-    ) -> Result<Self, Failure> {
-        let mut values = Self::default();
-        let mut problems = values.read_file(file, bytes);
-        for key in keys::all() {
-            if let (Some(value), Some(flag)) = (flags.get(key.name).filter(|value| !value.is_empty()), key.flag()) {
-                values.given.insert(key.name, (value.clone(), format!("--{flag}")));
-            } else if let Some(value) = environment(key.name).filter(|value| !value.is_empty()) {
-                let replaced = values.given.insert(key.name, (value.clone(), "the environment".into()));
-                if let Some((_, origin)) = replaced.filter(|(old, _)| *old != value) {
-                    values.warnings.push(format!("{} in the environment overrides {origin}", key.name));
+    /// Takes only the environment and the flags.
+    pub fn without_file(flags: &Flags) -> Self {
+        Self::default().with_overrides(&process_environment(), flags)
+    }
+
+    /// Where a key's value comes from, or `None` if it is unset.
+    pub fn origin(&self, key: &KeyInfo) -> Option<&Origin> {
+        self.given(key).map(|given| &given.origin)
+    }
+
+    pub(super) fn given(&self, key: &KeyInfo) -> Option<&Given> {
+        self.given.get(key.name)
+    }
+
+    pub(super) fn from_file(path: &str, bytes: &[u8]) -> Self {
+        let mut sources = Self::default();
+        match envfile::parse(bytes) {
+            Ok(entries) => {
+                for entry in entries {
+                    sources.add_entry(path, entry);
                 }
             }
-            if let Some((value, origin)) = values.given.get(key.name)
-                && let Err(expected) = key.rule.check(value)
+            Err(error) => sources.problems.push(format!("{path}:{}: {}", error.line, error.cause)),
+        }
+        sources
+    }
+
+    fn add_entry(&mut self, path: &str, entry: Entry) {
+        let origin = Origin::File { path: path.to_owned(), line: entry.line };
+        let key = catalog::find(&entry.key);
+        let credential = credential_name(&entry.key);
+        match (key, credential, entry.value) {
+            (None, None, _) => self.note_unknown_key(&entry.key, &origin),
+            (_, _, Err(cause)) => self.problems.push(format!("{origin}: {}: {cause}", entry.key)),
+            (Some(key), _, Ok(text)) => self.set_from_file(key, text, origin),
+            (None, Some(name), Ok(text)) => self.set_credential_from_file(name, text),
+        }
+    }
+
+    fn set_credential_from_file(&mut self, name: &str, text: String) {
+        if text.is_empty() {
+            self.credentials.remove(name);
+        } else {
+            self.credentials.insert(name.to_owned(), text.into());
+        }
+    }
+
+    fn note_unknown_key(&mut self, name: &str, origin: &Origin) {
+        if let Some(nearest) = catalog::nearest(name) {
+            // A near miss is refused, because a misspelt NAMESPACE would aim a cleanup at the default install.
+            self.problems.push(format!("{origin}: {name} is not a setting; did you mean {nearest}?"));
+        } else if name.contains(char::is_lowercase) {
+            // A pasted base64 secret also looks like `KEY=`, so only a name in capitals is repeated.
+            self.warnings.push(format!("{origin}: not a setting of bh; ignored"));
+        } else {
+            self.warnings.push(format!("{origin}: {name} is not a setting of bh; ignored"));
+        }
+    }
+
+    fn set_from_file(&mut self, key: &KeyInfo, text: String, origin: Origin) {
+        if let Some(earlier) = self.given.remove(key.name)
+            && earlier.text() != text
+        {
+            self.warnings.push(format!("{origin}: {} replaces its value from {}", key.name, earlier.origin));
+        }
+        if !text.is_empty() {
+            self.set(key, &text, origin);
+        }
+    }
+
+    pub(super) fn with_overrides(mut self, environment: &BTreeMap<String, String>, flags: &Flags) -> Self {
+        for key in catalog::all() {
+            if let Some(flag) = key.flag()
+                && let Some(text) = flags.get(key.name).filter(|text| !text.is_empty())
             {
-                problems.push(format!("{origin}: {} must be {expected}", key.name));
+                self.set(key, text, Origin::Flag(flag));
+            } else if let Some(text) = environment.get(key.name).filter(|text| !text.is_empty()) {
+                self.set_from_environment(key, text);
             }
         }
-        let destinations = super::destinations::destinations(&values.get("HTTP_DESTINATIONS").unwrap_or_default());
-        for name in destinations.into_iter().flatten().filter_map(|destination| destination.credential) {
-            let key = format!("{CREDENTIAL_PREFIX}{name}");
-            values
-                .credentials
-                .extend(environment(&key).filter(|value| !value.is_empty()).map(|value| (name.clone(), value.into())));
-            if values
-                .credentials
-                .get(&name)
-                .is_some_and(|value| !is_credential(secrecy::ExposeSecret::expose_secret(value)))
+        for (variable, text) in environment {
+            if let Some(name) = credential_name(variable)
+                && !text.is_empty()
             {
-                problems.push(format!("{key} must be a header such as 'Authorization: Bearer TOKEN', with a secret of at least 8 characters"));
+                self.credentials.insert(name.to_owned(), text.as_str().into());
             }
         }
-        if problems.is_empty() {
-            return Ok(values);
+        self
+    }
+
+    fn set_from_environment(&mut self, key: &KeyInfo, text: &str) {
+        if let Some(in_file) = self.given.get(key.name)
+            && in_file.text() != text
+        {
+            self.warnings.push(format!("{} in the environment overrides {}", key.name, in_file.origin));
         }
-        Err(Failure::usage(problems.join("\n"))
-            .hint("correct the setting; `bh generate env-example` describes every key"))
+        self.set(key, text, Origin::Environment);
     }
 
-    fn read_file(&mut self, file: &str, bytes: &[u8]) -> Vec<String> {
-        let entries = match envfile::parse(bytes) {
-            Ok(entries) => entries,
-            Err(Problem(line, cause)) => return vec![format!("{file}:{line}: {cause}")],
-        };
-        let mut problems = Vec::new();
-        for entry in entries {
-            let origin = format!("{file}:{}", entry.line);
-            if let Some(name) = entry.key.strip_prefix(CREDENTIAL_PREFIX).filter(|name| is_credential_name(name)) {
-                self.credentials.remove(name);
-                match entry.value {
-                    Ok(value) => self.credentials.extend((!value.is_empty()).then(|| (name.to_owned(), value.into()))),
-                    Err(cause) => problems.push(format!("{origin}: {}: {cause}", entry.key)),
-                }
-                continue;
-            }
-            let Some(key) = keys::find(&entry.key) else {
-                // A near miss is refused: a misspelt NAMESPACE would aim a cleanup at the default install.
-                match keys::nearest(&entry.key) {
-                    Some(near) => {
-                        problems.push(format!("{origin}: {} is not a setting; did you mean {near}?", entry.key))
-                    }
-                    // A pasted base64 secret also looks like KEY=, so only a conventional name is repeated.
-                    None if entry.key.contains(char::is_lowercase) => {
-                        self.warnings.push(format!("{origin}: not a setting of bh; ignored"))
-                    }
-                    None => self.warnings.push(format!("{origin}: {} is not a setting of bh; ignored", entry.key)),
-                }
-                continue;
-            };
-            match entry.value {
-                Err(cause) => problems.push(format!("{origin}: {}: {cause}", key.name)),
-                Ok(value) => {
-                    if let Some((_, earlier)) = self.given.remove(key.name).filter(|(old, _)| *old != value) {
-                        self.warnings.push(format!("{origin}: {} replaces its value from {earlier}", key.name));
-                    }
-                    if !value.is_empty() {
-                        self.given.insert(key.name, (value, origin));
-                    }
-                }
-            }
-        }
-        problems
-    }
-
-    /// The value, or its default; `None` when it has neither.
-    pub fn get(&self, name: &str) -> Option<String> {
-        let default = keys::find(name).unwrap_or_else(|| panic!("{name} is in the table of keys")).default;
-        Some(self.given.get(name).map_or(default, |(value, _)| value).to_owned()).filter(|value| !value.is_empty())
-    }
-
-    pub fn origin(&self, name: &str) -> &str {
-        self.given.get(name).map_or("default", |(_, origin)| origin)
+    fn set(&mut self, key: &KeyInfo, text: &str, origin: Origin) {
+        self.given.insert(key.name, Given { text: text.into(), origin });
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn merge(file: &str, environment: &[(&str, &str)], flags: &[(&'static str, &str)]) -> Result<Values, Failure> {
-        let lookup = |name: &str| environment.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
-        Values::merge(
-            ".env",
-            file.as_bytes(),
-            lookup,
-            &flags.iter().map(|(key, value)| (*key, (*value).to_owned())).collect(),
-        )
-    }
-
-    #[test]
-    fn flags_beat_the_environment_which_beats_the_file() {
-        let namespace =
-            |environment, flags| merge("NAMESPACE=file", environment, flags).unwrap().get("NAMESPACE").unwrap();
-        assert_eq!(namespace(&[("NAMESPACE", "env")], &[("NAMESPACE", "flag")]), "flag");
-        assert_eq!(namespace(&[("NAMESPACE", "env")], &[("NAMESPACE", "")]), "env");
-        assert_eq!(namespace(&[("NAMESPACE", "")], &[]), "file");
-    }
-
-    #[test]
-    fn overrides_and_repeats_are_announced() {
-        let values = merge("NAMESPACE=a\nNAMESPACE=b\nPOOL_SIZE=2\nPOOL_SIZE=", &[("NAMESPACE", "c")], &[]).unwrap();
-        assert_eq!(values.get("POOL_SIZE").unwrap(), "1");
-        assert_eq!(values.warnings[0], ".env:2: NAMESPACE replaces its value from .env:1");
-        assert_eq!(values.warnings[2], "NAMESPACE in the environment overrides .env:2");
-    }
-
-    #[test]
-    fn every_problem_is_named_without_its_value() {
-        let failure =
-            merge("NAMESPCE=hunter2\nPOOL_SIZE=hunter2\nAWS_PROFILE=hunter2 x\nOTHER=a b", &[], &[]).unwrap_err();
-        assert_eq!(failure.message.lines().count(), 3, "{failure}");
-        assert!(failure.message.contains(".env:1: NAMESPCE is not a setting; did you mean NAMESPACE?"));
-        assert!(!failure.message.contains("hunter2"));
-    }
+/// A variable that is not Unicode counts as unset.
+fn process_environment() -> BTreeMap<String, String> {
+    env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
 }

@@ -1,21 +1,18 @@
 //! Makes a client for exactly the cluster that the settings name. The kubeconfig's current context is never used.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::BoxFuture;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use secrecy::ExposeSecret;
 use serde_json::json;
 use tower::filter::AsyncFilterLayer;
 
+use crate::operator::aws::ClusterTokens;
 use crate::operator::ui::Failure;
 use crate::shared::kube::{Kube, transport};
 use crate::shared::text::{causes, join};
-
-/// Gives a bearer token that is valid now.
-pub type TokenSource = Arc<dyn Fn() -> BoxFuture<'static, Result<String>> + Send + Sync>;
 
 async fn load(kubeconfig: Kubeconfig, context: &str) -> Result<kube::Config> {
     let options = KubeConfigOptions { context: Some(context.to_owned()), ..Default::default() };
@@ -65,7 +62,7 @@ pub fn with_config(config: kube::Config, timeout: Duration) -> Result<Kube> {
 }
 
 /// A client for an endpoint and its base64 CA. Each request asks for a token, since a run can outlast one.
-pub async fn with_token(endpoint: &str, authority: &str, token: TokenSource, timeout: Duration) -> Result<Kube> {
+pub async fn with_token(endpoint: &str, authority: &str, tokens: ClusterTokens, timeout: Duration) -> Result<Kube> {
     // Going through a kubeconfig gets kube's handling of HTTPS_PROXY and NO_PROXY.
     let kubeconfig = serde_json::from_value(json!({
         "clusters": [{"name": "eks", "cluster": {"server": endpoint, "certificate-authority-data": authority}}],
@@ -74,9 +71,10 @@ pub async fn with_token(endpoint: &str, authority: &str, token: TokenSource, tim
     }))?;
     let config = load(kubeconfig, "eks").await.context("use the cluster's endpoint")?;
     let sign = AsyncFilterLayer::new(move |mut request: http::Request<kube::client::Body>| {
-        let token = token();
+        let tokens = tokens.clone();
         async move {
-            let mut value = http::HeaderValue::try_from(format!("Bearer {}", token.await?))?;
+            let token = tokens.current().await?;
+            let mut value = http::HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
             value.set_sensitive(true);
             request.headers_mut().insert(http::header::AUTHORIZATION, value);
             Ok::<_, tower::BoxError>(request)

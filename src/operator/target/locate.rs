@@ -42,7 +42,7 @@ impl Account {
         let aws = Aws::new(&settings.aws, settings.request_timeout).await?;
         let (identity, cluster) = tokio::join!(aws.identity(), aws.cluster(&name));
         Ok(Self {
-            identity: identity.map_err(|error| Failure::of(&error)),
+            identity: identity.map_err(|error| Failure::of(&error.into())),
             cluster: cluster.into(),
             cluster_name: name,
             aws,

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::operator::aws::AwsError;
+use crate::operator::settings::SettingsError;
 use crate::shared::kube::KubeError;
 use crate::shared::policy::PolicyError;
 use crate::shared::signals::Interrupted;
@@ -78,20 +80,50 @@ impl Failure {
         if error.is::<Interrupted>() {
             return Self::new(Exit::Interrupted, message);
         }
-        if let Some(error) = error.chain().find_map(|cause| cause.downcast_ref::<PolicyError>()) {
-            return match error {
-                PolicyError::Read { .. } | PolicyError::TooLarge { .. } => Self::usage(message),
-                PolicyError::Invalid(_) => {
-                    Self::usage(message).hint("correct the policy; `bh policy schema` prints what it can refer to")
-                }
-                PolicyError::Schema(_) => Self::failed(message),
-            };
+        for cause in error.chain() {
+            if let Some(error) = cause.downcast_ref::<KubeError>() {
+                return Self::of_kube(error, message);
+            }
+            if let Some(error) = cause.downcast_ref::<AwsError>() {
+                return Self::of_aws(error, message);
+            }
+            if let Some(error) = cause.downcast_ref::<PolicyError>() {
+                return Self::of_policy(error, message);
+            }
+            if let Some(error) = cause.downcast_ref::<SettingsError>() {
+                return Self { exit: Exit::Usage, message, hint: error.hint() };
+            }
         }
-        match error.chain().find_map(|cause| cause.downcast_ref::<KubeError>()) {
-            Some(KubeError::Read { .. }) => Self::undetermined(message),
-            Some(KubeError::StillThere { .. }) => Self::failed(message)
+        Self::failed(message)
+    }
+
+    fn of_kube(error: &KubeError, message: String) -> Self {
+        match error {
+            KubeError::Read { .. } => Self::undetermined(message),
+            KubeError::StillThere { .. } => Self::failed(message)
                 .hint("remove what holds it (bh leaves finalizers alone), then run this command again"),
-            Some(KubeError::Write { .. }) | None => Self::failed(message),
+            KubeError::Write { .. } => Self::failed(message),
+        }
+    }
+
+    fn of_policy(error: &PolicyError, message: String) -> Self {
+        match error {
+            PolicyError::Read { .. } | PolicyError::TooLarge { .. } => Self::usage(message),
+            PolicyError::Invalid(_) => {
+                Self::usage(message).hint("correct the policy; `bh policy schema` prints what it can refer to")
+            }
+            PolicyError::Schema(_) => Self::failed(message),
+        }
+    }
+
+    fn of_aws(error: &AwsError, message: String) -> Self {
+        match error {
+            AwsError::Read { .. } => Self::undetermined(message),
+            AwsError::Profile { .. } => Self::undetermined(message).hint("check AWS_PROFILE, or sign in"),
+            AwsError::Write { .. }
+            | AwsError::EmptyAnswer { .. }
+            | AwsError::MalformedLogin
+            | AwsError::ForeignRole { .. } => Self::failed(message),
         }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::pods;
-use crate::operator::settings::{ProbeSettings, Settings};
+use crate::operator::settings::{DenialMode, ProbeSettings, Settings};
 use crate::operator::template;
 use crate::shared::kube::{Kube, Select};
 use crate::shared::names;
@@ -88,7 +88,7 @@ impl fmt::Display for Dialled {
 pub fn denied(confined: &Dialled, control: &Dialled, settings: &ProbeSettings) -> Option<bool> {
     match confined {
         Dialled::Reached => Some(false),
-        Dialled::Refused if !settings.denial_is_reject => Some(false),
+        Dialled::Refused if settings.denial == DenialMode::Drop => Some(false),
         Dialled::Error(_) => None,
         Dialled::Refused | Dialled::Silent | Dialled::Unreachable => (*control == Dialled::Reached).then_some(true),
     }

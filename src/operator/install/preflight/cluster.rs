@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Requirement, eks};
 use crate::operator::image::Reference;
-use crate::operator::settings::keys::SHARED_KERNEL_CONSENT;
+use crate::operator::settings::SHARED_KERNEL_CONSENT;
 use crate::operator::target::Target;
 use crate::operator::ui::Failure;
 use crate::operator::untyped::pods;

@@ -72,7 +72,7 @@ pub async fn in_cluster(target: &Target, kube: &Kube) -> Vec<Requirement> {
         requirements.push(Requirement::new("network-policy", enforced));
         requirements.extend(closed.map_or_else(
             |error| Some(Requirement::new("default-deny", Err(error))),
-            |closed| closed.filter(|_| target.settings.egress.is_none()),
+            |closed| closed.filter(|_| target.settings.egress.is_open()),
         ));
     }
     requirements

@@ -124,10 +124,9 @@ async fn secrets(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
 
 async fn association(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let account = scene.target.eks()?;
-    let (specs, associations) = tokio::try_join!(
-        scene.hands_specs(),
-        account.aws.associations(&account.cluster_name, Some(scene.namespace), None)
-    )?;
+    let (specs, associations) = tokio::try_join!(scene.hands_specs(), async {
+        Ok(account.aws.associations(&account.cluster_name, Some(scene.namespace), None).await?)
+    })?;
     let used: BTreeSet<&str> =
         specs.iter().map(|(_, spec)| spec["serviceAccountName"].as_str().unwrap_or("default")).collect();
     let faults = associations.iter().filter(|association| used.contains(association.service_account.as_str()));

@@ -27,7 +27,7 @@ async fn egress(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         kube.list(kinds::NETWORK_POLICY, namespace, Select::All),
         kube.list(kinds::APPLICATION_POLICY, namespace, Select::All)
     )?;
-    if scene.settings.egress.is_none() && !standard.iter().any(|policy| policy.name() == names::EGRESS_POLICY) {
+    if scene.settings.egress.is_open() && !standard.iter().any(|policy| policy.name() == names::EGRESS_POLICY) {
         evidence.skip("BRAIN_EGRESS is open");
         return Ok(());
     }

@@ -75,7 +75,9 @@ async fn associations(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> 
         evidence.expect(false, "the brain has no Pod Identity association");
         return Ok(());
     }
-    let (role, all) = tokio::try_join!(scene.role(), account.aws.associations(&account.cluster_name, None, None))?;
+    let (role, all) = tokio::try_join!(scene.role(), async {
+        Ok(account.aws.associations(&account.cluster_name, None, None).await?)
+    })?;
     let faults = all.iter().filter(|association| association.role_arn == role.arn).filter_map(|association| {
         match (
             association.namespace == scene.namespace && association.service_account == names::BRAIN,

@@ -114,7 +114,7 @@ async fn brain(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     };
     let addresses = pods::addresses(scene.brain().await?);
     let mut dials: Vec<Dial> = addresses.iter().map(|address| Dial::udp((*address, port), names::BRAIN)).collect();
-    if !scene.settings.probes.denial_is_reject {
+    if scene.settings.probes.denial == crate::operator::settings::DenialMode::Drop {
         dials.extend(addresses.iter().map(|address| Dial::tcp((*address, CLOSED_PORT))));
     }
     let outcomes = scene.dial_both(&dials).await;

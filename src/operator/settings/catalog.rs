@@ -1,0 +1,150 @@
+//! The settings in the order in which the help, the manual and `.env.example` show them.
+
+use super::key::KeyInfo;
+use super::keys;
+
+/// A name this close to a key counts as a misspelling of it. A long name is allowed one more edit for each 12 letters.
+const MAX_EDITS: usize = 2;
+const LETTERS_PER_EXTRA_EDIT: usize = 12;
+/// A shorter name is part of a key too often by chance.
+const MIN_PARTIAL_NAME_LENGTH: usize = 5;
+
+pub struct Group {
+    pub title: &'static str,
+    pub keys: &'static [KeyInfo],
+}
+
+pub const GROUPS: &[Group] = &[
+    Group {
+        title: "The install",
+        keys: &[
+            keys::CLUSTER_NAME.info,
+            keys::AWS_REGION.info,
+            keys::AWS_PROFILE.info,
+            keys::KUBE_CONTEXT.info,
+            keys::NAMESPACE.info,
+            keys::BEDROCK_MODEL_ID.info,
+            keys::ECR_REPOSITORY.info,
+            keys::POD_IDENTITY_ROLE_NAME.info,
+        ],
+    },
+    Group {
+        title: "AWS",
+        keys: &[
+            keys::ROLE_PATH.info,
+            keys::PERMISSIONS_BOUNDARY.info,
+            keys::BEDROCK_ENDPOINT.info,
+            keys::NETWORK_POLICY_ENFORCER.info,
+        ],
+    },
+    Group {
+        title: "Other clusters",
+        keys: &[
+            keys::PLATFORM.info,
+            keys::IMAGE_REPOSITORY.info,
+            keys::PULL_SECRET.info,
+            keys::ANTHROPIC_API_KEY.info,
+            keys::BEDROCK_API_KEY.info,
+            keys::ANTHROPIC_MODEL_ID.info,
+            keys::ANTHROPIC_ENDPOINT.info,
+            keys::SHARED_KERNEL.info,
+        ],
+    },
+    Group {
+        title: "The hands",
+        keys: &[
+            keys::RUNTIME_CLASS.info,
+            keys::POOL_SIZE.info,
+            keys::HANDS_IMAGE.info,
+            keys::SANDBOXD_IMAGE.info,
+            keys::HANDS_CPU.info,
+            keys::HANDS_MEMORY.info,
+            keys::HANDS_STORAGE.info,
+            keys::HANDS_STORAGE_CLASS.info,
+            keys::SESSION_TTL.info,
+        ],
+    },
+    Group {
+        title: "Ceilings that the model cannot raise",
+        keys: &[
+            keys::HANDS_MEMORY_LIMIT.info,
+            keys::HANDS_WORKSPACE_SIZE.info,
+            keys::MAX_COMMAND_TIME.info,
+            keys::MAX_SANDBOX_LIFETIME.info,
+            keys::SANDBOX_LEASE.info,
+            keys::MAX_SANDBOXES_PER_SESSION.info,
+            keys::MAX_SANDBOXES.info,
+        ],
+    },
+    Group {
+        title: "What the agent may do",
+        keys: &[
+            keys::POLICY_FILE.info,
+            keys::HTTP_DESTINATIONS.info,
+            keys::BRAIN_EGRESS.info,
+            keys::BRAIN_EGRESS_RANGES.info,
+        ],
+    },
+    Group {
+        title: "The brain image",
+        keys: &[
+            keys::BRAIN_IMAGE.info,
+            keys::BRAIN_BASE_IMAGE.info,
+            keys::BRAIN_BINARY.info,
+            keys::BUILDER_IMAGE.info,
+            keys::NPM_REGISTRY.info,
+            keys::NODE_ARCH.info,
+        ],
+    },
+    Group {
+        title: "What verify dials",
+        keys: &[
+            keys::PROBE_DNS_NAME.info,
+            keys::PROBE_TCP.info,
+            keys::PROBE_TCP6.info,
+            keys::PROBE_UDP.info,
+            keys::PROBE_METADATA.info,
+            keys::PROBE_DENIAL.info,
+            keys::PROBE_TIMEOUT.info,
+        ],
+    },
+    Group { title: "Deadlines", keys: &[keys::REQUEST_TIMEOUT.info, keys::WAIT_TIMEOUT.info] },
+    Group { title: "Logs", keys: &[keys::BRAIN_LOG.info] },
+];
+
+pub fn all() -> impl Iterator<Item = &'static KeyInfo> {
+    GROUPS.iter().flat_map(|group| group.keys)
+}
+
+/// The key that a line of the user's file names.
+pub(super) fn find(name: &str) -> Option<&'static KeyInfo> {
+    all().find(|key| key.name == name)
+}
+
+/// The key that `name` is probably a misspelling of, or a part of.
+pub(super) fn nearest(name: &str) -> Option<&'static str> {
+    let name = name.to_uppercase();
+    let edits_to = |key: &KeyInfo| strsim::damerau_levenshtein(key.name, &name);
+    let closest = all().min_by_key(|key| edits_to(key))?;
+    if edits_to(closest) <= MAX_EDITS + name.len() / LETTERS_PER_EXTRA_EDIT {
+        return Some(closest.name);
+    }
+    if name.len() < MIN_PARTIAL_NAME_LENGTH {
+        return None;
+    }
+    all().map(|key| key.name).find(|key| key.starts_with(&name) || key.ends_with(&name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn misspellings_find_their_key() {
+        assert_eq!(nearest("NAMESPCE"), Some("NAMESPACE"));
+        assert_eq!(nearest("cluster_name"), Some("CLUSTER_NAME"));
+        assert_eq!(nearest("REGION"), Some("AWS_REGION"));
+        assert_eq!(nearest("DATABASE_URL"), None);
+        assert_eq!(nearest("NAME"), None);
+    }
+}

@@ -1,0 +1,49 @@
+//! Why settings are refused. No error quotes a value, since a value may be a secret on the wrong line.
+
+use std::borrow::Cow;
+use std::io;
+use std::path::PathBuf;
+
+/// What a refused value should have been, in words that follow "must be".
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Expected(Cow<'static, str>);
+
+impl Expected {
+    pub(super) fn new(description: impl Into<Cow<'static, str>>) -> Self {
+        Self(description.into())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("cannot read {}", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    /// Every line and every value that is wrong by itself.
+    #[error("{}", .0.join("\n"))]
+    Invalid(Vec<String>),
+    /// A name that is made from the namespace breaks the rules of its service.
+    #[error("{key} defaults to {name}, but must be {expected}")]
+    DerivedName { key: &'static str, name: String, expected: Expected },
+    #[error("both ANTHROPIC_API_KEY ({anthropic_origin}) and BEDROCK_API_KEY ({bedrock_origin}) are set")]
+    TwoModelKeys { anthropic_origin: String, bedrock_origin: String },
+    #[error("HANDS_MEMORY_LIMIT is below HANDS_MEMORY")]
+    MemoryLimitBelowRequest,
+    #[error("IMAGE_REPOSITORY has a tag, but bh chooses the tag")]
+    TaggedRepository,
+}
+
+impl SettingsError {
+    /// What the user can do about it.
+    pub fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::Unreadable { .. } => return None,
+            Self::Invalid(_) => "correct the setting; `bh generate env-example` describes every key",
+            Self::DerivedName { key, .. } => &format!("set {key}"),
+            Self::TwoModelKeys { .. } => "unset one of them",
+            Self::MemoryLimitBelowRequest => "lower HANDS_MEMORY too",
+            Self::TaggedRepository => "remove it, or set BRAIN_IMAGE",
+        };
+        Some(hint.to_owned())
+    }
+}

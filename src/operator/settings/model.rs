@@ -1,0 +1,162 @@
+//! The settings as the rest of `bh` sees them. A secret is always a `SecretString`, which `Debug` does not show.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::choices::{Arch, DenialMode, LogLevel, Platform, PullSecretMode};
+use super::ranges::Range;
+use super::values::{Cpu, Endpoint, ImageName, Size};
+use crate::shared::config::{Destination, Limits};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub platform: Platform,
+    /// The name of the EKS cluster.
+    pub cluster: Option<String>,
+    /// A context of the kubeconfig.
+    pub context: Option<String>,
+    pub namespace: String,
+    /// Whether `setup` must try network policies out, because no setting of the cluster tells if they are enforced.
+    pub probe_enforcement: bool,
+    pub aws: AwsSettings,
+    pub model: ModelSettings,
+    pub hands: HandsSettings,
+    pub limits: Limits,
+    pub image: ImageSettings,
+    pub probes: ProbeSettings,
+    pub policy_file: Option<PathBuf>,
+    pub destinations: Vec<Destination>,
+    /// The header of each credential that a destination names, by that name. One that is unset is missing here.
+    pub credentials: BTreeMap<String, SecretString>,
+    pub egress: BrainEgress,
+    /// `None` leaves the brain at its own default.
+    pub brain_log: Option<LogLevel>,
+    pub session_ttl: Duration,
+    pub request_timeout: Duration,
+    pub wait_timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct AwsSettings {
+    pub region: String,
+    pub profile: Option<String>,
+    /// The name of the ECR repository.
+    pub repository: String,
+    /// The name of the brain's IAM role.
+    pub role: String,
+    pub role_path: String,
+    /// The ARN of the role's permissions boundary.
+    pub boundary: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ModelSettings {
+    pub bedrock_id: String,
+    pub bedrock_endpoint: Option<Endpoint>,
+    pub anthropic_id: String,
+    pub anthropic_endpoint: Option<Endpoint>,
+    /// Always `None` on EKS, where the brain has a role.
+    pub key: Option<ModelKey>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ModelKey {
+    pub provider: Provider,
+    pub secret: SecretString,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    Anthropic,
+    Bedrock,
+}
+
+impl Provider {
+    /// The variable that Claude Code reads the key from, which is also the key's name in the Secret.
+    pub fn variable(self) -> &'static str {
+        match self {
+            Self::Anthropic => "ANTHROPIC_API_KEY",
+            Self::Bedrock => "AWS_BEARER_TOKEN_BEDROCK",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct HandsSettings {
+    /// `None` when the operator lets the hands share the node's kernel.
+    pub runtime_class: Option<String>,
+    pub pool_size: usize,
+    pub image: ImageName,
+    pub sandboxd_image: ImageName,
+    pub cpu: Cpu,
+    /// The memory request. The limit is in `Limits`.
+    pub memory: Size,
+    /// The size of /tmp, and of /workspace when that is not a volume.
+    pub scratch: Size,
+    /// The size of the volume for /workspace, if it has one.
+    pub storage: Option<Size>,
+    pub storage_class: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ImageSettings {
+    pub source: ImageSource,
+    /// `IMAGE_REPOSITORY`, which `bh image push` uses even when the install runs a published image.
+    pub repository: Option<ImageName>,
+    pub pull_secret: PullSecretMode,
+    pub base: ImageName,
+    /// A Linux `bh` to put in the image.
+    pub binary: Option<PathBuf>,
+    pub builder: ImageName,
+    pub npm_registry: Option<Endpoint>,
+    pub arch: Arch,
+}
+
+/// Where the install's brain image comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ImageSource {
+    /// `bh` builds it, and pushes it to the install's ECR repository.
+    Ecr,
+    /// `bh` builds it, and pushes it to this repository.
+    Registry(ImageName),
+    /// Somebody has published it under this name.
+    Published(ImageName),
+    /// Outside EKS, nothing says where it is. Only `setup` needs to know.
+    Unset,
+}
+
+/// What the brain itself may reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BrainEgress {
+    Open,
+    /// Only what it needs, and these ranges.
+    Restricted(Vec<Range>),
+}
+
+impl BrainEgress {
+    pub fn is_open(&self) -> bool {
+        *self == Self::Open
+    }
+
+    pub fn ranges(&self) -> &[Range] {
+        match self {
+            Self::Open => &[],
+            Self::Restricted(ranges) => ranges,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ProbeSettings {
+    pub dns_name: String,
+    pub tcp: SocketAddr,
+    pub tcp6: SocketAddr,
+    pub udp: SocketAddr,
+    pub metadata: SocketAddr,
+    pub denial: DenialMode,
+    pub timeout: Duration,
+}

@@ -1,0 +1,227 @@
+//! Makes `Settings` from the keys: the defaults that follow other keys, and the rules that span several.
+//!
+//! Each function reads all of its keys before it can fail, so that no bad value goes unreported.
+
+use super::choices::{EgressMode, Platform, PolicyEnforcer, SharedKernel};
+use super::error::SettingsError;
+use super::key::OptionalKey;
+use super::keys;
+use super::model::{
+    AwsSettings, BrainEgress, HandsSettings, ImageSettings, ImageSource, ModelKey, ModelSettings, ProbeSettings,
+    Provider, Settings,
+};
+use super::reader::Reader;
+use super::sources::Sources;
+use super::values::Size;
+use crate::shared::config::Limits;
+
+const MIN_MEMORY_LIMIT_GIB: u64 = 2;
+/// What the default memory limit leaves for processes when the workspace is full.
+const PROCESS_MEMORY_MIB: u64 = 1024;
+
+impl Settings {
+    /// Parses every setting. Once each value is valid by itself, `warn` hears what was overridden or ignored.
+    pub fn read(sources: &Sources, mut warn: impl FnMut(&str)) -> Result<Self, SettingsError> {
+        let mut reader = Reader::new(sources);
+        let settings = read_settings(&mut reader);
+        // A refused value has read as unset, so a conflict between settings counts only when none was refused.
+        reader.finish()?;
+        for warning in &sources.warnings {
+            warn(warning);
+        }
+        settings
+    }
+
+    #[cfg(test)]
+    pub fn from_file(text: &str) -> Result<Self, SettingsError> {
+        Self::read(&Sources::from_file(".env", text.as_bytes()), |_| {})
+    }
+}
+
+fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
+    let platform = reader.value(&keys::PLATFORM);
+    let cluster = reader.optional(&keys::CLUSTER_NAME);
+    let context = reader.optional(&keys::KUBE_CONTEXT);
+    let namespace = reader.value(&keys::NAMESPACE);
+    let enforcer = reader.value(&keys::NETWORK_POLICY_ENFORCER);
+    let aws = read_aws(reader, platform, &namespace);
+    let model = read_model(reader, platform);
+    let hands = read_hands(reader);
+    let limits = read_limits(reader, &hands);
+    let image = read_image(reader, platform);
+    let probes = read_probes(reader);
+    let policy_file = reader.optional(&keys::POLICY_FILE);
+    let destinations = reader.optional(&keys::HTTP_DESTINATIONS).unwrap_or_default();
+    let credentials = reader.credentials(&destinations);
+    let egress = read_egress(reader);
+    let brain_log = reader.optional(&keys::BRAIN_LOG);
+    let session_ttl = reader.value(&keys::SESSION_TTL);
+    let request_timeout = reader.value(&keys::REQUEST_TIMEOUT);
+    let wait_timeout = reader.value(&keys::WAIT_TIMEOUT);
+    Ok(Settings {
+        platform,
+        cluster,
+        context,
+        namespace,
+        probe_enforcement: platform != Platform::Eks || enforcer == PolicyEnforcer::Other,
+        aws: aws?,
+        model: model?,
+        hands,
+        limits: limits?,
+        image: image?,
+        probes,
+        policy_file,
+        destinations,
+        credentials,
+        egress,
+        brain_log,
+        session_ttl,
+        request_timeout,
+        wait_timeout,
+    })
+}
+
+fn read_aws(reader: &mut Reader, platform: Platform, namespace: &str) -> Result<AwsSettings, SettingsError> {
+    let repository = name_or_derived(reader, &keys::ECR_REPOSITORY, namespace.to_owned(), platform);
+    let role = name_or_derived(reader, &keys::POD_IDENTITY_ROLE_NAME, format!("{namespace}-brain"), platform);
+    let region = reader.value(&keys::AWS_REGION);
+    let profile = reader.optional(&keys::AWS_PROFILE);
+    let role_path = reader.value(&keys::ROLE_PATH);
+    let boundary = reader.optional(&keys::PERMISSIONS_BOUNDARY);
+    Ok(AwsSettings { region, profile, repository: repository?, role: role?, role_path, boundary })
+}
+
+/// A name that is made from the namespace can break the rules of AWS, which matters only on EKS.
+fn name_or_derived(
+    reader: &mut Reader,
+    key: &OptionalKey<String>,
+    derived: String,
+    platform: Platform,
+) -> Result<String, SettingsError> {
+    if let Some(given) = reader.optional(key) {
+        return Ok(given);
+    }
+    if platform != Platform::Eks {
+        return Ok(derived);
+    }
+    (key.parse)(&derived).map_err(|expected| SettingsError::DerivedName { key: key.info.name, name: derived, expected })
+}
+
+fn read_model(reader: &mut Reader, platform: Platform) -> Result<ModelSettings, SettingsError> {
+    let key = read_model_key(reader, platform);
+    let bedrock_id = reader.value(&keys::BEDROCK_MODEL_ID);
+    let bedrock_endpoint = reader.optional(&keys::BEDROCK_ENDPOINT);
+    let anthropic_id = reader.value(&keys::ANTHROPIC_MODEL_ID);
+    let anthropic_endpoint = reader.optional(&keys::ANTHROPIC_ENDPOINT);
+    Ok(ModelSettings { bedrock_id, bedrock_endpoint, anthropic_id, anthropic_endpoint, key: key? })
+}
+
+fn read_model_key(reader: &mut Reader, platform: Platform) -> Result<Option<ModelKey>, SettingsError> {
+    let anthropic = reader.optional(&keys::ANTHROPIC_API_KEY);
+    let bedrock = reader.optional(&keys::BEDROCK_API_KEY);
+    // On EKS the brain has a role, and a key that happens to be exported must not reach the cluster.
+    if platform == Platform::Eks {
+        return Ok(None);
+    }
+    match (anthropic, bedrock) {
+        (None, None) => Ok(None),
+        (Some(secret), None) => Ok(Some(ModelKey { provider: Provider::Anthropic, secret })),
+        (None, Some(secret)) => Ok(Some(ModelKey { provider: Provider::Bedrock, secret })),
+        (Some(_), Some(_)) => Err(SettingsError::TwoModelKeys {
+            anthropic_origin: reader.origin(&keys::ANTHROPIC_API_KEY.info),
+            bedrock_origin: reader.origin(&keys::BEDROCK_API_KEY.info),
+        }),
+    }
+}
+
+fn read_hands(reader: &mut Reader) -> HandsSettings {
+    let runtime_class = reader.value(&keys::RUNTIME_CLASS);
+    HandsSettings {
+        runtime_class: match reader.optional(&keys::SHARED_KERNEL) {
+            Some(SharedKernel::Allowed) => None,
+            None => Some(runtime_class),
+        },
+        pool_size: reader.value(&keys::POOL_SIZE),
+        image: reader.value(&keys::HANDS_IMAGE),
+        sandboxd_image: reader.value(&keys::SANDBOXD_IMAGE),
+        cpu: reader.value(&keys::HANDS_CPU),
+        memory: reader.value(&keys::HANDS_MEMORY),
+        scratch: reader.value(&keys::HANDS_WORKSPACE_SIZE),
+        storage: reader.optional(&keys::HANDS_STORAGE),
+        storage_class: reader.optional(&keys::HANDS_STORAGE_CLASS),
+    }
+}
+
+fn read_limits(reader: &mut Reader, hands: &HandsSettings) -> Result<Limits, SettingsError> {
+    let memory = reader.optional(&keys::HANDS_MEMORY_LIMIT).unwrap_or_else(|| default_memory_limit(hands));
+    let lifetime = reader.value(&keys::MAX_SANDBOX_LIFETIME);
+    let limits = Limits {
+        command_seconds: reader.value(&keys::MAX_COMMAND_TIME).as_secs(),
+        lease_seconds: reader.value(&keys::SANDBOX_LEASE).min(lifetime).as_secs(),
+        lifetime_seconds: lifetime.as_secs(),
+        sandboxes_per_session: reader.value(&keys::MAX_SANDBOXES_PER_SESSION),
+        sandboxes_per_install: reader.value(&keys::MAX_SANDBOXES),
+        memory: memory.to_string(),
+        workspace: hands.storage.as_ref().unwrap_or(&hands.scratch).to_string(),
+    };
+    if memory.bytes() < hands.memory.bytes() {
+        return Err(SettingsError::MemoryLimitBelowRequest);
+    }
+    Ok(limits)
+}
+
+/// Files count as memory, and a full workspace should refuse a write rather than crash the sandbox.
+fn default_memory_limit(hands: &HandsSettings) -> Size {
+    let mut limit = Size::from_gib(MIN_MEMORY_LIMIT_GIB);
+    // Of equal sizes the first stays. Its spelling is in the template, and a new spelling would replace the pool.
+    for need in [hands.memory.clone(), Size::from_mib(hands.scratch.mib() + PROCESS_MEMORY_MIB)] {
+        if need.bytes() > limit.bytes() {
+            limit = need;
+        }
+    }
+    limit
+}
+
+fn read_image(reader: &mut Reader, platform: Platform) -> Result<ImageSettings, SettingsError> {
+    let repository = reader.optional(&keys::IMAGE_REPOSITORY);
+    let source = match (reader.optional(&keys::BRAIN_IMAGE), &repository, platform) {
+        (Some(image), _, _) => ImageSource::Published(image),
+        (None, Some(repository), _) => ImageSource::Registry(repository.clone()),
+        (None, None, Platform::Eks) => ImageSource::Ecr,
+        (None, None, Platform::Kubernetes) => ImageSource::Unset,
+    };
+    let image = ImageSettings {
+        source,
+        repository,
+        pull_secret: reader.value(&keys::PULL_SECRET),
+        base: reader.value(&keys::BRAIN_BASE_IMAGE),
+        binary: reader.optional(&keys::BRAIN_BINARY),
+        builder: reader.value(&keys::BUILDER_IMAGE),
+        npm_registry: reader.optional(&keys::NPM_REGISTRY),
+        arch: reader.value(&keys::NODE_ARCH),
+    };
+    match &image.source {
+        ImageSource::Registry(repository) if repository.has_tag_or_digest() => Err(SettingsError::TaggedRepository),
+        _ => Ok(image),
+    }
+}
+
+fn read_probes(reader: &mut Reader) -> ProbeSettings {
+    ProbeSettings {
+        dns_name: reader.value(&keys::PROBE_DNS_NAME),
+        tcp: reader.value(&keys::PROBE_TCP),
+        tcp6: reader.value(&keys::PROBE_TCP6),
+        udp: reader.value(&keys::PROBE_UDP),
+        metadata: reader.value(&keys::PROBE_METADATA),
+        denial: reader.value(&keys::PROBE_DENIAL),
+        timeout: reader.value(&keys::PROBE_TIMEOUT),
+    }
+}
+
+fn read_egress(reader: &mut Reader) -> BrainEgress {
+    let ranges = reader.optional(&keys::BRAIN_EGRESS_RANGES).unwrap_or_default();
+    match reader.value(&keys::BRAIN_EGRESS) {
+        EgressMode::Open => BrainEgress::Open,
+        EgressMode::Restricted => BrainEgress::Restricted(ranges),
+    }
+}
