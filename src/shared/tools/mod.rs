@@ -1,4 +1,20 @@
-//! The hands' tools, as both sides know them.
+//! The hands' tools, as both sides know them: their names, arguments, results and errors.
 
+mod call;
+mod catalog;
+mod error;
+mod legacy;
 pub mod limits;
+mod name;
+mod parameter;
+mod results;
 pub mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use call::*;
+pub use catalog::Catalog;
+pub use error::{ErrorCode, ToolError};
+pub use legacy::error_of;
+pub use name::{CLAIM_ARGUMENT, ToolName};
+pub use results::*;

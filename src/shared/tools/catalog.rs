@@ -1,0 +1,188 @@
+//! The tools as the model sees them. Names, arguments and bounds are upstream's, under the operator's ceilings.
+
+use itertools::Itertools;
+use rmcp::model::{JsonObject, MetaObject, Tool, ToolAnnotations};
+use serde_json::Value;
+
+use super::call::{DEFAULT_ENTRIES, DEFAULT_METHOD, DEFAULT_OUTPUT_CHARS, DEFAULT_READY_SECONDS, Timeout, ToolCall};
+use super::error::{ErrorCode, ToolError};
+use super::limits::{CLIENT_RESULT_CHARS, MAX_DOWNLOAD_BYTES, MAX_INLINE_BYTES, MAX_SAVED_BYTES};
+use super::name::{CLAIM_ARGUMENT, ToolName};
+use super::parameter::{Kind, Parameter};
+use crate::shared::config::{BrainConfig, Destination, Limits};
+
+/// The tools that a brain with one particular configuration offers.
+pub struct Catalog(Vec<Definition>);
+
+struct Definition {
+    name: ToolName,
+    description: String,
+    parameters: Vec<Parameter>,
+}
+
+impl Catalog {
+    pub fn new(config: &BrainConfig) -> Self {
+        let is_offered = |name: &ToolName| *name != ToolName::HttpRequest || !config.destinations.is_empty();
+        let define = |name| Definition {
+            name,
+            description: description(name, config),
+            parameters: parameters(name, &config.limits),
+        };
+        Self(ToolName::ALL.into_iter().filter(is_offered).map(define).collect())
+    }
+
+    /// The answer to MCP's `tools/list`.
+    pub fn listing(&self) -> Vec<Tool> {
+        self.0.iter().map(Definition::listing).collect()
+    }
+
+    /// Checks a call against the listing.
+    pub fn parse(&self, name: &str, arguments: JsonObject) -> Result<ToolCall, ToolError> {
+        let Some(tool) = self.0.iter().find(|tool| tool.name.as_str() == name) else {
+            return Err(ToolError::new(ErrorCode::UnknownTool, format!("there is no tool {name}")));
+        };
+        tool.check(&arguments)?;
+        ToolCall::from_json(tool.name, arguments.into()).map_err(|error| ToolError::invalid_argument(error.to_string()))
+    }
+}
+
+impl Definition {
+    fn listing(&self) -> Tool {
+        let mut properties = JsonObject::new();
+        let mut required = Vec::new();
+        for parameter in &self.parameters {
+            properties.insert(parameter.name.into(), parameter.schema());
+            if parameter.is_required() {
+                required.push(parameter.name);
+            }
+        }
+        let schema = object([
+            ("type", "object".into()),
+            ("properties", properties.into()),
+            ("required", required.into()),
+            ("additionalProperties", false.into()),
+        ]);
+        let meta = object([("anthropic/maxResultSizeChars", CLIENT_RESULT_CHARS.into())]);
+        Tool::new(self.name.as_str(), self.description.clone(), schema)
+            .with_annotations(ToolAnnotations::new().read_only(is_read_only(self.name)))
+            .with_meta(MetaObject(meta))
+    }
+
+    fn check(&self, arguments: &JsonObject) -> Result<(), ToolError> {
+        let tool = self.name;
+        for name in arguments.keys() {
+            if !self.parameters.iter().any(|parameter| parameter.name == name) {
+                return Err(ToolError::new(ErrorCode::UnknownArgument, format!("{tool} has no argument `{name}`")));
+            }
+        }
+        for parameter in &self.parameters {
+            let name = parameter.name;
+            match arguments.get(name) {
+                Some(value) => parameter.check(value)?,
+                None if parameter.is_required() => {
+                    return Err(ToolError::invalid_argument(format!("{tool} needs the argument `{name}`")));
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn object<const N: usize>(fields: [(&str, Value); N]) -> JsonObject {
+    fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+fn is_read_only(tool: ToolName) -> bool {
+    matches!(tool, ToolName::DownloadFile | ToolName::ListFiles | ToolName::FileExists | ToolName::GetSandboxStatus)
+}
+
+fn description(tool: ToolName, config: &BrainConfig) -> String {
+    let Limits { memory, workspace, sandboxes_per_session, .. } = &config.limits;
+    match tool {
+        ToolName::CreateSandbox => format!(
+            "Claims an isolated Linux sandbox with no network, {memory} of memory and {workspace} in /workspace. \
+             A session may hold {sandboxes_per_session}."
+        ),
+        ToolName::DeleteSandbox => "Destroys a sandbox and its files.".into(),
+        ToolName::ExecuteCommand => {
+            "Runs a command with sh -c in /workspace, with no stdin. Files and background jobs \
+             last between calls; the directory and variables do not. What a job prints after the call is discarded, \
+             so redirect it to a file to read it later. A timeout kills the command and returns its output so far."
+                .into()
+        }
+        ToolName::UploadFile => "Writes a file and its parent folders.".into(),
+        ToolName::DownloadFile => format!("Reads a file, up to its first {MAX_DOWNLOAD_BYTES} bytes."),
+        ToolName::ListFiles => {
+            "Lists a directory. Links that are broken or lead out of /workspace are left out; `ls` shows them.".into()
+        }
+        ToolName::FileExists => "Tells whether a path exists.".into(),
+        ToolName::GetSandboxStatus => "Tells whether a sandbox is ready.".into(),
+        ToolName::HttpRequest => {
+            let origins = config.destinations.iter().map(Destination::origin).join(", ");
+            format!(
+                "Makes an HTTP request from outside the sandbox, to one of: {origins}. Credentials are added for you. \
+                 Up to {MAX_INLINE_BYTES} bytes of the body come back."
+            )
+        }
+    }
+}
+
+fn parameters(tool: ToolName, limits: &Limits) -> Vec<Parameter> {
+    let claim = Parameter::new(CLAIM_ARGUMENT, Kind::Text, "The name that create_sandbox returned.");
+    let path = Parameter::new("path", Kind::Text, "A path inside /workspace: relative to it, or absolute.");
+    let binary = Parameter::new("binary", Kind::Flag, "The content is base64.");
+    let default_timeout = Timeout::default().resolve(limits).as_secs();
+    let seconds = Kind::Integer { default: default_timeout, min: 1, max: limits.command_seconds };
+    let timeout = Parameter::new("timeout", seconds, "Seconds to allow.");
+    match tool {
+        ToolName::CreateSandbox => create_parameters(limits),
+        ToolName::DeleteSandbox | ToolName::GetSandboxStatus => vec![claim],
+        ToolName::ExecuteCommand => {
+            let command = Parameter::new("command", Kind::Text, "The shell command.");
+            let chars = Kind::Integer { default: DEFAULT_OUTPUT_CHARS as u64, min: 128, max: 300_000 };
+            let max_output = Parameter::new("max_output_chars", chars, "Longer output keeps its head and tail.");
+            vec![claim, command, timeout, max_output]
+        }
+        ToolName::UploadFile => {
+            let content = Parameter::new("content", Kind::Text, "The whole file.");
+            vec![claim, path, content, binary, timeout]
+        }
+        ToolName::DownloadFile => vec![claim, path, binary, timeout],
+        ToolName::ListFiles => {
+            let entries = Kind::Integer { default: DEFAULT_ENTRIES as u64, min: 1, max: 10_000 };
+            let max_entries = Parameter::new("max_entries", entries, "The most entries to return.");
+            vec![claim, path, timeout, max_entries]
+        }
+        ToolName::FileExists => vec![claim, path, timeout],
+        ToolName::HttpRequest => http_parameters(timeout),
+    }
+}
+
+fn create_parameters(limits: &Limits) -> Vec<Parameter> {
+    let ready_seconds = Kind::Integer { default: DEFAULT_READY_SECONDS, min: 1, max: 3600 };
+    let lifetime = Kind::NullableInteger { default: limits.lease_seconds, min: 1 };
+    let about_lifetime = format!(
+        "When the sandbox deletes itself, unless a running session keeps it. At most {}, which null also means.",
+        limits.lifetime_seconds
+    );
+    vec![
+        Parameter::new("sandbox_ready_timeout", ready_seconds, "Seconds to wait for it."),
+        Parameter::new("shutdown_after_seconds", lifetime, about_lifetime),
+    ]
+}
+
+fn http_parameters(timeout: Parameter) -> Vec<Parameter> {
+    const EMPTY_BY_DEFAULT: Kind = Kind::OptionalText { default: "" };
+    let method = Kind::OptionalText { default: DEFAULT_METHOD };
+    let about_saving = format!("A path in a sandbox's /workspace to write the body to, up to {MAX_SAVED_BYTES} bytes.");
+    vec![
+        Parameter::new("url", Kind::Text, "The whole URL."),
+        Parameter::new("method", method, "GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS."),
+        Parameter::new("headers", Kind::TextMap, ""),
+        Parameter::new("body", EMPTY_BY_DEFAULT, "The request's body."),
+        Parameter::new("save_to", EMPTY_BY_DEFAULT, about_saving),
+        Parameter::new(CLAIM_ARGUMENT, EMPTY_BY_DEFAULT, "The sandbox for save_to."),
+        timeout,
+    ]
+}
