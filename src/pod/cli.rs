@@ -1,5 +1,6 @@
 //! Runs the commands of the pod's side.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -27,8 +28,8 @@ async fn dispatch(command: PodCommand) -> Result<()> {
     }
     match command {
         PodCommand::Mcp(options) => tools::serve(options).await?,
-        PodCommand::Pod(InternalCommand::Serve) => supervisor::serve().await?,
-        PodCommand::Pod(InternalCommand::Attach) => supervisor::attach().await?,
+        PodCommand::Pod(InternalCommand::Serve) => supervisor::serve(Path::new(supervisor::SOCKET)).await?,
+        PodCommand::Pod(InternalCommand::Attach) => supervisor::attach(Path::new(supervisor::SOCKET)).await?,
         PodCommand::Pod(InternalCommand::Facts) => print_json(&readings::facts()?)?,
         PodCommand::Pod(InternalCommand::Dial { targets }) => print_json(&readings::dial(targets).await)?,
         PodCommand::Pod(InternalCommand::Tokens { address }) => print_json(&readings::try_tokens(address).await?)?,

@@ -32,7 +32,7 @@ const DEEPEST: usize = 48;
 pub const SECRET: &str = "may hold secrets";
 
 /// Paths by the reason for leaving them out.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct LeftOut(pub BTreeMap<&'static str, Vec<String>>);
 
 impl LeftOut {

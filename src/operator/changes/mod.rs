@@ -12,5 +12,5 @@ mod tests;
 
 pub use exclusions::LeftOut;
 pub use journal::recover_all;
-pub use set::{ChangeSet, Store};
+pub use set::{Change, ChangeSet, Store};
 pub use snapshot::{MARKER, MAX_ARCHIVE_BYTES, Snapshot, Version};

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::operator::changes::{ChangeSet, Store, apply, diff, recover_all};
 use crate::operator::folders;
-use crate::operator::session::Harvest;
+use crate::operator::session::CollectedChanges;
 use crate::operator::ui::Failure;
 use crate::operator::ui::Printer;
 use crate::operator::ui::table;
@@ -68,7 +68,7 @@ fn apply_set(set: &mut ChangeSet, printer: &Printer) -> Result<()> {
 }
 
 /// Tells what came back from a sandbox. With `ask`, shows the diff and applies it on a yes.
-pub async fn offer(harvest: &mut Harvest, ask: bool, printer: &Printer) -> Result<()> {
+pub async fn offer(harvest: &mut CollectedChanges, ask: bool, printer: &Printer) -> Result<()> {
     let asking = ask && printer.can_ask() && !printer.is_json();
     if !(asking && harvest.set.is_some()) {
         harvest.left_out.lines().into_iter().for_each(|line| printer.note(line));
@@ -91,7 +91,7 @@ pub async fn offer(harvest: &mut Harvest, ask: bool, printer: &Printer) -> Resul
     Ok(())
 }
 
-pub fn report(harvest: &Harvest) -> Value {
+pub fn report(harvest: &CollectedChanges) -> Value {
     harvest.set.as_ref().map_or(Value::Null, describe)
 }
 

@@ -1,20 +1,25 @@
+//! `bh drive`: gives the agent a turn, or holds a chat with it.
+
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use serde_json::json;
+use serde::Serialize;
 use tokio::io::AsyncReadExt;
 
 use super::{Context, changes, parse_duration};
-use crate::operator::session::{Harvest, Live, Wanted};
-use crate::operator::turn::run::Report;
-use crate::operator::ui::Printer;
-use crate::operator::ui::{Exit, Failure};
-use crate::shared::link::protocol::Turn;
+use crate::operator::changes::LeftOut;
+use crate::operator::session::{
+    ActiveSession, LocalStore, SessionKind, SessionOptions, SessionServices, SessionStore, SessionView, TurnLimits,
+};
+use crate::operator::target::Target;
+use crate::operator::turn::TurnReport;
+use crate::operator::ui::{Exit, Failure, Printer};
+use crate::shared::ids::{ClaimName, SessionId};
 use crate::shared::signals::Signals;
 
-const MAX_PROMPT_BYTES: u64 = 4 << 20;
+const MAX_PROMPT_BYTES: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Drive {
@@ -40,111 +45,185 @@ pub struct Drive {
     keep: bool,
 }
 
-fn parse_budget(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|budget: &f64| budget.is_finite() && *budget > 0.0).ok_or("expected an amount above zero")
+enum Mode {
+    OneTurn { prompt: String },
+    Chat,
 }
 
-/// Collects the changes, then ends the session. If they cannot be collected, the sandbox stays.
-pub async fn wind_up(mut live: Live<'_>, signals: &mut Signals) -> (Result<Harvest>, Result<()>) {
-    signals.forget_ctrl_c();
-    match signals.interrupt(live.harvest()).await {
-        Ok(harvest) => (Ok(harvest), signals.interrupt(live.close()).await),
-        Err(error) => (Err(live.abandon(error).await), Ok(())),
+/// The result of one turn with `--output json`.
+#[derive(Serialize)]
+struct DriveOutput<'a> {
+    #[serde(flatten)]
+    report: &'a TurnReport,
+    #[serde(flatten)]
+    session: SessionOutput,
+    /// These fields are missing unless a workspace was collected.
+    #[serde(flatten)]
+    collected: Option<CollectedOutput>,
+}
+
+#[derive(Serialize)]
+struct SessionOutput {
+    session: SessionId,
+    claim: Option<ClaimName>,
+    left_out: LeftOut,
+}
+
+#[derive(Serialize)]
+struct CollectedOutput {
+    change_set: serde_json::Value,
+}
+
+impl SessionOutput {
+    fn of(session: &ActiveSession) -> Self {
+        let state = session.state();
+        Self { session: state.id.clone(), claim: state.claim().cloned(), left_out: session.left_out().clone() }
     }
 }
 
 impl Drive {
-    /// `None` for a chat.
-    async fn prompt(&self, printer: &Printer) -> Result<Option<String>> {
-        let mut prompt = self.prompt.clone().filter(|prompt| prompt != "-").unwrap_or_default();
-        if self.prompt.as_ref().map_or(!std::io::stdin().is_terminal(), |prompt| prompt == "-") {
-            let mut stdin = tokio::io::stdin().take(MAX_PROMPT_BYTES + 1);
-            stdin.read_to_string(&mut prompt).await.context(Failure::usage("read the prompt from stdin"))?;
-        } else if self.prompt.is_none() && printer.can_ask() && !printer.is_json() {
-            return Ok(None);
+    pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
+        let printer = &context.printer;
+        let mode = signals.interrupt(self.mode(printer)).await?;
+        let target = signals.interrupt(context.target()).await?;
+        let view = SessionView::new(printer);
+        let mut session = signals.interrupt(self.open(&target, &view)).await?;
+        if self.needs_own_sandbox(&mode) {
+            prepare_or_close(&mut session, signals, printer).await?;
         }
-        if prompt.trim().is_empty() || prompt.len() as u64 > MAX_PROMPT_BYTES {
+        let talked = match mode {
+            Mode::OneTurn { prompt } => self.turn(&mut session, prompt, signals, printer).await.map(Some),
+            Mode::Chat => self.chat(&mut session, signals, printer).await.map(|()| None),
+        };
+        finish(session, talked, signals, printer).await?;
+        Ok(Exit::Success)
+    }
+
+    async fn mode(&self, printer: &Printer) -> Result<Mode> {
+        let prompt = match self.prompt.as_deref() {
+            Some("-") => read_stdin().await?,
+            Some(prompt) => prompt.to_owned(),
+            None if !std::io::stdin().is_terminal() => read_stdin().await?,
+            None if printer.can_ask() && !printer.is_json() => return Ok(Mode::Chat),
+            None => String::new(),
+        };
+        if prompt.trim().is_empty() || prompt.len() > MAX_PROMPT_BYTES {
             bail!(Failure::usage("the prompt is empty or over 4 MiB").hint("bh drive \"PROMPT\""));
         }
-        Ok(Some(prompt))
+        Ok(Mode::OneTurn { prompt })
+    }
+
+    async fn open<'a>(&self, target: &Target, view: &'a SessionView<'_>) -> Result<ActiveSession<'a>> {
+        let kind = match &self.session {
+            Some(name) => SessionKind::Named(LocalStore::of(target)?.lock(&name.parse()?)?),
+            None => SessionKind::Unnamed { purpose: "drive", keep: self.keep },
+        };
+        let options = SessionOptions { kind, folder: self.workspace.as_deref() };
+        ActiveSession::open(options, SessionServices::of(target, view)?).await
+    }
+
+    /// A single turn with nothing to keep lets the agent claim its own sandboxes.
+    fn needs_own_sandbox(&self, mode: &Mode) -> bool {
+        matches!(mode, Mode::Chat) || self.session.is_some() || self.workspace.is_some()
     }
 
     async fn turn(
         &self,
-        live: &mut Live<'_>,
+        session: &mut ActiveSession<'_>,
         prompt: String,
         signals: &mut Signals,
         printer: &Printer,
-    ) -> Result<Report> {
-        let asked = Turn { prompt, max_turns: self.max_turns, max_budget_usd: self.max_budget_usd, ..Turn::default() };
-        let report = live.turn(asked, self.timeout, signals.next()).await?;
-        if let Some(answer) = report.answer.as_ref().filter(|_| !printer.is_json()) {
+    ) -> Result<TurnReport> {
+        let limits =
+            TurnLimits { timeout: self.timeout, max_turns: self.max_turns, max_budget_usd: self.max_budget_usd };
+        let report = session.turn(prompt, limits, signals.next()).await?;
+        if let Ok(answer) = &report.outcome
+            && !printer.is_json()
+        {
             printer.data(answer);
         }
         printer.note(report.summary());
         Ok(report)
     }
 
-    /// Ctrl-C stops a turn; at the prompt, it ends the chat.
-    async fn chat(&self, live: &mut Live<'_>, signals: &mut Signals, printer: &Printer) -> Result<()> {
+    /// Ctrl-C stops a turn. At the prompt, it ends the chat.
+    async fn chat(&self, session: &mut ActiveSession<'_>, signals: &mut Signals, printer: &Printer) -> Result<()> {
         printer.note("Type a message. Ctrl-C stops a turn, and Ctrl-D ends the chat.");
         while let Some(prompt) = signals.interrupt(printer.ask("\n>")).await? {
             if prompt.is_empty() {
                 continue;
             }
-            signals.interrupt(futures::FutureExt::map(live.revisit(), Ok)).await?;
-            match self.turn(live, prompt, signals, printer).await?.failure {
-                Some(failure) if signals.must_exit() => bail!(failure),
-                Some(failure) => printer.failure(&failure),
-                None => {}
+            let recheck = async {
+                session.recheck_sandbox().await;
+                Ok(())
+            };
+            signals.interrupt(recheck).await?;
+            match self.turn(session, prompt, signals, printer).await?.outcome {
+                Ok(_) => {}
+                Err(failure) if signals.must_exit() => bail!(failure),
+                Err(failure) => printer.failure(&failure),
             }
         }
+        // The cursor is still behind the prompt.
         printer.note("");
         Ok(())
     }
+}
 
-    pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
-        let printer = &context.printer;
-        let prompt = signals.interrupt(self.prompt(printer)).await?;
-        let target = signals.interrupt(context.target()).await?;
-        let wanted = Wanted {
-            purpose: "drive",
-            name: self.session.as_deref(),
-            folder: self.workspace.as_deref(),
-            keep: self.keep,
-        };
-        let mut live = signals.interrupt(Live::open(&target, wanted, printer)).await?;
-        if prompt.is_none() || self.session.is_some() || self.workspace.is_some() {
-            let prepare = async {
-                live.prepare().await?;
-                live.recall().await
-            };
-            if let Err(error) = signals.interrupt(prepare).await {
-                signals.interrupt(live.close()).await.unwrap_or_else(|error| printer.warn(error));
-                return Err(error);
-            }
-        }
-        let talked = match prompt {
-            Some(prompt) => self.turn(&mut live, prompt, signals, printer).await.map(Some),
-            None => self.chat(&mut live, signals, printer).await.map(|()| None),
-        };
-        let (has_workspace, mut summary) = (
-            live.record.folder.is_some(),
-            json!({"session": live.record.id, "claim": live.record.claim, "left_out": live.left_out}),
-        );
-        let (mut harvest, closed) = wind_up(live, signals).await;
-        if let Some(harvest) = harvest.as_mut().ok().filter(|_| has_workspace) {
-            summary["change_set"] = changes::report(harvest);
-            // An interrupted chat still has a read of stdin waiting, which would take the answer.
-            let may_ask = talked.is_ok() && !signals.must_exit();
-            signals.interrupt(changes::offer(harvest, may_ask, printer)).await?;
-        }
-        if let (Ok(Some(report)), true) = (&talked, printer.is_json()) {
-            let fields = [json!(report), summary].into_iter().filter_map(|part| part.as_object().cloned()).flatten();
-            printer.json(&fields.collect::<serde_json::Map<_, _>>());
-        }
-        let talked = talked
-            .and_then(|report| report.and_then(|report| report.failure).map_or(Ok(()), |failure| Err(failure.into())));
-        printer.first_failure([talked, harvest.map(drop), closed]).map(|()| Exit::Success)
+fn parse_budget(text: &str) -> Result<f64, &'static str> {
+    match text.parse::<f64>() {
+        Ok(budget) if budget.is_finite() && budget > 0.0 => Ok(budget),
+        _ => Err("expected an amount above zero"),
     }
+}
+
+/// Reads one byte more than a prompt may have, so that the caller can tell a prompt that is too long.
+async fn read_stdin() -> Result<String> {
+    let mut prompt = String::new();
+    let mut stdin = tokio::io::stdin().take(MAX_PROMPT_BYTES as u64 + 1);
+    stdin.read_to_string(&mut prompt).await.context(Failure::usage("read the prompt from stdin"))?;
+    Ok(prompt)
+}
+
+async fn prepare_or_close(session: &mut ActiveSession<'_>, signals: &mut Signals, printer: &Printer) -> Result<()> {
+    let prepare = async {
+        session.prepare().await?;
+        session.restore_history().await
+    };
+    let prepared = signals.interrupt(prepare).await;
+    if prepared.is_err()
+        && let Err(error) = signals.interrupt(session.close()).await
+    {
+        printer.warn(error);
+    }
+    prepared
+}
+
+/// Ends the session however the talk went, and shows what came of it. A chat has no report.
+async fn finish(
+    session: ActiveSession<'_>,
+    talked: Result<Option<TurnReport>>,
+    signals: &mut Signals,
+    printer: &Printer,
+) -> Result<()> {
+    let session_output = SessionOutput::of(&session);
+    let mut end = session.collect_and_close(signals).await;
+    let mut collected_output = None;
+    if let Ok(Some(collected)) = &mut end.changes {
+        collected_output = Some(CollectedOutput { change_set: changes::report(collected) });
+        // An interrupted chat still has a read of stdin waiting, which would take the answer to a question.
+        let may_ask = talked.is_ok() && !signals.must_exit();
+        signals.interrupt(changes::offer(collected, may_ask, printer)).await?;
+    }
+    let talked = match talked {
+        Ok(Some(report)) => {
+            if printer.is_json() {
+                printer.json(&DriveOutput { report: &report, session: session_output, collected: collected_output });
+            }
+            report.outcome.map(drop).map_err(Into::into)
+        }
+        Ok(None) => Ok(()),
+        Err(error) => Err(error),
+    };
+    printer.first_failure([talked, end.changes.map(drop), end.closed])
 }

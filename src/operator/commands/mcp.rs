@@ -1,9 +1,18 @@
+//! `bh mcp`: serves the hands' tools to an MCP client.
+
+use std::sync::Arc;
+
 use anyhow::Result;
+use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 
 use super::Context;
+use crate::operator::session::LocalAuditLogs;
 use crate::operator::target::connection::BrainConnection;
-use crate::shared::link::protocol::{Job, Open};
+use crate::shared::ids::SessionId;
+use crate::shared::link::greeting::LinkOptions;
+use crate::shared::link::jobs::ServeMcp;
+use crate::shared::pod_cli::McpOptions;
 use crate::shared::signals::Signals;
 
 #[derive(clap::Args)]
@@ -12,19 +21,27 @@ pub struct Mcp {
     #[arg(long, conflicts_with = "session")]
     pub connect: bool,
     #[command(flatten)]
-    pub options: crate::shared::pod_cli::McpOptions,
+    pub options: McpOptions,
 }
 
 /// The hands admit only the brain, so the server runs there and its stdio is relayed.
 pub(super) async fn connect(context: &Context, signals: &mut Signals) -> Result<()> {
     let target = signals.interrupt(context.target()).await?;
-    let remote =
-        signals.interrupt(BrainConnection::open(target.kube()?, target.namespace(), Open::once("mcp"))).await?;
+    let options = LinkOptions::temporary(SessionId::random("mcp"));
+    let opening = BrainConnection::open(target.kube()?, target.namespace(), options, Arc::new(LocalAuditLogs));
+    let brain = signals.interrupt(opening).await?;
+    let served = signals.interrupt(relay_stdio(&brain)).await;
+    let closed = signals.interrupt(brain.close()).await;
+    served?;
+    closed?;
+    Ok(())
+}
+
+async fn relay_stdio(brain: &BrainConnection) -> Result<()> {
     let mut stdout = tokio::io::stdout();
-    let relay = async |bytes: bytes::Bytes, _| {
+    let write = async |_, bytes: Bytes| {
         stdout.write_all(&bytes).await?;
         Ok(stdout.flush().await?)
     };
-    let served = signals.interrupt(remote.exchange(Job::Mcp, tokio::io::stdin(), relay)).await;
-    served.and(signals.interrupt(remote.close()).await).map(drop)
+    brain.jobs.exchange(ServeMcp, tokio::io::stdin(), write).await
 }

@@ -1,26 +1,31 @@
-use std::io::IsTerminal;
+//! `bh run`: runs one command in a fresh sandbox, as if it ran here.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Context, parse_duration};
-use crate::operator::session::{Live, Wanted};
-use crate::operator::target::connection::BrainConnection;
+use crate::operator::session::{ActiveSession, SessionKind, SessionOptions, SessionServices, SessionView};
 use crate::operator::ui::{Exit, Failure};
-use crate::shared::link::protocol::Job;
+use crate::shared::link::Stream;
+use crate::shared::link::jobs::{CommandEnd, RunCommand};
 use crate::shared::signals::Signals;
-use crate::shared::text::printable;
+use crate::shared::text::{Utf8Stream, printable};
 
-const TIMED_OUT: u8 = 124;
+/// The exit code of `timeout`.
+const TIMED_OUT: Exit = Exit::Command(124);
 /// What a shell reports for a command that wrote to a closed pipe.
-const PIPE_CLOSED: u8 = 141;
+const PIPE_CLOSED: Exit = Exit::Command(141);
 
 #[derive(clap::Args)]
 pub struct Run {
     /// Put this folder in the sandbox, and bring changes back as a change set
     #[arg(long, value_name = "DIR")]
-    workspace: Option<std::path::PathBuf>,
+    workspace: Option<PathBuf>,
     /// Kill the command after this long, such as 90s or 15m
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
@@ -29,70 +34,89 @@ pub struct Run {
     command: Vec<String>,
 }
 
-/// One of our own output streams. A pipe or a file gets the exact bytes; a terminal gets no control characters.
-struct Sink {
-    writer: Box<dyn AsyncWrite + Unpin>,
-    is_terminal: bool,
-    decoder: crate::shared::text::Utf8Stream,
-}
-
-impl Sink {
-    fn new(writer: impl AsyncWrite + Unpin + 'static, is_terminal: bool) -> Self {
-        Self { writer: Box::new(writer), is_terminal, decoder: Default::default() }
-    }
-
-    async fn write(&mut self, bytes: &[u8]) -> std::io::Result<()> {
-        if self.is_terminal {
-            self.writer.write_all(printable(&self.decoder.decode(bytes).replace("\r\n", "\n")).as_bytes()).await?;
-        } else {
-            self.writer.write_all(bytes).await?;
-        }
-        self.writer.flush().await
-    }
-}
-
 impl Run {
-    async fn execute(&self, remote: &BrainConnection, claim: String) -> Result<Exit> {
-        let mut sinks = [
-            Sink::new(tokio::io::stdout(), std::io::stdout().is_terminal()),
-            Sink::new(tokio::io::stderr(), std::io::stderr().is_terminal()),
-        ];
-        let job = Job::Run { claim, command: self.command.clone(), seconds: self.timeout.map(|limit| limit.as_secs()) };
-
-        let ended = remote
-            .exchange(job, tokio::io::stdin(), async |bytes, is_stderr| {
-                Ok(sinks[usize::from(is_stderr)].write(&bytes).await?)
-            })
-            .await;
-        if ended.as_ref().is_err_and(|error| {
-            error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-        }) {
-            return Ok(Exit::Command(PIPE_CLOSED));
-        }
-        match ended?.as_u64() {
-            Some(code) => Ok(Exit::Command(code as u8)),
-            None => bail!(Failure {
-                exit: Exit::Command(TIMED_OUT),
-                ..Failure::failed("the command timed out and was killed")
-            }),
-        }
-    }
-
     pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
+        let printer = &context.printer;
         let target = signals.interrupt(context.target()).await?;
-        let (printer, wanted) =
-            (&context.printer, Wanted { purpose: "run", name: None, folder: self.workspace.as_deref(), keep: false });
-        let mut live = signals.interrupt(Live::open(&target, wanted, printer)).await?;
-        let work = async {
-            live.prepare().await?;
-            self.execute(&live.remote, live.record.claim.clone().unwrap_or_default()).await
-        };
-        let ran = signals.interrupt(work).await;
-        let (mut harvest, closed) = super::drive::wind_up(live, signals).await;
-        if let Some(harvest) = harvest.as_mut().ok().filter(|_| self.workspace.is_some()) {
-            super::changes::offer(harvest, false, printer).await?;
+        let view = SessionView::new(printer);
+        let kind = SessionKind::Unnamed { purpose: "run", keep: false };
+        let options = SessionOptions { kind, folder: self.workspace.as_deref() };
+        let mut session = signals.interrupt(ActiveSession::open(options, SessionServices::of(&target, &view)?)).await?;
+        let ran = signals.interrupt(self.execute(&mut session)).await;
+        let mut end = session.collect_and_close(signals).await;
+        if let Ok(Some(collected)) = &mut end.changes {
+            super::changes::offer(collected, false, printer).await?;
         }
         let exit = ran.as_ref().map_or(Exit::Failed, |exit| *exit);
-        printer.first_failure([ran.map(drop), harvest.map(drop), closed]).map(|()| exit)
+        printer.first_failure([ran.map(drop), end.changes.map(drop), end.closed])?;
+        Ok(exit)
+    }
+
+    async fn execute(&self, session: &mut ActiveSession<'_>) -> Result<Exit> {
+        session.prepare().await?;
+        let job = RunCommand {
+            claim: session.claim()?.clone(),
+            command: self.command.clone(),
+            seconds: self.timeout.map(|limit| limit.as_secs()),
+        };
+        let mut stdout = Output::new(tokio::io::stdout(), &io::stdout());
+        let mut stderr = Output::new(tokio::io::stderr(), &io::stderr());
+        let write = async |stream, bytes: Bytes| match stream {
+            Stream::Main => Ok(stdout.write(&bytes).await?),
+            Stream::Stderr => Ok(stderr.write(&bytes).await?),
+        };
+        match session.jobs().exchange(job, tokio::io::stdin(), write).await {
+            Ok(CommandEnd::Exited(code)) => Ok(Exit::Command(code as u8)),
+            Ok(CommandEnd::TimedOut) => bail!(Failure::new(TIMED_OUT, "the command timed out and was killed")),
+            Err(error) if is_broken_pipe(&error) => Ok(PIPE_CLOSED),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// One of our own output streams.
+enum Output<W> {
+    /// A pipe or a file gets the exact bytes.
+    Exact(W),
+    /// A terminal gets no control characters.
+    Terminal(W, Utf8Stream),
+}
+
+impl<W: AsyncWrite + Unpin> Output<W> {
+    /// `handle` is the same stream as `writer`, which cannot tell whether it is a terminal.
+    fn new(writer: W, handle: &impl IsTerminal) -> Self {
+        if handle.is_terminal() { Self::Terminal(writer, Utf8Stream::default()) } else { Self::Exact(writer) }
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Exact(writer) => {
+                writer.write_all(bytes).await?;
+                writer.flush().await
+            }
+            Self::Terminal(writer, decoder) => {
+                let text = printable(&decoder.decode(bytes).replace("\r\n", "\n"));
+                writer.write_all(text.as_bytes()).await?;
+                writer.flush().await
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_terminal_gets_whole_characters_and_no_control_sequences() {
+        let mut shown = Vec::new();
+        let mut terminal = Output::Terminal(&mut shown, Utf8Stream::default());
+        terminal.write(b"\x1b[2J\rcaf\xc3").await.unwrap();
+        terminal.write(b"\xa9\r\n").await.unwrap();
+        assert_eq!(String::from_utf8(shown).unwrap(), "\\u{1b}[2J\\rcafé\n");
     }
 }

@@ -1,16 +1,21 @@
+//! `bh sessions`: lists, suspends, resumes and deletes named sessions.
+
+use std::path::PathBuf;
+
 use anyhow::{Context as _, Result, bail};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use jiff::Timestamp;
+use serde::Serialize;
 
 use super::Context;
-use crate::operator::session::{Record, Shelf, lifecycle};
+use crate::operator::session::{
+    Lifecycle, LocalStore, LockedSession, SandboxStatus, SessionName, SessionState, SessionStore,
+};
 use crate::operator::target::Target;
-use crate::operator::ui::Failure;
-use crate::operator::ui::Printer;
-use crate::operator::ui::table;
+use crate::operator::ui::{Failure, Printer, table};
+use crate::shared::ids::SessionId;
+use crate::shared::kube::Sandbox;
 use crate::shared::text::duration;
-use crate::shared::untyped::Object;
-use crate::shared::untyped::claims::release_session;
 
 #[derive(clap::Subcommand)]
 pub enum Sessions {
@@ -24,95 +29,169 @@ pub enum Sessions {
     Delete { name: String },
 }
 
-async fn describe(target: &Target, name: &str, record: &Record) -> Result<Value> {
-    let claim = lifecycle::claims(target, &record.id)
-        .await?
-        .into_iter()
-        .find(|claim| Some(claim.name()) == record.claim.as_deref());
-    let state = match &claim {
-        None => "expired",
-        Some(claim) if claim.is_ready() => "ready",
-        Some(claim)
-            if lifecycle::sandbox(target, claim).await?.is_some_and(|sandbox| lifecycle::is_suspended(&sandbox)) =>
-        {
-            "suspended"
-        }
-        Some(_) => "not ready",
-    };
-    let expires = claim.as_ref().and_then(|claim| claim.time("/spec/lifecycle/shutdownTime"));
-    Ok(
-        json!({"name": name, "id": record.id, "state": state, "claim": claim.as_ref().map(Object::name), "expires": expires, "folder": record.folder}),
-    )
+#[derive(Serialize)]
+struct ListedSession {
+    name: SessionName,
+    id: SessionId,
+    state: SandboxStatus,
+    claim: Option<String>,
+    expires: Option<Timestamp>,
+    folder: Option<PathBuf>,
 }
 
-async fn list(target: &Target, shelf: &Shelf, printer: &Printer) -> Result<()> {
-    let sessions = try_join_all(shelf.all()?.iter().map(|(name, record)| describe(target, name, record))).await?;
-    let row = |session: &Value| {
-        let left = session
-            .time("/expires")
-            .map(|expires| duration(expires.duration_since(jiff::Timestamp::now()).as_secs().max(0)));
-        vec![
-            session.text("/name").into(),
-            session.text("/state").into(),
-            left.unwrap_or_default(),
-            session.text("/claim").into(),
-            session.text("/folder").into(),
-        ]
-    };
-    let rows: Vec<Vec<String>> = [["NAME", "STATE", "EXPIRES IN", "CLAIM", "FOLDER"].map(String::from).to_vec()]
-        .into_iter()
-        .chain(sessions.iter().map(row))
-        .collect();
-    printer.result(&sessions, || if sessions.is_empty() { "there are no sessions".into() } else { table(&rows) });
-    Ok(())
+#[derive(Serialize)]
+struct SwitchedSession<'a> {
+    name: &'a SessionName,
+    state: SandboxStatus,
+}
+
+#[derive(Serialize)]
+struct DeletedSession<'a> {
+    name: &'a SessionName,
+    released: Vec<String>,
+}
+
+/// A session that exists, and that no other run of `bh` can use meanwhile.
+struct HeldSession {
+    stored: Box<dyn LockedSession>,
+    id: SessionId,
+    lifecycle: Lifecycle,
 }
 
 impl Sessions {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (printer, target) = (&context.printer, context.target().await?);
-        let shelf = Shelf::of(&target)?;
-        let (Self::Suspend { name } | Self::Resume { name } | Self::Delete { name }) = &self else {
-            return list(&target, &shelf, printer).await;
-        };
-        let (stored, record) = shelf.take(name, false)?;
-        let record = record.context("the session was deleted meanwhile")?;
-        if matches!(self, Self::Delete { .. }) {
-            let released = release_session(target.kube()?, target.namespace(), &record.id).await?;
-            stored.remove()?;
-            printer.result(&json!({"name": name, "released": released}), String::new);
-            printer.done(format!("session {name} is gone"));
-            return Ok(());
+        let printer = &context.printer;
+        let target = context.target().await?;
+        let store = LocalStore::of(&target)?;
+        match self {
+            Self::List => list(&target, &store, printer).await,
+            Self::Suspend { name } => HeldSession::take(&target, &store, &name)?.suspend(printer).await,
+            Self::Resume { name } => HeldSession::take(&target, &store, &name)?.resume(printer).await,
+            Self::Delete { name } => HeldSession::take(&target, &store, &name)?.delete(printer).await,
         }
-        let claims = lifecycle::claims(&target, &record.id).await?;
-        let sandboxes: Vec<Value> = try_join_all(claims.iter().map(|claim| lifecycle::sandbox(&target, claim)))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect();
-        if sandboxes.is_empty() {
-            bail!(
-                Failure::failed(format!("session {name} has expired, and its sandbox is gone"))
-                    .hint(format!("bh drive --session {name} continues it in a new one"))
-            );
+    }
+}
+
+async fn list(target: &Target, store: &dyn SessionStore, printer: &Printer) -> Result<()> {
+    let readings = store.list()?.into_iter().map(|(name, state)| ListedSession::read(target, name, state));
+    let sessions = try_join_all(readings).await?;
+    printer.result(&sessions, || list_text(&sessions, Timestamp::now()));
+    Ok(())
+}
+
+fn list_text(sessions: &[ListedSession], now: Timestamp) -> String {
+    if sessions.is_empty() {
+        return "there are no sessions".into();
+    }
+    let mut rows = vec![["NAME", "STATE", "EXPIRES IN", "CLAIM", "FOLDER"].map(String::from)];
+    for session in sessions {
+        let time_left = session.expires.map(|expires| duration(expires.duration_since(now).as_secs().max(0)));
+        rows.push([
+            session.name.to_string(),
+            <&str>::from(session.state).to_owned(),
+            time_left.unwrap_or_default(),
+            session.claim.clone().unwrap_or_default(),
+            session.folder.as_ref().map(|folder| folder.display().to_string()).unwrap_or_default(),
+        ]);
+    }
+    table(&rows)
+}
+
+impl ListedSession {
+    async fn read(target: &Target, name: SessionName, session: SessionState) -> Result<Self> {
+        let sandbox = Lifecycle::of(target)?.read(&session).await?;
+        Ok(Self {
+            name,
+            id: session.id,
+            state: sandbox.status,
+            claim: sandbox.claim,
+            expires: sandbox.expires,
+            folder: session.folder,
+        })
+    }
+}
+
+impl HeldSession {
+    fn take(target: &Target, store: &dyn SessionStore, name: &str) -> Result<Self> {
+        let name: SessionName = name.parse()?;
+        // To lock a name is to create it in the store, so a mistyped one is turned down first.
+        if store.read(&name)?.is_none() {
+            let failure = Failure::usage(format!("this machine has no session {name} in this install"));
+            bail!(failure.hint("bh sessions list"));
         }
-        let state = if matches!(self, Self::Suspend { .. }) {
-            let step = printer.step(format!("suspending {name}"));
-            lifecycle::suspend(&target, &sandboxes).await.with_context(|| format!("cannot suspend {name}"))?;
-            step.done(format!("session {name} is suspended: its pod is gone, and its files stay until it expires"));
-            "suspended"
-        } else {
-            let step = printer.step(format!("resuming {name}"));
-            try_join_all(
-                sandboxes
-                    .iter()
-                    .filter(|sandbox| lifecycle::is_suspended(sandbox))
-                    .map(|sandbox| lifecycle::resume(&target, sandbox)),
-            )
-            .await?;
-            step.done(format!("session {name} is running"));
-            "ready"
-        };
-        printer.result(&json!({"name": name, "state": state}), String::new);
+        let stored = store.lock(&name)?;
+        let state = stored.state()?.context("the session was deleted meanwhile")?;
+        Ok(Self { stored, id: state.id, lifecycle: Lifecycle::of(target)? })
+    }
+
+    async fn suspend(self, printer: &Printer) -> Result<()> {
+        let name = self.stored.name();
+        let sandboxes = self.sandboxes().await?;
+        let step = printer.step(format!("suspending {name}"));
+        self.lifecycle.suspend(&sandboxes).await.with_context(|| format!("cannot suspend {name}"))?;
+        step.done(format!("session {name} is suspended: its pod is gone, and its files stay until it expires"));
+        printer.result(&SwitchedSession { name, state: SandboxStatus::Suspended }, String::new);
         Ok(())
+    }
+
+    async fn resume(self, printer: &Printer) -> Result<()> {
+        let name = self.stored.name();
+        let sandboxes = self.sandboxes().await?;
+        let step = printer.step(format!("resuming {name}"));
+        self.lifecycle.resume(&sandboxes).await?;
+        step.done(format!("session {name} is running"));
+        printer.result(&SwitchedSession { name, state: SandboxStatus::Ready }, String::new);
+        Ok(())
+    }
+
+    /// The claims go first, because only the stored session says which they are.
+    async fn delete(self, printer: &Printer) -> Result<()> {
+        let name = self.stored.name().clone();
+        let released = self.lifecycle.release(&self.id).await?;
+        self.stored.remove()?;
+        printer.result(&DeletedSession { name: &name, released }, String::new);
+        printer.done(format!("session {name} is gone"));
+        Ok(())
+    }
+
+    async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
+        let sandboxes = self.lifecycle.all_sandboxes(&self.id).await?;
+        if sandboxes.is_empty() {
+            let name = self.stored.name();
+            let failure = Failure::failed(format!("session {name} has expired, and its sandbox is gone"));
+            bail!(failure.hint(format!("bh drive --session {name} continues it in a new one")));
+        }
+        Ok(sandboxes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed() -> ListedSession {
+        ListedSession {
+            name: "fix".parse().unwrap(),
+            id: "fix-1".parse().unwrap(),
+            state: SandboxStatus::NotReady,
+            claim: Some("claim-1".into()),
+            expires: Some("2030-01-01T08:00:00Z".parse().unwrap()),
+            folder: None,
+        }
+    }
+
+    #[test]
+    fn the_table_shows_the_time_that_is_left() {
+        let text = list_text(&[listed()], "2030-01-01T00:00:00Z".parse().unwrap());
+        assert_eq!(text, "NAME  STATE      EXPIRES IN  CLAIM    FOLDER\nfix   not ready  8h          claim-1");
+    }
+
+    #[test]
+    fn a_listed_session_keeps_its_json_fields() {
+        let expected = concat!(
+            r#"{"name":"fix","id":"fix-1","state":"not ready","claim":"claim-1","#,
+            r#""expires":"2030-01-01T08:00:00Z","folder":null}"#
+        );
+        assert_eq!(serde_json::to_string(&listed()).unwrap(), expected);
     }
 }

@@ -1,37 +1,43 @@
-//! The operator's own copy of the lines of the sessions that this machine drove.
+//! Keeps the copies of the sessions' audit lines on this machine, in a file for each session.
 
+use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::local_store::read_if_present;
+use super::store::AuditLogs;
 use crate::operator::folders;
+use crate::operator::target::connection::AuditSink;
+use crate::shared::ids::SessionId;
+
+/// The folder is made only when it is first used, so a command that records nothing needs no writable home.
+pub struct LocalAuditLogs;
 
 pub fn folder() -> Result<PathBuf> {
     folders::state("audit")
 }
 
-pub fn path(session: &str) -> Result<PathBuf> {
+fn path(session: &SessionId) -> Result<PathBuf> {
     Ok(folder()?.join(format!("{session}.jsonl")))
 }
 
-pub fn append(session: &str, line: &str) -> Result<()> {
-    let path = path(session)?;
-    let written = std::fs::File::options()
-        .create(true)
-        .append(true)
-        .open(&path)
-        .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
-    written.with_context(|| format!("write {}", path.display()))
+impl AuditSink for LocalAuditLogs {
+    fn append(&self, session: &SessionId, line: &str) -> Result<()> {
+        let path = path(session)?;
+        let file = File::options().create(true).append(true).open(&path);
+        let written = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
+        written.with_context(|| format!("write {}", path.display()))
+    }
 }
 
-/// Takes the brain's lines if they continue ours: those written after a `drive` was killed never got here.
-/// Returns whether they did.
-pub fn catch_up(session: &str, brains: &[u8]) -> Result<bool> {
-    let (path, ours) = (path(session)?, std::fs::read(path(session)?).unwrap_or_default());
-    let continues = brains.starts_with(&ours);
-    if continues && brains.len() > ours.len() {
-        folders::write_whole(&path, brains)?;
+impl AuditLogs for LocalAuditLogs {
+    fn read(&self, session: &SessionId) -> Result<Vec<u8>> {
+        Ok(read_if_present(&path(session)?)?.unwrap_or_default())
     }
-    Ok(continues)
+
+    fn replace(&self, session: &SessionId, lines: &[u8]) -> Result<()> {
+        folders::write_whole(&path(session)?, lines)
+    }
 }

@@ -1,77 +1,181 @@
-//! Suspends and resumes a session's sandboxes. The brain may not, so this uses the operator's credentials.
+//! Finds, suspends and resumes a session's sandboxes. The brain may not, so this uses the operator's credentials.
+
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use kube::api::ApiResource;
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::state::{SessionState, Storage};
 use crate::operator::target::Target;
 use crate::operator::ui::Failure;
-use crate::shared::kube::Select;
-use crate::shared::names;
-use crate::shared::untyped::{Object, kinds};
+use crate::shared::ids::SessionId;
+use crate::shared::kube::{
+    HasConditions, Kube, Object, OperatingMode, Sandbox, SandboxClaim, SandboxTemplate, Select, is_true,
+};
+use crate::shared::{claims, names};
 
-pub async fn claims(target: &Target, session: &str) -> Result<Vec<Value>> {
-    target.kube()?.list(kinds::CLAIM, target.namespace(), Select::Labels(&names::session_selector(session))).await
+/// The sandboxes of one install, as the operator may handle them.
+pub struct Lifecycle {
+    pub(super) kube: Kube,
+    pub(super) namespace: String,
+    /// How long a sandbox may take to become ready, or to stop.
+    pub(super) wait_timeout: Duration,
 }
 
-pub async fn sandbox(target: &Target, claim: &Value) -> Result<Option<Value>> {
-    match claim.text("/status/sandbox/name") {
-        "" => Ok(None),
-        name => target.kube()?.get(kinds::SANDBOX, target.namespace(), name).await,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&'static str")]
+pub enum SandboxStatus {
+    Ready,
+    NotReady,
+    Suspended,
+    Expired,
+}
+
+impl From<SandboxStatus> for &str {
+    fn from(status: SandboxStatus) -> Self {
+        match status {
+            SandboxStatus::Ready => "ready",
+            SandboxStatus::NotReady => "not ready",
+            SandboxStatus::Suspended => "suspended",
+            SandboxStatus::Expired => "expired",
+        }
     }
 }
 
-pub fn has_volume(sandbox: &Value) -> bool {
-    !sandbox.items("/spec/volumeClaimTemplates").is_empty()
+/// How a session's own sandbox stands.
+pub struct SandboxReading {
+    pub status: SandboxStatus,
+    pub claim: Option<String>,
+    pub expires: Option<Timestamp>,
 }
 
-pub fn is_suspended(sandbox: &Value) -> bool {
-    sandbox["spec"]["operatingMode"] == "Suspended"
+pub fn storage(sandbox: &Sandbox) -> Storage {
+    if sandbox.spec.volume_claim_templates.is_empty() { Storage::Memory } else { Storage::Volume }
 }
 
-/// Patches the Sandbox, and waits until `condition` holds for the patched spec.
-async fn switch(target: &Target, sandbox: &Value, patch: Value, condition: &str) -> Result<()> {
-    let (kube, limit) = (target.kube()?, target.settings.wait_timeout);
-    let generation = kube.merge(kinds::SANDBOX, sandbox, patch).await?["metadata"]["generation"].as_u64();
-    let mut state = String::new();
-    let reached = |found: &[Value]| {
-        let now = found.iter().find(|now| now.uid() == sandbox.uid())?;
-        state = now.condition(condition).text("/message").to_owned();
-        (now.holds(condition) && now.condition(condition)["observedGeneration"].as_u64() >= generation).then_some(())
-    };
-    let reached = kube.wait(kinds::SANDBOX, target.namespace(), Select::Name(sandbox.name()), limit, reached).await?;
-    reached.with_context(|| {
-        Failure::failed(format!("sandbox {} is not {condition} after {} s: {state}", sandbox.name(), limit.as_secs()))
-            .hint("bh sessions list")
-    })
+pub fn is_suspended(sandbox: &Sandbox) -> bool {
+    sandbox.spec.operating_mode == OperatingMode::Suspended
 }
 
-pub async fn suspend(target: &Target, sandboxes: &[Value]) -> Result<()> {
-    if !sandboxes.iter().all(has_volume) {
-        bail!(
-            Failure::failed("its workspace is in the pod's memory, so suspending would destroy its files")
-                .hint("set HANDS_STORAGE and run `bh setup`; sessions started after that can be suspended")
-        );
+impl Lifecycle {
+    pub fn of(target: &Target) -> Result<Self> {
+        Ok(Self {
+            kube: target.kube()?.clone(),
+            namespace: target.namespace().to_owned(),
+            wait_timeout: target.settings.wait_timeout,
+        })
     }
-    let patch = json!({"spec": {"operatingMode": "Suspended"}});
-    futures::future::try_join_all(sandboxes.iter().map(|sandbox| switch(target, sandbox, patch.clone(), "Suspended")))
-        .await
-        .map(drop)
-}
 
-/// The new pod gets the template's command line, so a token rotated meanwhile does not lock the brain out.
-pub async fn resume(target: &Target, sandbox: &Value) -> Result<()> {
-    let template = target
-        .kube()?
-        .get(kinds::TEMPLATE, target.namespace(), names::HANDS)
-        .await?
-        .context("the SandboxTemplate is gone")?;
-    let mut containers = sandbox["spec"]["podTemplate"]["spec"]["containers"].clone();
-    containers[0]["command"] = template["spec"]["podTemplate"]["spec"]["containers"][0]["command"].clone();
-    switch(
-        target,
-        sandbox,
-        json!({"spec": {"operatingMode": "Running", "podTemplate": {"spec": {"containers": containers}}}}),
-        "Ready",
-    )
-    .await
+    /// The sandbox that the session was given, unless it is gone.
+    pub async fn own_sandbox(&self, session: &SessionState) -> Result<Option<Sandbox>> {
+        match self.own_claim(session).await? {
+            Some(claim) => self.sandbox_of(&claim).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The sandbox that the session was given, and those that its agent has made.
+    pub async fn all_sandboxes(&self, session: &SessionId) -> Result<Vec<Sandbox>> {
+        let claims = claims::of_session(&self.kube, &self.namespace, session).await?;
+        let sandboxes = try_join_all(claims.iter().map(|claim| self.sandbox_of(claim))).await?;
+        Ok(sandboxes.into_iter().flatten().collect())
+    }
+
+    pub async fn read(&self, session: &SessionState) -> Result<SandboxReading> {
+        let Some(claim) = self.own_claim(session).await? else {
+            return Ok(SandboxReading { status: SandboxStatus::Expired, claim: None, expires: None });
+        };
+        let status = if claim.is_ready() {
+            SandboxStatus::Ready
+        } else if self.sandbox_of(&claim).await?.as_ref().is_some_and(is_suspended) {
+            SandboxStatus::Suspended
+        } else {
+            SandboxStatus::NotReady
+        };
+        Ok(SandboxReading { status, claim: Some(claim.name().to_owned()), expires: claim.expiry() })
+    }
+
+    /// Removes the sandboxes' pods. None is touched if any would lose its files.
+    pub async fn suspend(&self, sandboxes: &[Sandbox]) -> Result<()> {
+        if sandboxes.iter().any(|sandbox| storage(sandbox) == Storage::Memory) {
+            let failure =
+                Failure::failed("its workspace is in the pod's memory, so suspending would destroy its files");
+            bail!(failure.hint("set HANDS_STORAGE and run `bh setup`; sessions started after that can be suspended"));
+        }
+        let patch = json!({"spec": {"operatingMode": OperatingMode::Suspended}});
+        try_join_all(sandboxes.iter().map(|sandbox| self.patch_and_wait(sandbox, &patch, "Suspended"))).await?;
+        Ok(())
+    }
+
+    /// Gives each suspended sandbox a pod again.
+    pub async fn resume(&self, sandboxes: &[Sandbox]) -> Result<()> {
+        let suspended = sandboxes.iter().filter(|sandbox| is_suspended(sandbox));
+        try_join_all(suspended.map(|sandbox| self.resume_one(sandbox))).await?;
+        Ok(())
+    }
+
+    /// Deletes the session's claims, and returns their names.
+    pub async fn release(&self, session: &SessionId) -> Result<Vec<String>> {
+        claims::release_session(&self.kube, &self.namespace, session).await
+    }
+
+    async fn own_claim(&self, session: &SessionState) -> Result<Option<SandboxClaim>> {
+        let Some(name) = session.claim() else { return Ok(None) };
+        let claims = claims::of_session(&self.kube, &self.namespace, &session.id).await?;
+        Ok(claims.into_iter().find(|claim| claim.name() == name.as_str()))
+    }
+
+    async fn sandbox_of(&self, claim: &SandboxClaim) -> Result<Option<Sandbox>> {
+        let Some(name) = claim.sandbox_name() else { return Ok(None) };
+        Ok(self.kube.namespaced::<Sandbox>(&self.namespace).get(name).await?)
+    }
+
+    /// The new pod gets the template's command line, so that a token rotated meanwhile does not lock the brain out.
+    async fn resume_one(&self, sandbox: &Sandbox) -> Result<()> {
+        let (command, mut containers) = tokio::try_join!(self.template_command(), self.whole_containers(sandbox))?;
+        let first = containers.first_mut().and_then(Value::as_object_mut).context("the sandbox has no container")?;
+        first.insert("command".into(), command.into());
+        let pod_template = json!({"spec": {"containers": containers}});
+        let patch = json!({"spec": {"operatingMode": OperatingMode::Running, "podTemplate": pod_template}});
+        self.patch_and_wait(sandbox, &patch, "Ready").await
+    }
+
+    async fn template_command(&self) -> Result<Option<Vec<String>>> {
+        let template = self.kube.namespaced::<SandboxTemplate>(&self.namespace).get(names::HANDS).await?;
+        let pod = template.context("the SandboxTemplate is gone")?.spec.pod_template.spec.unwrap_or_default();
+        Ok(pod.containers.into_iter().next().and_then(|container| container.command))
+    }
+
+    /// A merge patch replaces a whole list, so the containers pass through with the fields that our types would drop.
+    async fn whole_containers(&self, sandbox: &Sandbox) -> Result<Vec<Value>> {
+        let sandboxes = self.kube.dynamic(&ApiResource::erase::<Sandbox>(&()), Some(&self.namespace));
+        let whole = sandboxes.get(sandbox.name()).await?;
+        let whole = whole.with_context(|| format!("sandbox {} is gone", sandbox.name()))?;
+        let containers = whole.data.pointer("/spec/podTemplate/spec/containers").and_then(Value::as_array);
+        Ok(containers.cloned().unwrap_or_default())
+    }
+
+    /// Waits for a `condition` that the controller has set for the patched spec, and not for an earlier one.
+    async fn patch_and_wait(&self, sandbox: &Sandbox, patch: &Value, condition: &str) -> Result<()> {
+        let sandboxes = self.kube.namespaced::<Sandbox>(&self.namespace);
+        let generation = sandboxes.merge(&sandbox.metadata, patch).await?.metadata.generation;
+        let mut last_message = String::new();
+        let holds = |found: &[Sandbox]| {
+            let current = found.iter().find(|other| other.uid() == sandbox.uid())?.condition(condition)?;
+            last_message.clone_from(&current.message);
+            (is_true(current) && current.observed_generation >= generation).then_some(())
+        };
+        let name = sandbox.name();
+        if sandboxes.wait(Select::Name(name), self.wait_timeout, holds).await?.is_none() {
+            let seconds = self.wait_timeout.as_secs();
+            let failure =
+                Failure::failed(format!("sandbox {name} is not {condition} after {seconds} s: {last_message}"));
+            bail!(failure.hint("bh sessions list"));
+        }
+        Ok(())
+    }
 }

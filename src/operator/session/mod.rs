@@ -1,10 +1,27 @@
-//! Work that outlasts one exchange with the brain: a folder in a sandbox, a conversation, and a named session that keeps both.
+//! Work that outlasts one job in the brain: a folder in a sandbox, a conversation, and a name that keeps both.
 
+mod active;
 pub mod audit_log;
-pub mod lifecycle;
-mod live;
+mod events;
+mod history;
+mod lifecycle;
+mod local_store;
+mod options;
+mod project;
+mod record;
+mod state;
 mod store;
+#[cfg(test)]
+mod tests;
+mod view;
 mod workspace;
 
-pub use live::{Harvest, Live, Wanted};
-pub use store::{Record, Shelf};
+pub use active::ActiveSession;
+pub use audit_log::LocalAuditLogs;
+pub use lifecycle::{Lifecycle, SandboxStatus};
+pub use local_store::LocalStore;
+pub use options::{SessionKind, SessionOptions, SessionServices, TurnLimits};
+pub use project::CollectedChanges;
+pub use state::SessionState;
+pub use store::{LockedSession, SessionName, SessionStore};
+pub use view::SessionView;

@@ -1,38 +1,49 @@
 //! What to do about the model's refusals. An account's first call to Bedrock can fail in several unrelated ways.
 
-const USE_CASE: &str = "if setup accepted this model, the account has yet to submit Anthropic's use-case form, in the Bedrock console's model catalog";
+struct Hint {
+    /// Lowercase words of the provider's error.
+    sign: &'static str,
+    advice: &'static str,
+}
 
-const HINTS: &[(&str, &str)] = &[
-    (
-        "marketplace",
-        "the account has not subscribed to this model, and the brain's role may not. Have an administrator invoke it once, wait up to 15 minutes, and try again; do not widen the role",
-    ),
-    ("use case details", USE_CASE),
-    // Claude Code's rewording of any 404 from Bedrock.
-    ("is not available on your bedrock deployment", USE_CASE),
-    (
-        "service control policy",
-        "your AWS organisation denies the call, though the role allows it. An inference profile routes to several regions, and the SCP must allow Bedrock in all of them",
-    ),
-    (
-        "permissions boundary",
-        "the role's permissions boundary must allow bedrock:InvokeModel and bedrock:InvokeModelWithResponseStream",
-    ),
-    (
-        "on-demand throughput",
-        "BEDROCK_MODEL_ID must be an inference profile, not a plain model ID; `bh init` lists them",
-    ),
-    (
-        "is not authorized to perform",
-        "see which role the error names, then run `bh verify --only iam,brain`; `bh setup` repairs the role",
-    ),
-    ("x-api-key", "correct ANTHROPIC_API_KEY, then run `bh setup`"),
-    ("api key", "correct the model's API key, then run `bh setup`"),
-    ("credential", "the brain got no credentials: run `bh doctor`, then `bh setup`"),
-    ("429", "the model is throttling this account; wait, or ask for a higher quota"),
+const USE_CASE_FORM: &str = "if setup accepted this model, the account has yet to submit Anthropic's use-case form, \
+    in the Bedrock console's model catalog";
+
+/// The first match counts. Several refusals also say "is not authorized to perform", so that comes after them.
+const HINTS: &[Hint] = &[
+    Hint {
+        sign: "marketplace",
+        advice: "the account has not subscribed to this model, and the brain's role may not. Have an administrator \
+            invoke it once, wait up to 15 minutes, and try again; do not widen the role",
+    },
+    Hint { sign: "use case details", advice: USE_CASE_FORM },
+    // Claude Code rewords any 404 from Bedrock like this.
+    Hint { sign: "is not available on your bedrock deployment", advice: USE_CASE_FORM },
+    Hint {
+        sign: "service control policy",
+        advice: "your AWS organisation denies the call, though the role allows it. An inference profile routes to \
+            several regions, and the SCP must allow Bedrock in all of them",
+    },
+    Hint {
+        sign: "permissions boundary",
+        advice: "the role's permissions boundary must allow bedrock:InvokeModel and \
+            bedrock:InvokeModelWithResponseStream",
+    },
+    Hint {
+        sign: "on-demand throughput",
+        advice: "BEDROCK_MODEL_ID must be an inference profile, not a plain model ID; `bh init` lists them",
+    },
+    Hint {
+        sign: "is not authorized to perform",
+        advice: "see which role the error names, then run `bh verify --only iam,brain`; `bh setup` repairs the role",
+    },
+    Hint { sign: "x-api-key", advice: "correct ANTHROPIC_API_KEY, then run `bh setup`" },
+    Hint { sign: "api key", advice: "correct the model's API key, then run `bh setup`" },
+    Hint { sign: "credential", advice: "the brain got no credentials: run `bh doctor`, then `bh setup`" },
+    Hint { sign: "429", advice: "the model is throttling this account; wait, or ask for a higher quota" },
 ];
 
-pub fn for_error(text: &str) -> Option<&'static str> {
-    let text = text.to_lowercase();
-    HINTS.iter().find(|(sign, _)| text.contains(sign)).map(|(_, hint)| *hint)
+pub fn for_error(error: &str) -> Option<&'static str> {
+    let error = error.to_lowercase();
+    HINTS.iter().find(|hint| error.contains(hint.sign)).map(|hint| hint.advice)
 }

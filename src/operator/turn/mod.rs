@@ -1,5 +1,14 @@
 //! The operator's side of one turn of the agent.
 
 mod hints;
-pub mod run;
+mod report;
+mod run;
+#[cfg(test)]
+mod tests;
 mod transcript;
+mod view;
+
+pub use report::TurnReport;
+pub use run::{new_conversation, run};
+pub use transcript::TurnEvent;
+pub use view::TurnView;

@@ -1,3 +1,11 @@
-//! One adapter for each agent that can be the brain.
+//! One adapter for each agent that can be the brain, and the running of an agent's process.
 
-pub mod claude;
+mod adapter;
+mod claude;
+mod process;
+#[cfg(test)]
+mod tests;
+
+pub use adapter::Agent;
+pub use claude::ClaudeCode;
+pub use process::{TurnControls, run_turn};

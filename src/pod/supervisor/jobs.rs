@@ -1,158 +1,193 @@
-//! The jobs that an operator can start in the brain.
+//! Does the jobs that an operator can start in the brain.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UdpSocket;
-use tokio::process::Command;
-use tokio::sync::{mpsc, watch};
+use tokio::process::{ChildStdin, Command};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::runner::{JobControls, JobInput, JobRunner};
+use crate::pod::agents::{self, Agent, TurnControls};
+use crate::pod::journal;
 use crate::pod::sandbox::{Piped, Sandboxes, Session, run_piped};
-use crate::shared::link::protocol::{Claimed, Job, Kept, Reply};
-use crate::shared::link::{Chunk, Link};
-use crate::shared::names;
-use std::path::PathBuf;
+use crate::shared::config::BrainConfig;
+use crate::shared::ids::SessionId;
+use crate::shared::kube::{SandboxClaim, Select};
+use crate::shared::link::jobs::{
+    ClaimSandbox, CommandEnd, Echo, FetchFile, HasFile, Job, JobKind, JobResult, Presence, RestoreFile, RunCommand,
+    SandboxIdentity, ServeMcp, SessionFile, Turn,
+};
+use crate::shared::link::protocol::Reply;
+use crate::shared::link::{Link, Stream};
+use crate::shared::{claims, names};
 
-pub struct Controls {
-    pub input: mpsc::UnboundedReceiver<Chunk>,
-    pub interrupt: CancellationToken,
-    pub paused: watch::Receiver<bool>,
+/// A slower answer would date sandboxd's start wrongly, which would later look like a restart.
+const MAX_UPTIME_LATENCY: Duration = Duration::from_millis(500);
+const API_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_DATAGRAM_BYTES: usize = 512;
+
+/// Does one session's jobs, with the cluster's sandboxes and the brain's agent.
+pub struct SessionJobs {
+    session: SessionId,
+    sandboxes: Sandboxes,
+    agent: Arc<dyn Agent>,
 }
 
-pub async fn run(job: Job, link: &Link, sandboxes: &Sandboxes, controls: Controls) -> Reply {
-    let Controls { input, interrupt, paused } = controls;
-    let outcome = match job {
-        // Claude Code is asked to stop first, so that it reports what it spent.
-        Job::Turn(turn) => crate::pod::agents::claude::run(turn, link, &sandboxes.session, interrupt, paused).await,
-        other => interrupt
-            .run_until_cancelled(abortable(other, link, sandboxes, input))
-            .await
-            .unwrap_or(Err(anyhow!("interrupted"))),
+impl JobRunner for SessionJobs {
+    async fn run(&self, job: Job, link: &Link, controls: JobControls) -> Result<JobResult> {
+        let JobControls { input, interrupt, paused } = controls;
+        match job {
+            // A turn is not simply dropped at an interrupt, because the agent has yet to report what it spent.
+            Job::Turn(turn) => {
+                let controls = TurnControls { interrupt, paused };
+                let exit = agents::run_turn(&*self.agent, turn, &self.session, controls, |reply| link.send(&reply));
+                exit.await.map(JobResult::of::<Turn>)
+            }
+            Job::Sandbox(job) => interruptible::<ClaimSandbox>(interrupt, self.claim_sandbox(job)).await,
+            Job::Run(job) => interruptible::<RunCommand>(interrupt, self.run_command(job, link, input)).await,
+            Job::Mcp => interruptible::<ServeMcp>(interrupt, self.serve_mcp(link, input)).await,
+            Job::Echo => interruptible::<Echo>(interrupt, echo(link)).await,
+            Job::Has(HasFile(file)) => Ok(JobResult::of::<HasFile>(self.path_of(&file).exists().into())),
+            Job::Save(FetchFile(file)) => {
+                interruptible::<FetchFile>(interrupt, send_file(self.path_of(&file), link)).await
+            }
+            Job::Restore(RestoreFile(file)) => {
+                interruptible::<RestoreFile>(interrupt, receive_file(self.path_of(&file), input)).await
+            }
+        }
+    }
+
+    async fn release_claims(&self) -> Result<Vec<String>> {
+        claims::release_session(self.sandboxes.kube()?, &self.sandboxes.config.namespace, &self.session).await
+    }
+
+    async fn api_server_answers(&self) -> bool {
+        let Ok(kube) = self.sandboxes.kube() else { return false };
+        let claims = kube.with_timeout(API_PROBE_TIMEOUT).namespaced::<SandboxClaim>(&self.sandboxes.config.namespace);
+        claims.list_metadata(Select::Labels(&names::session_selector(self.session.as_str()))).await.is_ok()
+    }
+}
+
+impl SessionJobs {
+    pub fn new(config: BrainConfig, session: SessionId, agent: Arc<dyn Agent>) -> Self {
+        let sandboxes = Sandboxes::new(config, Session { id: session.to_string(), supervised: true, pinned: None });
+        Self { session, sandboxes, agent }
+    }
+
+    async fn claim_sandbox(&self, job: ClaimSandbox) -> Result<SandboxIdentity> {
+        let (claim, sandbox) = match job.claim {
+            Some(claim) => {
+                let sandbox = self.sandboxes.reconnect(claim.as_str()).await?;
+                (claim, sandbox)
+            }
+            None => {
+                let ready_within = Duration::from_secs(job.ready_seconds);
+                let claim = self.sandboxes.create(ready_within, self.sandboxes.config.limits.lease_seconds).await?;
+                let sandbox = self.sandboxes.get(&claim).await?;
+                (claim.parse()?, sandbox)
+            }
+        };
+        let asked = Instant::now();
+        let uptime = sandbox.uptime().await?;
+        let started = if asked.elapsed() < MAX_UPTIME_LATENCY { Some(Timestamp::now() - uptime) } else { None };
+        Ok(SandboxIdentity { claim, pod_uid: sandbox.pod_uid.clone(), started })
+    }
+
+    async fn run_command(&self, job: RunCommand, link: &Link, mut input: JobInput) -> Result<CommandEnd> {
+        let sandbox = self.sandboxes.reconnect_to_same_pod(job.claim.as_str()).await?;
+        let stdin = futures::stream::poll_fn(|context| input.poll_recv(context)).map(|chunk| chunk.bytes.clone());
+        let send = |output| match output {
+            Piped::Stdout(bytes) => link.send_data(Stream::Main, bytes),
+            Piped::Stderr(bytes) => link.send_data(Stream::Stderr, bytes),
+        };
+        let limit = Duration::from_secs(job.seconds.unwrap_or(self.sandboxes.config.limits.lifetime_seconds));
+        match timeout(limit, run_piped(&sandbox, job.command, stdin, send)).await {
+            Ok(Ok(code)) => Ok(CommandEnd::Exited(code)),
+            Ok(Err(error)) => Err(self.sandboxes.explain(job.claim.as_str(), &sandbox, error).await),
+            Err(_) => Ok(CommandEnd::TimedOut),
+        }
+    }
+
+    async fn serve_mcp(&self, link: &Link, input: JobInput) -> Result<()> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("mcp").env(Session::ID_VARIABLE, self.session.as_str());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        let mut server = command.spawn().context("start bh mcp")?;
+        let stdin = server.stdin.take().expect("stdin is a pipe");
+        let stdout = server.stdout.take().expect("stdout is a pipe");
+        tokio::select! {
+            sent = link.send_all(stdout) => sent?,
+            Err(error) = write_input(input, stdin) => return Err(error).context("write to bh mcp"),
+        }
+        let status = server.wait().await?;
+        ensure!(status.success(), "bh mcp in the brain ended with {status}");
+        Ok(())
+    }
+
+    fn path_of(&self, file: &SessionFile) -> PathBuf {
+        match file {
+            SessionFile::Journal => journal::path(self.session.as_str()),
+            SessionFile::Conversation(conversation) => self.agent.conversation_file(conversation),
+        }
+    }
+}
+
+/// Does the work of a job of kind `J`, and drops it at an interrupt.
+async fn interruptible<J: JobKind>(
+    interrupt: CancellationToken,
+    work: impl Future<Output = Result<J::Output>>,
+) -> Result<JobResult> {
+    let outcome = interrupt.run_until_cancelled(work).await.context("interrupted")?;
+    outcome.map(JobResult::of::<J>)
+}
+
+async fn write_input(mut input: JobInput, mut stdin: ChildStdin) -> io::Result<()> {
+    while let Some(chunk) = input.recv().await {
+        stdin.write_all(&chunk.bytes).await?;
+    }
+    Ok(())
+}
+
+async fn send_file(path: PathBuf, link: &Link) -> Result<Presence> {
+    let file = match tokio::fs::File::open(&path).await {
+        Ok(file) => file,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Presence::Absent),
+        Err(error) => return Err(error).with_context(|| format!("open {}", path.display())),
     };
-    outcome.map_or_else(|error| Reply::Failed(format!("{error:#}")), Reply::Done)
+    link.send_all(file).await?;
+    Ok(Presence::Present)
 }
 
-async fn abortable(
-    job: Job,
-    link: &Link,
-    sandboxes: &Sandboxes,
-    input: mpsc::UnboundedReceiver<Chunk>,
-) -> Result<Value> {
-    match job {
-        Job::Sandbox { claim, ready_seconds } => {
-            let (sandbox, claim) = match claim {
-                Some(claim) => (sandboxes.reconnect(&claim).await?, claim),
-                None => {
-                    let lease = sandboxes.config.limits.lease_seconds;
-                    let claim = sandboxes.create(Duration::from_secs(ready_seconds), lease).await?;
-                    (sandboxes.get(&claim).await?, claim)
-                }
-            };
-            let asked = Instant::now();
-            let uptime = sandbox.uptime().await?;
-            // A slow answer would date the start wrongly, and so look like a restart.
-            let started = (asked.elapsed() < Duration::from_millis(500)).then(|| Timestamp::now() - uptime);
-            Ok(json!(Claimed { claim, pod_uid: sandbox.pod_uid.clone(), started }))
-        }
-        Job::Run { claim, command, seconds } => run_command(link, sandboxes, &claim, command, seconds, input).await,
-        Job::Mcp => relay_mcp(link, &sandboxes.session, input).await,
-        Job::Has(file) => Ok(place(&file, &sandboxes.session)?.exists().into()),
-        Job::Save(file) => match tokio::fs::File::open(place(&file, &sandboxes.session)?).await {
-            Ok(file) => Ok(link.send_all(file).await.map(|()| true.into())?),
-            Err(_) => Ok(false.into()),
-        },
-        Job::Restore(file) => restore(place(&file, &sandboxes.session)?, input).await,
-        Job::Echo => echo(link).await,
-        Job::Turn(_) => unreachable!("turns stop by themselves"),
-    }
-}
-
-fn place(file: &Kept, session: &Session) -> Result<PathBuf> {
-    match file {
-        Kept::Journal => Ok(crate::pod::journal::path(&session.id)),
-        Kept::Conversation(id) => {
-            ensure!(names::is_session_id(id), "the conversation's id is not valid");
-            // Claude Code files a conversation under its working folder.
-            Ok(std::env::home_dir().context("HOME is not set")?.join(format!(".claude/projects/-workspace/{id}.jsonl")))
-        }
-    }
-}
-
-async fn restore(path: PathBuf, mut input: mpsc::UnboundedReceiver<Chunk>) -> Result<Value> {
+/// The file gets its name only once it is whole, so that a transfer which is cut off leaves it absent.
+async fn receive_file(path: PathBuf, mut input: JobInput) -> Result<()> {
+    std::fs::create_dir_all(path.parent().context("the file has no folder")?)?;
     let partial = path.with_extension("partial");
-    std::fs::create_dir_all(path.parent().context("the file has a folder")?)?;
     let mut file = std::fs::File::create(&partial)?;
     while let Some(chunk) = input.recv().await {
-        std::io::Write::write_all(&mut file, &chunk.bytes)?;
+        file.write_all(&chunk.bytes)?;
     }
-    std::fs::rename(partial, path)?;
-    Ok(Value::Null)
+    Ok(std::fs::rename(partial, path)?)
 }
 
-async fn run_command(
-    link: &Link,
-    sandboxes: &Sandboxes,
-    claim: &str,
-    command: Vec<String>,
-    seconds: Option<u64>,
-    mut input: mpsc::UnboundedReceiver<Chunk>,
-) -> Result<Value> {
-    let sandbox = sandboxes.reconnect_to_same_pod(claim).await?;
-    let stdin = futures::stream::poll_fn(|context| input.poll_recv(context)).map(|chunk| chunk.bytes.clone());
-    let emit = |output| async move {
-        match output {
-            Piped::Stdout(bytes) => link.send_data(bytes).await,
-            Piped::Stderr(bytes) => link.send_diagnostics(bytes).await,
-        }
-    };
-    let limit = Duration::from_secs(seconds.unwrap_or(sandboxes.config.limits.lifetime_seconds));
-    match tokio::time::timeout(limit, run_piped(&sandbox, command, stdin, emit)).await {
-        Ok(Ok(code)) => Ok(code.into()),
-        Ok(Err(error)) => Err(sandboxes.explain(claim, &sandbox, error).await),
-        Err(_) => Ok(Value::Null),
-    }
-}
-
-async fn relay_mcp(link: &Link, session: &Session, mut input: mpsc::UnboundedReceiver<Chunk>) -> Result<Value> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command
-        .arg("mcp")
-        .env(Session::ID_VARIABLE, &session.id)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true);
-    let mut server = command.spawn().context("start bh mcp")?;
-    let (mut stdin, stdout) = (server.stdin.take().context("no stdin")?, server.stdout.take().context("no stdout")?);
-    let feed = async move {
-        while let Some(chunk) = input.recv().await {
-            stdin.write_all(&chunk.bytes).await?;
-        }
-        std::io::Result::Ok(())
-    };
-    tokio::select! {
-        sent = link.send_all(stdout) => sent?,
-        Err(error) = feed => return Err(error).context("write to bh mcp"),
-    }
-    let status = server.wait().await?;
-    ensure!(status.success(), "bh mcp in the brain ended with {status}");
-    Ok(Value::Null)
-}
-
-/// Gives `verify` something in the brain to dial, which otherwise has no port.
-async fn echo(link: &Link) -> Result<Value> {
+/// Gives `verify` something to dial in the brain, which otherwise has no port.
+async fn echo(link: &Link) -> Result<()> {
     let socket = match UdpSocket::bind("[::]:0").await {
         Ok(socket) => socket,
-        Err(_) => UdpSocket::bind("0.0.0.0:0").await?,
+        Err(_no_ipv6) => UdpSocket::bind("0.0.0.0:0").await?,
     };
     link.send(&Reply::Listening(socket.local_addr()?.port()));
     loop {
-        if let Ok((_, sender)) = socket.recv_from(&mut [0; 512]).await {
+        // An error concerns one datagram, and the prober sends several.
+        if let Ok((_, sender)) = socket.recv_from(&mut [0; MAX_DATAGRAM_BYTES]).await {
             let _ = socket.send_to(b"bh", sender).await;
         }
     }

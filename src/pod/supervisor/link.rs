@@ -1,120 +1,146 @@
-//! Runs one link's jobs, and ends them when the operator is gone: an agent must not spend with nobody watching.
+//! Supervises one link: runs its jobs, stops them when the operator is gone, and releases its claims.
 
 use std::time::Duration;
 
+use anyhow::Result;
 use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture};
+use futures::future::BoxFuture;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::jobs;
-use super::jobs::Controls;
-use crate::pod::sandbox::Sandboxes;
-use crate::shared::kube::Select;
-use crate::shared::link::protocol::{Open, Reply, Request};
-use crate::shared::link::{Incoming, Link};
-use crate::shared::untyped::claims::release_session;
-use crate::shared::untyped::kinds;
+use super::runner::{JobControls, JobRunner};
+use super::watchdog;
+use crate::shared::link::greeting::LinkOptions;
+use crate::shared::link::jobs::{Job, JobResult};
+use crate::shared::link::protocol::{Reply, Request};
+use crate::shared::link::{Chunk, Incoming, Link};
 
-/// How long the operator may be silent while the API server, which carries its connection, is up.
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
+const STOPPED_FOR_SILENCE: &str = "the brain heard nothing from this machine for too long, and stopped the work";
 
-pub async fn supervise(link: Link, sandboxes: Sandboxes, open: &Open, shutdown: &CancellationToken) {
-    let ((pause, paused), stop) = (watch::channel(false), Notify::new());
-    let gone_for_good = async {
+/// Why a link ended.
+#[derive(Clone, Copy, Debug)]
+enum Ending {
+    Closed { keep: bool },
+    Abandoned,
+    Shutdown,
+}
+
+pub struct LinkSupervisor<R> {
+    link: Link,
+    runner: R,
+    options: LinkOptions,
+    /// How long a claim outlives its last renewal.
+    lease: Duration,
+    pause: watch::Sender<bool>,
+    stop_job: Notify,
+}
+
+/// A job that has started. Dropping it kills its processes.
+struct RunningJob<'a> {
+    result: BoxFuture<'a, Result<JobResult>>,
+    /// `None` once the operator has ended the job's data.
+    input: Option<mpsc::UnboundedSender<Chunk>>,
+    interrupt: CancellationToken,
+}
+
+impl<R: JobRunner> LinkSupervisor<R> {
+    pub fn new(link: Link, runner: R, options: LinkOptions, lease: Duration) -> Self {
+        Self { link, runner, options, lease, pause: watch::Sender::new(false), stop_job: Notify::new() }
+    }
+
+    /// Runs until the link ends, and then settles what becomes of the claims.
+    pub async fn run(self, shutdown: &CancellationToken) {
+        let ending = tokio::select! {
+            ending = self.serve_requests() => ending,
+            () = self.wait_until_gone_for_good() => Ending::Abandoned,
+            () = shutdown.cancelled() => Ending::Shutdown,
+        };
+        let keep = match ending {
+            Ending::Closed { keep } => keep,
+            Ending::Abandoned => self.options.keep,
+            // The operator may still be there, and can save the work from a sandbox that stays.
+            Ending::Shutdown => self.options.keep || self.options.holds_work,
+        };
+        tracing::info!(?ending, keep, "link: ended");
+        let released = if keep { Ok(Vec::new()) } else { self.runner.release_claims().await };
+        let released = released.map_err(|error| format!("{error:#}"));
+        if let Err(error) = &released {
+            tracing::warn!(error, "link: the claims may remain until they expire");
+        }
+        if let Ending::Closed { .. } = ending {
+            self.link.send(&Reply::Closed(released));
+        }
+    }
+
+    /// Stops the job whenever the operator is gone. A link that holds work then waits, as for a laptop that sleeps.
+    async fn wait_until_gone_for_good(&self) {
         loop {
-            abandoned(&link, &sandboxes, &pause).await;
-            stop.notify_one();
-            if !(open.holds_work && comes_back(&link, Duration::from_secs(sandboxes.config.limits.lease_seconds)).await)
-            {
+            watchdog::wait_until_abandoned(&self.link, &self.runner, &self.pause).await;
+            tracing::info!("link: the operator is gone, so the work is stopped");
+            self.stop_job.notify_one();
+            if !self.options.holds_work || !watchdog::comes_back(&self.link, self.lease).await {
                 return;
             }
+            tracing::info!("link: the operator is back");
         }
-    };
-    let (closed, keep) = tokio::select! {
-        keep = run_jobs(&link, &sandboxes, paused, &stop) => (true, keep),
-        () = gone_for_good => (false, open.keep),
-        () = shutdown.cancelled() => (false, open.keep || open.holds_work),
-    };
-    let released = match sandboxes.kube() {
-        _ if keep => Ok(Vec::new()),
-        Ok(kube) => release_session(kube, &sandboxes.config.namespace, &sandboxes.session.id).await,
-        Err(error) => Err(error),
-    };
-    if closed {
-        link.send(&Reply::Closed(released.map_err(|error| format!("{error:#}"))));
     }
-}
 
-/// Returns, with whether to keep the claims, when the operator closes the link. Dropping a job kills its processes.
-async fn run_jobs(link: &Link, sandboxes: &Sandboxes, paused: watch::Receiver<bool>, stop: &Notify) -> bool {
-    let mut running: Option<BoxFuture<'_, Reply>> = None;
-    let (mut data, mut interrupt) = (None, CancellationToken::new());
-    loop {
-        let incoming = tokio::select! {
-            incoming = link.receive() => incoming,
-            () = stop.notified() => {
-                if running.take().is_some() {
-                    link.send(&Reply::Failed("the brain heard nothing from this machine for too long, and stopped the work".into()));
+    /// Runs one job after another, until the operator closes the link.
+    async fn serve_requests(&self) -> Ending {
+        let mut job: Option<RunningJob> = None;
+        loop {
+            tokio::select! {
+                incoming = self.link.receive() => match incoming {
+                    Ok(Incoming::Message(Request::Close { keep })) => return Ending::Closed { keep },
+                    Ok(Incoming::Message(Request::Start(next))) => job = Some(self.start(next)),
+                    Ok(incoming) => pass_to(job.as_mut(), incoming),
+                    Err(error) => self.link.send(&Reply::Failed(format!("the request is not understood: {error}"))),
+                },
+                reply = reply_of(job.as_mut()) => {
+                    job = None;
+                    self.link.send(&reply);
                 }
-                continue;
+                () = self.stop_job.notified() => {
+                    if job.take().is_some() {
+                        self.link.send(&Reply::Failed(STOPPED_FOR_SILENCE.into()));
+                    }
+                }
             }
-            Some(reply) = OptionFuture::from(running.as_mut()) => {
-                (running, data) = (None, None);
-                link.send(&reply);
-                continue;
-            }
-        };
-        match incoming {
-            Ok(Incoming::Message(Request::Start(job))) => {
-                let (sender, input) = mpsc::unbounded_channel();
-                (data, interrupt) = (Some(sender), CancellationToken::new());
-                let controls = Controls { input, interrupt: interrupt.clone(), paused: paused.clone() };
-                running = Some(jobs::run(job, link, sandboxes, controls).boxed());
-            }
-            Ok(Incoming::Data(chunk)) => drop(data.as_ref().map(|data| data.send(chunk))),
-            Ok(Incoming::Diagnostics(_)) => {}
-            Ok(Incoming::Message(Request::EndOfData)) => data = None,
-            Ok(Incoming::Message(Request::Interrupt)) => interrupt.cancel(),
-            Ok(Incoming::Message(Request::Close { keep })) => return keep,
-            Err(error) => link.send(&Reply::Failed(format!("the request is not understood: {error}"))),
         }
+    }
+
+    fn start(&self, job: Job) -> RunningJob<'_> {
+        let (sender, input) = mpsc::unbounded_channel();
+        let interrupt = CancellationToken::new();
+        let mut paused = self.pause.subscribe();
+        // A job that starts during a pause must see that pause as a change.
+        paused.mark_changed();
+        let controls = JobControls { input, interrupt: interrupt.clone(), paused };
+        RunningJob { result: self.runner.run(job, &self.link, controls).boxed(), input: Some(sender), interrupt }
     }
 }
 
-/// Returns once the operator has stayed away. While the API server is down it cannot come back, so the agent is paused instead.
-async fn abandoned(link: &Link, sandboxes: &Sandboxes, pause: &watch::Sender<bool>) {
-    let opened = Instant::now();
-    let mut last_outage = opened;
-    loop {
-        sleep(Duration::from_millis(500)).await;
-        let silence = link.heard().unwrap_or(opened).elapsed();
-        pause.send_if_modified(|paused| std::mem::replace(paused, silence > PATIENCE) != *paused);
-        if silence > Duration::from_secs(2) && !api_answers(sandboxes).await {
-            last_outage = Instant::now();
+/// Hands a job what is meant for it. A job can end before that arrives, and then it is dropped.
+fn pass_to(job: Option<&mut RunningJob>, incoming: Incoming<Request>) {
+    let Some(job) = job else { return };
+    match incoming {
+        Incoming::Data(chunk) => {
+            if let Some(input) = &job.input {
+                // A job need not read its input.
+                let _ = input.send(chunk);
+            }
         }
-        let silence = link.heard().unwrap_or(opened).elapsed();
-        if silence.min(last_outage.elapsed()) > PATIENCE || silence > LONGEST_OUTAGE {
-            return;
-        }
+        Incoming::Message(Request::EndOfData) => job.input = None,
+        Incoming::Message(Request::Interrupt) => job.interrupt.cancel(),
+        Incoming::Message(Request::Start(_) | Request::Close { .. }) => {}
     }
 }
 
-async fn comes_back(link: &Link, within: Duration) -> bool {
-    let last = link.heard();
-    let heard_again = async {
-        while link.heard() == last {
-            sleep(Duration::from_millis(200)).await;
-        }
-    };
-    tokio::time::timeout(within, heard_again).await.is_ok()
-}
-
-async fn api_answers(sandboxes: &Sandboxes) -> bool {
-    let Ok(kube) = sandboxes.kube() else { return false };
-    let (kube, selector) =
-        (kube.with_timeout(Duration::from_secs(2)), crate::shared::names::session_selector(&sandboxes.session.id));
-    kube.list_metadata(kinds::CLAIM, &sandboxes.config.namespace, Select::Labels(&selector)).await.is_ok()
+/// Waits for the job to end. Without a job, it waits forever.
+async fn reply_of(job: Option<&mut RunningJob<'_>>) -> Reply {
+    let Some(job) = job else { return std::future::pending().await };
+    match job.result.as_mut().await {
+        Ok(result) => Reply::Done(result),
+        Err(error) => Reply::Failed(format!("{error:#}")),
+    }
 }

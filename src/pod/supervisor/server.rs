@@ -1,150 +1,131 @@
-//! The brain's main process. It listens on Unix sockets only; `bh pod attach` joins an exec stream to that.
+//! Greets each connection from an operator, and joins it to its link.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
+use jiff::Timestamp;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
-use super::link;
-use crate::pod::journal;
-use crate::pod::journal::Keeper;
-use crate::pod::sandbox::{Sandboxes, Session};
-use crate::shared::config::BrainConfig;
+use super::link::LinkSupervisor;
+use super::runner::JobRunner;
+use crate::shared::ids::SessionId;
 use crate::shared::link::Link;
-use crate::shared::link::protocol::Reply;
-use crate::shared::link::protocol::{Hello, VERSION, Welcome};
-use crate::shared::names;
-use crate::shared::signals::Signals;
+use crate::shared::link::greeting::{self, Hello, LinkId, Welcome};
+use crate::shared::link::protocol::{Reply, VERSION};
 
-const SOCKET: &str = "/tmp/bh.sock";
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the links have to release their claims when the pod is deleted.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
-struct Server {
-    config: BrainConfig,
-    /// Each link and its session, by the link's name.
-    links: Mutex<HashMap<String, (Link, String)>>,
-    audit: Keeper,
+/// Why a connection gets no link. The operator's side shows these words.
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("the greeting is not understood")]
+    NotUnderstood,
+    #[error("the protocol versions differ")]
+    OtherProtocol,
+    #[error("the brain restarted, or heard nothing for too long and stopped the work")]
+    UnknownLink,
+}
+
+struct OpenLink {
+    link: Link,
+    session: SessionId,
+}
+
+pub struct Server<R> {
+    new_runner: Box<dyn Fn(&SessionId) -> R + Send + Sync>,
+    /// How long a claim outlives its last renewal.
+    lease: Duration,
+    links: Mutex<HashMap<LinkId, OpenLink>>,
     supervisors: TaskTracker,
     shutdown: CancellationToken,
 }
 
-pub async fn serve() -> Result<()> {
-    let mut signals = Signals::listen()?;
-    let server = Arc::new(Server {
-        config: BrainConfig::load()?,
-        links: Mutex::default(),
-        audit: Keeper::default(),
-        supervisors: TaskTracker::new(),
-        shutdown: CancellationToken::new(),
-    });
-    let listen = |path| {
-        // /tmp outlives a restart of the container.
-        let _ = std::fs::remove_file(path);
-        UnixListener::bind(path).with_context(|| format!("listen on {path}"))
-    };
-    let (records, listener) = (listen(journal::SOCKET)?, listen(SOCKET)?);
-    let mut hourly = tokio::time::interval(Duration::from_secs(3600));
-    loop {
-        tokio::select! {
-            accepted = listener.accept() => drop(tokio::spawn(server.clone().connection(accepted?.0))),
-            accepted = records.accept() => drop(tokio::spawn(server.clone().record(accepted?.0))),
-            _ = hourly.tick() => journal::forget_old_sessions(),
-            () = signals.next() => break,
-        }
-    }
-    server.shutdown.cancel();
-    server.supervisors.close();
-    let _ = tokio::time::timeout(Duration::from_secs(3), server.supervisors.wait()).await;
-    Ok(())
-}
-
-impl Server {
-    async fn record(self: Arc<Self>, stream: UnixStream) {
-        let forward = |session: &str, line: &str| {
-            self.links
-                .lock()
-                .unwrap()
-                .values()
-                .filter(|(_, id)| id == session)
-                .for_each(|(link, _)| link.send(&Reply::Audit(line.into())));
-        };
-        if let Err(error) = self.audit.serve(stream, forward).await {
-            eprintln!("audit: {error:#}");
-        }
+impl<R: JobRunner> Server<R> {
+    /// `new_runner` makes the runner of each new link's session.
+    pub fn new(lease: Duration, new_runner: impl Fn(&SessionId) -> R + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            new_runner: Box::new(new_runner),
+            lease,
+            links: Mutex::default(),
+            supervisors: TaskTracker::new(),
+            shutdown: CancellationToken::new(),
+        })
     }
 
-    async fn connection(self: Arc<Self>, stream: UnixStream) -> Result<()> {
-        let (reader, mut writer) = stream.into_split();
-        let (mut reader, mut line) = (BufReader::new(reader), String::new());
-        tokio::time::timeout(Duration::from_secs(30), reader.read_line(&mut line)).await??;
-        let link = serde_json::from_str(&line)
-            .map_err(|_| "the greeting is not understood")
-            .and_then(|hello| self.link_for(hello));
+    /// Serves one connection until it ends. Its link goes on, and waits for the next connection.
+    pub async fn serve_connection(
+        self: Arc<Self>,
+        reader: impl AsyncRead + Unpin,
+        mut writer: impl AsyncWrite + Unpin,
+    ) -> Result<()> {
+        let mut reader = BufReader::new(reader);
+        let mut hello = String::new();
+        timeout(GREETING_TIMEOUT, reader.read_line(&mut hello)).await.context("no greeting came")??;
+        let link = self.link_for(&hello);
         let welcome = Welcome {
             protocol: VERSION,
             version: env!("CARGO_PKG_VERSION").into(),
-            now: Some(jiff::Timestamp::now()),
-            refusal: link.as_ref().err().map(|refusal| (*refusal).to_owned()),
+            now: Some(Timestamp::now()),
+            refusal: link.as_ref().err().map(Refusal::to_string),
         };
-        writer.write_all(format!("{}\n", serde_json::to_string(&welcome)?).as_bytes()).await?;
-        if let Ok(link) = link {
-            link.carry(reader, writer).await;
-        }
+        greeting::send(&mut writer, &welcome).await.context("answer the greeting")?;
+        let reason = link?.carry(reader, writer).await;
+        tracing::info!(%reason, "link: a connection ended");
         Ok(())
     }
 
-    fn link_for(self: &Arc<Self>, hello: Hello) -> Result<Link, &'static str> {
+    /// Sends a line of a session's audit log to every operator of that session.
+    pub fn forward_audit_line(&self, session: &str, line: &str) {
+        for open in self.links().values().filter(|open| open.session.as_str() == session) {
+            open.link.send(&Reply::Audit(line.into()));
+        }
+    }
+
+    /// Ends every link, and gives each a moment to release its claims.
+    pub async fn shut_down(&self) {
+        self.shutdown.cancel();
+        self.supervisors.close();
+        if timeout(SHUTDOWN_TIMEOUT, self.supervisors.wait()).await.is_err() {
+            tracing::warn!("link: some claims were not released in time, and go when they expire");
+        }
+    }
+
+    /// The link that a greeting takes over, or a new one if it asks for that.
+    fn link_for(self: &Arc<Self>, hello: &str) -> Result<Link, Refusal> {
+        let hello: Hello = serde_json::from_str(hello).map_err(|_| Refusal::NotUnderstood)?;
         if hello.protocol != VERSION {
-            return Err("the protocol versions differ");
+            return Err(Refusal::OtherProtocol);
         }
-        let mut links = self.links.lock().unwrap();
-        if let Some((link, _)) = links.get(&hello.link) {
-            return Ok(link.clone());
+        let mut links = self.links();
+        if let Some(open) = links.get(&hello.link) {
+            tracing::info!(session = %open.session, "link: the operator has reconnected");
+            return Ok(open.link.clone());
         }
-        let open = hello.open.ok_or("the brain restarted, or heard nothing for too long and stopped the work")?;
-        if !names::is_session_id(&open.session) {
-            return Err("the session id is not valid");
-        }
-        let (link, server) = (Link::default(), self.clone());
-        links.insert(hello.link.clone(), (link.clone(), open.session.clone()));
-        let sandboxes =
-            Sandboxes::new(self.config.clone(), Session { id: open.session.clone(), supervised: true, pinned: None });
-        let supervised = link.clone();
-        self.supervisors.spawn(async move {
-            link::supervise(supervised, sandboxes, &open, &server.shutdown).await;
-            server.links.lock().unwrap().remove(&hello.link);
-        });
+        let options = hello.open.ok_or(Refusal::UnknownLink)?;
+        let link = Link::default();
+        links.insert(hello.link.clone(), OpenLink { link: link.clone(), session: options.session.clone() });
+
+        let span = tracing::info_span!("link", session = %options.session);
+        let runner = (self.new_runner)(&options.session);
+        let supervisor = LinkSupervisor::new(link.clone(), runner, options, self.lease);
+        let server = self.clone();
+        let supervise = async move {
+            supervisor.run(&server.shutdown).await;
+            server.links().remove(&hello.link);
+        };
+        self.supervisors.spawn(supervise.instrument(span));
         Ok(link)
     }
-}
 
-pub async fn attach() -> Result<()> {
-    // The pod is Ready a moment before its process listens.
-    let connect = async {
-        loop {
-            match UnixStream::connect(SOCKET).await {
-                Ok(stream) => return stream,
-                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-            }
-        }
-    };
-    let stream = tokio::time::timeout(Duration::from_secs(10), connect)
-        .await
-        .with_context(|| format!("nothing listens on {SOCKET}"))?;
-    let (reader, mut writer) = stream.into_split();
-    let buffered = |reader| BufReader::with_capacity(crate::shared::link::CHUNK, reader);
-    let (mut stdin, mut reader) =
-        (buffered(Box::new(tokio::io::stdin()) as Box<dyn tokio::io::AsyncRead + Unpin>), buffered(Box::new(reader)));
-    let mut stdout = tokio::io::stdout();
-    let inward = async move { tokio::io::copy_buf(&mut stdin, &mut writer).await.ok() };
-    let outward = tokio::io::copy_buf(&mut reader, &mut stdout);
-    // The server closes its side when ours ends, so only its end is waited for.
-    tokio::select! {
-        copied = outward => copied.map(drop).context("relay to the operator"),
-        never = async { (inward.await, std::future::pending().await).1 } => never,
+    fn links(&self) -> MutexGuard<'_, HashMap<LinkId, OpenLink>> {
+        self.links.lock().expect("nothing panics while it holds the links")
     }
 }

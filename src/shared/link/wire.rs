@@ -1,12 +1,13 @@
 //! An ordered, two-way stream of messages and data that outlives the connections which carry it.
 //!
-//! It runs over `exec`, which breaks whenever the API server restarts. So each side numbers its frames, keeps them until
-//! they are acknowledged, and repeats them on the next connection. Data needs credit from the receiver, so the
+//! A link runs over `exec`, which breaks whenever the API server restarts. So each side numbers its frames, keeps them
+//! until they are acknowledged, and repeats them on the next connection. Data needs credit from the receiver, so the
 //! connection is always read: heartbeats and interrupts never queue behind a slow consumer.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,242 +17,226 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, B
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
 
-pub const CHUNK: usize = 64 * 1024;
-const WINDOW: usize = 32;
-const MAX_FRAME: usize = 32 << 20;
-const HEARTBEAT: Duration = Duration::from_secs(1);
-const SILENCE: Duration = Duration::from_secs(6);
+use super::frame::{Frame, FrameKind, Header};
 
-const PING: u8 = 0;
-const MESSAGE: u8 = 1;
-const CREDIT: u8 = 2;
-const DATA: u8 = 3;
-const DIAGNOSTICS: u8 = 4;
+#[cfg(test)]
+mod tests;
 
-#[derive(Default)]
-struct State {
-    /// Frames from number `acknowledged` on.
-    unacknowledged: VecDeque<(u8, Bytes)>,
-    acknowledged: u64,
-    received: u64,
-    heard: Option<Instant>,
-}
+/// The most data that one frame carries.
+pub const CHUNK_BYTES: usize = 64 * 1024;
+/// How many frames of data may be on their way or unconsumed.
+const WINDOW_FRAMES: usize = 32;
+const MAX_PAYLOAD_BYTES: u32 = 32 << 20;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// A connection that gives nothing for this long counts as broken.
+const MAX_SILENCE: Duration = Duration::from_secs(6);
 
-struct Shared {
-    state: Mutex<State>,
-    queued: Notify,
-    credit: Semaphore,
-    arrivals: mpsc::UnboundedSender<(u8, Bytes)>,
-    inbox: tokio::sync::Mutex<mpsc::UnboundedReceiver<(u8, Bytes)>>,
-}
-
+/// One end of a link. Its clones are the same end.
 #[derive(Clone)]
 pub struct Link(Arc<Shared>);
 
+struct Shared {
+    state: Mutex<State>,
+    frame_queued: Notify,
+    credit: Semaphore,
+    inbox_sender: mpsc::UnboundedSender<Frame>,
+    inbox: tokio::sync::Mutex<mpsc::UnboundedReceiver<Frame>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Our frames from number `acknowledged` on.
+    unacknowledged: VecDeque<Frame>,
+    /// How many of our frames the other side has received.
+    acknowledged: u64,
+    /// How many of the other side's frames we have received.
+    received: u64,
+    last_heard: Option<Instant>,
+}
+
+pub enum Incoming<M> {
+    Message(M),
+    Data(Chunk),
+}
+
+/// Which of a job's streams some data belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    /// The job's input or output, depending on the direction.
+    Main,
+    Stderr,
+}
+
 /// Received data. Dropping it lets the other side send more.
 pub struct Chunk {
+    pub stream: Stream,
     pub bytes: Bytes,
     link: Link,
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        self.link.queue(CREDIT, Bytes::new());
+        self.link.queue(Frame::empty(FrameKind::Credit));
     }
-}
-
-pub enum Incoming<M> {
-    Message(M),
-    Data(Chunk),
-    /// A command's stderr.
-    Diagnostics(Chunk),
 }
 
 impl Default for Link {
     fn default() -> Self {
-        let (arrivals, inbox) = mpsc::unbounded_channel();
+        let (inbox_sender, inbox) = mpsc::unbounded_channel();
         Self(Arc::new(Shared {
             state: Mutex::default(),
-            queued: Notify::new(),
-            credit: Semaphore::new(WINDOW),
-            arrivals,
+            frame_queued: Notify::new(),
+            credit: Semaphore::new(WINDOW_FRAMES),
+            inbox_sender,
             inbox: inbox.into(),
         }))
     }
 }
 
 impl Link {
-    fn queue(&self, kind: u8, payload: Bytes) {
-        self.0.state.lock().unwrap().unacknowledged.push_back((kind, payload));
-        self.0.queued.notify_waiters();
-    }
-
     pub fn send(&self, message: &impl Serialize) {
-        self.queue(MESSAGE, serde_json::to_vec(message).expect("messages serialise").into());
+        let payload = serde_json::to_vec(message).expect("a message is plain data");
+        self.queue(Frame { kind: FrameKind::Message, payload: payload.into() });
     }
 
-    async fn send_bulk(&self, kind: u8, mut bytes: Bytes) {
+    /// Sends data, and waits whenever the other side has yet to consume what it has.
+    pub async fn send_data(&self, stream: Stream, mut bytes: Bytes) {
+        let kind = match stream {
+            Stream::Main => FrameKind::Data,
+            Stream::Stderr => FrameKind::Stderr,
+        };
         while !bytes.is_empty() {
             self.0.credit.acquire().await.expect("the semaphore is never closed").forget();
-            self.queue(kind, bytes.split_to(bytes.len().min(CHUNK)));
+            let payload = bytes.split_to(bytes.len().min(CHUNK_BYTES));
+            self.queue(Frame { kind, payload });
         }
     }
 
-    pub async fn send_data(&self, bytes: Bytes) {
-        self.send_bulk(DATA, bytes).await;
-    }
-
-    pub async fn send_diagnostics(&self, bytes: Bytes) {
-        self.send_bulk(DIAGNOSTICS, bytes).await;
-    }
-
-    /// Sends all that `reader` gives as data.
+    /// Sends all that `reader` gives as the main stream.
     pub async fn send_all(&self, mut reader: impl AsyncRead + Unpin) -> io::Result<()> {
-        let mut buffer = vec![0; CHUNK];
+        let mut buffer = vec![0; CHUNK_BYTES];
         loop {
             match reader.read(&mut buffer).await? {
                 0 => return Ok(()),
-                length => self.send_data(Bytes::copy_from_slice(&buffer[..length])).await,
+                length => self.send_data(Stream::Main, Bytes::copy_from_slice(&buffer[..length])).await,
             }
         }
     }
 
+    /// Waits for the next message or data. Nothing is lost if the wait is cancelled.
     pub async fn receive<M: DeserializeOwned>(&self) -> serde_json::Result<Incoming<M>> {
-        let (kind, bytes) = self.0.inbox.lock().await.recv().await.expect("the link holds a sender");
-        Ok(match kind {
-            DATA => Incoming::Data(Chunk { bytes, link: self.clone() }),
-            DIAGNOSTICS => Incoming::Diagnostics(Chunk { bytes, link: self.clone() }),
-            _ => Incoming::Message(serde_json::from_slice(&bytes)?),
-        })
-    }
-
-    /// When the other side last said anything.
-    pub fn heard(&self) -> Option<Instant> {
-        self.0.state.lock().unwrap().heard
-    }
-
-    /// Carries the link over one connection until that fails or falls silent.
-    pub async fn carry(&self, reader: impl AsyncRead + Unpin, writer: impl AsyncWrite + Unpin) -> io::Error {
-        let ended = tokio::select! {
-            ended = self.read(BufReader::with_capacity(CHUNK, reader)) => ended,
-            ended = self.write(BufWriter::with_capacity(CHUNK, writer)) => ended,
+        let frame = self.0.inbox.lock().await.recv().await.expect("the link holds a sender");
+        let stream = match frame.kind {
+            FrameKind::Data => Stream::Main,
+            FrameKind::Stderr => Stream::Stderr,
+            _ => return serde_json::from_slice(&frame.payload).map(Incoming::Message),
         };
-        match ended {
-            Err(error) => error,
-        }
+        Ok(Incoming::Data(Chunk { stream, bytes: frame.payload, link: self.clone() }))
     }
 
-    async fn read(&self, mut reader: impl AsyncRead + Unpin) -> io::Result<std::convert::Infallible> {
+    /// When the other side last sent anything, a heartbeat included.
+    pub fn last_heard(&self) -> Option<Instant> {
+        self.state().last_heard
+    }
+
+    /// Carries the link over one connection until that fails or falls silent, and returns the reason.
+    pub async fn carry(&self, reader: impl AsyncRead + Unpin, writer: impl AsyncWrite + Unpin) -> io::Error {
+        let Err(error) = tokio::select! {
+            ended = self.read_frames(BufReader::with_capacity(CHUNK_BYTES, reader)) => ended,
+            ended = self.write_frames(BufWriter::with_capacity(CHUNK_BYTES, writer)) => ended,
+        };
+        error
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().expect("nothing panics while it holds the link's state")
+    }
+
+    fn queue(&self, frame: Frame) {
+        self.state().unacknowledged.push_back(frame);
+        self.0.frame_queued.notify_waiters();
+    }
+
+    async fn read_frames(&self, mut reader: impl AsyncRead + Unpin) -> io::Result<Infallible> {
         loop {
-            let header = async {
-                io::Result::Ok((
-                    reader.read_u8().await?,
-                    reader.read_u64().await?,
-                    reader.read_u64().await?,
-                    reader.read_u32().await?,
-                ))
-            };
-            let (kind, number, acknowledged, length) = timeout(SILENCE, header).await??;
-            if length as usize > MAX_FRAME {
+            let mut header = [0; Header::BYTES];
+            timeout(MAX_SILENCE, reader.read_exact(&mut header)).await??;
+            let header = Header::decode(header);
+            if header.payload_bytes > MAX_PAYLOAD_BYTES {
                 return Err(io::Error::other("a frame is too large"));
             }
-            let (mut payload, mut filled) = (vec![0; length as usize], 0);
-            while filled < payload.len() {
-                match timeout(SILENCE, reader.read(&mut payload[filled..])).await?? {
-                    0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                    more => filled += more,
-                }
-                self.0.state.lock().unwrap().heard = Some(Instant::now());
-            }
-            self.accept(kind, number, acknowledged, payload.into());
+            let payload = self.read_payload(&mut reader, header.payload_bytes as usize).await?;
+            self.accept(header, payload);
         }
     }
 
-    fn accept(&self, kind: u8, number: u64, acknowledged: u64, payload: Bytes) {
-        let mut state = self.0.state.lock().unwrap();
-        state.heard = Some(Instant::now());
-        while state.acknowledged < acknowledged && state.unacknowledged.pop_front().is_some() {
+    /// A large frame on a slow connection is not silence, so each piece of it counts as a sign of life.
+    async fn read_payload(&self, mut reader: impl AsyncRead + Unpin, length: usize) -> io::Result<Bytes> {
+        let mut payload = vec![0; length];
+        let mut filled = 0;
+        while filled < length {
+            match timeout(MAX_SILENCE, reader.read(&mut payload[filled..])).await?? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                more => filled += more,
+            }
+            self.state().last_heard = Some(Instant::now());
+        }
+        Ok(payload.into())
+    }
+
+    fn accept(&self, header: Header, payload: Bytes) {
+        let mut state = self.state();
+        state.last_heard = Some(Instant::now());
+        while state.acknowledged < header.acknowledged && state.unacknowledged.pop_front().is_some() {
             state.acknowledged += 1;
         }
-        if kind == PING || number != state.received {
+        // A new connection repeats frames that may have arrived over the old one.
+        let is_next = header.number == state.received;
+        if header.kind == FrameKind::Ping || !is_next {
             return;
         }
         state.received += 1;
-        if kind == CREDIT {
+        if header.kind == FrameKind::Credit {
             self.0.credit.add_permits(1);
         } else {
-            let _ = self.0.arrivals.send((kind, payload));
+            let frame = Frame { kind: header.kind, payload };
+            self.0.inbox_sender.send(frame).expect("the link holds the receiver");
         }
     }
 
-    async fn write(&self, mut writer: impl AsyncWrite + Unpin) -> io::Result<std::convert::Infallible> {
-        let (mut number, mut ping_due) = (0, true);
+    async fn write_frames(&self, mut writer: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
+        let mut number = 0;
+        // The first frame goes out at once, to tell the other side what it need not repeat.
+        let mut ping_is_due = true;
         loop {
-            let queued = self.0.queued.notified();
-            let (frame, received) = {
-                let state = self.0.state.lock().unwrap();
-                number = state.acknowledged.max(number);
-                (state.unacknowledged.get((number - state.acknowledged) as usize).cloned(), state.received)
-            };
-            let Some((kind, payload)) = frame.or_else(|| ping_due.then(|| (PING, Bytes::new()))) else {
+            // The wait is registered before the queue is read, so that no frame can slip in between.
+            let frame_queued = self.0.frame_queued.notified();
+            if let Some((found_number, frame)) = self.first_unacknowledged_from(number) {
+                self.write_frame(&mut writer, found_number, frame).await?;
+                number = found_number + 1;
+                ping_is_due = false;
+            } else if ping_is_due {
+                self.write_frame(&mut writer, number, Frame::empty(FrameKind::Ping)).await?;
+                ping_is_due = false;
+            } else {
                 writer.flush().await?;
-                ping_due = timeout(HEARTBEAT, queued).await.is_err();
-                continue;
-            };
-            let header =
-                [&[kind][..], &number.to_be_bytes(), &received.to_be_bytes(), &(payload.len() as u32).to_be_bytes()]
-                    .concat();
-            writer.write_all(&header).await?;
-            writer.write_all(&payload).await?;
-            number += u64::from(kind != PING);
-            ping_due = false;
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn everything_arrives_once_and_in_order_across_broken_connections() {
-        let (near, far) = (Link::default(), Link::default());
-        let mut rng = fastrand::Rng::with_seed(1);
-        let flaky = async {
-            loop {
-                let (a, b) = tokio::io::duplex(64);
-                let ((a_in, a_out), (b_in, b_out)) = (tokio::io::split(a), tokio::io::split(b));
-                tokio::select! {
-                    _ = near.carry(a_in.take(rng.u64(1..3000)), a_out) => {}
-                    _ = far.carry(b_in.take(rng.u64(1..3000)), b_out) => {}
-                }
+                ping_is_due = timeout(HEARTBEAT_INTERVAL, frame_queued).await.is_err();
             }
-        };
-        let send = async {
-            for n in 0..500u32 {
-                near.send(&n);
-                near.send_data(n.to_string().into()).await;
-            }
-        };
-        let receive = async {
-            for n in 0..500u32 {
-                assert!(matches!(far.receive::<u32>().await.unwrap(), Incoming::Message(got) if got == n));
-                assert!(
-                    matches!(far.receive::<u32>().await.unwrap(), Incoming::Data(chunk) if chunk.bytes == n.to_string())
-                );
-            }
-        };
-        tokio::select! {
-            () = flaky => {}
-            _ = async { tokio::join!(send, receive) } => {}
         }
     }
 
-    #[tokio::test]
-    async fn data_waits_for_credit() {
-        let link = Link::default();
-        let too_much = link.send_data(vec![0; CHUNK * (WINDOW + 1)].into());
-        assert!(futures::FutureExt::now_or_never(too_much).is_none());
-        assert_eq!(link.0.state.lock().unwrap().unacknowledged.len(), WINDOW);
+    /// The first frame from `number` on that the other side is not known to have, with its number.
+    fn first_unacknowledged_from(&self, number: u64) -> Option<(u64, Frame)> {
+        let state = self.state();
+        let number = number.max(state.acknowledged);
+        let frame = state.unacknowledged.get((number - state.acknowledged) as usize)?;
+        Some((number, frame.clone()))
+    }
+
+    async fn write_frame(&self, mut writer: impl AsyncWrite + Unpin, number: u64, frame: Frame) -> io::Result<()> {
+        let acknowledged = self.state().received;
+        let header = Header { kind: frame.kind, number, acknowledged, payload_bytes: frame.payload.len() as u32 };
+        writer.write_all(&header.encode()).await?;
+        writer.write_all(&frame.payload).await
     }
 }

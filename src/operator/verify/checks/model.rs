@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::operator::turn::run as turn;
+use crate::operator::turn;
 use crate::operator::verify::check::{Check, Evidence};
 use crate::operator::verify::scene::Scene;
-use crate::shared::link::protocol::Turn;
+use crate::shared::link::jobs::Turn;
 use crate::shared::untyped::Object;
 
 const PROMPT: &str = "Create a sandbox, run `uname -rv` in it, tell me what it printed, and delete the sandbox.";
@@ -22,24 +22,21 @@ async fn one_turn(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     // The warm pod is for the check that needs one.
     let _ = scene.refill().await;
     let remote = scene.new_remote().await?;
-    let asked = Turn {
-        prompt: PROMPT.into(),
-        max_turns: Some(12),
-        max_budget_usd: Some(1.0),
-        conversation: turn::new_conversation(),
-        ..Turn::default()
-    };
+    let asked =
+        Turn { max_turns: Some(12), max_budget_usd: Some(1.0), ..Turn::new(PROMPT.into(), turn::new_conversation()) };
+    let view = turn::TurnView::new(scene.printer);
     let report = turn::run(
-        &remote,
+        &remote.jobs,
         asked,
         scene.settings.wait_timeout + Duration::from_secs(120),
         std::future::pending(),
-        scene.printer,
+        |event| view.show(event),
     )
     .await;
+    drop(view);
     remote.close().await?;
     let report = report?;
-    if let Some(failure) = &report.failure {
+    if let Err(failure) = &report.outcome {
         evidence.expect(false, format!("{failure} {}", failure.hint.as_deref().unwrap_or_default()));
         return Ok(());
     }
@@ -48,7 +45,7 @@ async fn one_turn(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
         .iter()
         .filter(|call| call.tool == "execute_command")
         .find_map(|call| call.result.text("/stdout").split_whitespace().next());
-    let repeated = printed.filter(|release| report.answer.as_ref().is_some_and(|answer| answer.contains(release)));
+    let repeated = printed.filter(|release| report.outcome.as_ref().is_ok_and(|answer| answer.contains(release)));
     evidence.weigh(
         repeated.map(|_| true),
         format!("the hands printed {}, and the model answered ({})", printed.unwrap_or("nothing"), report.summary()),

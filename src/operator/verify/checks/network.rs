@@ -8,8 +8,6 @@ use crate::operator::untyped::pods;
 use crate::operator::untyped::probe::{Dial, Dialled, denied};
 use crate::operator::verify::check::{Check, Evidence};
 use crate::operator::verify::scene::{Route, Scene};
-use crate::shared::link::Incoming;
-use crate::shared::link::protocol::{Job, Reply};
 use crate::shared::names;
 use crate::shared::untyped::{Object, kinds};
 
@@ -108,10 +106,7 @@ async fn egress(scene: &Scene<'_>, evidence: &mut Evidence, route: Route) -> Res
 
 async fn brain(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
     let remote = scene.new_remote().await?;
-    remote.start(Job::Echo).await?;
-    let Incoming::Message(Reply::Listening(port)) = remote.next().await? else {
-        bail!("the brain could not open a port to dial");
-    };
+    let port = remote.jobs.open_echo_port().await?;
     let addresses = pods::addresses(scene.brain().await?);
     let mut dials: Vec<Dial> = addresses.iter().map(|address| Dial::udp((*address, port), names::BRAIN)).collect();
     if scene.settings.probes.denial == crate::operator::settings::DenialMode::Drop {

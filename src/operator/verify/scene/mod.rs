@@ -23,7 +23,7 @@ use crate::operator::ui::Printer;
 use crate::operator::untyped::pods;
 use crate::operator::untyped::probe::{Dialled, ProbePods};
 use crate::shared::kube::{Kube, Select};
-use crate::shared::link::protocol::Open;
+use crate::shared::link::greeting::LinkOptions;
 use crate::shared::names;
 use crate::shared::random::random_hex;
 use crate::shared::untyped::claims::release_session;
@@ -250,7 +250,8 @@ impl<'a> Scene<'a> {
         BrainConnection::open(
             self.kube,
             self.namespace,
-            Open { session: self.new_session(), keep: false, holds_work: false },
+            LinkOptions::temporary(self.new_session().parse()?),
+            std::sync::Arc::new(crate::operator::session::LocalAuditLogs),
         )
         .await
     }

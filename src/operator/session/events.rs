@@ -1,0 +1,77 @@
+//! What a running session reports. The session prints nothing itself.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::state::Disruption;
+use super::store::SessionName;
+use crate::operator::changes::LeftOut;
+use crate::operator::turn::TurnEvent;
+
+pub trait Observer {
+    fn observe(&self, event: SessionEvent);
+}
+
+#[derive(Debug)]
+pub enum SessionEvent<'a> {
+    /// Something that takes a while has begun. Activities do not overlap.
+    Began(Activity<'a>),
+    /// The activity is over, whether it succeeded, failed or was interrupted.
+    Ended,
+    Transferred {
+        bytes: u64,
+        total_bytes: u64,
+    },
+    Uploaded {
+        files: usize,
+    },
+    Turn(TurnEvent<'a>),
+    /// These paths of the folder are not sent to the sandbox.
+    LeftOut(&'a LeftOut),
+    /// The sandbox still holds the workspace from an earlier run, so the folder is not sent.
+    WorkspaceKept,
+    /// The sandbox was found empty, so the folder is sent again.
+    WorkspaceLost,
+    /// A line of what `tar` said in the sandbox while it packed the workspace.
+    PackWarning(&'a str),
+    SandboxDisrupted(Disruption),
+    SandboxUnchecked(&'a anyhow::Error),
+    /// The brain had lost the conversation, and now has the stored copy.
+    ConversationRestored,
+    /// The copy that was restored lacks the conversation's last turn.
+    LastTurnLost,
+    /// The audit lines are damaged, or the brain's do not continue the stored ones.
+    AuditInDoubt,
+    /// The session is closed, and can be continued by its name.
+    Stored(&'a SessionName),
+    /// The session is closed, and its sandboxes stay for about this long.
+    Kept(Duration),
+    /// The session is closed, and these claims, which the agent made, are gone.
+    Released(&'a [String]),
+}
+
+#[derive(Debug)]
+pub enum Activity<'a> {
+    ReadingFolder(&'a Path),
+    ResumingSandbox,
+    Uploading { files: usize, bytes: u64 },
+    Downloading { expected_bytes: u64 },
+    Turn,
+}
+
+/// Reports the end of an activity when it is dropped, which also covers a future that is cancelled.
+#[must_use]
+pub struct ActivityGuard<'a>(&'a dyn Observer);
+
+impl<'a> ActivityGuard<'a> {
+    pub fn begin(observer: &'a dyn Observer, activity: Activity) -> Self {
+        observer.observe(SessionEvent::Began(activity));
+        Self(observer)
+    }
+}
+
+impl Drop for ActivityGuard<'_> {
+    fn drop(&mut self) {
+        self.0.observe(SessionEvent::Ended);
+    }
+}

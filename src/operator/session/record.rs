@@ -1,0 +1,73 @@
+//! A session's state as it is stored. Released versions of `bh` read these fields, so none may change.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::state::{Conversation, Loss, Offers, SessionState, Stage};
+use crate::operator::changes::Version;
+use crate::shared::ids::{ClaimName, ConversationId, SessionId};
+use crate::shared::link::jobs::SandboxIdentity;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SessionRecord {
+    format: u32,
+    id: SessionId,
+    conversation: ConversationId,
+    #[serde(rename = "has_spoken")]
+    conversation_started: bool,
+    claim: Option<ClaimName>,
+    pod_uid: Option<String>,
+    started: Option<Timestamp>,
+    #[serde(rename = "untold")]
+    unreported_loss: Option<Loss>,
+    folder: Option<PathBuf>,
+    offered: Vec<String>,
+    offered_versions: BTreeMap<String, Vec<Option<Version>>>,
+    turn_unsaved: bool,
+    cost_usd: f64,
+}
+
+impl From<SessionState> for SessionRecord {
+    fn from(state: SessionState) -> Self {
+        let sandbox = state.sandbox.as_ref();
+        Self {
+            format: FORMAT,
+            id: state.id,
+            conversation: state.conversation.id,
+            conversation_started: state.conversation.stage != Stage::NotStarted,
+            claim: sandbox.map(|sandbox| sandbox.claim.clone()),
+            pod_uid: sandbox.map(|sandbox| sandbox.pod_uid.clone()),
+            started: sandbox.and_then(|sandbox| sandbox.started),
+            unreported_loss: state.unreported_loss,
+            folder: state.folder,
+            offered: state.offers.pending_sets,
+            offered_versions: state.offers.versions,
+            turn_unsaved: state.conversation.stage == Stage::Unsaved,
+            cost_usd: state.conversation.cost_usd,
+        }
+    }
+}
+
+impl From<SessionRecord> for SessionState {
+    fn from(record: SessionRecord) -> Self {
+        let stage = match (record.conversation_started, record.turn_unsaved) {
+            (false, _) => Stage::NotStarted,
+            (true, true) => Stage::Unsaved,
+            (true, false) => Stage::Saved,
+        };
+        let pod_uid = record.pod_uid.unwrap_or_default();
+        Self {
+            id: record.id,
+            conversation: Conversation { id: record.conversation, stage, cost_usd: record.cost_usd },
+            sandbox: record.claim.map(|claim| SandboxIdentity { claim, pod_uid, started: record.started }),
+            unreported_loss: record.unreported_loss,
+            folder: record.folder,
+            offers: Offers { pending_sets: record.offered, versions: record.offered_versions },
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What is known about a session, and how each thing that happens changes that. Nothing here does I/O or reads a clock.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::operator::changes::{Change, Version};
+use crate::shared::ids::{ClaimName, ConversationId, SessionId};
+use crate::shared::link::jobs::{Presence, SandboxIdentity};
+use crate::shared::uptime::restarted_since;
+
+#[cfg(test)]
+mod tests;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SessionState {
+    /// The label on the session's claims, and its name in audit logs.
+    pub id: SessionId,
+    pub conversation: Conversation,
+    /// The sandbox as it was last seen. There is none before the first claim, and after a claim has expired.
+    pub sandbox: Option<SandboxIdentity>,
+    /// What the sandbox has lost that the model has not been told of.
+    pub unreported_loss: Option<Loss>,
+    /// The folder on the operator's machine that the session works on.
+    pub folder: Option<PathBuf>,
+    pub offers: Offers,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Conversation {
+    pub id: ConversationId,
+    pub stage: Stage,
+    /// The total that the agent last reported.
+    pub cost_usd: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    NotStarted,
+    /// A turn has begun that the saved copy of the conversation does not hold.
+    Unsaved,
+    Saved,
+}
+
+/// The variants are ordered by severity: to lose the files is to lose the processes too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    Processes,
+    Files,
+}
+
+/// The changes that the user has been offered since the folder was last sent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Offers {
+    /// The ids of the change sets that are not known to be applied.
+    pub pending_sets: Vec<String>,
+    /// What was offered for each path, where `None` is a deletion. This outlasts a set that is dropped.
+    pub versions: BTreeMap<String, Vec<Option<Version>>>,
+}
+
+/// Where a sandbox keeps its workspace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Memory,
+    /// A volume outlives the pod.
+    Volume,
+}
+
+/// What has happened to a sandbox since it was last seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disruption {
+    /// The claim is gone.
+    Expired,
+    PodReplaced(Storage),
+    /// The pod is the same, but its sandboxd has started again.
+    Restarted,
+}
+
+impl Disruption {
+    fn loss(self) -> Loss {
+        match self {
+            Self::Expired | Self::PodReplaced(Storage::Memory) => Loss::Files,
+            Self::PodReplaced(Storage::Volume) | Self::Restarted => Loss::Processes,
+        }
+    }
+}
+
+/// Why a session cannot take a folder.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FolderConflict {
+    #[error("this session began without a folder, which would overwrite its files")]
+    BeganWithout,
+    #[error("this session works on {}", .0.display())]
+    HasAnother(PathBuf),
+}
+
+/// Whether a turn opens its conversation or continues it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TurnKind {
+    First,
+    Later,
+}
+
+impl Conversation {
+    pub fn new(id: ConversationId) -> Self {
+        Self { id, stage: Stage::NotStarted, cost_usd: 0.0 }
+    }
+
+    /// From here on the conversation must be assumed to exist, even if this process is killed.
+    pub fn begin_turn(&mut self) -> TurnKind {
+        let kind = if self.stage == Stage::NotStarted { TurnKind::First } else { TurnKind::Later };
+        self.stage = Stage::Unsaved;
+        kind
+    }
+
+    /// `in_brain` says whether the brain had the conversation after the turn.
+    pub fn end_turn(&mut self, kind: TurnKind, in_brain: Presence) {
+        self.stage = match (in_brain, kind) {
+            (Presence::Present, _) => Stage::Saved,
+            // The agent failed before it wrote anything, so there is nothing that it could resume.
+            (Presence::Absent, TurnKind::First) => Stage::NotStarted,
+            (Presence::Absent, TurnKind::Later) => Stage::Unsaved,
+        };
+    }
+
+    /// Takes the total that the agent reports, and returns the last turn's share of it.
+    pub fn charge(&mut self, total_usd: f64) -> f64 {
+        let before = std::mem::replace(&mut self.cost_usd, total_usd);
+        // A smaller total means that the agent has started to count again.
+        if total_usd < before { total_usd } else { total_usd - before }
+    }
+}
+
+impl Offers {
+    pub fn add(&mut self, set_id: &str, changes: &[Change]) {
+        self.pending_sets.push(set_id.to_owned());
+        for change in changes {
+            let versions = self.versions.entry(change.path.clone()).or_default();
+            if !versions.contains(&change.after) {
+                versions.push(change.after.clone());
+            }
+        }
+    }
+}
+
+impl SessionState {
+    pub fn new(id: SessionId, conversation: ConversationId) -> Self {
+        Self {
+            id,
+            conversation: Conversation::new(conversation),
+            sandbox: None,
+            unreported_loss: None,
+            folder: None,
+            offers: Offers::default(),
+        }
+    }
+
+    pub fn claim(&self) -> Option<&ClaimName> {
+        self.sandbox.as_ref().map(|sandbox| &sandbox.claim)
+    }
+
+    /// A session takes a folder only before it has a sandbox, and then keeps it.
+    pub fn attach_folder(&mut self, folder: PathBuf) -> Result<(), FolderConflict> {
+        match &self.folder {
+            Some(known) if *known == folder => {}
+            Some(known) => return Err(FolderConflict::HasAnother(known.clone())),
+            None if self.sandbox.is_some() => return Err(FolderConflict::BeganWithout),
+            None => self.folder = Some(folder),
+        }
+        Ok(())
+    }
+
+    pub fn sandbox_expired(&mut self) {
+        self.sandbox = None;
+        self.suffer(Disruption::Expired);
+    }
+
+    /// Takes the sandbox as it is `now`, and returns what has happened to it since it was last seen.
+    pub fn sandbox_seen(&mut self, found: SandboxIdentity, storage: Storage, now: Timestamp) -> Option<Disruption> {
+        let disruption = match &self.sandbox {
+            Some(known) if known.pod_uid != found.pod_uid => Some(Disruption::PodReplaced(storage)),
+            Some(known) if has_restarted(known, &found, now) => Some(Disruption::Restarted),
+            Some(_) | None => None,
+        };
+        self.sandbox = Some(found);
+        if let Some(disruption) = disruption {
+            self.suffer(disruption);
+        }
+        disruption
+    }
+
+    /// Only a turn that succeeded is sure to have told the model of a loss.
+    pub fn turn_succeeded(&mut self) {
+        self.unreported_loss = None;
+    }
+
+    /// What the model must know of its sandbox in a turn.
+    pub fn briefing(&self, kind: TurnKind) -> Option<String> {
+        let claim = self.claim()?;
+        let mut text =
+            format!("You have been given the sandbox {claim}. Use it for all work, and do not create or delete one.");
+        if self.folder.is_some() {
+            text += " The user's project is in its /workspace. What you change there is shown to the user as a diff.";
+        }
+        text += match (kind, self.unreported_loss) {
+            (TurnKind::First, _) | (TurnKind::Later, None) => "",
+            (TurnKind::Later, Some(Loss::Processes)) => {
+                " The sandbox has restarted since your last turn began, which ended its processes."
+            }
+            (TurnKind::Later, Some(Loss::Files)) => {
+                " The sandbox was replaced since your last turn began. What you ran and wrote in the old one is gone."
+            }
+        };
+        Some(text)
+    }
+
+    fn suffer(&mut self, disruption: Disruption) {
+        self.unreported_loss = self.unreported_loss.max(Some(disruption.loss()));
+    }
+}
+
+fn has_restarted(known: &SandboxIdentity, found: &SandboxIdentity, now: Timestamp) -> bool {
+    let age = |time| Duration::try_from(now.duration_since(time)).unwrap_or_default();
+    match (known.started, found.started) {
+        (Some(known), Some(found)) => restarted_since(age(found), age(known)),
+        _ => false,
+    }
+}

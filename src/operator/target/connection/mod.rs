@@ -1,0 +1,16 @@
+//! The operator's end of a link to the brain. It reconnects by itself, and renews its session's claims.
+
+mod brain;
+mod facts;
+#[cfg(test)]
+pub mod fake;
+mod jobs;
+mod lease;
+mod reconnect;
+#[cfg(test)]
+mod tests;
+mod transport;
+
+pub use brain::BrainConnection;
+pub use facts::facts;
+pub use jobs::{AuditSink, JobUpdate, Jobs};

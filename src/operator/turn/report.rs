@@ -1,0 +1,103 @@
+//! Judges a turn that has ended, and says what it did and cost.
+
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use super::hints;
+use super::transcript::{ToolCall, Transcript};
+use crate::operator::ui::Failure;
+use crate::shared::link::agent::{AgentOutcome, Tokens};
+use crate::shared::link::jobs::AgentExit;
+use crate::shared::text::count;
+
+#[derive(Debug)]
+pub struct TurnReport {
+    /// The agent's answer, or why it gave none.
+    pub outcome: Result<String, Failure>,
+    pub duration: Duration,
+    pub tokens: Tokens,
+    /// `None` when the agent ended without saying.
+    pub cost_usd: Option<f64>,
+    pub tool_calls: Vec<ToolCall>,
+}
+
+/// A report's fields in `--output json`.
+#[derive(Serialize)]
+struct ReportJson<'a> {
+    ok: bool,
+    answer: Option<&'a str>,
+    error: Option<&'a str>,
+    seconds: f64,
+    tokens: Tokens,
+    cost_usd: Option<f64>,
+    tool_calls: &'a [ToolCall],
+}
+
+impl TurnReport {
+    /// `stopped_by` is the reason for which the operator's side interrupted the agent, if it did.
+    pub(super) fn new(
+        transcript: Transcript,
+        exit: &AgentExit,
+        stopped_by: Option<Failure>,
+        duration: Duration,
+    ) -> Self {
+        let result = transcript.result.as_ref();
+        let outcome = match stopped_by {
+            Some(failure) => Err(failure),
+            None => judge(result.map(|result| &result.outcome), exit),
+        };
+        Self {
+            outcome,
+            duration,
+            tokens: result.map(|result| result.tokens).unwrap_or_default(),
+            cost_usd: result.and_then(|result| result.conversation_cost_usd),
+            tool_calls: transcript.calls,
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        let Tokens { input, output, cache_read, cache_write } = self.tokens;
+        let spent = match self.cost_usd {
+            Some(cost) => format!("{} tokens in, {output} out · ${cost:.4}", input + cache_read + cache_write),
+            None => "cost not reported".to_owned(),
+        };
+        format!("{:.1}s · {} · {spent}", self.duration.as_secs_f64(), count(self.tool_calls.len(), "tool call"))
+    }
+}
+
+impl Serialize for TurnReport {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let json = ReportJson {
+            ok: self.outcome.is_ok(),
+            answer: self.outcome.as_deref().ok(),
+            error: self.outcome.as_ref().err().map(|failure| failure.message.as_str()),
+            seconds: self.duration.as_secs_f64(),
+            tokens: self.tokens,
+            cost_usd: self.cost_usd,
+            tool_calls: &self.tool_calls,
+        };
+        json.serialize(serializer)
+    }
+}
+
+fn judge(outcome: Option<&AgentOutcome>, exit: &AgentExit) -> Result<String, Failure> {
+    match outcome {
+        Some(AgentOutcome::Answered(answer)) if exit.exit_code == Some(0) => Ok(answer.clone()),
+        Some(AgentOutcome::Answered(text) | AgentOutcome::Failed(text)) => {
+            let hint = hints::for_error(text).map(str::to_owned);
+            Err(Failure { hint, ..Failure::failed(format!("the agent failed: {text}")) })
+        }
+        Some(AgentOutcome::OutOfTurns) => Err(Failure::failed("the agent used up its turns").hint("raise --max-turns")),
+        Some(AgentOutcome::OutOfBudget) => {
+            Err(Failure::failed("the agent used up its budget").hint("raise --max-budget-usd"))
+        }
+        None => {
+            let ending = match exit.exit_code {
+                Some(code) => format!("exit code {code}"),
+                None => "killed by a signal".to_owned(),
+            };
+            Err(Failure::failed(format!("the agent ended without a result ({ending}): {}", exit.stderr)))
+        }
+    }
+}

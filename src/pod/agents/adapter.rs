@@ -1,0 +1,28 @@
+//! What the brain must know of an agent to run its turns.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+use tokio::process::Command;
+
+use crate::shared::ids::ConversationId;
+use crate::shared::link::agent::AgentEvent;
+use crate::shared::link::jobs::Turn;
+
+/// A program that reads a prompt on stdin, works with the hands' tools, and prints JSON lines as it goes.
+pub trait Agent: Send + Sync {
+    /// The agent's name in messages.
+    fn name(&self) -> &'static str;
+
+    /// The program and the arguments of one turn.
+    fn command(&self, turn: &Turn) -> Command;
+
+    /// What the program gets on stdin for a prompt.
+    fn input(&self, prompt: &str) -> String;
+
+    /// The neutral events in one line of the program's output.
+    fn events(&self, line: &Value) -> Vec<AgentEvent>;
+
+    /// The file in which the program keeps a conversation.
+    fn conversation_file(&self, conversation: &ConversationId) -> PathBuf;
+}

@@ -1,0 +1,136 @@
+//! Runs one turn of an agent as a child process that can be paused, interrupted and killed.
+
+use std::convert::Infallible;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::adapter::Agent;
+use crate::pod::sandbox::Session;
+use crate::shared::ids::SessionId;
+use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
+use crate::shared::link::protocol::Reply;
+use crate::shared::text::shorten;
+
+/// How long an interrupted agent has to report what it spent, before it is killed.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
+const MAX_STDERR_CHARS: usize = 2000;
+const PIPES_EXIST: &str = "the child was started with three pipes";
+
+pub struct TurnControls {
+    pub interrupt: CancellationToken,
+    pub paused: watch::Receiver<bool>,
+}
+
+/// Runs a turn, and hands its events to `send`. Dropping the future kills the agent.
+pub async fn run_turn(
+    agent: &dyn Agent,
+    turn: Turn,
+    session: &SessionId,
+    controls: TurnControls,
+    send: impl Fn(Reply),
+) -> Result<AgentExit> {
+    let mut child = spawn(agent, &turn, session)?;
+    let group = ProcessGroup::of(&child).with_context(|| format!("{} has no process id", agent.name()))?;
+    let prompt = write_prompt(child.stdin.take().expect(PIPES_EXIST), agent.input(&turn.prompt));
+    let events = forward_events(child.stdout.take().expect(PIPES_EXIST), agent, turn.events, send);
+    let stderr = read_stderr(child.stderr.take().expect(PIPES_EXIST));
+    let ended = async { tokio::join!(prompt, events, stderr, child.wait()) };
+    tokio::select! {
+        ((), (), stderr, status) = ended => Ok(AgentExit { exit_code: status?.code(), stderr }),
+        never = group.obey(controls) => match never {},
+    }
+}
+
+fn spawn(agent: &dyn Agent, turn: &Turn, session: &SessionId) -> Result<Child> {
+    let mut command = agent.command(turn);
+    // The agent passes its environment on to `bh mcp`, which reads these.
+    command.env(Session::ID_VARIABLE, session.as_str());
+    if let Some(claim) = &turn.sandbox {
+        command.env(Session::PINNED_VARIABLE, claim.as_str());
+    }
+    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.spawn().with_context(|| format!("start {}", agent.name()))
+}
+
+async fn write_prompt(mut stdin: ChildStdin, input: String) {
+    // If the agent exits without reading, its own words on stderr say more than a broken pipe.
+    if let Err(error) = stdin.write_all(input.as_bytes()).await {
+        tracing::warn!(%error, "agent: the prompt was not read");
+    }
+}
+
+async fn forward_events(stdout: ChildStdout, agent: &dyn Agent, format: EventFormat, send: impl Fn(Reply)) {
+    let mut lines = BufReader::new(stdout).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        let Ok(line) = serde_json::from_slice(&line) else { continue };
+        match format {
+            EventFormat::Native => send(Reply::NativeEvent(line)),
+            EventFormat::Neutral => {
+                for event in agent.events(&line) {
+                    send(Reply::Event(event));
+                }
+            }
+        }
+    }
+}
+
+async fn read_stderr(mut stderr: ChildStderr) -> String {
+    let mut bytes = Vec::new();
+    if let Err(error) = stderr.read_to_end(&mut bytes).await {
+        tracing::warn!(%error, "agent: stderr broke off");
+    }
+    shorten(String::from_utf8_lossy(&bytes).trim(), MAX_STDERR_CHARS)
+}
+
+/// The agent and its MCP server. Dropping this kills them, however the turn ends.
+///
+/// A signal fails only when its process has already ended, so those failures are ignored.
+struct ProcessGroup {
+    leader: Pid,
+}
+
+impl ProcessGroup {
+    fn of(child: &Child) -> Option<Self> {
+        let leader = Pid::from_raw(child.id()?.try_into().ok()?)?;
+        Some(Self { leader })
+    }
+
+    /// Pauses and resumes the agent until it is interrupted, then stops it.
+    async fn obey(&self, controls: TurnControls) -> Infallible {
+        controls.interrupt.run_until_cancelled(self.follow_pauses(controls.paused)).await;
+        // Claude Code reports what it spent after SIGINT, and after no other signal.
+        self.signal_leader(Signal::INT);
+        tokio::time::sleep(INTERRUPT_GRACE).await;
+        self.kill();
+        std::future::pending().await
+    }
+
+    /// Only the agent is paused, since only it spends. A tool call that is under way can still finish.
+    async fn follow_pauses(&self, mut paused: watch::Receiver<bool>) {
+        while paused.changed().await.is_ok() {
+            let signal = if *paused.borrow() { Signal::STOP } else { Signal::CONT };
+            self.signal_leader(signal);
+        }
+    }
+
+    fn signal_leader(&self, signal: Signal) {
+        let _ = kill_process(self.leader, signal);
+    }
+
+    fn kill(&self) {
+        let _ = kill_process_group(self.leader, Signal::KILL);
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

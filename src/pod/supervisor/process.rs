@@ -1,0 +1,70 @@
+//! The brain's main process. It listens on Unix sockets only: one for operators, and one for audit records.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::{UnixListener, UnixStream};
+
+use super::jobs::SessionJobs;
+use super::server::Server;
+use crate::pod::agents::{Agent, ClaudeCode};
+use crate::pod::journal::{self, Keeper};
+use crate::shared::config::BrainConfig;
+use crate::shared::names;
+use crate::shared::signals::Signals;
+use crate::shared::text::causes;
+
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// Serves operators on `socket` until a signal comes.
+pub async fn serve(socket: &Path) -> Result<()> {
+    let mut signals = Signals::listen()?;
+    let server = brain_server(BrainConfig::load()?)?;
+    let audit_log = Arc::new(Keeper::default());
+    // An operator's first job may already need the audit log, so that listens first.
+    let recorders = listen(Path::new(journal::SOCKET))?;
+    let operators = listen(socket)?;
+    let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
+    loop {
+        tokio::select! {
+            accepted = operators.accept() => {
+                tokio::spawn(serve_operator(server.clone(), accepted?.0));
+            }
+            accepted = recorders.accept() => {
+                tokio::spawn(serve_recorder(server.clone(), audit_log.clone(), accepted?.0));
+            }
+            _ = housekeeping.tick() => journal::forget_old_sessions(),
+            () = signals.next() => break,
+        }
+    }
+    server.shut_down().await;
+    Ok(())
+}
+
+fn brain_server(config: BrainConfig) -> Result<Arc<Server<SessionJobs>>> {
+    let home = std::env::home_dir().context("HOME is not set")?;
+    let agent: Arc<dyn Agent> = Arc::new(ClaudeCode::new("claude", &home, names::WORKSPACE));
+    let lease = Duration::from_secs(config.limits.lease_seconds);
+    Ok(Server::new(lease, move |session| SessionJobs::new(config.clone(), session.clone(), agent.clone())))
+}
+
+fn listen(path: &Path) -> Result<UnixListener> {
+    // /tmp outlives a restart of the container, so an old socket may be there. If it stays, `bind` says so.
+    let _ = std::fs::remove_file(path);
+    UnixListener::bind(path).with_context(|| format!("listen on {}", path.display()))
+}
+
+async fn serve_operator(server: Arc<Server<SessionJobs>>, stream: UnixStream) {
+    let (reader, writer) = stream.into_split();
+    if let Err(error) = server.serve_connection(reader, writer).await {
+        tracing::warn!(error = causes(error.as_ref()), "link: a connection was dropped");
+    }
+}
+
+async fn serve_recorder(server: Arc<Server<SessionJobs>>, audit_log: Arc<Keeper>, stream: UnixStream) {
+    if let Err(error) = audit_log.serve(stream, |session, line| server.forward_audit_line(session, line)).await {
+        tracing::warn!(error = causes(error.as_ref()), "audit: a connection was dropped");
+    }
+}

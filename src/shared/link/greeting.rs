@@ -1,0 +1,65 @@
+//! The JSON line that each side sends at the start of a connection. Frames follow it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use crate::shared::ids::SessionId;
+use crate::shared::random::random_hex;
+
+/// Names a link, so that a new connection can take it over.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LinkId(String);
+
+impl LinkId {
+    pub fn random() -> Self {
+        Self(random_hex::<16>())
+    }
+}
+
+/// The operator's greeting. Every version has the field `protocol`.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    #[serde(default)]
+    pub link: LinkId,
+    /// Only a link's first connection has this.
+    #[serde(default)]
+    pub open: Option<LinkOptions>,
+}
+
+/// The session that a link serves, and what becomes of its claims if the link is lost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LinkOptions {
+    pub session: SessionId,
+    /// The claims stay until they expire.
+    pub keep: bool,
+    /// The sandbox holds the only copy of some work, so the brain waits a whole lease for the operator to come back.
+    pub holds_work: bool,
+}
+
+impl LinkOptions {
+    /// The options of a session whose claims end with its link.
+    pub fn temporary(session: SessionId) -> Self {
+        Self { session, keep: false, holds_work: false }
+    }
+}
+
+/// The brain's answer to a `Hello`. Every version has the field `protocol`.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub protocol: u32,
+    #[serde(default)]
+    pub version: String,
+    /// The cluster's clock decides when a claim expires, and a laptop's may be off.
+    #[serde(default)]
+    pub now: Option<Timestamp>,
+    #[serde(default)]
+    pub refusal: Option<String>,
+}
+
+pub async fn send(writer: &mut (impl AsyncWrite + Unpin), greeting: &impl Serialize) -> std::io::Result<()> {
+    let mut line = serde_json::to_vec(greeting)?;
+    line.push(b'\n');
+    writer.write_all(&line).await
+}

@@ -1,0 +1,233 @@
+//! The jobs that an operator can start in the brain, each with the type of its result.
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::shared::ids::{ClaimName, ConversationId};
+
+/// Any job, as it travels.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Job {
+    Sandbox(ClaimSandbox),
+    Run(RunCommand),
+    Turn(Turn),
+    Mcp,
+    Echo,
+    Has(HasFile),
+    Save(FetchFile),
+    Restore(RestoreFile),
+}
+
+/// Ties a kind of job to its result, so that the two sides cannot disagree on it.
+pub trait JobKind {
+    type Output: Serialize + DeserializeOwned;
+
+    fn into_job(self) -> Job;
+}
+
+/// Any job's result, as it travels. It does not name its type, so only the job's kind can read it.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobResult(Value);
+
+impl JobResult {
+    pub fn of<J: JobKind>(output: J::Output) -> Self {
+        Self(serde_json::to_value(output).expect("a job's result is plain data"))
+    }
+
+    pub fn read<J: JobKind>(self) -> serde_json::Result<J::Output> {
+        serde_json::from_value(self.0)
+    }
+}
+
+/// Connects to a claim of the session, or makes a new one.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClaimSandbox {
+    pub claim: Option<ClaimName>,
+    pub ready_seconds: u64,
+}
+
+/// A claim, and the pod that serves it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SandboxIdentity {
+    pub claim: ClaimName,
+    pub pod_uid: String,
+    /// When the pod's sandboxd started, to within a second or two, if the brain can tell.
+    pub started: Option<Timestamp>,
+}
+
+impl JobKind for ClaimSandbox {
+    type Output = SandboxIdentity;
+
+    fn into_job(self) -> Job {
+        Job::Sandbox(self)
+    }
+}
+
+/// Runs a command in a sandbox. The link's data is its stdin, stdout and stderr.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunCommand {
+    pub claim: ClaimName,
+    pub command: Vec<String>,
+    /// The time limit. Without one, the sandbox's lifetime is the limit.
+    pub seconds: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum CommandEnd {
+    Exited(i32),
+    TimedOut,
+}
+
+impl JobKind for RunCommand {
+    type Output = CommandEnd;
+
+    fn into_job(self) -> Job {
+        Job::Run(self)
+    }
+}
+
+/// Gives the agent one prompt, and reports what it does until it ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub prompt: String,
+    pub max_turns: Option<u32>,
+    pub max_budget_usd: Option<f64>,
+    pub conversation: ConversationId,
+    /// The conversation exists already, and this turn continues it.
+    pub resume: bool,
+    /// Text that is added to the system prompt.
+    pub briefing: Option<String>,
+    /// A claim that holds the user's work, which the model may not delete.
+    pub sandbox: Option<ClaimName>,
+    #[serde(default)]
+    pub events: EventFormat,
+}
+
+impl Turn {
+    /// The first turn of a conversation, with no limits.
+    pub fn new(prompt: String, conversation: ConversationId) -> Self {
+        Self {
+            prompt,
+            max_turns: None,
+            max_budget_usd: None,
+            conversation,
+            resume: false,
+            briefing: None,
+            sandbox: None,
+            events: EventFormat::Neutral,
+        }
+    }
+}
+
+/// The form in which the brain reports what the agent does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EventFormat {
+    /// The agent's own lines. An operator that does not name a format can read only these.
+    #[default]
+    Native,
+    Neutral,
+}
+
+/// How the agent's process ended.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentExit {
+    /// `None` if a signal ended the process.
+    pub exit_code: Option<i32>,
+    pub stderr: String,
+}
+
+impl JobKind for Turn {
+    type Output = AgentExit;
+
+    fn into_job(self) -> Job {
+        Job::Turn(self)
+    }
+}
+
+/// Runs `bh mcp`. The link's data is its stdin and stdout.
+pub struct ServeMcp;
+
+impl JobKind for ServeMcp {
+    type Output = ();
+
+    fn into_job(self) -> Job {
+        Job::Mcp
+    }
+}
+
+/// Opens a UDP port, names it in a `Reply::Listening`, and answers datagrams until it is stopped.
+pub struct Echo;
+
+impl JobKind for Echo {
+    type Output = ();
+
+    fn into_job(self) -> Job {
+        Job::Echo
+    }
+}
+
+/// A file that the brain keeps for a session, and loses when its pod is replaced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SessionFile {
+    Conversation(ConversationId),
+    /// The session's audit lines, which are its policy's history.
+    Journal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum Presence {
+    Present,
+    Absent,
+}
+
+impl From<bool> for Presence {
+    fn from(exists: bool) -> Self {
+        if exists { Self::Present } else { Self::Absent }
+    }
+}
+
+impl From<Presence> for bool {
+    fn from(presence: Presence) -> Self {
+        presence == Presence::Present
+    }
+}
+
+/// Asks whether the brain has a file.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct HasFile(pub SessionFile);
+
+impl JobKind for HasFile {
+    type Output = Presence;
+
+    fn into_job(self) -> Job {
+        Job::Has(self)
+    }
+}
+
+/// Has the brain send a file as the link's data, if it has the file.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct FetchFile(pub SessionFile);
+
+impl JobKind for FetchFile {
+    type Output = Presence;
+
+    fn into_job(self) -> Job {
+        Job::Save(self)
+    }
+}
+
+/// Has the brain replace a file with the link's data.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestoreFile(pub SessionFile);
+
+impl JobKind for RestoreFile {
+    type Output = ();
+
+    fn into_job(self) -> Job {
+        Job::Restore(self)
+    }
+}
