@@ -1,0 +1,48 @@
+//! `bh audit` on a saved log and on this machine's copies.
+
+use crate::support::{TestContext, assert_snapshot, audit_lines};
+
+#[test]
+fn a_saved_log_is_shown_and_filtered() {
+    let context = TestContext::new();
+    context.write("log", format!("another program's line\n{}", audit_lines().concat()));
+    let filtered = [
+        "audit --file log --denied",
+        "audit --file log --tool read_file",
+        "audit --file log --session other",
+        "audit --file log --since 1s",
+        "audit --file absent",
+    ];
+    let transcript = context.text_and_json(&["audit --file log", "audit --file log --check"]);
+    assert_snapshot("audit", transcript + &context.transcript(&filtered));
+}
+
+#[test]
+fn the_local_copies_read_like_a_saved_log() {
+    let context = TestContext::new();
+    context.bh("audit --local").succeeds().assert_says("there are no audit lines");
+    context.bh("audit --local --check").exits(3).assert_says("there is no audit line to check");
+
+    let copy = "state/bh/audit/work-0123456789ab.jsonl";
+    context.write(copy, audit_lines().concat());
+    let local = context.bh("audit --local --session work --output json").succeeds();
+    assert_eq!(local.stdout, context.read(copy));
+    assert!(local.calls.is_empty());
+}
+
+#[test]
+fn a_broken_chain_fails_and_a_missing_start_is_undetermined() {
+    let context = TestContext::new();
+    let lines = audit_lines();
+    context.write("altered", lines.concat().replace("\"deny\"", "\"allow\""));
+    context.write("gap", [&lines[..2], &lines[3..]].concat().concat());
+    context.write("rotated", lines[4..].concat());
+    let commands = [
+        "audit --check --file altered",
+        "audit --check --file altered --output json",
+        "audit --check --file gap",
+        "audit --check --file rotated",
+        "audit --file rotated",
+    ];
+    assert_snapshot("audit_broken", context.transcript(&commands));
+}

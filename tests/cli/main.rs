@@ -1,0 +1,28 @@
+//! Tests of the real `bh` binary, in temporary folders and against mock services on loopback.
+//!
+//! They need no root, no cluster and no network. The snapshots pin what users and their scripts rely on: after a
+//! deliberate change, run with `INSTA_UPDATE=always` and read the diff.
+
+#![cfg(feature = "operator")]
+
+mod mock;
+mod support;
+
+mod access;
+mod audit;
+mod changes;
+mod cleanup;
+mod docs;
+mod failed_reads;
+mod help;
+mod init;
+mod ownership;
+mod policy;
+mod preflight;
+mod render;
+mod sessions;
+mod settings;
+mod setup;
+mod setup_aws;
+mod status;
+mod stored;

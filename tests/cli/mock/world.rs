@@ -1,0 +1,100 @@
+//! All that the mock services hold. A new world is an EKS Auto Mode cluster that meets every requirement.
+
+use serde_json::{Value, json};
+
+use super::account::Account;
+use super::controllers;
+use super::store::Store;
+
+const CRDS: [&str; 6] = [
+    "sandboxes.agents.x-k8s.io",
+    "sandboxtemplates.extensions.agents.x-k8s.io",
+    "sandboxwarmpools.extensions.agents.x-k8s.io",
+    "sandboxclaims.extensions.agents.x-k8s.io",
+    "policyendpoints.networking.k8s.aws",
+    "applicationnetworkpolicies.networking.k8s.aws",
+];
+
+#[derive(Clone)]
+pub struct World {
+    pub account: Account,
+    pub cluster: Store,
+    /// How many more pods EKS admits without their Pod Identity credentials.
+    pub late_admissions: usize,
+    /// The resources on which an access review denies every verb.
+    pub forbidden_resources: Vec<&'static str>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let mut cluster = Store::default();
+        for object in shared_objects() {
+            cluster.put(object);
+        }
+        Self { account: Account::new(), cluster, late_admissions: 0, forbidden_resources: Vec::new() }
+    }
+
+    /// Stores an object as somebody other than `bh` would, and lets the controllers react.
+    pub fn put(&mut self, object: Value) {
+        self.cluster.put(object);
+        self.reconcile();
+    }
+
+    pub fn reconcile(&mut self) {
+        controllers::reconcile(&mut self.cluster, &self.account, &mut self.late_admissions);
+    }
+}
+
+/// The Deployment of agent-sandbox's controller, in good health.
+pub fn sandbox_controller() -> Value {
+    let name = "agent-sandbox-controller";
+    let container = json!({"name": name, "image": "registry.test/controller:v1.0.10", "args": ["--extensions"]});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "namespace": "sandboxes"},
+        "spec": {"selector": {}, "template": {"spec": {"containers": [container]}}},
+        "status": {"availableReplicas": 1, "conditions": [{"type": "Available", "status": "True"}]},
+    })
+}
+
+fn shared_objects() -> Vec<Value> {
+    let mut objects = vec![
+        sandbox_controller(),
+        json!({
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": "isolated-sandbox"},
+            "handler": "nitro",
+        }),
+        json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "amazon-vpc-cni", "namespace": "kube-system"},
+            "data": {"enable-network-policy-controller": "true"},
+        }),
+        json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": "kubernetes", "namespace": "default"},
+            "spec": {"clusterIPs": ["192.0.2.1"], "ports": [{"port": 443}]},
+        }),
+        json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {
+                "name": "kubernetes",
+                "namespace": "default",
+                "labels": {"kubernetes.io/service-name": "kubernetes"},
+            },
+            "addressType": "IPv4",
+            "endpoints": [{"addresses": ["198.51.100.7"]}],
+            "ports": [{"port": 6443}],
+        }),
+    ];
+    for name in CRDS {
+        let kind = "CustomResourceDefinition";
+        objects.push(json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": kind, "metadata": {"name": name}}));
+    }
+    objects
+}

@@ -1,0 +1,43 @@
+//! `bh policy`, which needs neither settings nor a cluster.
+
+use crate::support::{TestContext, assert_snapshot, audit_lines};
+
+const READS_HISTORY: &str = include_str!("../../policies/examples/check-before-dispatch.dw");
+const NO_COMMANDS: &str = r#"
+@id("everything")
+permit (principal, action, resource);
+
+@id("no_commands")
+forbid (principal, action == Bh::Action::"execute_command", resource);
+"#;
+
+#[test]
+fn the_schema_and_the_default_policy() {
+    assert_snapshot("policy_schema", TestContext::new().transcript(&["policy schema", "policy default"]));
+}
+
+#[test]
+fn check_counts_the_rules_or_shows_the_mistake() {
+    let context = TestContext::new();
+    context.write("default.dw", context.bh("policy default").succeeds().stdout);
+    context.write("history.dw", READS_HISTORY);
+    context.write("syntax.dw", "permit (principal, action resource);\n");
+    context
+        .write("field.dw", "@id(\"a\")\npermit (principal, action, resource) when { context.input.hots == \"a\" };\n");
+    let mut transcript = context.text_and_json(&["policy check default.dw", "policy check history.dw"]);
+    transcript += &context.text_and_json(&["policy check syntax.dw", "policy check absent.dw"]);
+    assert_snapshot("policy_check", transcript);
+    context.bh("policy check field.dw").exits(1).assert_says("hots");
+}
+
+#[test]
+fn replay_shows_what_another_policy_would_have_decided() {
+    let context = TestContext::new();
+    context.write("strict.dw", NO_COMMANDS);
+    context.write("log", audit_lines().concat());
+    context.write("altered", audit_lines().concat().replace("absent.txt", "other.txt"));
+    context.write("empty", "");
+    let mut transcript = context.text_and_json(&["policy replay strict.dw log"]);
+    transcript += &context.transcript(&["policy replay strict.dw altered", "policy replay strict.dw empty"]);
+    assert_snapshot("policy_replay", transcript);
+}
