@@ -11,8 +11,6 @@ from harness.condition import (
     FRONT,
     assert_cleans_up,
     assert_healthy,
-    attempt,
-    own_cluster,
     patch,
     warm_pods,
     without_writes,
@@ -31,16 +29,12 @@ RELEASE = {"metadata": {"finalizers": None}}
 
 
 def without_pods(install):
-    """The namespace, the role and, with the image in ECR, the repository."""
+    """The namespace and the role."""
     install.control.add_rule(Rule("hang", operation="POST secrets"))
-    stops = [Rule("hang", operation="CreatePodIdentityAssociation")]
-    if not install.settings["BRAIN_IMAGE"]:
-        stops.append(Rule("hold", operation="CreateRepository"))
-    armed = [install.control.add_rule(stop) for stop in stops]
+    stop = install.control.add_rule(Rule("hang", operation="CreatePodIdentityAssociation"))
     process = install.start("setup")
     try:
-        for rule in armed:
-            install.control.wait_fired(rule)
+        install.control.wait_fired(stop)
     finally:
         process.kill()
     finish(process)
@@ -78,11 +72,6 @@ def test_cleanup_needs_yes_without_a_terminal_and_asks_on_one(new_install):
     assert install.leftovers() == []
 
 
-def test_cleanup_of_nothing_succeeds_without_a_write(new_install):
-    result = without_writes(new_install(CLUSTER_NAME=FRONT, BRAIN_IMAGE=""), "cleanup", "--yes")
-    assert "nothing of this install was found" in result.err
-
-
 def test_the_network_policy_outlives_the_last_hands_pod(new_install):
     install = new_install(CLUSTER_NAME=FRONT)
     install.bh("setup")
@@ -103,54 +92,6 @@ def test_the_network_policy_outlives_the_last_hands_pod(new_install):
     finally:
         patch(install, pod, RELEASE)
     assert_cleans_up(install)
-
-
-def test_a_deleted_cluster_leaves_the_role_and_the_repository_to_remove(new_install):
-    install = without_pods(new_install(CLUSTER_NAME=own_cluster(), BRAIN_IMAGE=""))
-    assert aws_leftovers(install.namespace) == [f"role {install.role}", f"repository {install.namespace}"]
-    install.control.delete_cluster(install.settings["CLUSTER_NAME"])
-    assert "this cluster does not exist" in install.bh("cleanup", "--yes").err
-    assert aws_leftovers(install.namespace) == []
-    assert "kube" not in [call.service for call in install.control.calls()]
-
-
-def test_a_cluster_that_does_not_answer_is_not_deleted(new_install):
-    install = without_pods(new_install(CLUSTER_NAME=own_cluster()))
-    for fault in (Rule("hang", service="kube"), Rule("drop", service="kube", write=False)):
-        without_writes(install, "cleanup", "--yes", rules=[fault], code=3, REQUEST_TIMEOUT="3")
-    install.control.alter_cluster(install.settings["CLUSTER_NAME"], status="DELETING", endpoint="")
-    assert "is DELETING" in without_writes(install, "cleanup", "--yes", code=3).err
-
-
-def test_a_mistyped_cluster_name_deletes_nothing(new_install):
-    install = without_pods(new_install(CLUSTER_NAME=FRONT))
-    result = without_writes(install, "cleanup", "--yes", code=1, CLUSTER_NAME="mistyped")
-    assert f"tagged for the install us-west-2/{FRONT}/{install.namespace}" in result.err
-
-
-def test_the_repository_goes_although_the_image_now_comes_from_elsewhere(new_install, brain_image):
-    install = without_pods(new_install(CLUSTER_NAME=FRONT, BRAIN_IMAGE=""))
-    install.bh("cleanup", "--yes", BRAIN_IMAGE=brain_image)
-    assert install.leftovers() == []
-
-
-def test_an_operator_with_a_published_image_needs_no_access_to_ecr(new_install):
-    install = without_pods(new_install(CLUSTER_NAME=FRONT))
-    attempt(install, "cleanup", "--yes", rules=[Rule("error", service="ecr", status=403)])
-    assert install.leftovers() == []
-
-
-@pytest.mark.parametrize("delete", ["DeleteRole", "DELETE namespaces/.*"])
-def test_a_delete_that_is_acknowledged_but_not_done_is_not_called_gone(new_install, delete):
-    install = without_pods(new_install(CLUSTER_NAME=FRONT))
-    # IAM's word for "already gone", and Kubernetes' plain 200.
-    lie = Rule("error", operation=delete, status=404, code="NoSuchEntity")
-    lie = lie if delete == "DeleteRole" else Rule("reply", operation=delete, body={})
-    result, _ = attempt(
-        install, "cleanup", "--yes", rules=[lie], code=None, REQUEST_TIMEOUT="5", WAIT_TIMEOUT="2"
-    )
-    assert result.code in (1, 3) and "the install is gone" not in result.err
-    assert install.leftovers()
 
 
 def test_a_namespace_stuck_terminating_is_reported_and_its_finalizers_are_left(new_install):

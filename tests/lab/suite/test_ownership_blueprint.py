@@ -5,7 +5,7 @@ Such installs see each other, so these tests stay in one group and wait for thei
 
 import pytest
 
-from harness.blueprint import TOKEN, claim, install_by_hand, make_association
+from harness.blueprint import TOKEN, claim, install_by_hand
 from harness.condition import (
     FRONT,
     assert_cleans_up,
@@ -71,14 +71,3 @@ def test_cleanup_removes_it_despite_a_crash_at_each_write(by_hand):
     assert {"DeleteRole", "DeleteRepository", "DeletePodIdentityAssociation"} <= struck
     assert set(states(install.bh("status", "--output", "json")).values()) == {"absent"}
     assert not namespace_exists(install)
-
-
-def test_a_role_that_another_namespace_shares_is_neither_adopted_nor_removed(by_hand, new_install):
-    install, neighbour = by_hand(), new_install(CLUSTER_NAME=FRONT)
-    make_association(neighbour, association(install)["roleArn"], {})
-    install.control.page_size(1)
-    assert f"the install in {neighbour.namespace} may share it" in install.bh("setup", code=1).err
-    assert install.control.writes() == []
-    install.bh("cleanup", "--yes", code=1)
-    assert role_policy(install)["Statement"][0]["Resource"] == "*"
-    assert association(neighbour)

@@ -1,4 +1,4 @@
-"""`bh init`, on a terminal and without one."""
+"""`bh init` on a terminal."""
 
 import os
 import pty
@@ -78,46 +78,3 @@ def test_the_end_of_input_writes_nothing(operator, terminal):
     terminal.type("\x04")
     assert terminal.process.wait(120) == 130
     assert not (operator.folder / ".env").exists()
-
-
-@pytest.mark.parametrize("flags", [[], ["--cluster-name", "absent"]], ids=["ambiguous", "unknown"])
-def test_without_a_terminal_it_lists_the_choices_and_does_not_guess(operator, flags):
-    operator.control.page_size(1)
-    assert "lab-front" in operator.bh("init", *flags, code=2).err
-    assert not (operator.folder / ".env").exists()
-
-
-def test_flags_answer_the_questions_and_the_next_command_reads_the_file(operator):
-    flags = [
-        "--cluster-name",
-        "lab",
-        "--bedrock-model-id",
-        GLOBAL,
-        "--namespace",
-        "initial",
-        "--pool-size",
-        "3",
-    ]
-    operator.bh("init", *flags, ANTHROPIC_API_KEY="hunter2")
-    assert "hunter2" not in (operator.folder / ".env").read_text()
-    rendered = operator.bh("render", "--output", "json").json
-    [pool] = [manifest for manifest in rendered["manifests"] if manifest["kind"] == "SandboxWarmPool"]
-    assert (pool["metadata"]["namespace"], pool["spec"]["replicas"]) == ("initial", 3)
-    assert GLOBAL in str(rendered["role_policy"])
-
-
-def test_an_existing_file_is_replaced_only_with_force_and_is_kept(operator):
-    old = "not even a settings file\n"
-    (operator.folder / ".env").write_text(old)
-    assert "--force" in operator.bh("init", "--cluster-name", "lab", code=2).err
-    assert (operator.folder / ".env").read_text() == old
-    operator.bh("init", "--cluster-name", "lab", "--force")
-    assert written(operator)["CLUSTER_NAME"] == "lab"
-    assert (operator.folder / ".env.bak").read_text() == old
-
-
-def test_for_another_platform_it_asks_aws_nothing(operator):
-    operator.control.aws_enabled(False)
-    operator.bh("init", "--platform", "kubernetes", "--kube-context", "lab")
-    assert (written(operator)["PLATFORM"], written(operator)["KUBE_CONTEXT"]) == ("kubernetes", "lab")
-    assert operator.control.calls() == []

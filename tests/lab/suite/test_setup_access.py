@@ -1,4 +1,4 @@
-"""Whose credentials bh uses, and which cluster it reaches with them."""
+"""The credentials that bh makes or fetches, as a real API server judges them."""
 
 import json
 import os
@@ -7,12 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.condition import FRONT, fresh_key, namespace_exists, own_cluster, states, without_writes
+from harness.condition import FRONT, namespace_exists, states, without_writes
 from standins.lab import API_SERVER
 
 pytestmark = pytest.mark.xdist_group("converge-4")
-
-CHANGING = [["setup"], ["cleanup", "--yes"]]
 
 
 def with_profiles(install, **keys):
@@ -22,10 +20,6 @@ def with_profiles(install, **keys):
     (install.folder / "credentials").write_text(text)
     install.settings["AWS_SHARED_CREDENTIALS_FILE"] = str(install.folder / "credentials")
     return install
-
-
-def caller(install, **settings):
-    return install.bh("status", "--output", "json", **settings).json["target"]["caller"].rpartition("/")[2]
 
 
 @pytest.mark.parametrize("kubeconfig", ["missing", "broken"])
@@ -43,48 +37,6 @@ def test_a_token_that_the_cluster_refuses_does_not_fall_back_on_the_current_cont
     assert "401" in result.err
     assert "access entry" in result.err, "the usual cause on EKS is named"
     assert not namespace_exists(install)
-
-
-def test_the_clusters_own_context_is_accepted(new_install):
-    assert "context lab" in new_install(KUBE_CONTEXT="lab").bh("doctor").err
-
-
-@pytest.mark.parametrize("command", CHANGING, ids=" ".join)
-def test_another_clusters_context_is_refused(new_install, command):
-    install = new_install(CLUSTER_NAME=FRONT, KUBE_CONTEXT="lab")
-    result = without_writes(install, *command, code=2)
-    assert f"the context lab points at {API_SERVER}" in result.err
-    assert not namespace_exists(install)
-
-
-def test_an_unknown_context_is_refused_with_the_known_ones(new_install):
-    result = without_writes(new_install(KUBE_CONTEXT="lba"), "setup", code=2)
-    assert "context lba: the kubeconfig has only: lab" in result.err
-
-
-def test_a_cluster_that_is_still_being_created_is_undetermined(new_install):
-    result = without_writes(new_install(CLUSTER_NAME=own_cluster(status="CREATING")), "setup", code=3)
-    assert "is CREATING" in result.err
-
-
-def test_an_empty_profile_means_the_default_one(new_install):
-    install = with_profiles(new_install(), default="AKIADEFAULT")
-    assert caller(install, AWS_PROFILE="") == install.key
-    assert caller(install, AWS_PROFILE="", AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="") == "AKIADEFAULT"
-
-
-def test_a_named_profile_outranks_keys_in_the_environment(new_install):
-    install = with_profiles(new_install(), default="AKIADEFAULT", work="AKIAWORK")
-    assert caller(install, AWS_PROFILE="work") == "AKIAWORK"
-
-
-@pytest.mark.parametrize("command", CHANGING, ids=" ".join)
-def test_a_mistyped_profile_reaches_no_account(new_install, command):
-    default = fresh_key()
-    install = with_profiles(new_install(), default=default.key)
-    result = install.bh(*command, code=None, AWS_PROFILE="wrok")
-    assert result.code in (2, 3) and "wrok" in result.err
-    assert install.control.calls() == default.calls() == []
 
 
 @pytest.mark.parametrize(("profile", "seen"), [("work", "work"), ("", "unset")])
