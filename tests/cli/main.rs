@@ -15,6 +15,7 @@ mod cleanup;
 mod docs;
 mod failed_reads;
 mod help;
+mod image;
 mod init;
 mod ownership;
 mod policy;

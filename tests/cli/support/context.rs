@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::MutexGuard;
 
+use base64::prelude::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -42,6 +43,7 @@ impl TestContext {
         let environment = isolated_environment(&root, &server.url);
         let context = Self { root, environment, server, _folder: folder };
         context.write_kubeconfig(context.url(), json!({"token": "the-contexts-token"}));
+        context.write("roots.pem", one_root_certificate());
         context
     }
 
@@ -117,6 +119,7 @@ fn isolated_environment(root: &Path, url: &str) -> BTreeMap<String, String> {
         ("XDG_CACHE_HOME", format!("{root}/cache")),
         ("XDG_CONFIG_HOME", format!("{root}/config")),
         ("PATH", format!("{root}/bin")),
+        ("SSL_CERT_FILE", format!("{root}/roots.pem")),
         ("AWS_ACCESS_KEY_ID", ACCESS_KEY.into()),
         ("AWS_SECRET_ACCESS_KEY", "dummy".into()),
         ("AWS_EC2_METADATA_DISABLED", "true".into()),
@@ -128,6 +131,12 @@ fn isolated_environment(root: &Path, url: &str) -> BTreeMap<String, String> {
         ("WAIT_TIMEOUT", "30s".into()),
     ];
     variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// The mocks speak plain HTTP, but `bh`'s clients need a root to start. Loading the system's would double a run's time.
+fn one_root_certificate() -> String {
+    let encoded = BASE64_STANDARD.encode(&webpki_root_certs::TLS_SERVER_ROOT_CERTS[0]);
+    format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n")
 }
 
 #[must_use]

@@ -1,0 +1,45 @@
+//! The ECR repositories of `bh image push` and `bh setup`, as far as no image has to be built.
+
+use crate::mock::account::{Repository, Tags};
+use crate::support::fixtures::{self, blueprint_tags};
+use crate::support::{NAMESPACE, TestContext, assert_filtered_snapshot};
+
+const SHARED_REPOSITORY: &str = "brain-and-hands-shared";
+
+fn with_shared_repository(tags: Tags) -> TestContext {
+    let context = TestContext::new();
+    context.world().account.repositories.insert(SHARED_REPOSITORY.into(), Repository { tags, has_image: true });
+    context
+}
+
+#[test]
+fn push_names_an_image_that_is_already_there_without_docker() {
+    let mut tags = blueprint_tags();
+    tags.insert("brain-and-hands/install".into(), "shared".into());
+    let transcript = with_shared_repository(tags).text_and_json(&["image push"]);
+    assert_filtered_snapshot("image_push", transcript, &[(r":[0-9a-f]{16}\b", ":[TAG]")]);
+}
+
+#[test]
+fn push_refuses_a_repository_that_it_did_not_make() {
+    let output = with_shared_repository(fixtures::our_tags()).bh("image push").exits_without_writes(1);
+    output.assert_says("was not made by `bh image push`");
+}
+
+#[test]
+fn without_docker_no_repository_is_created() {
+    for command in ["image push", "setup"] {
+        TestContext::new().bh(command).exits_without_writes(1).assert_says("no Docker daemon");
+    }
+}
+
+#[test]
+fn a_failed_build_deploys_no_brain_and_leaves_a_repository_that_cleanup_removes() {
+    let mut context = TestContext::new();
+    context.use_mock_docker();
+    let output = context.bh("setup").exits(1);
+    assert!(!output.writes().contains(&"APPLY deployments/brain"));
+    assert_eq!(output.calls_to("CreateRepository")[0].param("imageTagMutability"), "IMMUTABLE");
+    assert_eq!(context.world().account.repositories[NAMESPACE].tags, fixtures::our_tags());
+    fixtures::assert_cleans_up(&context);
+}
