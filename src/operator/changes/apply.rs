@@ -1,195 +1,128 @@
-//! Checks that a change set fits its folder, then writes all of it or none.
+//! Writes a change set to its folder: all of it, or none of it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::{self, File, FileType, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 
-use super::journal::{Journal, Move};
+use super::file_state::FileState;
+use super::journal::{self, Journal, Move};
 use super::paths;
-use super::set::{Change, ChangeSet};
-use super::snapshot::Version;
+use super::plan::ApplyPlan;
+use super::set::ChangeSet;
+use crate::operator::folders;
 use crate::operator::ui::Failure;
 use crate::shared::text::one_line;
 
-/// The folder by its exact names, whatever the disk thinks of case, and without following links.
-struct Listing<'a> {
-    root: &'a Path,
-    folders: HashMap<String, HashMap<String, FileType>>,
+const MAX_SHOWN_CONFLICTS: usize = 20;
+
+/// Applies a set and marks it as applied. If this process is killed meanwhile, another one undoes its work.
+pub fn apply(set: &mut ChangeSet) -> Result<()> {
+    let journal = Journal::begin(&journals_folder()?, &set.manifest.folder)?;
+    if let Err(error) = start_guard() {
+        tracing::warn!(%error, "no guard was started, so an apply that is killed is undone only by the next command");
+    }
+    write_to_folder(set, journal)?;
+    set.mark_applied()
 }
 
-impl Listing<'_> {
-    /// Empty unless `folder` is a real folder.
-    fn children(&mut self, folder: &str) -> Result<&HashMap<String, FileType>> {
-        if !self.folders.contains_key(folder) {
-            let mut children = HashMap::new();
-            if folder.is_empty() || self.kind(folder)?.is_some_and(|kind| kind.is_dir()) {
-                for entry in fs::read_dir(self.root.join(folder))
-                    .with_context(|| format!("list {}", self.root.join(folder).display()))?
-                {
-                    let entry = entry?;
-                    children.insert(entry.file_name().to_string_lossy().into_owned(), entry.file_type()?);
-                }
-            }
-            self.folders.insert(folder.to_owned(), children);
-        }
-        Ok(&self.folders[folder])
-    }
-
-    fn kind(&mut self, path: &str) -> Result<Option<FileType>> {
-        let (folder, name) = paths::split(path);
-        Ok(self.children(folder)?.get(name).copied())
-    }
-
-    fn holds_only(&mut self, folder: &str, deleted: &HashSet<&str>) -> Result<bool> {
-        for (name, kind) in self.children(folder)?.clone() {
-            let path = paths::join(folder, &name);
-            if !(deleted.contains(path.as_str()) || (kind.is_dir() && self.holds_only(&path, deleted)?)) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
+/// Undoes every apply that was killed half-way, and returns the folders in which something had to be undone.
+pub fn recover_interrupted_applies() -> Result<Vec<PathBuf>> {
+    journal::recover_all(&journals_folder()?)
 }
 
-#[derive(Default)]
-struct Fit<'a> {
-    conflicts: BTreeSet<String>,
-    /// Folders that a file replaces, and folders to create.
-    folders_out: Vec<&'a str>,
-    folders_in: BTreeSet<&'a str>,
+fn journals_folder() -> Result<PathBuf> {
+    folders::state("applying")
 }
 
-fn fit<'a>(root: &Path, changes: &'a [Change]) -> Result<Fit<'a>> {
-    let (mut listing, mut fit) = (Listing { root, folders: HashMap::new() }, Fit::default());
-    let with_after = |present: bool| {
-        changes
-            .iter()
-            .filter(|change| change.after.is_some() == present)
-            .map(|change| change.path.as_str())
-            .collect::<HashSet<_>>()
-    };
-    let (written, deleted) = (with_after(true), with_after(false));
-    for Change { path, before, after } in changes {
-        let conflict = match (listing.kind(path)?, before) {
-            (None, None) => None,
-            (None, Some(_)) => Some("has been deleted since, or is behind a link"),
-            (Some(kind), None) if kind.is_dir() && listing.holds_only(path, &deleted)? => {
-                fit.folders_out.push(path);
-                None
-            }
-            (Some(_), None) => Some("already exists"),
-            (Some(_), Some(before)) => {
-                (Version::on_disk(&root.join(path))?.as_ref() != Some(before)).then_some("has changed since")
-            }
-        };
-        fit.conflicts.extend(conflict.map(|conflict| format!("{} {conflict}", one_line(path))));
-        for parent in paths::parents(path).filter(|_| after.is_some()) {
-            match listing.kind(parent)? {
-                Some(kind) if kind.is_dir() && !written.contains(parent) => {}
-                kind if !written.contains(parent) && (kind.is_none() || deleted.contains(parent)) => {
-                    fit.folders_in.insert(parent);
-                }
-                _ => drop(fit.conflicts.insert(format!(
-                    "{} would be written through {}, which is a link or a file",
-                    one_line(path),
-                    one_line(parent)
-                ))),
-            }
-        }
-    }
-    let added = changes.iter().filter(|change| change.before.is_none()).map(|change| change.path.as_str());
-    let collisions = collisions(&mut listing, added.chain(fit.folders_in.iter().copied()), &deleted)?;
-    fit.conflicts.extend(collisions);
-    Ok(fit)
+/// Starts a process that waits for the journal's lock, and then undoes whatever the journal shows as unfinished.
+fn start_guard() -> io::Result<()> {
+    let mut guard = Command::new(env::current_exe()?)
+        .args(["changes", "recover"])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        // Ctrl-C goes to the whole process group, and must not end the guard too.
+        .process_group(0)
+        .spawn()?;
+    thread::spawn(move || guard.wait());
+    Ok(())
 }
 
-/// New names that a case-insensitive disk would take for another. They are refused everywhere, since the folder may be checked out on one.
-fn collisions<'a>(
-    listing: &mut Listing,
-    new: impl Iterator<Item = &'a str>,
-    deleted: &HashSet<&str>,
-) -> Result<Vec<String>> {
-    let (mut taken, mut found) = (HashMap::<&str, HashMap<String, String>>::new(), Vec::new());
-    for path in new {
-        let (folder, name) = paths::split(path);
-        if !taken.contains_key(folder) {
-            let staying =
-                listing.children(folder)?.keys().filter(|name| !deleted.contains(paths::join(folder, name).as_str()));
-            taken.insert(folder, staying.map(|name| (paths::folded(name), name.clone())).collect());
-        }
-        let other = taken
-            .get_mut(folder)
-            .and_then(|names| names.insert(paths::folded(name), name.to_owned()))
-            .filter(|other| other != name);
-        found.extend(
-            other.map(|other| {
-                format!("{} collides with {} on a case-insensitive disk", one_line(path), one_line(&other))
-            }),
-        );
-    }
-    Ok(found)
-}
-
-fn stage(set: &ChangeSet, version: &Version, at: &Path) -> Result<()> {
-    if version.link {
-        return Ok(std::os::unix::fs::symlink(OsStr::from_bytes(&set.read(Some(version))?), at)?);
-    }
-    let mut file = File::create_new(at)?;
-    set.copy(version, &mut file)?;
-    file.sync_data()?;
-    Ok(file.set_permissions(Permissions::from_mode(version.mode))?)
-}
-
-/// `journals` is where the means to undo are kept. `guard` runs once they exist, before the folder is touched.
-pub fn apply(set: &ChangeSet, journals: &Path, guard: impl FnOnce()) -> Result<()> {
-    let (root, changes) = (&set.manifest.folder, &set.manifest.changes);
-    let mut journal = Journal::begin(journals, root)?;
-    guard();
-    let mut write = || {
-        let fit = fit(root, changes)?;
-        if !fit.conflicts.is_empty() {
-            let lines: String = fit.conflicts.iter().take(20).map(|conflict| format!("\n{conflict}")).collect();
-            bail!(
-                Failure::failed(format!("nothing was applied to {}:{lines}", root.display()))
-                    .hint(format!("bh changes show {} --patch, to merge by hand", set.short_id()))
-            );
-        }
-        journal.create_staging()?;
-        let files_out = changes
-            .iter()
-            .filter(|change| change.before.is_some())
-            .map(|change| Move::Out(change.path.clone(), change.before.clone()));
-        let folders_out = fit.folders_out.into_iter().map(|path| Move::Out(path.into(), None));
-        let mut moves: Vec<Move> = files_out
-            .chain(folders_out)
-            .chain(fit.folders_in.into_iter().map(|path| Move::Folder(path.into())))
-            .collect();
-        for (path, version) in changes.iter().filter_map(|change| Some((&change.path, change.after.as_ref()?))) {
-            stage(set, version, &journal.slot(moves.len())).with_context(|| format!("prepare {}", one_line(path)))?;
-            moves.push(Move::In(path.clone(), version.clone()));
-        }
-        journal.perform(moves)
-    };
-    let outcome = write();
+/// Writes a set to the folder that `journal` has locked.
+pub fn write_to_folder(set: &ChangeSet, mut journal: Journal) -> Result<()> {
+    let outcome = stage_and_move(set, &mut journal);
+    // A failure to undo matters more than the failure that called for it.
     journal.finish()?;
     outcome?;
-    // As in git, a folder goes with its last file.
-    for change in changes.iter().filter(|change| change.after.is_none()) {
-        paths::parents(&change.path)
-            .rev()
-            .take_while(|parent| is_real_folder(root, parent) && fs::remove_dir(root.join(parent)).is_ok())
-            .for_each(drop);
+    remove_emptied_folders(set);
+    Ok(())
+}
+
+fn stage_and_move(set: &ChangeSet, journal: &mut Journal) -> Result<()> {
+    let changes = &set.manifest.changes;
+    let plan = ApplyPlan::new(&set.manifest.folder, changes)?;
+    if !plan.conflicts.is_empty() {
+        let conflicts = plan.conflicts.iter().take(MAX_SHOWN_CONFLICTS).join("\n");
+        let refusal =
+            Failure::failed(format!("nothing was applied to {}:\n{conflicts}", set.manifest.folder.display()));
+        bail!(refusal.hint(format!("bh changes show {} --patch, to merge by hand", set.id.short())));
+    }
+
+    // All that is old goes out before anything new comes in, since a file may become a folder or the reverse.
+    let mut moves = Vec::new();
+    for change in changes.iter().filter(|change| change.before.is_some()) {
+        moves.push(Move::Out(change.path.clone(), change.before.clone()));
+    }
+    moves.extend(plan.replaced_folders.into_iter().map(|path| Move::Out(path.to_owned(), None)));
+    moves.extend(plan.new_folders.into_iter().map(|path| Move::Folder(path.to_owned())));
+
+    journal.create_staging()?;
+    for change in changes {
+        let Some(state) = &change.after else { continue };
+        let slot = journal.slot(moves.len());
+        stage(set, state, &slot).with_context(|| format!("prepare {}", one_line(&change.path)))?;
+        moves.push(Move::In(change.path.clone(), state.clone()));
+    }
+    journal.perform(moves)
+}
+
+/// Creates the new file or link at `slot`.
+fn stage(set: &ChangeSet, state: &FileState, slot: &Path) -> Result<()> {
+    if state.link {
+        let target = set.read_content(state)?;
+        symlink(OsStr::from_bytes(&target), slot)?;
+    } else {
+        let mut file = File::create_new(slot)?;
+        set.copy_content(state, &mut file)?;
+        file.sync_data()?;
+        file.set_permissions(Permissions::from_mode(state.mode))?;
     }
     Ok(())
 }
 
+/// Removes each folder whose last file the set has deleted, as git does.
+fn remove_emptied_folders(set: &ChangeSet) {
+    let root = &set.manifest.folder;
+    for deletion in set.manifest.changes.iter().filter(|change| change.after.is_none()) {
+        for parent in paths::parents(&deletion.path).rev() {
+            // The system refuses to remove a folder that still holds something.
+            if !is_real_folder(root, parent) || fs::remove_dir(root.join(parent)).is_err() {
+                break;
+            }
+        }
+    }
+}
+
+/// Whether `path` leads to a folder without passing a link, which the set itself may just have put there.
 fn is_real_folder(root: &Path, path: &str) -> bool {
-    paths::parents(path)
-        .chain([path])
-        .all(|part| fs::symlink_metadata(root.join(part)).is_ok_and(|metadata| metadata.is_dir()))
+    let is_folder = |part| fs::symlink_metadata(root.join(part)).is_ok_and(|metadata| metadata.is_dir());
+    paths::parents(path).chain([path]).all(is_folder)
 }

@@ -1,27 +1,41 @@
-//! Rules for paths that came from a sandbox, and so may have been chosen by an attacker.
+//! Rules for the paths in a snapshot. They are relative, separated by `/`, and may have been chosen by an attacker.
 
 use anyhow::{Result, ensure};
 use unicode_normalization::UnicodeNormalization;
 
+/// Starts the name of the folder in which an apply stages its files.
 pub const STAGING_PREFIX: &str = ".bh-apply-";
+const MAX_NAME_BYTES: usize = 255;
+const MAX_PATH_BYTES: usize = 4096;
 
-/// How a case-insensitive, normalising disk sees a name. HFS+ also ignores some invisible characters.
-pub fn folded(name: &str) -> String {
-    let ignored = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    name.nfd().filter(|c| !ignored(c)).flat_map(char::to_lowercase).flat_map(char::to_uppercase).nfd().collect()
+/// A name as a disk that ignores case and Unicode composition sees it. Names that fold alike are one file there.
+pub fn fold(name: &str) -> String {
+    let visible = name.nfd().filter(|c| !is_ignored_by_hfs(*c));
+    // Going through both cases also joins letters such as `ß` and `ss`.
+    let caseless = visible.flat_map(char::to_lowercase).flat_map(char::to_uppercase);
+    caseless.nfd().collect()
 }
 
-/// `.git` as any disk may spell it, where a file can make git run a program; and `bh`'s own staging folders.
+fn is_ignored_by_hfs(c: char) -> bool {
+    matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}')
+}
+
+/// Whether any disk could take the name for a staging folder, or for `.git`, where a file can make git run a program.
 pub fn is_reserved(name: &str) -> bool {
-    let folded = folded(name);
+    let folded = fold(name);
+    // NTFS splits a name at `\` and `:`, drops trailing dots and spaces, and gives `.git` the short name `GIT~1`.
     let is_git = |part: &str| matches!(part.trim_end_matches(['.', ' ']), ".GIT" | "GIT~1");
     folded.split(['\\', ':']).any(is_git) || folded.starts_with(&STAGING_PREFIX.to_uppercase())
 }
 
 pub fn check_inside(path: &str) -> Result<()> {
-    let plain = |name: &str| !matches!(name, "" | "." | "..") && name.len() <= 255 && !name.contains('\0');
-    ensure!(path.len() <= 4096 && path.split('/').all(plain), "{path:?} is not a plain path inside the folder");
+    let is_plain = path.len() <= MAX_PATH_BYTES && path.split('/').all(is_plain_name);
+    ensure!(is_plain, "{path:?} is not a plain path inside the folder");
     Ok(())
+}
+
+fn is_plain_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && name.len() <= MAX_NAME_BYTES && !name.contains('\0')
 }
 
 pub fn check_writable(path: &str) -> Result<()> {
@@ -30,12 +44,12 @@ pub fn check_writable(path: &str) -> Result<()> {
     Ok(())
 }
 
-/// `a` and `a/b` for `a/b/c`.
+/// The folders above a path, outermost first: `a` and `a/b` for `a/b/c`.
 pub fn parents(path: &str) -> impl DoubleEndedIterator<Item = &str> {
-    path.match_indices('/').map(|(at, _)| &path[..at])
+    path.match_indices('/').map(|(slash, _)| &path[..slash])
 }
 
-/// The folder and the name. The top folder is empty.
+/// Splits a path into its folder and its name. The top folder is the empty string.
 pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
@@ -62,17 +76,21 @@ mod tests {
         ] {
             assert!(check_writable(path).is_err(), "{path}");
         }
-        assert!([".gitignore", ".github/x", "a.git"].iter().all(|path| check_writable(path).is_ok()));
+        for path in [".gitignore", ".github/x", "a.git"] {
+            assert!(check_writable(path).is_ok(), "{path}");
+        }
     }
 
     #[test]
     fn paths_cannot_leave_the_folder() {
-        assert!(["/etc/x", "../x", "a/../../x", "a//b", "", "a/./b"].iter().all(|path| check_inside(path).is_err()));
+        for path in ["/etc/x", "../x", "a/../../x", "a//b", "", "a/./b"] {
+            assert!(check_inside(path).is_err(), "{path}");
+        }
     }
 
     #[test]
     fn case_and_composition_fold_together() {
-        assert_eq!(folded("Caf\u{e9}"), folded("cafe\u{301}"));
-        assert_eq!(folded("STRASSE"), folded("stra\u{df}e"));
+        assert_eq!(fold("Caf\u{e9}"), fold("cafe\u{301}"));
+        assert_eq!(fold("STRASSE"), fold("stra\u{df}e"));
     }
 }

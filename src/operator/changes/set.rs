@@ -1,245 +1,200 @@
-//! Change sets on the operator's machine. A set's name is the digest of its manifest, which holds the digest of every file.
+//! One change set on the operator's machine.
+//!
+//! A set is a folder that holds a manifest, some metadata, and the old and the new content of each changed file. Content
+//! is named by its digest, the manifest lists those digests, and the set is named by the digest of the manifest.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::exclusions::{Exclusions, LeftOut, SECRET};
+use super::file_state::FileState;
+use super::id::ChangeSetId;
 use super::paths;
-use super::snapshot::{Snapshot, Version};
-use crate::operator::folders;
+use super::snapshot::Snapshot;
 use crate::operator::folders::{read_versioned, write_json};
 use crate::operator::ui::Failure;
-use crate::shared::digest::sha256;
 use crate::shared::text::count;
 
 const FORMAT: u32 = 1;
-const SHOWN_DIGITS: usize = 20;
-const MIN_DIGITS: usize = 8;
+pub const MANIFEST_FILE: &str = "manifest.json";
+pub const METADATA_FILE: &str = "about.json";
 
+/// What happens to one path. `before` is `None` for a new file, and `after` for a deleted one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub path: String,
-    pub before: Option<Version>,
-    pub after: Option<Version>,
+    pub before: Option<FileState>,
+    pub after: Option<FileState>,
 }
 
+impl Change {
+    pub(super) fn states(&self) -> impl Iterator<Item = &FileState> {
+        self.before.iter().chain(&self.after)
+    }
+}
+
+/// All that decides what applying the set writes.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
+    /// The local folder that the set belongs to.
     pub folder: PathBuf,
     pub changes: Vec<Change>,
 }
 
-/// What is known about a set besides its content. None of it decides what `apply` writes.
+impl Manifest {
+    pub(super) fn new(folder: &Path, changes: Vec<Change>) -> Self {
+        Self { format: FORMAT, folder: folder.to_owned(), changes }
+    }
+
+    /// A right digest does not prove that `bh` wrote the manifest, since a set can be copied from another machine.
+    fn validate(&self) -> Result<()> {
+        for change in &self.changes {
+            paths::check_writable(&change.path)?;
+            ensure!(change.states().all(FileState::is_well_formed), "{:?} has no valid digest or mode", change.path);
+        }
+        ensure!(self.changes.is_sorted_by(|a, b| a.path < b.path), "the change set names a path twice");
+        Ok(())
+    }
+}
+
+/// What is known about a set besides its content. None of it decides what applying the set writes.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct About {
-    pub created: Option<jiff::Timestamp>,
-    pub applied: Option<jiff::Timestamp>,
-    /// What came back but is not in the set, since a file renamed to such a name shows only as deleted.
+pub struct ChangeSetMetadata {
+    pub created: Option<Timestamp>,
+    pub applied: Option<Timestamp>,
+    /// Lines on what came back but is not in the set. A file that was renamed to such a name shows only as deleted.
     #[serde(default)]
     pub left_out: Vec<String>,
 }
 
+/// A change set in `--output json`.
+#[derive(Debug, Serialize)]
+pub struct ChangeSetReport<'a> {
+    id: &'a ChangeSetId,
+    folder: &'a Path,
+    created: Option<Timestamp>,
+    applied: Option<Timestamp>,
+    changes: &'a [Change],
+}
+
 #[derive(Debug)]
 pub struct ChangeSet {
-    pub id: String,
+    pub id: ChangeSetId,
     pub manifest: Manifest,
-    pub about: About,
-    home: PathBuf,
-}
-
-pub struct Store(pub PathBuf);
-
-fn altered(id: &str, what: &str) -> Failure {
-    Failure::failed(format!("change set {} was altered after it was made: {what}", &id[..SHOWN_DIGITS]))
-        .hint(format!("bh changes drop {}", &id[..SHOWN_DIGITS]))
-}
-
-/// The differences, without new files that the folder's own rules leave out.
-fn compare(folder: &Path, base: &Snapshot, returned: &Snapshot, left_out: &mut LeftOut) -> Result<Vec<Change>> {
-    let (mut exclusions, mut changes) = (Exclusions::new(folder), Vec::new());
-    for path in base.entries.keys().chain(returned.entries.keys()).collect::<BTreeSet<_>>() {
-        let [before, after] = [base, returned].map(|snapshot| snapshot.entries.get(path).map(|entry| &entry.version));
-        if before == after {
-            continue;
-        }
-        match if before.is_none() { exclusions.covering(path)? } else { None } {
-            Some((reason, part)) => left_out.add(reason, part),
-            None if before.is_none() && returned.is_private_key(path)? && !exclusions.is_let_in(path, false)? => {
-                left_out.add(SECRET, path)
-            }
-            None if after.is_none() && !returned.has_marker => {
-                left_out.add("missing, but the workspace was wiped or replaced, so not taken as deleted", path)
-            }
-            None => changes.push(Change { path: path.clone(), before: before.cloned(), after: after.cloned() }),
-        }
-    }
-    Ok(changes)
-}
-
-impl Store {
-    pub fn open() -> Result<Self> {
-        folders::state("changes").map(Self)
-    }
-
-    /// `None` when nothing differs.
-    pub fn record(
-        &self,
-        folder: &Path,
-        base: &Snapshot,
-        returned: &Snapshot,
-        left_out: &mut LeftOut,
-    ) -> Result<Option<ChangeSet>> {
-        let manifest =
-            Manifest { format: FORMAT, folder: folder.to_owned(), changes: compare(folder, base, returned, left_out)? };
-        if manifest.changes.is_empty() {
-            return Ok(None);
-        }
-        let staging = tempfile::tempdir_in(&self.0)?;
-        for (snapshot, path) in
-            manifest.changes.iter().flat_map(|change| [(base, &change.path), (returned, &change.path)])
-        {
-            if let Some(entry) = snapshot.entries.get(path) {
-                io::copy(&mut snapshot.content(entry), &mut File::create(staging.path().join(&entry.version.sha256))?)?;
-            }
-        }
-        let text = serde_json::to_vec(&manifest)?;
-        fs::write(staging.path().join("manifest.json"), &text)?;
-        write_json(
-            &staging.path().join("about.json"),
-            &About { created: Some(jiff::Timestamp::now()), applied: None, left_out: left_out.lines() },
-        )?;
-        let home = self.0.join(sha256(&text));
-        if home.exists() {
-            fs::remove_dir_all(&home)?;
-        }
-        fs::rename(staging.path(), &home).context("store the change set")?;
-        self.load(&sha256(&text)).map(Some)
-    }
-
-    pub fn ids(&self) -> Result<Vec<String>> {
-        let names = fs::read_dir(&self.0)?
-            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(names
-            .into_iter()
-            .filter(|name| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
-            .collect())
-    }
-
-    fn resolve(&self, prefix: &str) -> Result<String> {
-        let refuse = |why: String| Failure::usage(why).hint("bh changes list");
-        ensure!(prefix.len() >= MIN_DIGITS, refuse(format!("give at least {MIN_DIGITS} digits of the id")));
-        match &self.ids()?.into_iter().filter(|id| id.starts_with(prefix)).collect::<Vec<_>>()[..] {
-            [id] => Ok(id.clone()),
-            [] => bail!(refuse(format!("there is no change set {prefix}"))),
-            _ => bail!(refuse(format!("several change sets start with {prefix}"))),
-        }
-    }
-
-    pub fn load(&self, prefix: &str) -> Result<ChangeSet> {
-        let id = self.resolve(prefix)?;
-        let home = self.0.join(&id);
-        let text = fs::read(home.join("manifest.json"))
-            .ok()
-            .filter(|text| sha256(text) == id)
-            .ok_or_else(|| altered(&id, "its manifest has another digest"))?;
-        let manifest: Manifest = read_versioned(&text, FORMAT, "this change set")?;
-        let is_digest = |version: &Version| {
-            version.sha256.len() == 64 && version.sha256.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
-        for change in &manifest.changes {
-            paths::check_writable(&change.path)?;
-            ensure!(
-                change.before.iter().chain(&change.after).all(|version| is_digest(version) && version.mode <= 0o777),
-                "{:?} has no valid digest or mode",
-                change.path
-            );
-        }
-        ensure!(manifest.changes.is_sorted_by(|a, b| a.path < b.path), "the change set names a path twice");
-        let about = fs::read(home.join("about.json"))
-            .ok()
-            .and_then(|text| serde_json::from_slice(&text).ok())
-            .unwrap_or_default();
-        Ok(ChangeSet { id, manifest, about, home })
-    }
-
-    pub fn remove(&self, prefix: &str) -> Result<String> {
-        let id = self.resolve(prefix)?;
-        fs::remove_dir_all(self.0.join(&id)).context("remove the change set")?;
-        Ok(id)
-    }
+    pub metadata: ChangeSetMetadata,
+    /// The folder in the store that holds the set.
+    location: PathBuf,
 }
 
 impl ChangeSet {
-    pub fn short(id: &str) -> &str {
-        &id[..SHOWN_DIGITS]
+    /// Opens the set at `location`, and fails unless its manifest is the one that `id` names.
+    pub(super) fn open(id: ChangeSetId, location: PathBuf) -> Result<Self> {
+        let text = fs::read(location.join(MANIFEST_FILE)).unwrap_or_default();
+        ensure!(ChangeSetId::of_manifest(&text) == id, altered(&id, "its manifest has another digest"));
+        let manifest: Manifest = read_versioned(&text, FORMAT, "this change set")?;
+        manifest.validate()?;
+
+        let metadata = read_metadata(&location).unwrap_or_else(|error| {
+            tracing::warn!(%error, "change set {} has no readable {METADATA_FILE}", id.short());
+            ChangeSetMetadata::default()
+        });
+        Ok(Self { id, manifest, metadata, location })
     }
 
-    pub fn short_id(&self) -> &str {
-        Self::short(&self.id)
+    pub fn is_applied(&self) -> bool {
+        self.metadata.applied.is_some()
     }
 
-    /// Copies a version's bytes, and fails if they are not the ones that the manifest names.
-    pub fn copy(&self, version: &Version, to: &mut impl io::Write) -> Result<()> {
-        let file = File::open(self.home.join(&version.sha256)).map_err(|_| altered(&self.id, "a file is missing"))?;
-        let copied = Version::of(version.link, version.mode, Tee(file, to))?;
-        ensure!(copied == *version, altered(&self.id, "a file has another digest"));
+    pub(super) fn mark_applied(&mut self) -> Result<()> {
+        self.metadata.applied = Some(Timestamp::now());
+        write_json(&self.location.join(METADATA_FILE), &self.metadata)
+    }
+
+    /// Copies stored content, and then fails if it was not what the manifest names.
+    pub(super) fn copy_content(&self, state: &FileState, destination: &mut impl Write) -> Result<()> {
+        let source = self.open_content(state).map_err(|_| altered(&self.id, "a file is missing"))?;
+        let copied = FileState::of_file(state.mode, Tee { source, destination })?;
+        let is_intact = copied.sha256 == state.sha256 && copied.size == state.size;
+        ensure!(is_intact, altered(&self.id, "a file has another digest"));
         Ok(())
     }
 
-    pub fn read(&self, version: Option<&Version>) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        version.map_or(Ok(()), |version| self.copy(version, &mut bytes))?;
-        Ok(bytes)
+    pub(super) fn read_content(&self, state: &FileState) -> Result<Vec<u8>> {
+        let mut content = Vec::new();
+        self.copy_content(state, &mut content)?;
+        Ok(content)
     }
 
-    pub fn mark_applied(&mut self) -> Result<()> {
-        self.about.applied = Some(jiff::Timestamp::now());
-        write_json(&self.home.join("about.json"), &self.about)
-    }
-
-    /// Moves a session's base forward over this set, once it has been applied.
-    pub fn advance(&self, base: &mut Snapshot) -> Result<()> {
-        for change in &self.manifest.changes {
-            let content = change
-                .after
-                .as_ref()
-                .map(|version| File::open(self.home.join(&version.sha256)).map(|file| (version, file)))
-                .transpose()?;
-            base.replace(&change.path, content)?;
+    /// Fails unless all stored content is what the manifest names.
+    pub fn check_content(&self) -> Result<()> {
+        for state in self.manifest.changes.iter().flat_map(Change::states) {
+            self.copy_content(state, &mut io::sink())?;
         }
         Ok(())
     }
 
+    fn open_content(&self, state: &FileState) -> io::Result<File> {
+        File::open(self.location.join(&state.sha256))
+    }
+
+    /// Makes this set's changes to a session's base snapshot, so that a set that was applied is not offered again.
+    pub fn advance(&self, base: &mut Snapshot) -> Result<()> {
+        for change in &self.manifest.changes {
+            match &change.after {
+                Some(state) => base.insert(&change.path, state.clone(), self.open_content(state)?)?,
+                None => {
+                    base.entries.remove(&change.path);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the changes, as in "3 files: 1 added, 2 changed, 0 deleted".
     pub fn summary(&self) -> String {
-        let with = |before, after| {
-            self.manifest
-                .changes
-                .iter()
-                .filter(|change| (change.before.is_some(), change.after.is_some()) == (before, after))
-                .count()
-        };
-        format!(
-            "{}: {} added, {} changed, {} deleted",
-            count(self.manifest.changes.len(), "file"),
-            with(false, true),
-            with(true, true),
-            with(true, false)
-        )
+        let changes = &self.manifest.changes;
+        let added = changes.iter().filter(|change| change.before.is_none()).count();
+        let changed = changes.iter().filter(|change| change.before.is_some() && change.after.is_some()).count();
+        let deleted = changes.iter().filter(|change| change.after.is_none()).count();
+        format!("{}: {added} added, {changed} changed, {deleted} deleted", count(changes.len(), "file"))
+    }
+
+    pub fn report(&self) -> ChangeSetReport<'_> {
+        ChangeSetReport {
+            id: &self.id,
+            folder: &self.manifest.folder,
+            created: self.metadata.created,
+            applied: self.metadata.applied,
+            changes: &self.manifest.changes,
+        }
     }
 }
 
-struct Tee<'a, W>(File, &'a mut W);
+fn read_metadata(location: &Path) -> Result<ChangeSetMetadata> {
+    Ok(serde_json::from_slice(&fs::read(location.join(METADATA_FILE))?)?)
+}
 
-impl<W: io::Write> Read for Tee<'_, W> {
+fn altered(id: &ChangeSetId, evidence: &str) -> Failure {
+    let id = id.short();
+    Failure::failed(format!("change set {id} was altered after it was made: {evidence}"))
+        .hint(format!("bh changes drop {id}"))
+}
+
+/// Writes what is read from `source` to `destination` too, so that content is hashed and copied in one pass.
+struct Tee<W> {
+    source: File,
+    destination: W,
+}
+
+impl<W: Write> Read for Tee<W> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        self.1.write_all(&buffer[..length]).map(|()| length)
+        let length = self.source.read(buffer)?;
+        self.destination.write_all(&buffer[..length])?;
+        Ok(length)
     }
 }

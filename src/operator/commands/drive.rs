@@ -8,8 +8,8 @@ use anyhow::{Context as _, Result, bail};
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
 
-use super::{Context, changes, parse_duration};
-use crate::operator::changes::LeftOut;
+use super::{Context, parse_duration};
+use crate::operator::changes::{ChangeSet, ChangeSetReport, LeftOut, Review, review_changes};
 use crate::operator::session::{
     ActiveSession, LocalStore, SessionKind, SessionOptions, SessionServices, SessionStore, SessionView, TurnLimits,
 };
@@ -59,7 +59,7 @@ struct DriveOutput<'a> {
     session: SessionOutput,
     /// These fields are missing unless a workspace was collected.
     #[serde(flatten)]
-    collected: Option<CollectedOutput>,
+    collected: Option<CollectedOutput<'a>>,
 }
 
 #[derive(Serialize)]
@@ -70,8 +70,8 @@ struct SessionOutput {
 }
 
 #[derive(Serialize)]
-struct CollectedOutput {
-    change_set: serde_json::Value,
+struct CollectedOutput<'a> {
+    change_set: Option<ChangeSetReport<'a>>,
 }
 
 impl SessionOutput {
@@ -210,10 +210,10 @@ async fn finish(
     let mut end = session.collect_and_close(signals).await;
     let mut collected_output = None;
     if let Ok(Some(collected)) = &mut end.changes {
-        collected_output = Some(CollectedOutput { change_set: changes::report(collected) });
         // An interrupted chat still has a read of stdin waiting, which would take the answer to a question.
-        let may_ask = talked.is_ok() && !signals.must_exit();
-        signals.interrupt(changes::offer(collected, may_ask, printer)).await?;
+        let review = if talked.is_ok() && !signals.must_exit() { Review::Ask } else { Review::Announce };
+        signals.interrupt(review_changes(collected, review, printer)).await?;
+        collected_output = Some(CollectedOutput { change_set: collected.set.as_ref().map(ChangeSet::report) });
     }
     let talked = match talked {
         Ok(Some(report)) => {

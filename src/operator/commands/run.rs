@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Context, parse_duration};
+use crate::operator::changes::{Review, review_changes};
 use crate::operator::session::{ActiveSession, SessionKind, SessionOptions, SessionServices, SessionView};
 use crate::operator::ui::{Exit, Failure};
 use crate::shared::link::Stream;
@@ -45,7 +46,7 @@ impl Run {
         let ran = signals.interrupt(self.execute(&mut session)).await;
         let mut end = session.collect_and_close(signals).await;
         if let Ok(Some(collected)) = &mut end.changes {
-            super::changes::offer(collected, false, printer).await?;
+            review_changes(collected, Review::Announce, printer).await?;
         }
         let exit = ran.as_ref().map_or(Exit::Failed, |exit| *exit);
         printer.first_failure([ran.map(drop), end.changes.map(drop), end.closed])?;

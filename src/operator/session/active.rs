@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
+use tokio::task::block_in_place;
 
 use super::events::{Activity, ActivityGuard, SessionEvent};
 use super::history::{self, AuditHealth, ConversationSource};
 use super::lifecycle::{self, Lifecycle};
 use super::options::{SessionOptions, SessionServices, TurnLimits};
-use super::project::{self, CollectedChanges};
+use super::project;
 use super::state::{Conversation, Disruption, Loss, Offers, SessionState, Stage, Storage, TurnKind};
 use super::store::LockedSession;
 use super::workspace::Workspace;
-use crate::operator::changes::{LeftOut, Snapshot, Store};
+use crate::operator::changes::{ChangeSetStore, CollectedChanges, LeftOut, Snapshot};
 use crate::operator::settings::Size;
 use crate::operator::target::connection::{BrainConnection, Jobs};
 use crate::operator::turn::{self, TurnEvent, TurnReport};
@@ -275,14 +276,14 @@ impl<'a> ActiveSession<'a> {
     async fn collect_changes(&mut self) -> Result<Option<CollectedChanges>> {
         let Some(folder) = self.state.folder.clone() else { return Ok(None) };
         let Some(mut baseline) = self.baseline.take() else { return Ok(None) };
-        let sets = Store::open()?;
+        let sets = ChangeSetStore::open()?;
         let returned = project::temporary_archive()?;
         self.workspace()?.download(&returned, baseline.archive.metadata()?.len()).await?;
         project::advance_baseline(&mut baseline, &folder, &mut self.state.offers, &sets)?;
         if let Some(stored) = &self.stored {
             stored.save_baseline(&baseline)?;
         }
-        let collected = project::record_changes(&baseline, returned, &folder, &sets)?;
+        let collected = block_in_place(|| sets.collect(&folder, &baseline, returned))?;
         if let Some(set) = &collected.set {
             self.state.offers.add(&set.id, &set.manifest.changes);
         }

@@ -101,7 +101,7 @@ impl LockedSession for LocalSession {
         let Some(index) = read_if_present(&self.folder.join(BASELINE_INDEX))? else { return Ok(None) };
         let archive = File::options().read(true).write(true).open(self.folder.join(BASELINE_ARCHIVE))?;
         let entries = serde_json::from_slice(&index).context("the session's base is damaged")?;
-        Ok(Some(Snapshot { archive, entries, has_marker: true }))
+        Ok(Some(Snapshot::reopen(archive, entries)))
     }
 
     fn new_baseline_archive(&self) -> Result<File> {

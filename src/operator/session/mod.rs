@@ -21,7 +21,6 @@ pub use audit_log::LocalAuditLogs;
 pub use lifecycle::{Lifecycle, SandboxStatus};
 pub use local_store::LocalStore;
 pub use options::{SessionKind, SessionOptions, SessionServices, TurnLimits};
-pub use project::CollectedChanges;
 pub use state::SessionState;
 pub use store::{LockedSession, SessionName, SessionStore};
 pub use view::SessionView;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::state::{Conversation, Loss, Offers, SessionState, Stage};
-use crate::operator::changes::Version;
+use crate::operator::changes::{ChangeSetId, FileState};
 use crate::shared::ids::{ClaimName, ConversationId, SessionId};
 use crate::shared::link::jobs::SandboxIdentity;
 
@@ -26,8 +26,8 @@ pub struct SessionRecord {
     #[serde(rename = "untold")]
     unreported_loss: Option<Loss>,
     folder: Option<PathBuf>,
-    offered: Vec<String>,
-    offered_versions: BTreeMap<String, Vec<Option<Version>>>,
+    offered: Vec<ChangeSetId>,
+    offered_versions: BTreeMap<String, Vec<Option<FileState>>>,
     turn_unsaved: bool,
     cost_usd: f64,
 }

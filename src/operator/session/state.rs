@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::operator::changes::{Change, Version};
+use crate::operator::changes::{Change, ChangeSetId, FileState};
 use crate::shared::ids::{ClaimName, ConversationId, SessionId};
 use crate::shared::link::jobs::{Presence, SandboxIdentity};
 use crate::shared::uptime::restarted_since;
@@ -57,9 +57,9 @@ pub enum Loss {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Offers {
     /// The ids of the change sets that are not known to be applied.
-    pub pending_sets: Vec<String>,
+    pub pending_sets: Vec<ChangeSetId>,
     /// What was offered for each path, where `None` is a deletion. This outlasts a set that is dropped.
-    pub versions: BTreeMap<String, Vec<Option<Version>>>,
+    pub versions: BTreeMap<String, Vec<Option<FileState>>>,
 }
 
 /// Where a sandbox keeps its workspace.
@@ -136,8 +136,8 @@ impl Conversation {
 }
 
 impl Offers {
-    pub fn add(&mut self, set_id: &str, changes: &[Change]) {
-        self.pending_sets.push(set_id.to_owned());
+    pub fn add(&mut self, set_id: &ChangeSetId, changes: &[Change]) {
+        self.pending_sets.push(set_id.clone());
         for change in changes {
             let versions = self.versions.entry(change.path.clone()).or_default();
             if !versions.contains(&change.after) {
