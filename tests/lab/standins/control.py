@@ -107,5 +107,9 @@ class Control:
         found = self._send("model_requests", role=role, namespace=namespace, containing=containing)
         return [ModelRequest(**each) for each in found]
 
+    def role_and_association_tags(self) -> dict[str, dict[str, str]]:
+        """The tags of each `role NAME` and each `association CLUSTER/NAMESPACE/ACCOUNT`."""
+        return dict(self._send("role_and_association_tags"))
+
     def stored_images(self) -> list[StoredImages]:
         return [StoredImages(**each) for each in self._send("stored_images")]

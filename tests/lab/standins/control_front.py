@@ -94,6 +94,13 @@ class Commands:
             and (not needle or needle in json.dumps(each.messages))
         ]
 
+    async def role_and_association_tags(self) -> dict[str, dict[str, str]]:
+        roles = await self._world.iam.role_tags()
+        found = {f"role {name}": tags for name, tags in roles.items()}
+        for place, tags in self._world.eks.association_tags().items():
+            found[f"association {place}"] = tags
+        return found
+
     async def stored_images(self) -> list[StoredImages]:
         return await self._world.ecr.stored_images()
 

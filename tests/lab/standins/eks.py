@@ -69,6 +69,13 @@ class Eks:
         found = self._select(namespace=namespace, serviceAccount=service_account)
         return found[-1] if found else None
 
+    def association_tags(self) -> dict[str, dict[str, str]]:
+        """The tags of every association, by CLUSTER/NAMESPACE/ACCOUNT."""
+        return {
+            "{clusterName}/{namespace}/{serviceAccount}".format_map(each.fields): each.fields["tags"]
+            for each in self._associations.values()
+        }
+
     async def handle(self, request: AwsRequest) -> web.Response:
         return web.json_response(await self._answer(request))
 

@@ -92,6 +92,16 @@ class Iam:
         # Policy documents are percent-encoded, so this leaves them as they were sent.
         return xml_response(ElementTree.tostring(answer, "unicode").replace("arn:aws:iam:", prefix))
 
+    async def role_tags(self) -> dict[str, dict[str, str]]:
+        """The tags of every role, by its name. Unlike IAM, ministack lists roles with their tags."""
+        listing = await self._store.iam("ListRoles")
+        return {
+            role.findtext("RoleName", ""): {
+                tag.findtext("Key", ""): tag.findtext("Value", "") for tag in role.iterfind("Tags/member")
+            }
+            for role in listing.iterfind("*/Roles/member")
+        }
+
     async def _refuse_other_case(self, name: str) -> None:
         for existing in (await self._store.iam("ListRoles")).iter("RoleName"):
             if (existing.text or "").lower() == name.lower():

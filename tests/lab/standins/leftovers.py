@@ -22,7 +22,6 @@ _KINDS = (
     "services,pods,persistentvolumeclaims,resourcequotas,limitranges,deployments,jobs,networkpolicies,"
     "sandboxes,sandboxclaims,sandboxtemplates,sandboxwarmpools"
 )
-_GONE = ("NoSuchEntity", "RepositoryNotFoundException", "ResourceNotFoundException")
 
 Tagged = Iterator[tuple[str, dict[str, str]]]
 
@@ -41,7 +40,7 @@ def _read(client: Any, operation: str, query: str, **params: Any) -> list[Any]:
             return list(client.get_paginator(operation).paginate(**params).search(query))
         found = getattr(client, operation)(**params)[query]
     except ClientError as error:
-        if error.response["Error"]["Code"] not in _GONE:
+        if error.response["Error"]["Code"] != "RepositoryNotFoundException":
             raise
         return []
     return found if isinstance(found, list) else [found]
@@ -52,18 +51,12 @@ def _tags(pairs: list[Json]) -> dict[str, str]:
 
 
 def _aws_resources() -> Tagged:
-    iam, ecr, eks = _client("iam"), _client("ecr"), _client("eks")
-    for name in _read(iam, "list_roles", "Roles[].RoleName"):
-        for role in _read(iam, "get_role", "Role", RoleName=name):
-            yield f"role {name}", _tags(role.get("Tags", []))
+    # A run of the suite piles up hundreds of roles and associations, too many to ask for one by one.
+    yield from Control().role_and_association_tags().items()
+    ecr = _client("ecr")
     for repository in _read(ecr, "describe_repositories", "repositories[]"):
         tags = _read(ecr, "list_tags_for_resource", "tags", resourceArn=repository["repositoryArn"])
         yield f"repository {repository['repositoryName']}", _tags(tags)
-    for cluster in _read(eks, "list_clusters", "clusters[]"):
-        for summary in _read(eks, "list_pod_identity_associations", "associations[]", clusterName=cluster):
-            place = {"clusterName": cluster, "associationId": summary["associationId"]}
-            for found in _read(eks, "describe_pod_identity_association", "association", **place):
-                yield f"association {cluster}/{found['namespace']}/{found['serviceAccount']}", found["tags"]
     for stored in Control().stored_images():
         for digest in stored.digests:
             yield f"manifest {stored.repository}@{digest}", stored.resource_tags

@@ -7,6 +7,7 @@ import pytest
 
 from harness.install import Install
 from harness.sabotage import Victim
+from harness.schedule import LongestFirst
 from harness.shell import run
 
 
@@ -14,16 +15,16 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_configure(config):
     if "LAB_STATE" not in os.environ:
         raise pytest.UsageError("these tests dial addresses, so they run only in the lab: tests/lab/run test")
+    config.pluginmanager.register(LongestFirst(config, Path(os.environ["LAB_CACHE"], "test-seconds.json")))
+
+
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("slow") and not config.getoption("--slow"):
             item.add_marker(pytest.mark.skip(reason="slow: pass --slow"))
-        # A file's tests share its installs, so they stay on one worker unless they name a group.
-        if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +35,7 @@ def binary(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def brain_image(binary):
+    """The first to take the lock builds the image. That is usually tests/lab/run, before pytest starts."""
     with open(Path(os.environ["LAB_STATE"], "brain-image.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         return run(str(binary), "image", "push").strip().removeprefix("BRAIN_IMAGE=")

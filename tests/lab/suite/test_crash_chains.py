@@ -18,8 +18,6 @@ from harness.condition import (
 from harness.crashes import MANNERS, crash, crash_at_each_write
 from harness.shell import apply
 
-pytestmark = pytest.mark.xdist_group("converge-1")
-
 
 def leave_a_claim(install):
     ours = claim(install, "left")

@@ -5,8 +5,6 @@ import pytest
 from harness.condition import FRONT, assert_cleans_up, assert_healthy, in_threads
 from harness.crashes import MANNERS, crash, one_of
 
-pytestmark = pytest.mark.xdist_group("converge-2")
-
 COMMANDS = {"setup": ["setup"], "cleanup": ["cleanup", "--yes"]}
 
 

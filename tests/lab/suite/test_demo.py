@@ -5,11 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from harness.shell import run
-
-pytestmark = pytest.mark.xdist_group("hands-drive")
 
 
 def test_the_demo_runs_the_blueprint_and_leaves_nothing(new_install):

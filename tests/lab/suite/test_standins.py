@@ -28,6 +28,8 @@ from standins.records import Json
 MODEL_URL = f"https://{lab.HOST}"
 CREDENTIALS_URL = f"https://{lab.HOST}:{lab.IDENTITY_PORT}/v1/credentials"
 BOTH_ACTIONS = ["sts:AssumeRole", "sts:TagSession"]
+# A session parses each service's description once, which takes longer than most of these tests.
+SESSION: Any = boto3.Session()
 QUESTION = {"max_tokens": 100, "messages": [{"role": "user", "content": "hello"}]}
 
 
@@ -77,9 +79,14 @@ class Tenant:
         self.iam, self.eks = self.client("iam"), self.client("eks")
 
     def client(self, service: str, region: str = "us-east-1") -> Any:
-        session: Any = boto3.Session(self.name, lab.SECRET_KEY, region_name=region)
-        once = Config(retries={"total_max_attempts": 1})
-        return session.client(service, endpoint_url=f"http://{lab.HOST}:{lab.AWS_PORT}", config=once)
+        return SESSION.client(
+            service,
+            region_name=region,
+            endpoint_url=f"http://{lab.HOST}:{lab.AWS_PORT}",
+            aws_access_key_id=self.name,
+            aws_secret_access_key=lab.SECRET_KEY,
+            config=Config(retries={"total_max_attempts": 1}),
+        )
 
     def create_role(self, trusting: str = trust(), **extra: Any) -> str:
         created = self.iam.create_role(RoleName=self.name, AssumeRolePolicyDocument=trusting, **extra)
@@ -240,6 +247,17 @@ def test_ecr_tells_a_missing_image_from_a_missing_repository(tenant: Tenant) -> 
         ecr.delete_repository(repositoryName=tenant.name)
     ecr.delete_repository(repositoryName=tenant.name, force=True)
     assert aws_leftovers(tenant.name) == []
+
+
+def test_a_tagged_role_and_association_count_as_leftovers_of_their_install_alone(tenant: Tenant) -> None:
+    tags = {"ManagedBy": "brain-and-hands", "brain-and-hands/install": f"lab/{tenant.name}"}
+    role_arn = tenant.create_role(Tags=[{"Key": key, "Value": value} for key, value in tags.items()])
+    tenant.associate(role_arn, tags=tags)
+    assert aws_leftovers(tenant.name) == [
+        f"role {tenant.name}",
+        f"association {tenant.name}/{tenant.name}/brain",
+    ]
+    assert aws_leftovers(f"{tenant.name}-other") == []
 
 
 def test_lists_are_paged_and_the_simulator_denies_on_request(tenant: Tenant) -> None:
