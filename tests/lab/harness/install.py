@@ -1,5 +1,6 @@
 """One install under test, with a namespace, an AWS key, a home and a working folder of its own."""
 
+import copy
 import functools
 import json
 import os
@@ -75,6 +76,12 @@ class Install:
     @property
     def role(self) -> str:
         return f"{self.namespace}-brain"
+
+    def operated_by(self, binary: Path) -> "Install":
+        """The same install and state folder, with another bh."""
+        other = copy.copy(self)
+        other.binary = binary
+        return other
 
     def environment(self, **settings: str) -> Settings:
         return {**os.environ, **self.settings, **settings}

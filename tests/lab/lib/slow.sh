@@ -2,6 +2,8 @@
 # Makes what the slow tests need from the package caches, which the sealed lab cannot reach.
 
 SLOW=$LAB_CACHE/slow
+# The upgrade test starts from what this commit's bh leaves behind.
+RELEASED_COMMIT=05b5bc945c14b7f6647b92f69785d758b2752f97
 
 prepare_slow_tests() {
   mkdir -p "$SLOW"
@@ -9,7 +11,20 @@ prepare_slow_tests() {
     flock 9
     prepare_builder
     install_from_packages
+    released_steps once
   ) 9>"$LAB_CACHE/slow.lock"
+}
+
+# This lists a step as the functions in install.sh do.
+released_steps() { "$1" released install_released "$RELEASED_COMMIT"; }
+
+# install_released COMMIT: installs that commit's bh under released/.
+install_released() {
+  local source=$SLOW/source/released
+  rm -rf "$source" "$SLOW/released"
+  mkdir -p "$source"
+  git -C "$LAB_REPO" archive "$1" | tar -x -C "$source"
+  install_bh released --path "$source"
 }
 
 prepare_builder() {
