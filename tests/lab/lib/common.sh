@@ -2,6 +2,11 @@
 # Paths, versions and small helpers that every lab script uses.
 # shellcheck disable=SC2034  # the scripts that source this file use its variables
 
+if [[ $(uname -s) != Linux ]]; then
+  echo "lab: the lab needs Debian on x86-64. Plain cargo test runs the tests that need no lab." >&2
+  exit 1
+fi
+
 LAB_DIR=$(readlink -f "$(dirname "${BASH_SOURCE[0]}")/..")
 LAB_REPO=$(readlink -f "$LAB_DIR/../..")
 LAB_CACHE=$(readlink -m "${BH_LAB_CACHE:-${LAB_CACHE:-/var/cache/bh-lab}}")
@@ -26,6 +31,18 @@ build_jobs() {
   local cores
   cores=$(nproc)
   echo $((cores < 8 ? cores : 8))
+}
+
+# side_by_side FUNCTION FUNCTION: runs both at once, with their output on stderr, and fails if either does.
+side_by_side() {
+  local statuses
+  # Unlike background jobs, both sides of a pipeline get the terminal's Ctrl-C.
+  set +e
+  (set -e; "$1") >&2 | (set -e; "$2") </dev/null >&2
+  statuses=("${PIPESTATUS[@]}")
+  set -e
+  ((statuses[0] == 0)) || die "$1 failed; its error is above"
+  ((statuses[1] == 0)) || die "$2 failed; its error is above"
 }
 
 # await SECONDS WHAT CMD...: repeats CMD until it succeeds.

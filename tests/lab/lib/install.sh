@@ -11,56 +11,102 @@ CONTAINERD_MODULE=github.com/containerd/containerd/v2@v2.1.5
 ENFORCER_MODULE=sigs.k8s.io/kube-network-policies@v0.8.0
 AGENT_SANDBOX_MODULE=sigs.k8s.io/agent-sandbox@$AGENT_SANDBOX_VERSION
 
-DEBIAN_PACKAGES=(
-  busybox-static ca-certificates chromium conntrack containerd containernetworking-plugins curl
-  debian-archive-keyring dnsmasq-base docker-registry docker.io etcd-server gcc git groff-base iproute2
-  iptables jq libc6-dev mmdebstrap nftables openssl procps python3-venv runc shellcheck tmux
+LAB_PACKAGES=(
+  busybox-static ca-certificates conntrack containerd containernetworking-plugins curl debian-archive-keyring
+  dnsmasq-base docker-registry docker.io etcd-server gcc iproute2 iptables jq libc6-dev mmdebstrap nftables openssl
+  procps python3-venv runc
 )
+TEST_PACKAGES=(chromium git groff-base shellcheck)
 
-install_all() {
-  [[ $(uname -m) == x86_64 ]] || die "the lab needs an x86-64 machine"
+# The next four functions list the steps. Each calls `VISIT NAME FUNCTION ARGS...` for every step in it, so that
+# `once` can run the steps and prerequisites.sh can ask which of them are still to do.
+
+kubernetes_steps() {
+  "$1" kubernetes install_kubernetes "$KUBERNETES_VERSION"
+}
+
+go_steps() {
+  "$1" gvisor build_gvisor "$GVISOR_MODULE"
+  "$1" containerd build_containerd "$CONTAINERD_MODULE"
+  "$1" enforcer build_enforcer "$ENFORCER_MODULE"
+  "$1" agent-sandbox build_agent_sandbox "$AGENT_SANDBOX_MODULE"
+}
+
+download_steps() {
+  "$1" claude-code fetch_claude_code "$CLAUDE_CODE_VERSION"
+  "$1" standin-packages install_venv venv requirements-standins.txt "$(digest <"$LAB_DIR/requirements-standins.txt")"
+  "$1" ministack install_venv ministack requirements-ministack.txt "$(digest <"$LAB_DIR/requirements-ministack.txt")"
+  "$1" base-rootfs bootstrap_rootfs base ca-certificates
+  "$1" python-rootfs bootstrap_rootfs python ca-certificates,procps,python3
+}
+
+# Only the tests, the benchmarks and the linters need these.
+test_tool_steps() {
+  "$1" actionlint install_actionlint "$ACTIONLINT_VERSION"
+  "$1" test-packages install_venv venv requirements.txt "$(digest <"$LAB_DIR/requirements.txt")"
+}
+
+# locked CMD...: runs CMD in the cache, while no other install does.
+locked() {
   mkdir -p "$LAB_CACHE"/{bin,go,stamps}
   (
     flock 9
     cd "$LAB_CACHE" || exit
-    install_debian_packages
-    once claude-code fetch_claude_code "$CLAUDE_CODE_VERSION"
-    once kubernetes install_conda_packages "$KUBERNETES_VERSION" "$ACTIONLINT_VERSION"
-    once gvisor build_gvisor "$GVISOR_MODULE"
-    once containerd build_containerd "$CONTAINERD_MODULE"
-    once enforcer build_enforcer "$ENFORCER_MODULE"
-    once agent-sandbox build_agent_sandbox "$AGENT_SANDBOX_MODULE"
-    once venv install_venv venv requirements.txt "$(digest <"$LAB_DIR/requirements.txt")"
-    once ministack install_venv ministack requirements-ministack.txt \
-      "$(digest <"$LAB_DIR/requirements-ministack.txt")"
-    ensure_ca
-    once base-rootfs bootstrap_rootfs base ca-certificates
-    once python-rootfs bootstrap_rootfs python ca-certificates,procps,python3
-    once images build_images "$(cat stamps/{enforcer,agent-sandbox,*-rootfs} ca/ca.crt "$LAB_DIR/lib/images.sh" | digest)"
+    "$@"
   ) 9>"$LAB_CACHE/install.lock"
+}
+
+# This comes before everything else, because the other steps and cargo need these packages.
+install_system_packages() { locked install_debian_packages "${LAB_PACKAGES[@]}"; }
+
+# Installs what a lab needs in order to start.
+install_lab() { locked install_lab_parts; }
+
+install_lab_parts() {
+  kubernetes_steps once
+  # The downloads mostly wait for the network, so they cost little beside the Go compiler.
+  side_by_side build_go_programs download_parts
+  ensure_ca
+  once images build_images \
+    "$(cat stamps/{enforcer,agent-sandbox,base-rootfs,python-rootfs} ca/ca.crt "$LAB_DIR/lib/images.sh" | digest)"
+}
+
+build_go_programs() { go_steps once; }
+
+download_parts() { download_steps once; }
+
+install_lab_and_test_tools() {
+  install_lab
+  locked install_debian_packages "${TEST_PACKAGES[@]}"
+  locked test_tool_steps once
 }
 
 digest() { sha256sum | cut -d' ' -f1; }
 
-# once NAME FUNCTION ARGS...
-once() {
-  local name=$1 stamp=$LAB_CACHE/stamps/$1 recipe
-  shift
-  recipe=$({ echo "$*" && declare -f "$1"; } | digest)
-  [[ -f $stamp && $(<"$stamp") == "$recipe" ]] && return
-  say "installing $name"
-  rm -f "$stamp"
-  "$@" >&2
-  echo "$recipe" >"$stamp"
+# recipe FUNCTION ARGS...: a digest of the call and of the function's text.
+recipe() { { echo "$*" && declare -f "$1"; } | digest; }
+
+# is_done NAME FUNCTION ARGS...
+is_done() {
+  local stamp=$LAB_CACHE/stamps/$1
+  [[ -f $stamp && $(<"$stamp") == "$(recipe "${@:2}")" ]]
 }
 
-need() { command -v "$1" >/dev/null || die "$1 is missing: $2"; }
+# once NAME FUNCTION ARGS...: calls the function, unless the same call has succeeded before.
+once() {
+  local stamp=$LAB_CACHE/stamps/$1
+  if is_done "$@"; then return; fi
+  say "installing $1"
+  rm -f "$stamp"
+  "${@:2}" >&2
+  recipe "${@:2}" >"$stamp"
+}
 
+# install_debian_packages PACKAGE...
 install_debian_packages() {
-  need apt-get "the lab needs Debian or Ubuntu"
   local installed package missing=()
   installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n')
-  for package in "${DEBIAN_PACKAGES[@]}"; do
+  for package in "$@"; do
     grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
@@ -80,28 +126,32 @@ install_debian_packages() {
 
 # Laid out as a registry's tarball address, so that a static web server can play npm.
 fetch_claude_code() {
-  need npm "install Node.js"
   local name=claude-code-linux-x64 folder=$LAB_CACHE/npm/@anthropic-ai/claude-code-linux-x64/-
   mkdir -p "$folder"
   npm pack --silent --pack-destination "$folder" "@anthropic-ai/$name@$1"
   mv "$folder/anthropic-ai-$name-$1.tgz" "$folder/$name-$1.tgz"
 }
 
+# install_conda_packages PACKAGE=VERSION...
 install_conda_packages() {
-  need micromamba "see https://mamba.readthedocs.io"
-  local verb=create tool
+  local verb=create
   [[ ! -d $LAB_CACHE/conda/conda-meta ]] || verb=install
-  micromamba "$verb" -q -y -p "$LAB_CACHE/conda" --override-channels -c conda-forge \
-    "kubernetes-server=$1" "kubernetes-node=$1" "kubernetes-client=$1" "actionlint=$2"
-  for tool in kubectl actionlint; do
-    ln -sf "$LAB_CACHE/conda/bin/$tool" "$LAB_CACHE/bin/$tool"
-  done
-  # The client that matches the lab's daemon, whatever else the machine has.
+  micromamba "$verb" -q -y -p "$LAB_CACHE/conda" --override-channels -c conda-forge "$@"
+}
+
+install_kubernetes() {
+  install_conda_packages "kubernetes-server=$1" "kubernetes-node=$1" "kubernetes-client=$1"
+  ln -sf "$LAB_CACHE/conda/bin/kubectl" "$LAB_CACHE/bin/kubectl"
+  # Debian's client matches the lab's daemon, whatever else the machine has.
   ln -sf /usr/bin/docker "$LAB_CACHE/bin/docker"
 }
 
+install_actionlint() {
+  install_conda_packages "actionlint=$1"
+  ln -sf "$LAB_CACHE/conda/bin/actionlint" "$LAB_CACHE/bin/actionlint"
+}
+
 pinned_go() {
-  need go "install Go 1.21 or later, which fetches $GO_TOOLCHAIN by itself"
   GOTOOLCHAIN=$GO_TOOLCHAIN GOWORK=off CGO_ENABLED=0 go "$@"
 }
 

@@ -29,7 +29,13 @@ lab_up() {
 }
 
 lab_start() {
-  local started=$SECONDS keeper
+  lab_launch
+  await_lab
+}
+
+# Returns while the lab is still starting.
+lab_launch() {
+  LAB_LAUNCHED=$SECONDS
   lab_down
   rm -rf "$LAB_STATE"
   mkdir -p "$LAB_STATE"/{data,etc,home,log}
@@ -39,16 +45,19 @@ lab_start() {
     join_cgroups .
     exec setsid env -i "${LAB_ENV[@]}" unshare "${NAMESPACES[@]}" --fork --kill-child "$LAB_DIR/lib/boot.sh"
   ) </dev/null >"$LAB_STATE/log/boot.log" 2>&1 &
-  keeper=$!
+  LAB_KEEPER=$!
   disown
+}
+
+await_lab() {
   until [[ -e $LAB_STATE/ready ]]; do
-    if process_ended "$keeper" || ((SECONDS - started > 600)); then
+    if process_ended "$LAB_KEEPER" || ((SECONDS - LAB_LAUNCHED > 600)); then
       tail -n 30 "$LAB_STATE/log/boot.log" >&2
       exit 1
     fi
     sleep 0.2
   done
-  say "$LAB_NAME is up after $((SECONDS - started)) s"
+  say "$LAB_NAME is up after $((SECONDS - LAB_LAUNCHED)) s"
 }
 
 # Keeps the logs and drops the bulk.
@@ -75,16 +84,16 @@ lab_exec() {
     env --default-signal=INT,QUIT --chdir="$PWD" -- "$@"
 }
 
-# in_own_lab PURPOSE CMD...: runs CMD at the top of the checkout, in a lab that ends with it.
-in_own_lab() {
+# use_own_lab PURPOSE: selects a new lab, which ends when this script does.
+use_own_lab() {
   select_lab "$1-$$"
-  shift
   trap end_own_lab EXIT
   trap 'exit 130' INT
   trap 'exit 143' TERM HUP
-  lab_start
-  (cd "$LAB_REPO" && lab_exec "$@")
 }
+
+# in_lab CMD...: runs CMD in the lab, at the top of the checkout.
+in_lab() { (cd "$LAB_REPO" && lab_exec "$@"); }
 
 end_own_lab() {
   local status=$?

@@ -26,7 +26,6 @@ END
 }
 
 create_network() {
-  [[ -d /proc/sys/net/bridge ]] || die "NetworkPolicy needs a kernel module: run modprobe br_netfilter"
   sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0 \
     net.bridge.bridge-nf-call-iptables=1 net.bridge.bridge-nf-call-ip6tables=1
   ip link set lo up
