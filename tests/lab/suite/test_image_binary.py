@@ -21,10 +21,15 @@ def push(install, **settings):
 
 
 def pretend_builder(folder, program):
-    """Its cargo checks what it is given, and yields a script that runs `program`."""
+    """Its cargo yields a script that runs `program`.
+
+    It accepts only the source and the features that tests/pod-side/run gives to the real compiler.
+    """
+    fingerprint = "find . -type f | LC_ALL=C sort | xargs sha256sum | sha256sum"
+    compiled = run("env", f"--chdir={CACHE / 'embedded-source'}", "sh", "-c", fingerprint).strip()
     cargo = f"""
         test "$*" = "build --release --locked --no-default-features"
-        ls Cargo.toml Cargo.lock build.rs src/main.rs src/brain/server.rs policies
+        test "$({fingerprint})" = "{compiled}"
         mkdir -p target/release
         printf '#!/bin/sh\\n{program}\\n' >target/release/bh
         chmod +x target/release/bh"""
