@@ -1,7 +1,7 @@
 //! Compares two versions of a file line by line, as the hunks of a unified diff.
 //!
 //! `similar` finds the differences, but its own unified diff is not used. That takes a lone carriage return for the
-//! end of a line, which git does not.
+//! end of a line, which git does not, and it leaves a length of one out of a hunk's header.
 
 use std::time::{Duration, Instant};
 

@@ -1,7 +1,7 @@
 //! One change set on the operator's machine.
 //!
-//! A set is a folder that holds a manifest, some metadata, and the old and the new content of each changed file. Content
-//! is named by its digest, the manifest lists those digests, and the set is named by the digest of the manifest.
+//! A set is a folder that holds a manifest, some metadata, and the old and the new content of each changed file.
+//! Content is named by its digest, the manifest lists those digests, and the set is named by the manifest's digest.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};

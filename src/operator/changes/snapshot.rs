@@ -81,7 +81,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Records that `path` now holds `content`. It is appended with no header, so the archive is no longer fit to upload.
+    /// Records that `path` now holds `content`. It is appended with no header, so the archive cannot be uploaded again.
     pub(super) fn insert(&mut self, path: &str, state: FileState, mut content: impl Read) -> io::Result<()> {
         let offset = self.archive.seek(SeekFrom::End(0))?;
         io::copy(&mut content, &mut self.archive)?;

@@ -43,7 +43,7 @@ impl ChangeSetStore {
         Self { root }
     }
 
-    /// Stores how `archive`, which a sandbox sent back, differs from `base`, the snapshot of `folder` that it was given.
+    /// Stores how `archive`, which a sandbox sent back, differs from `base`, the snapshot of `folder` that it got.
     pub fn collect(&self, folder: &Path, base: &Snapshot, archive: File) -> Result<CollectedChanges> {
         let mut left_out = LeftOut::default();
         let returned = index_archive(archive, &mut left_out).context("read what the sandbox sent")?;
