@@ -2,7 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::fixtures::sha256;
@@ -33,6 +36,10 @@ impl Pending {
             {"path": "notes.txt", "before": file(NOTES, 0o644), "after": null},
             {"path": "sums.py", "before": file(OLD_SUMS, 0o644), "after": file(NEW_SUMS, 0o644)},
         ]);
+        Self::with_changes(context, changes)
+    }
+
+    fn with_changes(context: TestContext, changes: Value) -> Self {
         let manifest = json!({"format": 1, "folder": context.path("project"), "changes": changes}).to_string();
         let about = json!({"created": "2026-01-01T10:00:00Z", "applied": null, "left_out": []});
         let pending = Self { context, id: sha256(&manifest) };
@@ -123,4 +130,51 @@ fn drop_forgets_a_set_and_leaves_the_folder() {
         ["drop abc", "show ID --patch --output json", "drop ID --output json", "drop ID", "list", "list --output json"];
     pending.assert_snapshot("changes_drop", pending.transcript(&commands));
     assert_eq!(pending.context.read("project/sums.py"), OLD_SUMS);
+}
+
+#[test]
+fn an_apply_that_is_killed_half_way_is_undone_with_no_further_command() {
+    let names: Vec<String> = (0..3000).map(|number| format!("{number:04}")).collect();
+    // On a busy machine the apply can finish before this test gets to stop it.
+    let Some(pending) = (0..5).find_map(|_| kill_while_deleting(&names)) else {
+        panic!("the apply was never caught half-way");
+    };
+
+    let project = pending.context.path("project");
+    let has_staging_folder = || project.read_dir().unwrap().any(|entry| entry.unwrap().path().is_dir());
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while has_staging_folder() {
+        assert!(Instant::now() < deadline, "the apply was not undone");
+        sleep(Duration::from_millis(20));
+    }
+    assert_eq!(project.read_dir().unwrap().count(), names.len());
+    for name in &names {
+        assert_eq!(pending.context.read(&format!("project/{name}")), NOTES);
+    }
+}
+
+/// Kills the apply of a set that deletes these files, once the first is gone. Returns `None` if the last was gone too.
+fn kill_while_deleting(names: &[String]) -> Option<Pending> {
+    let context = TestContext::new();
+    let project = context.path("project");
+    for name in names {
+        context.write(&format!("project/{name}"), NOTES);
+        fs::set_permissions(project.join(name), fs::Permissions::from_mode(0o644)).unwrap();
+    }
+    let deletions = names.iter().map(|name| json!({"path": name, "before": file(NOTES, 0o644), "after": null}));
+    let pending = Pending::with_changes(context, deletions.collect());
+
+    let mut applying = pending.context.bh(&format!("changes apply {}", pending.id)).spawn();
+    while project.join(&names[0]).exists() {
+        if let Some(status) = applying.try_wait().unwrap() {
+            assert!(status.success());
+            return None;
+        }
+    }
+    // The apply is stopped before it is killed, so that the folder can be looked at before the undo begins.
+    kill_process(Pid::from_child(&applying), Signal::STOP).unwrap();
+    let is_half_way = project.join(names.last().unwrap()).exists();
+    applying.kill().unwrap();
+    applying.wait().unwrap();
+    is_half_way.then_some(pending)
 }

@@ -1,6 +1,11 @@
-//! `bh policy`, which needs neither settings nor a cluster.
+//! `bh policy`, which needs neither settings nor a cluster, and the same validation in `bh setup`.
 
-use crate::support::{TestContext, assert_snapshot, audit_lines};
+use std::fs;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::support::{TestContext, assert_snapshot, audit_lines, fixtures};
 
 const READS_HISTORY: &str = include_str!("../../policies/examples/check-before-dispatch.dw");
 const NO_COMMANDS: &str = r#"
@@ -28,6 +33,27 @@ fn check_counts_the_rules_or_shows_the_mistake() {
     transcript += &context.text_and_json(&["policy check syntax.dw", "policy check absent.dw"]);
     assert_snapshot("policy_check", transcript);
     context.bh("policy check field.dw").exits(1).assert_says("hots");
+}
+
+#[test]
+fn an_invalid_policy_stops_setup_with_its_line_and_column() {
+    let context = fixtures::with_image();
+    context.write("bad.dw", "permit (principal, action, resource)\nwhen { context.nope };\n");
+    context.bh("setup --policy-file bad.dw").exits_without_writes(2).assert_says("bad.dw:2:8:");
+
+    let checked = context.bh("policy check bad.dw").exits(1);
+    checked.assert_says("bad.dw:2:8:");
+    assert!(checked.calls.is_empty());
+}
+
+#[test]
+fn no_example_draws_a_warning() {
+    let context = TestContext::new();
+    for example in fs::read_dir(Path::new(fixtures::REPOSITORY_ROOT).join("policies/examples")).unwrap() {
+        context.write("example.dw", fs::read(example.unwrap().path()).unwrap());
+        let report = context.bh("policy check example.dw --output json").succeeds().json();
+        assert_eq!(report["warnings"], json!([]));
+    }
 }
 
 #[test]

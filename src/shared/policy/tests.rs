@@ -138,11 +138,9 @@ fn errors_have_a_line_and_a_column() {
 }
 
 #[test]
-fn the_examples_draw_no_warning_and_read_history() {
+fn the_examples_read_history_and_the_default_does_not() {
     for example in [CHECK_BEFORE_DISPATCH, DEPLOYMENT_COOLDOWN] {
-        let policy = Policy::parse("example", example).unwrap();
-        assert_eq!(policy.warnings, []);
-        assert!(policy.reads_history());
+        assert!(Policy::parse("example", example).unwrap().reads_history());
     }
     assert!(!Policy::parse("default", DEFAULT).unwrap().reads_history());
 }

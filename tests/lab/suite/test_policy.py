@@ -98,14 +98,3 @@ def test_a_rule_on_paths_sees_one_spelling(install):
             with pytest.raises(ToolError, match="rule: no_notes"):
                 mcp.call("upload_file", sandbox_claim_name=claim, path=path, content="x")
         assert mcp.execute(claim, "ls")["stdout"] == ""
-
-
-def test_an_invalid_policy_stops_setup_with_its_line_and_column(new_install):
-    install = new_install(POLICY_FILE="bad.dw")
-    (install.folder / "bad.dw").write_text("permit (principal, action, resource)\nwhen { context.nope };\n")
-    assert "bad.dw:2:8:" in install.bh("setup", code=2).err and install.control.writes() == []
-    install.control.reset_calls()
-    assert "bad.dw:2:8:" in install.bh("policy", "check", "bad.dw", code=1).err
-    for example in EXAMPLES.iterdir():
-        assert install.bh("policy", "check", str(example), "--output", "json").json["warnings"] == []
-    assert install.control.calls() == []

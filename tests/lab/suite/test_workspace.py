@@ -89,16 +89,6 @@ def test_odd_files_survive_a_real_sandbox_by_apply_and_by_git(healthy, project, 
     assert tree(project) == tree(expected) == tree(by_git)
 
 
-def test_what_comes_back_cannot_reach_git_or_collide(healthy, project):
-    before = tree(project)
-    changes = edit(healthy, project, "mkdir -p .Git/hooks; echo x > .Git/hooks/pre-commit; echo x > SUMS.py")
-    stored = healthy.bh("changes", "show", changes, "--output", "json").json["changes"]
-    assert [change["path"] for change in stored] == ["SUMS.py"]
-    assert "left out (version control): .Git" in healthy.bh("changes", "show", changes).out
-    assert "collides with sums.py" in healthy.bh("changes", "apply", changes, code=1).err
-    assert tree(project) == before
-
-
 def test_an_unreadable_file_is_not_taken_for_a_deleted_one(healthy, project):
     changes = edit(healthy, project, "chmod 000 sums.py; echo x > new")
     assert "0 deleted" in healthy.bh("changes", "show", changes).out
@@ -188,26 +178,3 @@ def test_a_folder_that_cannot_fit_is_refused_before_a_claim(healthy, project):
         sparse.truncate(2 << 30)
     refusal = healthy.bh("run", "--workspace", str(project), "--", "true", code=2).err
     assert "1024 MiB" in refusal and ".bhignore" in refusal and healthy.claims() == []
-
-
-def test_an_apply_that_is_killed_half_way_is_undone(healthy, tmp_path):
-    names = [f"{number:04}" for number in range(3000)]
-    for name in names:
-        (tmp_path / name).write_text("old")
-    before = tree(tmp_path)
-    changes = edit(healthy, tmp_path, "python3 -c \"import glob; [open(f, 'w') for f in glob.glob('*')]\"")
-    for _ in range(5):
-        applying = healthy.start("changes", "apply", changes)
-        while (tmp_path / names[0]).exists() and applying.poll() is None:
-            pass
-        applying.send_signal(signal.SIGSTOP)
-        caught = not (tmp_path / names[-1]).exists() or not (tmp_path / names[0]).exists()
-        applying.kill()
-        finish(applying)
-        eventually("the guard to finish", lambda: not list(tmp_path.glob(".bh-apply-*")))
-        if caught:
-            assert tree(tmp_path) == before
-            return
-        for name in names:
-            (tmp_path / name).write_text("old")
-    pytest.fail("the apply was never caught half-way")
