@@ -1,67 +1,121 @@
-//! Where `bh` keeps files on the operator's machine.
+//! Where `bh` keeps files on the operator's machine, and how it writes and reads them.
 
 use std::fs::DirBuilder;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
+use super::ui::Failure;
 use crate::shared::env::env_var;
+
+/// The folders hold the user's source code and conversations.
+const OWNER_ONLY: u32 = 0o700;
 
 pub fn home() -> Result<PathBuf> {
     std::env::home_dir().context("there is no home folder; set HOME")
 }
 
-fn private(base_variable: &str, below_home: &str, name: &str) -> Result<PathBuf> {
-    let base =
-        env_var(base_variable).map_or_else(|| home().map(|home| home.join(below_home)), |base| Ok(base.into()))?;
-    let folder = base.join("bh").join(name);
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&folder)
-        .with_context(|| format!("create {}", folder.display()))?;
+/// The folder for what can be downloaded again.
+pub fn cache() -> Result<PathBuf> {
+    create_private(xdg_folder("XDG_CACHE_HOME", ".cache")?.join("bh"))
+}
+
+/// A folder for what must last: change sets, sessions or audit logs.
+pub fn state(name: &str) -> Result<PathBuf> {
+    create_private(xdg_folder("XDG_STATE_HOME", ".local/state")?.join("bh").join(name))
+}
+
+fn xdg_folder(variable: &str, default_in_home: &str) -> Result<PathBuf> {
+    match env_var(variable) {
+        Some(folder) => Ok(folder.into()),
+        None => Ok(home()?.join(default_in_home)),
+    }
+}
+
+fn create_private(folder: PathBuf) -> Result<PathBuf> {
+    let created = DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(&folder);
+    created.with_context(|| format!("create {}", folder.display()))?;
     Ok(folder)
 }
 
-pub fn cache() -> Result<PathBuf> {
-    private("XDG_CACHE_HOME", ".cache", "")
-}
-
-/// A folder of what must last: change sets, sessions and audit logs.
-pub fn state(name: &str) -> Result<PathBuf> {
-    private("XDG_STATE_HOME", ".local/state", name)
-}
-
-/// Replaces a file whole, so that a crash leaves the old one or the new one.
+/// Replaces a file in one step, so that a crash leaves either the old content or the new.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")),
-        )?;
-        file.write_all(bytes)?;
-        file.as_file().sync_data()?;
-        file.persist(path).map(drop).map_err(|error| error.error)
-    };
-    write().with_context(|| format!("write {}", path.display()))
+    write_then_rename(path, bytes).with_context(|| format!("write {}", path.display()))
 }
 
-pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+fn write_then_rename(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = match path.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    };
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_data()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write_whole(path, &serde_json::to_vec(value)?)
 }
 
+/// The field that every stored document has.
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
 /// Parses a stored document, unless a later `bh` wrote it in a format that this one would misread.
-pub fn read_versioned<T: serde::de::DeserializeOwned>(text: &[u8], known: u32, what: &str) -> Result<T> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        format: u32,
+///
+/// `name` is what a message calls the document.
+pub fn read_versioned<T: DeserializeOwned>(json: &[u8], known_format: u32, name: &str) -> Result<T> {
+    let damaged = || format!("{name} is damaged");
+    let Versioned { format } = serde_json::from_slice(json).with_context(damaged)?;
+    if format != known_format {
+        let message = format!("{name} has format {format}, and this bh reads format {known_format}");
+        bail!(Failure::failed(message).hint("upgrade bh"));
     }
-    let Versioned { format } = serde_json::from_slice(text).with_context(|| format!("{what} is damaged"))?;
-    anyhow::ensure!(
-        format == known,
-        crate::operator::ui::Failure::failed(format!("{what} has format {format}, and this bh reads format {known}"))
-            .hint("upgrade bh")
-    );
-    serde_json::from_slice(text).with_context(|| format!("{what} is damaged"))
+    serde_json::from_slice(json).with_context(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Document {
+        count: u32,
+    }
+
+    #[test]
+    fn a_later_format_is_not_mistaken_for_damage() {
+        let read = |json: &str| read_versioned::<Document>(json.as_bytes(), 1, "the record");
+        assert_eq!(read(r#"{"format": 1, "count": 7}"#).unwrap(), Document { count: 7 });
+        assert_eq!(read(r#"{"format": 1}"#).unwrap_err().to_string(), "the record is damaged");
+        let later = Failure::of(&read(r#"{"format": 2}"#).unwrap_err());
+        assert_eq!(later.message, "the record has format 2, and this bh reads format 1");
+        assert_eq!(later.hint.as_deref(), Some("upgrade bh"));
+    }
+
+    #[test]
+    fn a_file_is_replaced_whole_and_only_its_owner_can_read_it() {
+        let base = tempfile::tempdir().unwrap();
+        let folder = create_private(base.path().join("a/b")).unwrap();
+        let path = folder.join("file");
+        write_whole(&path, b"the old content").unwrap();
+        write_whole(&path, b"new").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        for private in [folder, path] {
+            assert_eq!(fs::metadata(private).unwrap().permissions().mode() & 0o077, 0);
+        }
+    }
 }

@@ -101,3 +101,29 @@ impl Intercept for LogSdkRetries {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operator::ui::{Exit, Failure};
+
+    async fn refused(code: &str) -> Result<(), CallError> {
+        Err(CallError::Refused { code: code.to_owned(), message: "Gone, it says".to_owned() })
+    }
+
+    #[tokio::test]
+    async fn only_the_named_code_means_absent() {
+        assert_eq!(find("read it", &["Gone"], refused("Gone")).await.unwrap(), None);
+        let failure = Failure::of(&find("read it", &["Gone"], refused("Denied")).await.unwrap_err().into());
+        assert_eq!(failure.message, "cannot read it: Denied: Gone, it says");
+        assert_eq!(failure.exit, Exit::Undetermined);
+    }
+
+    #[tokio::test]
+    async fn only_the_named_code_means_already_written() {
+        write_idempotent("delete it", "Gone", refused("Gone")).await.unwrap();
+        let failure = Failure::of(&write_idempotent("delete it", "Gone", refused("Denied")).await.unwrap_err().into());
+        assert_eq!(failure.message, "delete it: Denied: Gone, it says");
+        assert_eq!(failure.exit, Exit::Failed);
+    }
+}

@@ -72,7 +72,7 @@ impl Aws {
         Ok(Self::with_config(loader.load().await, timeout))
     }
 
-    pub fn with_config(config: SdkConfig, timeout: Duration) -> Self {
+    fn with_config(config: SdkConfig, timeout: Duration) -> Self {
         Self {
             bedrock: client!(aws_sdk_bedrock, &config),
             ecr: client!(aws_sdk_ecr, &config),

@@ -1,73 +1,97 @@
-//! Compares IAM documents by meaning. IAM reorders lists and unwraps single items, and people split and merge statements.
+//! Compares IAM documents by their meaning.
+//!
+//! IAM reorders lists and unwraps single items, and people split and merge statements. So a document is reduced to a
+//! set of grants, each of one action on one resource.
 
 use std::collections::BTreeSet;
+use std::slice;
 
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::shared::text::join;
+/// Every other element of a statement, such as `Condition` or `NotAction`, qualifies each of its grants.
+const PLAIN_ELEMENTS: [&str; 4] = ["Sid", "Effect", "Action", "Resource"];
+/// In `{"StringEquals": {"aws:SourceArn": …}}`, the operator is at depth 0 and the condition key at depth 1.
+const CONDITION_KEY_DEPTH: usize = 1;
 
-/// IAM returns documents percent-encoded; `+` stands for itself. What does not parse equals no policy.
-pub fn decode(text: &str) -> Value {
-    let decoded = || serde_json::from_str(&percent_decode_str(text).decode_utf8_lossy());
-    serde_json::from_str(text).or_else(|_| decoded()).unwrap_or_else(|_| text.into())
-}
-
-fn list(value: &Value) -> Vec<&Value> {
-    value.as_array().map_or_else(|| vec![value], |items| items.iter().collect())
-}
-
-fn words(value: &Value) -> BTreeSet<String> {
-    list(value).into_iter().map(|item| item.as_str().map_or_else(|| item.to_string(), str::to_owned)).collect()
-}
-
-/// An element other than `Action` and `Resource`, spelt one way. Condition keys ignore case.
-fn canonical(value: &Value, depth: usize) -> String {
-    match value.as_object() {
-        Some(fields) => {
-            let key = |key: &String| if depth == 1 { key.to_lowercase() } else { key.clone() };
-            format!(
-                "{{{}}}",
-                join(
-                    fields
-                        .iter()
-                        .map(|(name, value)| format!("{}: {}", key(name), canonical(value, depth + 1)))
-                        .collect::<BTreeSet<_>>()
-                )
-            )
-        }
-        None => format!("{:?}", Vec::from_iter(words(value))),
+/// Parses a document as IAM returns it: percent-encoded, with `+` standing for itself.
+///
+/// Text that does not parse becomes a string, which differs from every policy.
+pub(super) fn decode(text: &str) -> Value {
+    if let Ok(document) = serde_json::from_str(text) {
+        return document;
     }
+    let decoded = percent_decode_str(text).decode_utf8_lossy();
+    serde_json::from_str(&decoded).unwrap_or_else(|_| Value::from(text))
 }
 
-/// One line for each action on each resource. An element that is not known here, such as `NotAction`, is kept, so it counts as a difference.
+/// A line for each grant that `actual` has too many or lacks. There are none when both documents grant the same.
+pub fn differences(expected: &Value, actual: &Value) -> Vec<String> {
+    let expected = grants(expected);
+    let actual = grants(actual);
+    let added = actual.difference(&expected).map(|grant| format!("has: {grant}"));
+    let missing = expected.difference(&actual).map(|grant| format!("lacks: {grant}"));
+    added.chain(missing).collect()
+}
+
 fn grants(document: &Value) -> BTreeSet<String> {
     let mut grants = BTreeSet::new();
-    for statement in list(&document["Statement"]) {
+    for statement in as_list(&document["Statement"]) {
         let Some(elements) = statement.as_object() else {
             grants.insert(format!("something unreadable: {document}"));
             continue;
         };
-        let rest =
-            elements.iter().filter(|(name, _)| !matches!(name.as_str(), "Sid" | "Effect" | "Action" | "Resource"));
-        let rest: BTreeSet<String> =
-            rest.map(|(name, value)| format!(" with {name} {}", canonical(value, 0))).collect();
-        let (effect, rest) = (statement["Effect"].as_str().unwrap_or("?"), String::from_iter(rest));
-        for action in words(&statement["Action"]) {
-            for resource in words(&statement["Resource"]) {
-                let on = if statement["Resource"].is_null() { String::new() } else { format!(" on {resource}") };
-                grants.insert(format!("{effect} {}{on}{rest}", action.to_lowercase()));
+        let effect = statement["Effect"].as_str().unwrap_or("?");
+        let qualifiers = qualifiers(elements);
+        for action in strings(&statement["Action"]) {
+            for target in targets(&statement["Resource"]) {
+                // IAM ignores case in actions, but not in resources.
+                grants.insert(format!("{effect} {}{target}{qualifiers}", action.to_lowercase()));
             }
         }
     }
     grants
 }
 
-/// Empty when the two documents grant the same.
-pub fn differences(expected: &Value, actual: &Value) -> Vec<String> {
-    let (expected, actual) = (grants(expected), grants(actual));
-    let added = actual.difference(&expected).map(|grant| format!("has: {grant}"));
-    added.chain(expected.difference(&actual).map(|grant| format!("lacks: {grant}"))).collect()
+/// A phrase for each resource. A statement of a trust policy has no resource, and gets one empty phrase.
+fn targets(resources: &Value) -> Vec<String> {
+    if resources.is_null() {
+        return vec![String::new()];
+    }
+    strings(resources).iter().map(|resource| format!(" on {resource}")).collect()
+}
+
+/// An element that is not understood here is kept all the same, so that it counts as a difference.
+fn qualifiers(statement: &Map<String, Value>) -> String {
+    let others = statement.iter().filter(|(name, _)| !PLAIN_ELEMENTS.contains(&name.as_str()));
+    others.map(|(name, value)| format!(" with {name} {}", canonical(value, 0))).sorted().collect()
+}
+
+/// Spells a value in one way, whatever its order. IAM ignores case in condition keys.
+fn canonical(value: &Value, depth: usize) -> String {
+    let Some(fields) = value.as_object() else {
+        return format!("{:?}", strings(value).iter().collect_vec());
+    };
+    let mut entries = BTreeSet::new();
+    for (key, value) in fields {
+        let key = if depth == CONDITION_KEY_DEPTH { key.to_lowercase() } else { key.clone() };
+        entries.insert(format!("{key}: {}", canonical(value, depth + 1)));
+    }
+    format!("{{{}}}", entries.iter().join(", "))
+}
+
+fn strings(value: &Value) -> BTreeSet<String> {
+    let text = |item: &Value| item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+    as_list(value).iter().map(text).collect()
+}
+
+/// IAM takes a single item for a list of one.
+fn as_list(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(items) => items,
+        item => slice::from_ref(item),
+    }
 }
 
 #[cfg(test)]
@@ -77,18 +101,19 @@ mod tests {
     use super::*;
 
     fn policy() -> Value {
+        let condition = json!({"StringEquals": {"s:Key": ["p"]}});
         json!({"Statement": [
             {"Effect": "Allow", "Action": ["s:A", "s:B"], "Resource": ["p"]},
-            {"Effect": "Allow", "Action": ["s:A", "s:B"], "Resource": ["m1", "m2"], "Condition": {"StringEquals": {"s:Key": ["p"]}}},
+            {"Effect": "Allow", "Action": ["s:A", "s:B"], "Resource": ["m1", "m2"], "Condition": condition},
         ]})
     }
 
     /// Splits, shuffles, repeats, unwraps and recases without changing the meaning.
     fn respell(document: &Value, rng: &mut fastrand::Rng) -> Value {
         let mut statements = Vec::new();
-        for statement in list(&document["Statement"]) {
+        for statement in as_list(&document["Statement"]) {
             let field = if rng.bool() { "Action" } else { "Resource" };
-            for item in list(&statement[field]) {
+            for item in as_list(&statement[field]) {
                 let mut part = statement.clone();
                 let item = if field == "Action" && rng.bool() {
                     item.as_str().unwrap().to_uppercase().into()
@@ -128,6 +153,15 @@ mod tests {
             statements[index][field] = value;
             assert!(!differences(&policy(), &other).is_empty(), "seed {seed}");
         }
+    }
+
+    #[test]
+    fn a_difference_names_the_grant() {
+        let allow = |action| json!({"Statement": {"Effect": "Allow", "Action": action, "Resource": "p"}});
+        assert_eq!(differences(&allow("s:A"), &allow("s:*")), ["has: Allow s:* on p", "lacks: Allow s:a on p"]);
+        let trust = json!({"Statement": {"Effect": "Allow", "Action": "s:A", "Principal": {"Service": "x"}}});
+        let expected = [r#"has: Allow s:a with Principal {Service: ["x"]}"#];
+        assert_eq!(differences(&json!({"Statement": []}), &trust), expected);
     }
 
     #[test]

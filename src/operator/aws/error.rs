@@ -37,7 +37,7 @@ pub enum CallError {
 }
 
 impl CallError {
-    pub fn has_code(&self, codes: &[&str]) -> bool {
+    pub(super) fn has_code(&self, codes: &[&str]) -> bool {
         matches!(self, Self::Refused { code, .. } if codes.contains(&code.as_str()))
     }
 }

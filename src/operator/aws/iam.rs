@@ -200,3 +200,20 @@ fn tag_list(tags: &Tags) -> Vec<Tag> {
     let tag = |(key, value)| Tag::builder().key(key).value(value).build().expect("the key and the value are set");
     tags.iter().map(tag).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_conflict_is_retried_for_three_seconds_and_a_refusal_is_not() {
+        for (code, retried_for) in [("DeleteConflict", 3), ("ConcurrentModification", 3), ("AccessDenied", 0)] {
+            let started = Instant::now();
+            let refuse = async || Err::<(), _>(CallError::Refused { code: code.to_owned(), message: String::new() });
+            assert!(retry_on_conflict("write", refuse).await.unwrap_err().has_code(&[code]));
+            assert_eq!(started.elapsed().as_secs(), retried_for, "{code}");
+        }
+    }
+}

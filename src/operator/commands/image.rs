@@ -1,18 +1,20 @@
+//! `bh image push`: publishes the brain image once, so that others can install without Docker.
+
 use anyhow::{Context as _, Result, bail};
-use serde_json::json;
+use serde::Serialize;
+use tokio::sync::OnceCell;
 
 use super::Context;
-use crate::operator::aws::Aws;
+use crate::operator::aws::{Aws, Repository};
 use crate::operator::image::{Daemon, Recipe};
 use crate::operator::install::publish::Destination;
-use crate::operator::settings::Platform;
-use crate::operator::settings::parse;
+use crate::operator::settings::{Arch, Platform, Settings, parse};
 use crate::operator::target::tags;
-use crate::operator::ui::Failure;
+use crate::operator::ui::{Failure, Printer};
 use crate::shared::names;
 
-/// No install has this id, so no cleanup removes the repository.
-const SHARED: &str = "shared";
+/// The install that a shared repository is tagged with. No install has this id, so no cleanup removes the repository.
+const SHARED_INSTALL_ID: &str = "shared";
 
 #[derive(clap::Subcommand)]
 pub enum Image {
@@ -24,47 +26,93 @@ pub enum Image {
     },
 }
 
+#[derive(Serialize)]
+struct Published {
+    image: String,
+    arch: Arch,
+}
+
+impl Published {
+    /// The lines of a `.env` file that select the image.
+    fn settings(&self) -> String {
+        match self.arch {
+            Arch::Amd64 => format!("BRAIN_IMAGE={}", self.image),
+            arch => format!("BRAIN_IMAGE={}\nNODE_ARCH={arch}", self.image),
+        }
+    }
+}
+
 impl Image {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (Self::Push { shared_repository: name }, printer, settings) = (self, &context.printer, context.settings()?);
-        let recipe = Recipe::new(&settings.image)?;
-        let aws;
-        let mut daemon = None;
-        let destination = match (settings.image.repository.as_ref().map(ToString::to_string), settings.platform) {
-            (Some(repository), _) => Destination::Registry { repository, timeout: settings.request_timeout },
+        let Self::Push { shared_repository } = self;
+        let settings = context.settings()?;
+        let publisher = Publisher {
+            recipe: Recipe::new(&settings.image)?,
+            daemon: OnceCell::new(),
+            settings: &settings,
+            printer: &context.printer,
+        };
+        let image = match (&settings.image.repository, settings.platform) {
+            (Some(repository), _) => publisher.publish_to_registry(repository.as_str()).await?,
+            (None, Platform::Eks) => publisher.publish_to_ecr(&shared_repository).await?,
             (None, Platform::Kubernetes) => {
                 bail!(Failure::usage("there is nowhere to push to").hint("set IMAGE_REPOSITORY"))
             }
-            (None, Platform::Eks) => {
-                parse::ecr_repository(&name)
-                    .map_err(|expected| Failure::usage(format!("--shared-repository must be {expected}")))?;
-                aws = Aws::new(&settings.aws, settings.request_timeout).await?;
-                printer.note(format!("account {} · region {}", aws.identity().await?.account, settings.aws.region));
-                if aws.repository(&name).await?.is_none() {
-                    daemon = Some(Daemon::find(settings.wait_timeout).await?);
-                    aws.create_repository(&name, &tags(SHARED)).await?;
-                    printer.done(format!("created ECR repository {name}; no cleanup removes it"));
-                }
-                let repository =
-                    aws.repository(&name).await?.context("ECR does not show the repository that it just made")?;
-                if repository.tags.get(names::INSTALL).is_none_or(|install| install != SHARED) {
-                    bail!(
-                        Failure::failed(format!("the ECR repository {name} was not made by `bh image push`"))
-                            .hint("choose another with --shared-repository")
-                    );
-                }
-                Destination::Ecr { aws: &aws, name, uri: repository.uri }
-            }
         };
-        let image = match (destination.find(&recipe.tag).await?, daemon) {
-            (Some(image), _) => image,
-            (None, Some(daemon)) => destination.publish(&daemon, &recipe, printer).await?,
-            (None, None) => destination.publish(&Daemon::find(settings.wait_timeout).await?, &recipe, printer).await?,
-        };
-        printer.result(&json!({"image": image, "arch": settings.image.arch}), || match settings.image.arch.as_str() {
-            "amd64" => format!("BRAIN_IMAGE={image}"),
-            arch => format!("BRAIN_IMAGE={image}\nNODE_ARCH={arch}"),
-        });
+        let published = Published { image, arch: settings.image.arch };
+        context.printer.result(&published, || published.settings());
         Ok(())
+    }
+}
+
+/// Each way to publish returns the image's name with its tag and digest.
+struct Publisher<'a> {
+    recipe: Recipe,
+    daemon: OnceCell<Daemon>,
+    settings: &'a Settings,
+    printer: &'a Printer,
+}
+
+impl Publisher<'_> {
+    async fn publish_to_registry(&self, repository: &str) -> Result<String> {
+        let timeout = self.settings.request_timeout;
+        self.publish(Destination::Registry { repository: repository.to_owned(), timeout }).await
+    }
+
+    async fn publish_to_ecr(&self, name: &str) -> Result<String> {
+        let name = parse::ecr_repository(name)
+            .map_err(|expected| Failure::usage(format!("--shared-repository must be {expected}")))?;
+        let aws = Aws::new(&self.settings.aws, self.settings.request_timeout).await?;
+        let account = aws.identity().await?.account;
+        self.printer.note(format!("account {account} · region {}", self.settings.aws.region));
+        let repository = match aws.repository(&name).await? {
+            Some(repository) => repository,
+            None => self.create_repository(&aws, &name).await?,
+        };
+        if repository.tags.get(names::INSTALL).map(String::as_str) != Some(SHARED_INSTALL_ID) {
+            let message = format!("the ECR repository {name} was not made by `bh image push`");
+            bail!(Failure::failed(message).hint("choose another with --shared-repository"));
+        }
+        self.publish(Destination::Ecr { aws: &aws, name, uri: repository.uri }).await
+    }
+
+    async fn create_repository(&self, aws: &Aws, name: &str) -> Result<Repository> {
+        // Without a daemon, the repository would stay empty, and nothing would remove it.
+        self.daemon().await?;
+        aws.create_repository(name, &tags(SHARED_INSTALL_ID)).await?;
+        self.printer.done(format!("created ECR repository {name}; no cleanup removes it"));
+        aws.repository(name).await?.context("ECR does not show the repository that it just made")
+    }
+
+    async fn publish(&self, destination: Destination<'_>) -> Result<String> {
+        match destination.find(&self.recipe.tag).await? {
+            Some(image) => Ok(image),
+            None => destination.publish(self.daemon().await?, &self.recipe, self.printer).await,
+        }
+    }
+
+    /// An image that is already published needs no Docker, so the daemon is looked for only when it is needed.
+    async fn daemon(&self) -> Result<&Daemon> {
+        self.daemon.get_or_try_init(|| Daemon::find(self.settings.wait_timeout)).await
     }
 }

@@ -1,126 +1,126 @@
-//! Finds the Docker daemon as the docker CLI does, then in the places where other engines put theirs.
+//! The connection to a Docker daemon, and pushing through it.
 
-use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use bollard::errors::Error as DockerError;
+use bollard::models::PushImageInfo;
+use bollard::query_parameters::PushImageOptionsBuilder;
 use bollard::{API_DEFAULT_VERSION, Docker};
-use serde_json::Value;
+use futures::{Stream, StreamExt};
+use tokio::time::timeout;
 
-use super::credentials;
-use crate::operator::folders;
-use crate::shared::digest::sha256;
-use crate::shared::env::env_var;
+use super::discovery::{Candidate, DockerEnvironment};
+use super::login::Login;
+use crate::operator::ui::{Failure, Progress};
 use crate::shared::text::causes;
 
-const HOME_SOCKETS: &[(&str, &str)] = &[
-    ("Docker Desktop", ".docker/run/docker.sock"),
-    ("Docker Desktop", ".docker/desktop/docker.sock"),
-    ("Colima", ".colima/default/docker.sock"),
-    ("Colima", ".config/colima/default/docker.sock"),
-    ("Rancher Desktop", ".rd/docker.sock"),
-    ("OrbStack", ".orbstack/run/docker.sock"),
-    ("Podman", ".local/share/containers/podman/machine/podman.sock"),
-];
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MIB: i64 = 1 << 20;
 
 pub struct Daemon {
     pub(super) docker: Docker,
     /// Its address, and how that was found.
     pub description: String,
     /// How long a build or a push may say nothing.
-    pub(super) patience: Duration,
+    stall_timeout: Duration,
 }
 
-struct Candidate {
-    host: String,
-    origin: String,
-    certificates: Option<PathBuf>,
-}
-
-/// A daemon that the user chose. If it does not answer, no other is tried.
-fn chosen() -> Result<Option<Candidate>> {
-    let folder = credentials::config_folder()?;
-    if let Some(host) = env_var("DOCKER_HOST") {
-        let certificates =
-            env_var("DOCKER_TLS_VERIFY").map(|_| env_var("DOCKER_CERT_PATH").map_or(folder, PathBuf::from));
-        return Ok(Some(Candidate { host, origin: "DOCKER_HOST".into(), certificates }));
-    }
-    let current = credentials::config()?["currentContext"].as_str().map(str::to_owned);
-    let Some(name) = env_var("DOCKER_CONTEXT").or(current).filter(|name| !matches!(name.as_str(), "" | "default"))
-    else {
-        return Ok(None);
-    };
-    let meta = std::fs::read(folder.join("contexts/meta").join(sha256(&name)).join("meta.json"))
-        .with_context(|| format!("read the Docker context {name}"))?;
-    let host = serde_json::from_slice::<Value>(&meta)?["Endpoints"]["docker"]["Host"].as_str().map(str::to_owned);
-    let certificates =
-        Some(folder.join("contexts/tls").join(sha256(&name)).join("docker")).filter(|folder| folder.is_dir());
-    Ok(Some(Candidate {
-        host: host.with_context(|| format!("the Docker context {name} names no host"))?,
-        origin: format!("context {name}"),
-        certificates,
-    }))
-}
-
-fn usual_sockets() -> Result<Vec<Candidate>> {
-    let home = folders::home()?;
-    let mut sockets = vec![("the default socket", PathBuf::from("/var/run/docker.sock"))];
-    sockets.extend(HOME_SOCKETS.iter().map(|(engine, path)| (*engine, home.join(path))));
-    if let Some(runtime) = env_var("XDG_RUNTIME_DIR") {
-        sockets.extend(
-            [("rootless Docker", "docker.sock"), ("Podman", "podman/podman.sock")]
-                .map(|(engine, path)| (engine, Path::new(&runtime).join(path))),
-        );
-    }
-    sockets.push(("Podman", std::env::temp_dir().join("podman/podman-machine-default-api.sock")));
-    sockets.push(("Podman", "/run/podman/podman.sock".into()));
-    let present = sockets.into_iter().filter(|(_, path)| path.exists());
-    Ok(present
-        .map(|(engine, path)| Candidate {
-            host: format!("unix://{}", path.display()),
-            origin: engine.into(),
-            certificates: None,
-        })
-        .collect())
-}
-
-impl Candidate {
-    async fn connect(&self, patience: Duration) -> Result<Docker> {
-        let (host, seconds) = (self.host.as_str(), patience.as_secs());
-        let docker = match (host.split_once("://").map(|(scheme, _)| scheme), &self.certificates) {
-            (Some("unix"), _) => Docker::connect_with_unix(host, seconds, API_DEFAULT_VERSION)?,
-            (Some("tcp" | "https"), Some(folder)) => Docker::connect_with_ssl(
-                host,
-                &folder.join("key.pem"),
-                &folder.join("cert.pem"),
-                &folder.join("ca.pem"),
-                seconds,
-                API_DEFAULT_VERSION,
-            )?,
-            (Some("tcp" | "http"), _) => Docker::connect_with_http(host, seconds, API_DEFAULT_VERSION)?,
-            _ => bail!("bh speaks only to unix:// and tcp:// daemons"),
-        };
-        Ok(tokio::time::timeout(Duration::from_secs(10), docker.negotiate_version()).await.context("no answer")??)
-    }
+/// Why a build or a push did not run to its end.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DaemonError {
+    #[error("it stalled: the daemon said nothing for {} s (WAIT_TIMEOUT)", .0.as_secs())]
+    Stalled(Duration),
+    /// The daemon reported a failure inside a successful response. It has only words for it.
+    #[error("{0}")]
+    Reported(String),
+    #[error(transparent)]
+    Call(DockerError),
 }
 
 impl Daemon {
-    pub async fn find(patience: Duration) -> Result<Self> {
+    pub async fn find(stall_timeout: Duration) -> Result<Self> {
+        Self::find_in(&DockerEnvironment::of_this_process()?, stall_timeout).await
+    }
+
+    async fn find_in(environment: &DockerEnvironment, stall_timeout: Duration) -> Result<Self> {
         let mut failures = Vec::new();
-        for candidate in chosen()?.map_or_else(usual_sockets, |chosen| Ok(vec![chosen]))? {
-            let description = format!("{} ({})", candidate.host, candidate.origin);
-            match candidate.connect(patience).await {
-                Ok(docker) => return Ok(Self { docker, description, patience }),
-                Err(error) => failures.push(format!("{description}: {}", causes(error.as_ref()))),
+        for candidate in environment.candidates()? {
+            tracing::debug!("docker: trying {candidate}");
+            match connect(&candidate, stall_timeout).await {
+                Ok(docker) => return Ok(Self { docker, description: candidate.to_string(), stall_timeout }),
+                Err(error) => failures.push(format!("{candidate}: {}", causes(error.as_ref()))),
             }
         }
-        let problem = match failures.is_empty() {
-            true => {
-                "no Docker daemon: DOCKER_HOST and the Docker context are unset, and none of the usual sockets exists"
-                    .into()
-            }
-            false => format!("no Docker daemon answers: {}", failures.join("; ")),
+        let failure = if failures.is_empty() {
+            Failure::failed(
+                "no Docker daemon: DOCKER_HOST and the Docker context are unset, and none of the usual sockets exists",
+            )
+        } else {
+            Failure::failed(format!("no Docker daemon answers: {}", failures.join("; ")))
         };
-        bail!(crate::operator::ui::Failure::failed(problem).hint("start Docker or set DOCKER_HOST"))
+        bail!(failure.hint("start Docker or set DOCKER_HOST"))
+    }
+
+    /// A push can fail without a word, so the caller must confirm it at the registry.
+    pub async fn push(&self, repository: &str, tag: &str, login: Option<&Login>, step: &Progress) -> Result<()> {
+        tracing::debug!("docker: pushing {repository}:{tag}");
+        // Older daemons refuse a push that has no credentials header, so an empty one stands in.
+        let credentials = login.map(Login::for_daemon).unwrap_or_default();
+        let options = PushImageOptionsBuilder::new().tag(tag).build();
+        let reports = self.docker.push_image(repository, Some(options), Some(credentials));
+        let pushed = self.follow(reports, |report| step.detail(&push_detail(report))).await;
+        pushed.with_context(|| format!("push {repository}:{tag}"))
+    }
+
+    /// Hands each report of a build or a push to `on_report`, until the daemon ends, fails or stalls.
+    pub(super) async fn follow<T>(
+        &self,
+        reports: impl Stream<Item = Result<T, DockerError>>,
+        mut on_report: impl FnMut(T),
+    ) -> Result<(), DaemonError> {
+        let mut reports = pin!(reports);
+        loop {
+            match timeout(self.stall_timeout, reports.next()).await {
+                Ok(Some(Ok(report))) => on_report(report),
+                Ok(None) => return Ok(()),
+                Ok(Some(Err(DockerError::DockerStreamError { error }))) => return Err(DaemonError::Reported(error)),
+                // bollard's own deadline is the same one, and covers the wait for the response to start.
+                Err(_) | Ok(Some(Err(DockerError::RequestTimeoutError))) => {
+                    return Err(DaemonError::Stalled(self.stall_timeout));
+                }
+                Ok(Some(Err(error))) => return Err(DaemonError::Call(error)),
+            }
+        }
     }
 }
+
+async fn connect(candidate: &Candidate, stall_timeout: Duration) -> Result<Docker> {
+    let host = candidate.host.as_str();
+    let seconds = stall_timeout.as_secs();
+    let scheme = host.split_once("://").map(|(scheme, _)| scheme);
+    let docker = match (scheme, &candidate.certificates) {
+        (Some("unix"), _) => Docker::connect_with_unix(host, seconds, API_DEFAULT_VERSION)?,
+        (Some("tcp" | "https"), Some(folder)) => {
+            let [key, certificate, authority] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+            Docker::connect_with_ssl(host, &key, &certificate, &authority, seconds, API_DEFAULT_VERSION)?
+        }
+        (Some("tcp" | "http"), _) => Docker::connect_with_http(host, seconds, API_DEFAULT_VERSION)?,
+        _ => bail!("bh speaks only to unix:// and tcp:// daemons"),
+    };
+    let negotiated = timeout(CONNECT_TIMEOUT, docker.negotiate_version()).await.context("no answer")?;
+    Ok(negotiated?)
+}
+
+fn push_detail(report: PushImageInfo) -> String {
+    if let Some(progress) = report.progress_detail
+        && let (Some(sent), Some(total)) = (progress.current, progress.total)
+    {
+        return format!("{} of {} MB", sent / MIB, total / MIB);
+    }
+    report.status.unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests;

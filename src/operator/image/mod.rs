@@ -2,14 +2,19 @@
 
 mod build;
 mod claude;
-mod credentials;
+mod context;
 mod daemon;
+mod diagnosis;
+mod discovery;
+mod docker_config;
+mod embedded;
+mod login;
 mod recipe;
 mod reference;
 pub mod registry;
 
 pub use claude::VERSION as CLAUDE_VERSION;
-pub use credentials::Login;
 pub use daemon::Daemon;
+pub use login::Login;
 pub use recipe::Recipe;
 pub use reference::Reference;

@@ -1,30 +1,44 @@
+//! The parts of an image's name.
+
+pub const DOCKER_HUB: &str = "docker.io";
+
 /// An image reference: `[registry/]name[:tag][@digest]`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Reference<'a> {
-    /// Everything before the tag, as written.
+    /// Everything before the tag, as it was written.
     pub repository: &'a str,
     pub tag: Option<&'a str>,
     pub digest: Option<&'a str>,
 }
 
-pub const DOCKER_HUB: &str = "docker.io";
-
 impl<'a> Reference<'a> {
     pub fn parse(text: &'a str) -> Self {
-        let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
-        match name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')) {
-            Some((repository, tag)) => Self { repository, tag: Some(tag), digest },
-            None => Self { repository: name, tag: None, digest },
+        let (name, digest) = match text.split_once('@') {
+            Some((name, digest)) => (name, Some(digest)),
+            None => (text, None),
+        };
+        match name.rsplit_once(':') {
+            // A colon that comes before a slash belongs to the registry's port.
+            Some((repository, tag)) if !tag.contains('/') => Self { repository, tag: Some(tag), digest },
+            _ => Self { repository: name, tag: None, digest },
         }
     }
 
-    /// The registry's host, and the repository's name there.
-    pub fn locate(&self) -> (&'a str, String) {
-        let (host, name) = match self.repository.split_once('/') {
-            Some((host, name)) if host.contains(['.', ':']) || host == "localhost" => (host, name),
-            _ => (DOCKER_HUB, self.repository),
-        };
-        (host, if host == DOCKER_HUB && !name.contains('/') { format!("library/{name}") } else { name.to_owned() })
+    /// The registry's host, with its port if it has one.
+    pub fn registry(&self) -> &'a str {
+        self.split_registry().map_or(DOCKER_HUB, |(registry, _)| registry)
+    }
+
+    /// The repository's name within its registry.
+    pub(super) fn path(&self) -> String {
+        let path = self.split_registry().map_or(self.repository, |(_, path)| path);
+        let is_official_image = self.registry() == DOCKER_HUB && !path.contains('/');
+        if is_official_image { format!("library/{path}") } else { path.to_owned() }
+    }
+
+    /// As in Docker, the first part names a registry only if it looks like a host.
+    fn split_registry(&self) -> Option<(&'a str, &'a str)> {
+        self.repository.split_once('/').filter(|(first, _)| first.contains(['.', ':']) || *first == "localhost")
     }
 }
 
@@ -34,15 +48,23 @@ mod tests {
 
     #[test]
     fn a_port_is_not_a_tag_and_a_digest_does_not_hide_one() {
-        assert_eq!(
-            Reference::parse("host:5000/a/b"),
-            Reference { repository: "host:5000/a/b", tag: None, digest: None }
-        );
-        let pinned = Reference::parse("host:5000/a:v1.0.10@sha256:00");
-        assert_eq!(
-            (pinned.tag, pinned.digest, pinned.locate()),
-            (Some("v1.0.10"), Some("sha256:00"), ("host:5000", "a".into()))
-        );
-        assert_eq!(Reference::parse("debian:13").locate(), ("docker.io", "library/debian".into()));
+        let untagged = Reference { repository: "host:5000/a/b", tag: None, digest: None };
+        assert_eq!(Reference::parse("host:5000/a/b"), untagged);
+        let pinned = Reference { repository: "host:5000/a", tag: Some("v1.0.10"), digest: Some("sha256:00") };
+        assert_eq!(Reference::parse("host:5000/a:v1.0.10@sha256:00"), pinned);
+    }
+
+    #[test]
+    fn a_name_without_a_host_is_on_docker_hub() {
+        for (text, registry, path) in [
+            ("debian:13", "docker.io", "library/debian"),
+            ("docker.io/debian", "docker.io", "library/debian"),
+            ("team/name", "docker.io", "team/name"),
+            ("localhost/name", "localhost", "name"),
+            ("host:5000/a/b:v1", "host:5000", "a/b"),
+        ] {
+            let reference = Reference::parse(text);
+            assert_eq!((reference.registry(), reference.path().as_str()), (registry, path));
+        }
     }
 }

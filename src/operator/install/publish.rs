@@ -28,15 +28,11 @@ impl Destination<'_> {
     }
 
     async fn login(&self) -> Result<Option<Login>> {
-        let host = Reference::parse(self.repository()).locate().0;
+        let host = Reference::parse(self.repository()).registry();
         match self {
             Self::Ecr { aws, .. } => {
                 let login = aws.registry_login().await?;
-                Ok(Some(Login {
-                    server: host.into(),
-                    user: login.user,
-                    password: secrecy::ExposeSecret::expose_secret(&login.password).into(),
-                }))
+                Ok(Some(Login { server: host.into(), user: login.user, password: login.password }))
             }
             Self::Registry { .. } => Login::find(host).await,
         }
@@ -82,7 +78,7 @@ impl Destination<'_> {
                     .any(|sign| cause.to_lowercase().contains(sign));
                 let next = match self {
                     Self::Registry { repository, .. } if refused => {
-                        format!("docker login {}", Reference::parse(repository).locate().0)
+                        format!("docker login {}", Reference::parse(repository).registry())
                     }
                     Self::Ecr { .. } if refused => "bh doctor".into(),
                     _ => "run this command again".into(),
@@ -157,7 +153,7 @@ pub fn destination<'a>(target: &'a Target, observed: &Observed) -> Option<Destin
 
 /// The operator's login goes into the cluster only when the image cannot be pulled without one.
 async fn pull_secret(target: &Target, image: &str, observed: &Observed) -> Result<Option<SecretString>> {
-    let host = Reference::parse(image).locate().0;
+    let host = Reference::parse(image).registry();
     // Nodes pull from ECR with their own role, and its logins last only hours.
     if host.contains(".dkr.ecr.") {
         return Ok(None);
@@ -172,5 +168,5 @@ async fn pull_secret(target: &Target, image: &str, observed: &Observed) -> Resul
     let anonymous = registry::lookup(image, None, target.settings.request_timeout)
         .await
         .context("see whether the brain image needs a pull secret")?;
-    Ok((anonymous == Lookup::Denied).then(|| login.docker_config().into()))
+    Ok((anonymous == Lookup::Denied).then(|| login.docker_config()))
 }

@@ -1,0 +1,78 @@
+//! Tests of the tag, and of the choice of the image's `bh`.
+
+use itertools::Itertools;
+
+use super::*;
+use crate::operator::settings::{Settings, catalog};
+use crate::operator::ui::Exit;
+
+const AMD64_HEADER: &[u8] = b"\x7fELF\x02\0\0\0\0\0\0\0\0\0\0\0\0\0\x3e\0";
+const ARM64_HEADER: &[u8] = b"\x7fELF\x02\0\0\0\0\0\0\0\0\0\0\0\0\0\xb7\0";
+const MACOS_HEADER: &[u8] = b"\xcf\xfa\xed\xfe\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x3e\0";
+
+fn recipe(file: &str) -> Result<Recipe> {
+    Recipe::new(&Settings::from_file(file).unwrap().image)
+}
+
+fn recipe_with_binary(path: &Path, content: &[u8]) -> Result<Recipe> {
+    fs::write(path, content).unwrap();
+    recipe(&format!("BRAIN_BINARY='{}'", path.display()))
+}
+
+#[test]
+fn of_the_settings_only_the_two_images_and_the_architecture_change_the_tag() {
+    // Between them, these hold a valid value that is not the default for every key.
+    let candidates = "other 7 7Gi /other/ eu-west-1 https://other.example arn:aws:iam::1:policy/p 192.0.2.1:1 \
+                      192.0.2.0/24 kubernetes never restricted reject arm64 debug the-hands-may-share-the-nodes-kernel";
+    let usual = recipe("").unwrap().tag;
+    let mut influential = Vec::new();
+    for key in catalog::all().filter(|key| key.name != "BRAIN_BINARY") {
+        let mut files = candidates.split_whitespace().map(|value| format!("{}={value}", key.name));
+        let file = files.find(|file| Settings::from_file(file).is_ok()).expect(key.name);
+        if recipe(&file).unwrap().tag != usual {
+            influential.push(key.name);
+        }
+    }
+    assert_eq!(influential, ["BRAIN_BASE_IMAGE", "BUILDER_IMAGE", "NODE_ARCH"]);
+}
+
+#[test]
+fn the_tag_follows_the_name_and_the_content_of_each_source_file() {
+    let settings = Settings::from_file("").unwrap().image;
+    let tag_of = |path, content| tag(&settings, &[EmbeddedFile { path, content }]).unwrap();
+    assert_eq!(tag_of("ab", b"c"), tag_of("ab", b"c"));
+    let tags = [tag_of("ab", b"c"), tag_of("ab", b"d"), tag_of("ax", b"c"), tag_of("a", b"bc")];
+    assert!(tags.iter().all_unique(), "{tags:?}");
+    assert_eq!(Recipe::new(&settings).unwrap().tag, tag(&settings, POD_SOURCE).unwrap());
+}
+
+#[test]
+fn a_given_binary_counts_by_its_content_and_not_by_its_path() {
+    let folder = tempfile::tempdir().unwrap();
+    let tag_of = |name, content: &[u8]| recipe_with_binary(&folder.path().join(name), content).unwrap().tag;
+    assert_eq!(tag_of("a", AMD64_HEADER), tag_of("b", AMD64_HEADER));
+    assert_ne!(tag_of("a", AMD64_HEADER), tag_of("a", &[AMD64_HEADER, b"more"].concat()));
+    assert_ne!(tag_of("a", AMD64_HEADER), recipe("").unwrap().tag);
+}
+
+#[test]
+fn a_given_binary_that_cannot_run_on_the_nodes_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("bh");
+    let missing = Failure::of(&recipe(&format!("BRAIN_BINARY='{}'", path.display())).unwrap_err());
+    assert_eq!(missing.exit, Exit::Usage);
+    assert!(missing.message.starts_with("cannot read BRAIN_BINARY"), "{missing}");
+    for content in [ARM64_HEADER, MACOS_HEADER, ELF_64_MAGIC] {
+        let failure = Failure::of(&recipe_with_binary(&path, content).unwrap_err());
+        assert_eq!(failure.exit, Exit::Usage);
+        assert!(failure.message.ends_with("is not a Linux executable for amd64"), "{failure}");
+    }
+}
+
+#[test]
+fn the_running_executable_is_used_only_on_its_own_platform() {
+    let (own, other) = if cfg!(target_arch = "aarch64") { ("arm64", "amd64") } else { ("amd64", "arm64") };
+    let binary = |arch| recipe(&format!("NODE_ARCH={arch}")).unwrap().preferred_binary();
+    assert_eq!(binary(other), Binary::Compiled);
+    assert_eq!(matches!(binary(own), Binary::Own(_)), cfg!(target_os = "linux"));
+}

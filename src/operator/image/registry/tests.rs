@@ -1,0 +1,175 @@
+//! Tests against a registry on a loopback port. `ELSEWHERE` resolves to the same server, so nothing leaves the machine.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, Method, Uri};
+use axum::response::{IntoResponse, Redirect, Response as MockResponse};
+use tokio::net::TcpListener;
+
+use super::*;
+use crate::operator::ui::Exit;
+use crate::shared::text::causes;
+
+const HERE: &str = "127.0.0.1";
+const ELSEWHERE: &str = "elsewhere.test";
+const SECRET: &str = "hunter2";
+/// `me:hunter2`.
+const BASIC_LOGIN: &str = "Basic bWU6aHVudGVyMg==";
+
+/// Anybody may pull the repository `public`, and only `me` any other. Each has only the tag `v1`.
+#[derive(Clone)]
+struct MockRegistry {
+    address: SocketAddr,
+    challenge: String,
+    /// The method, the URL, the Authorization header and the body of each request.
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl MockRegistry {
+    /// `PORT` in the challenge stands for the server's own.
+    async fn start(challenge: &str) -> Self {
+        let listener = TcpListener::bind((HERE, 0)).await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let challenge = challenge.replace("PORT", &address.port().to_string());
+        let registry = Self { address, challenge, requests: Arc::default() };
+        tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(registry.clone())).into_future());
+        registry
+    }
+
+    async fn with_realm(host: &str, path: &str) -> Self {
+        Self::start(&format!(r#"Bearer realm="http://{host}:PORT{path}",service="mock""#)).await
+    }
+
+    async fn lookup(&self, image: &str, login: Option<&Login>) -> Result<Lookup, RegistryError> {
+        let image = format!("{}/{image}", self.address);
+        let new_client = || Client::builder().no_proxy().resolve(ELSEWHERE, self.address);
+        lookup_with(&Reference::parse(&image), login, new_client).await
+    }
+
+    fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+async fn answer(
+    State(registry): State<MockRegistry>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: String,
+) -> MockResponse {
+    let authorization = headers.get(AUTHORIZATION).map_or("", |value| value.to_str().unwrap());
+    let request = format!("{method} {uri} {authorization}{body}");
+    registry.requests.lock().unwrap().push(request.trim_end().to_owned());
+    let may_pull = authorization == BASIC_LOGIN || authorization == "Bearer granted";
+    match uri.path() {
+        "/token" if authorization == BASIC_LOGIN || request.contains("public") => {
+            r#"{"token": "granted"}"#.into_response()
+        }
+        "/token" if body.contains(SECRET) => r#"{"access_token": "granted"}"#.into_response(),
+        "/token" => StatusCode::UNAUTHORIZED.into_response(),
+        "/down" => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        "/moved" => {
+            Redirect::temporary(&format!("http://{ELSEWHERE}:{}/token", registry.address.port())).into_response()
+        }
+        _ if !may_pull => (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, registry.challenge)]).into_response(),
+        path if path.ends_with("/manifests/v1") => [(DIGEST_HEADER, "sha256:00")].into_response(),
+        _ => StatusCode::NOT_FOUND.into_response(),
+    }
+}
+
+fn login(user: &str) -> Login {
+    Login { server: HERE.into(), user: user.into(), password: SECRET.into() }
+}
+
+fn found() -> Lookup {
+    Lookup::Found("sha256:00".into())
+}
+
+#[tokio::test]
+async fn an_anonymous_lookup_tells_a_public_image_from_a_private_one() {
+    let registry = MockRegistry::with_realm(HERE, "/token").await;
+    assert_eq!(registry.lookup("public:v1", None).await.unwrap(), found());
+    assert_eq!(registry.lookup("public:v2", None).await.unwrap(), Lookup::Missing);
+    assert_eq!(registry.lookup("private:v1", None).await.unwrap(), Lookup::Denied);
+}
+
+#[tokio::test]
+async fn a_password_goes_only_to_the_token_service() {
+    let registry = MockRegistry::with_realm(HERE, "/token").await;
+    assert_eq!(registry.lookup("private:v1", Some(&login("me"))).await.unwrap(), found());
+    let expected = [
+        "HEAD /v2/private/manifests/v1",
+        &format!("GET /token?service=mock&scope=repository%3Aprivate%3Apull {BASIC_LOGIN}"),
+        "HEAD /v2/private/manifests/v1 Bearer granted",
+    ];
+    assert_eq!(registry.requests(), expected);
+    assert_eq!(registry.lookup("private:v1", Some(&login("stranger"))).await.unwrap(), Lookup::Denied);
+}
+
+#[tokio::test]
+async fn an_identity_token_is_exchanged_by_oauth() {
+    let registry = MockRegistry::with_realm(HERE, "/token").await;
+    assert_eq!(registry.lookup("private:v1", Some(&login("<token>"))).await.unwrap(), found());
+    let exchange = "POST /token service=mock&scope=repository%3Aprivate%3Apull\
+                    &grant_type=refresh_token&client_id=bh&refresh_token=hunter2";
+    assert_eq!(registry.requests()[1], exchange);
+}
+
+#[tokio::test]
+async fn a_registry_without_a_token_service_gets_the_password_itself() {
+    let registry = MockRegistry::start(r#"Basic realm="mock""#).await;
+    assert_eq!(registry.lookup("private:v1", Some(&login("me"))).await.unwrap(), found());
+    assert_eq!(registry.lookup("private:v1", None).await.unwrap(), Lookup::Denied);
+}
+
+#[tokio::test]
+async fn a_login_never_goes_in_clear_to_a_realm_on_another_machine() {
+    let registry = MockRegistry::with_realm(ELSEWHERE, "/token").await;
+    for user in ["me", "<token>"] {
+        let error = registry.lookup("private:v1", Some(&login(user))).await.unwrap_err();
+        assert!(matches!(error, RegistryError::LoginInClear { .. }), "{error}");
+    }
+    assert_eq!(registry.requests(), ["HEAD /v2/private/manifests/v1"; 2]);
+    // The realm is within reach, and is asked when there is no login to protect.
+    assert_eq!(registry.lookup("public:v1", None).await.unwrap(), found());
+}
+
+#[tokio::test]
+async fn a_redirect_does_not_take_a_login_in_clear_to_another_machine() {
+    let registry = MockRegistry::with_realm(HERE, "/moved").await;
+    let error = registry.lookup("private:v1", Some(&login("<token>"))).await.unwrap_err();
+    assert!(causes(&error).contains("the login was not sent"), "{error}");
+    assert!(!registry.requests().iter().any(|request| request.contains("/token")));
+    // The redirect is followed when there is no login to protect.
+    registry.lookup("private:v1", None).await.unwrap();
+    assert_eq!(registry.requests().last().unwrap(), "GET /token");
+}
+
+#[tokio::test]
+async fn a_token_service_that_is_down_leaves_the_answer_undetermined() {
+    let registry = MockRegistry::with_realm(HERE, "/down").await;
+    let image = format!("{}/public:v1", registry.address);
+    let failure = Failure::of(&lookup(&image, None, Duration::from_secs(30)).await.unwrap_err());
+    assert_eq!(failure.exit, Exit::Undetermined);
+    assert!(failure.message.starts_with(&format!("cannot ask {} for {image}: ", registry.address)), "{failure}");
+}
+
+#[test]
+fn only_a_registry_on_this_machine_is_asked_without_tls() {
+    let url = |image: &str| manifest_url(&Reference::parse(image)).unwrap();
+    for host in ["127.0.0.1:5000", "[::1]:5000", "localhost", "k3d.localhost:5000"] {
+        assert_eq!(url(&format!("{host}/a")).scheme(), "http", "{host}");
+    }
+    for host in ["127.example.com", "localhost.example.com", "10.0.0.1:5000"] {
+        assert_eq!(url(&format!("{host}/a")).scheme(), "https", "{host}");
+    }
+    assert_eq!(
+        url("debian:13@sha256:00").as_str(),
+        "https://registry-1.docker.io/v2/library/debian/manifests/sha256:00"
+    );
+}
