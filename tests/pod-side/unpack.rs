@@ -3,14 +3,19 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-const SOURCE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/source.rs"));
+struct EmbeddedFile {
+    path: &'static str,
+    content: &'static [u8],
+}
+
+const SOURCE: &[EmbeddedFile] = include!(concat!(env!("OUT_DIR"), "/pod_source.rs"));
 
 fn main() -> io::Result<()> {
     let folder = PathBuf::from(env::args_os().nth(1).expect("a folder is given"));
-    for (name, content) in SOURCE {
-        let path = folder.join(name);
+    for file in SOURCE {
+        let path = folder.join(file.path);
         fs::create_dir_all(path.parent().expect("the file is inside the folder"))?;
-        fs::write(path, content)?;
+        fs::write(path, file.content)?;
     }
     Ok(())
 }
