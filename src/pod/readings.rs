@@ -10,7 +10,7 @@ use futures::future::join_all;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::sandbox::{Endpoint, token_answers};
+use super::sandbox::{Endpoint, Ports, token_answers};
 use crate::shared::config;
 use crate::shared::link::protocol::VERSION;
 use crate::shared::random::random_hex;
@@ -47,7 +47,9 @@ pub async fn dial(targets: Vec<SocketAddr>) -> Vec<DialOutcome> {
 pub async fn try_tokens(address: IpAddr) -> Result<TokenAnswers> {
     let right_token = config::token()?;
     let wrong_token = random_hex::<32>();
-    let ask = |token| token_answers(Endpoint { address, token });
+    let ask = |token: Option<String>| {
+        token_answers(Endpoint { address, ports: Ports::STANDARD, token: token.map(Into::into) })
+    };
     let (missing, wrong, right) = tokio::join!(ask(None), ask(Some(wrong_token)), ask(Some(right_token)));
     Ok(TokenAnswers { missing, wrong, right })
 }

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use encoding_rs::{Decoder, DecoderResult, UTF_8};
+
 /// Characters that reorder or hide text without being control characters.
 fn is_invisible(c: char) -> bool {
     matches!(c, '\u{061c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' | '\u{e0000}'..='\u{e007f}')
@@ -50,28 +52,41 @@ pub fn terminal_safe_json(json: &str) -> String {
     out
 }
 
-/// Decodes UTF-8 that arrives in chunks. Invalid bytes become U+FFFD.
-#[derive(Default)]
-pub struct Utf8Stream {
-    /// The start of a character that the next chunk completes.
-    partial: Vec<u8>,
+/// Decodes UTF-8 that arrives in chunks. Invalid bytes become U+FFFD, and a byte order mark is kept.
+pub struct Utf8Stream(Decoder);
+
+impl Default for Utf8Stream {
+    fn default() -> Self {
+        Self(UTF_8.new_decoder_without_bom_handling())
+    }
 }
 
 impl Utf8Stream {
+    /// The start of a character that the next chunk completes is held back.
     pub fn decode(&mut self, chunk: &[u8]) -> String {
-        let mut bytes = std::mem::take(&mut self.partial);
-        bytes.extend_from_slice(chunk);
-        let incomplete = |start: &usize| {
-            str::from_utf8(&bytes[*start..]).is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
-        };
-        let end = (bytes.len().saturating_sub(3)..bytes.len()).find(incomplete).unwrap_or(bytes.len());
-        self.partial = bytes.split_off(end);
-        String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+        self.feed(chunk, false)
     }
 
+    /// Ends the stream, and returns a replacement for any character that it left incomplete.
     pub fn finish(&mut self) -> String {
-        String::from_utf8_lossy(&std::mem::take(&mut self.partial)).into_owned()
+        std::mem::take(self).feed(&[], true)
     }
+
+    fn feed(&mut self, chunk: &[u8], is_last: bool) -> String {
+        let capacity = self.0.max_utf8_buffer_length(chunk.len()).expect("a chunk's length is far from overflow");
+        let mut text = String::with_capacity(capacity);
+        // With that capacity, the decoder takes the whole chunk.
+        let _ = self.0.decode_to_string(chunk, &mut text, is_last);
+        text
+    }
+}
+
+/// Decodes the start of a longer text, leaving out a character that the cut has split. `None` means it is not UTF-8.
+pub fn decode_cut_utf8(bytes: &[u8]) -> Option<String> {
+    let mut decoder = UTF_8.new_decoder_without_bom_handling();
+    let mut text = String::with_capacity(decoder.max_utf8_buffer_length_without_replacement(bytes.len())?);
+    let (result, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, false);
+    (result == DecoderResult::InputEmpty).then_some(text)
 }
 
 pub fn shorten(text: &str, most: usize) -> String {
@@ -131,6 +146,12 @@ mod tests {
         let safe = terminal_safe_json(&serde_json::to_string_pretty(&value).unwrap());
         assert!(!safe.contains(['\u{9b}', '\u{202e}', '\u{e0041}']));
         assert_eq!(serde_json::from_str::<serde_json::Value>(&safe).unwrap(), value);
+    }
+
+    #[test]
+    fn a_cut_character_is_left_out_but_an_invalid_one_is_not_text() {
+        assert_eq!(decode_cut_utf8(&"\u{feff}a€".as_bytes()[..6]).as_deref(), Some("\u{feff}a"));
+        assert_eq!(decode_cut_utf8(b"a\xffb"), None);
     }
 
     #[test]

@@ -11,3 +11,18 @@ const CLOCK_DRIFT: f64 = 1.001;
 pub fn restarted_since(uptime: Duration, elapsed: Duration) -> bool {
     uptime.mul_f64(CLOCK_DRIFT) + ROUNDING < elapsed
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_and_drift_are_not_a_restart() {
+        let restarted =
+            |uptime, elapsed| restarted_since(Duration::from_secs(uptime), Duration::from_secs_f64(elapsed));
+        assert!(!restarted(0, 0.99));
+        assert!(!restarted(86_390, 86_400.0));
+        assert!(restarted(0, 3.0));
+        assert!(restarted(80_000, 86_400.0));
+    }
+}

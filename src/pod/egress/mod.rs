@@ -1,8 +1,16 @@
 //! HTTP on the agent's behalf, to destinations that the operator named, with credentials that the agent never sees.
 
 mod address;
+mod broker;
+mod credentials;
+mod error;
+mod exchange;
+mod hop;
 mod redact;
-mod request;
+#[cfg(test)]
+mod tests;
 
-use redact::Redactor;
-pub use request::{Broker, Hop, Reply};
+pub use broker::{Broker, EgressConfig};
+pub use error::{RequestError, SendError};
+pub use exchange::Reply;
+pub use hop::Hop;

@@ -1,13 +1,36 @@
-//! A session's sandboxes: claims through the Kubernetes API, commands and files through sandboxd.
+//! A session's sandboxes: claims through the Kubernetes API, and commands and files through sandboxd.
 
-pub mod background;
-pub mod command;
-pub mod output;
-pub mod process;
-pub mod sandboxd;
-pub mod sandboxes;
-pub mod stream;
+mod access;
+mod background;
+mod ceilings;
+mod claim_state;
+mod claims;
+mod command;
+mod connections;
+mod endpoint;
+mod error;
+#[cfg(test)]
+pub mod fake;
+mod files;
+mod output;
+mod path;
+mod piped;
+mod process;
+mod sandboxd;
+mod sandboxes;
+mod session;
+#[cfg(test)]
+mod tests;
+mod token_probe;
 
-pub use sandboxd::{Endpoint, token_answers};
-pub use sandboxes::{Sandboxes, Session};
-pub use stream::{Piped, run_piped};
+pub use access::ClusterAccess;
+pub use command::{Ending, run_captured};
+pub use endpoint::{Endpoint, Ports};
+pub use error::SandboxError;
+pub use files::{DirectoryEntry, FileError, FileStart, Files};
+pub use output::CapturedOutput;
+pub use path::{PathError, WorkspacePath};
+pub use piped::{Piped, run_piped};
+pub use sandboxes::Sandboxes;
+pub use session::Session;
+pub use token_probe::token_answers;

@@ -2,21 +2,53 @@
 
 use crate::shared::text::Utf8Stream;
 
-pub struct Output {
-    budget: usize,
+pub struct CapturedOutput {
+    pub stdout: CapturedStream,
+    pub stderr: CapturedStream,
+}
+
+pub struct CapturedStream {
+    /// How many characters each of `head` and `tail` must be able to give.
+    max_chars: usize,
     head: String,
     tail: String,
     decoder: Utf8Stream,
-    pub chars: usize,
+    total_chars: usize,
 }
 
-fn marker(omitted: usize) -> String {
-    format!("\n[... {omitted} characters omitted ...]\n")
+pub struct Excerpts {
+    pub stdout: Excerpt,
+    pub stderr: Excerpt,
 }
 
-impl Output {
-    pub fn new(budget: usize) -> Self {
-        Self { budget, head: String::new(), tail: String::new(), decoder: Utf8Stream::default(), chars: 0 }
+/// A stream's text, with a count in place of its middle if it is too long.
+pub struct Excerpt {
+    pub text: String,
+    pub truncated: bool,
+}
+
+impl CapturedOutput {
+    pub fn new(max_chars: usize) -> Self {
+        Self { stdout: CapturedStream::new(max_chars), stderr: CapturedStream::new(max_chars) }
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.stdout.finish();
+        self.stderr.finish();
+    }
+
+    /// Both streams in `budget` characters. Each gets half of that, and what the other leaves.
+    pub fn excerpts(&self, budget: usize) -> Excerpts {
+        let reserved_for_stdout = self.stdout.total_chars.min(budget / 2);
+        let stderr_share = self.stderr.total_chars.min(budget - reserved_for_stdout);
+        let stdout_share = budget - stderr_share;
+        Excerpts { stdout: self.stdout.excerpt(stdout_share), stderr: self.stderr.excerpt(stderr_share) }
+    }
+}
+
+impl CapturedStream {
+    fn new(max_chars: usize) -> Self {
+        Self { max_chars, head: String::new(), tail: String::new(), decoder: Utf8Stream::default(), total_chars: 0 }
     }
 
     pub fn push(&mut self, chunk: &[u8]) {
@@ -24,86 +56,107 @@ impl Output {
         self.append(&text);
     }
 
-    pub fn finish(&mut self) {
+    pub fn total_chars(&self) -> usize {
+        self.total_chars
+    }
+
+    /// The lines that were retained. A line that is in both the head and the tail comes twice.
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.head.lines().chain(self.tail.lines())
+    }
+
+    fn finish(&mut self) {
         let text = self.decoder.finish();
         self.append(&text);
     }
 
     fn append(&mut self, text: &str) {
-        if self.chars < self.budget {
+        if self.total_chars < self.max_chars {
             self.head.push_str(text);
         }
-        self.chars += text.chars().count();
+        self.total_chars += text.chars().count();
         self.tail.push_str(text);
-        let enough = self.budget * char::MAX.len_utf8();
-        if self.tail.len() > 2 * enough {
-            self.tail.drain(..self.tail.floor_char_boundary(self.tail.len() - enough));
+        // The tail grows to twice what is needed, so that it is not shifted for every chunk.
+        let needed_bytes = self.max_chars * char::MAX.len_utf8();
+        if self.tail.len() > 2 * needed_bytes {
+            let excess = self.tail.floor_char_boundary(self.tail.len() - needed_bytes);
+            self.tail.drain(..excess);
         }
     }
 
-    /// Those of the head and of the tail, which may overlap.
-    pub fn lines(&self) -> impl Iterator<Item = &str> {
-        self.head.lines().chain(self.tail.lines())
-    }
-
-    /// At most `share` characters, with the middle replaced by a count.
-    fn within(&self, share: usize) -> String {
-        if self.chars <= share {
-            return self.head.clone();
+    fn excerpt(&self, share: usize) -> Excerpt {
+        if self.total_chars <= share {
+            return Excerpt { text: self.head.clone(), truncated: false };
         }
-        let kept = share.saturating_sub(marker(self.chars).len());
-        let tail_start =
-            self.tail.char_indices().rev().take(kept - kept / 2).last().map_or(self.tail.len(), |(at, _)| at);
-        self.head.chars().take(kept / 2).collect::<String>()
-            + marker(self.chars - kept).as_str()
-            + &self.tail[tail_start..]
+        // The room for the marker is that of its longest possible count.
+        let kept = share.saturating_sub(omission_marker(self.total_chars).len());
+        let head: String = self.head.chars().take(kept / 2).collect();
+        let marker = omission_marker(self.total_chars - kept);
+        let tail = last_chars(&self.tail, kept.div_ceil(2));
+        Excerpt { text: format!("{head}{marker}{tail}"), truncated: true }
     }
 }
 
-/// Each stream's text and whether it was cut. Each gets half the budget, and what the other leaves.
-pub fn share(stdout: &Output, stderr: &Output, budget: usize) -> [(String, bool); 2] {
-    let for_stderr = stderr.chars.min(budget - stdout.chars.min(budget / 2));
-    let for_stdout = stdout.chars.min(budget - for_stderr);
-    [(stdout, for_stdout), (stderr, for_stderr)].map(|(output, share)| (output.within(share), output.chars > share))
+fn omission_marker(omitted: usize) -> String {
+    format!("\n[... {omitted} characters omitted ...]\n")
+}
+
+fn last_chars(text: &str, count: usize) -> &str {
+    match text.char_indices().rev().take(count).last() {
+        Some((start, _)) => &text[start..],
+        None => "",
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn collect(bytes: &[u8], chunk: usize, budget: usize) -> Output {
-        let mut output = Output::new(budget);
-        bytes.chunks(chunk).for_each(|chunk| output.push(chunk));
+    fn capture(stdout: &[u8], chunk_size: usize, max_chars: usize) -> CapturedOutput {
+        let mut output = CapturedOutput::new(max_chars);
+        for chunk in stdout.chunks(chunk_size) {
+            output.stdout.push(chunk);
+        }
         output.finish();
         output
     }
 
     #[test]
     fn a_long_stream_keeps_its_ends_as_upstream_does() {
-        let text = "a".repeat(500) + "z".repeat(500).as_str();
-        let [(stdout, cut), (stderr, _)] = share(&collect(text.as_bytes(), 7, 128), &Output::new(128), 128);
-        assert_eq!(stdout, format!("{}\n[... 907 characters omitted ...]\n{}", "a".repeat(46), "z".repeat(47)));
-        assert!(cut && stderr.is_empty());
+        let text = format!("{}{}", "a".repeat(500), "z".repeat(500));
+        let Excerpts { stdout, stderr } = capture(text.as_bytes(), 7, 128).excerpts(128);
+        assert_eq!(stdout.text, format!("{}\n[... 907 characters omitted ...]\n{}", "a".repeat(46), "z".repeat(47)));
+        assert!(stdout.truncated);
+        assert_eq!(stderr.text, "");
+    }
+
+    #[test]
+    fn a_short_stream_stays_whole_and_leaves_the_rest_to_the_other() {
+        let mut output = capture(&[b'x'; 5000], 100, 1000);
+        output.stderr.push(b"short\n");
+        let Excerpts { stdout, stderr } = output.excerpts(1000);
+        assert_eq!(stderr.text, "short\n");
+        assert!(!stderr.truncated);
+        assert_eq!(stdout.text.len(), 1000 - "short\n".len());
     }
 
     #[test]
     fn chunking_never_changes_the_text() {
+        let pieces: [&[u8]; 7] =
+            [b"a", "é".as_bytes(), "𝄞".as_bytes(), "\u{feff}".as_bytes(), b"\xff", b"\xf0\x9d", b"\x80"];
         for seed in 0..500 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let pieces: [&[u8]; 6] = [b"a", "é".as_bytes(), "𝄞".as_bytes(), b"\xff", b"\xf0\x9d", b"\x80"];
-            let bytes: Vec<u8> = (0..rng.usize(..60)).flat_map(|_| pieces[rng.usize(..6)].to_vec()).collect();
-            assert_eq!(
-                collect(&bytes, rng.usize(1..6), 200).within(200),
-                String::from_utf8_lossy(&bytes),
-                "seed {seed}"
-            );
+            let bytes: Vec<u8> =
+                (0..rng.usize(..60)).flat_map(|_| pieces[rng.usize(..pieces.len())].to_vec()).collect();
+            let output = capture(&bytes, rng.usize(1..6), 200);
+            assert_eq!(output.excerpts(200).stdout.text, String::from_utf8_lossy(&bytes), "seed {seed}");
         }
     }
 
     #[test]
     fn memory_does_not_grow_with_the_stream() {
-        let output = collect(&vec![b'x'; 4 << 20], 4096, 128);
-        assert_eq!(output.chars, 4 << 20);
-        assert!(output.head.len() + output.tail.len() <= 3 * 4096);
+        let stdout = capture(&vec![b'x'; 4 << 20], 4096, 128).stdout;
+        assert_eq!(stdout.total_chars, 4 << 20);
+        assert!(stdout.head.len() + stdout.tail.len() <= 3 * 4096);
     }
 }

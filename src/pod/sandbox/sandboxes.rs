@@ -1,296 +1,238 @@
-//! The sandboxes of one session. The Kubernetes API is asked when one is made, first used or lost, never per command.
+//! The life of one session's sandboxes.
+//!
+//! The Kubernetes API is asked when a sandbox is made, first used or lost, and never for each command.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
-use serde_json::{Value, json};
+use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::sandboxd::{Endpoint, Lost, Sandboxd};
-use crate::shared::config;
+use super::access::ClusterAccess;
+use super::claim_state::status_report;
+use super::claims::{Claims, not_found};
+use super::connections::Connections;
+use super::endpoint::Endpoint;
+use super::error::SandboxError;
+use super::sandboxd::Sandboxd;
+use super::session::Session;
 use crate::shared::config::BrainConfig;
-use crate::shared::env::env_var;
-use crate::shared::kube::{Kube, Select};
-use crate::shared::names;
-use crate::shared::random::random_hex;
-use crate::shared::text::{duration, join};
-use crate::shared::untyped::claims;
-use crate::shared::untyped::{ApiError, Object, kinds};
+use crate::shared::ids::ClaimName;
+use crate::shared::kube::Kube;
+use crate::shared::text::causes;
+use crate::shared::tools::SandboxStatusReport;
 
-const RECOVERY: Duration = Duration::from_secs(60);
-const REPLACED: &str = "The sandbox was replaced by a new pod, and this call did not complete. Its processes are gone, and so are its files unless the operator gave it a volume. You can use the new one under the same name.";
-
-#[derive(Clone, Debug)]
-pub struct Session {
-    pub id: String,
-    /// The operator's `bh` renews this session's claims, and the brain releases them.
-    pub supervised: bool,
-    /// The claim that holds the user's work.
-    pub pinned: Option<String>,
-}
-
-impl Session {
-    pub const ID_VARIABLE: &str = "BH_SESSION";
-    pub const PINNED_VARIABLE: &str = "BH_SANDBOX";
-
-    /// A bare `claude -p` has Claude Code's own id, which survives a restart of the MCP server.
-    pub fn from_environment(named: Option<String>) -> Self {
-        let given = env_var(Self::ID_VARIABLE);
-        let claudes = named.or_else(|| env_var("CLAUDE_CODE_SESSION_ID")).filter(|id| names::is_session_id(id));
-        Self {
-            pinned: env_var(Self::PINNED_VARIABLE),
-            supervised: given.is_some(),
-            id: given.or(claudes).unwrap_or_else(random_hex::<16>),
-        }
-    }
-}
-
-/// It may still be in the making.
-type Connection = Shared<BoxFuture<'static, Option<Arc<Sandboxd>>>>;
+/// How long a lost sandbox has to come back.
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(60);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Sandboxes {
     pub config: BrainConfig,
     pub session: Session,
-    kube: OnceLock<Kube>,
-    connections: Mutex<HashMap<String, Connection>>,
-    /// The claims that this process made, and whether the caller learned the name.
-    created: Mutex<HashMap<String, bool>>,
-    /// Parallel creations would each count the other against the ceilings.
+    access: ClusterAccess,
+    connections: Connections,
+    /// The claims that this process has made and not deleted.
+    created: Mutex<HashMap<ClaimName, Creation>>,
+    /// Held from a creation to its count. Parallel creations would each count the other against the ceilings.
     counting: tokio::sync::Mutex<()>,
 }
 
-/// Deletes the claim of a creation that is cancelled. Nobody knows its name, yet its session would renew it.
-struct Unannounced<'a>(Option<(&'a Kube, &'a Value)>);
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Creation {
+    /// Nobody else knows the claim's name.
+    Unfinished,
+    /// The caller has learned the claim's name.
+    Announced,
+}
 
-impl Drop for Unannounced<'_> {
+/// Deletes the claim of a creation that is cancelled. Nobody knows its name, yet its session would renew it.
+struct DiscardOnCancel<'a> {
+    claims: &'a Claims<'a>,
+    name: Option<ClaimName>,
+}
+
+impl DiscardOnCancel<'_> {
+    fn disarm(mut self) {
+        self.name = None;
+    }
+}
+
+impl Drop for DiscardOnCancel<'_> {
     fn drop(&mut self) {
-        if let Some((kube, claim)) = self.0 {
-            let (kube, claim) = (kube.clone(), claim.clone());
-            tokio::spawn(async move { kube.delete(kinds::CLAIM, &claim).await });
+        if let Some(name) = self.name.take() {
+            tokio::spawn(self.claims.discard(name));
         }
     }
 }
 
 impl Sandboxes {
-    pub fn new(config: BrainConfig, session: Session) -> Self {
+    pub fn new(config: BrainConfig, session: Session, access: ClusterAccess) -> Self {
         Self {
             config,
             session,
-            kube: OnceLock::new(),
-            connections: Mutex::default(),
+            access,
+            connections: Connections::default(),
             created: Mutex::default(),
-            counting: Default::default(),
+            counting: tokio::sync::Mutex::default(),
         }
     }
 
-    /// Made on first use, so that listing the tools needs no cluster.
-    pub fn kube(&self) -> Result<&Kube> {
-        if let Some(kube) = self.kube.get() {
-            return Ok(kube);
-        }
-        let kube = Kube::in_cluster()?;
-        Ok(self.kube.get_or_init(|| kube))
+    pub fn kube(&self) -> Result<&Kube, SandboxError> {
+        self.access.kube()
     }
 
-    /// Opens the two connections that a creation uses at once. The first call reports any error.
+    /// Opens the two connections to the API server that a creation uses at once. The first call reports any error.
     pub async fn warm_up(&self) {
-        let Ok(kube) = self.kube() else { return };
-        let selector = names::session_selector(&self.session.id);
-        let list = || kube.list_metadata(kinds::CLAIM, &self.config.namespace, Select::Labels(&selector));
-        let _ = tokio::join!(list(), list());
+        if let Ok(claims) = self.claims() {
+            let _ = tokio::join!(claims.ping(), claims.ping());
+        }
     }
 
-    fn is_ours(&self, claim: &Value) -> bool {
-        claim.label(names::SESSION_LABEL) == Some(&self.session.id) && !claim.is_terminating()
+    /// Reads a name that the model gave. One that no claim can have is simply not found.
+    pub fn parse_name(&self, name: &str) -> Result<ClaimName, SandboxError> {
+        name.parse().map_err(|_| not_found(&self.config, name))
     }
 
-    /// The same words for another session's claim as for none, so that names cannot be probed.
-    fn not_found(&self, name: &str) -> anyhow::Error {
-        anyhow!(
-            "Sandbox claim '{name}' is not found in namespace '{}'. It has expired (a sandbox lives at most {}), was deleted, or is not this session's. Create a new sandbox.",
-            self.config.namespace,
-            duration(self.config.limits.lifetime_seconds as i64)
-        )
-    }
-
-    async fn claim(&self, name: &str) -> Result<Value> {
-        ensure!(names::is_session_id(name), self.not_found(name));
-        let claim = self.kube()?.get(kinds::CLAIM, &self.config.namespace, name).await?;
-        claim.filter(|claim| self.is_ours(claim)).ok_or_else(|| self.not_found(name))
-    }
-
-    pub async fn create(&self, ready_within: Duration, seconds: u64) -> Result<String> {
-        let name = format!("sandbox-claim-{}", random_hex::<4>());
-        let manifest = claims::manifest(&self.config.namespace, &name, &self.session.id, seconds);
-        let made = async {
-            let counting = self.counting.lock().await;
-            self.created.lock().unwrap().insert(name.clone(), false);
-            let written = match self.kube()?.create(kinds::CLAIM, &manifest).await {
-                // A repeat after a lost reply meets its own first attempt.
-                Err(error) if !ApiError::has_code(&error, 409) => return Err(error),
-                written => written.ok(),
-            };
-            // Counting after the creation cannot admit one too many, whatever other sessions do meanwhile.
-            let version = written.as_ref().map(|claim| claim.text("/metadata/resourceVersion").to_owned());
-            let counted = async { (self.check_ceilings(&name, version.as_deref()).await, drop(counting)).0 };
-            let ((), (pod, endpoint)) = tokio::try_join!(counted, self.ready(&name, written, ready_within))?;
-            // Made while the answer travels. If it fails, the first call connects again and says why.
-            let connection = async move { Sandboxd::connect(endpoint, &pod).await.ok() }.boxed().shared();
-            tokio::spawn(connection.clone());
-            self.connections.lock().unwrap().insert(name.clone(), connection);
-            Ok(())
-        };
-        let mut unannounced = Unannounced(Some((self.kube()?, &manifest)));
-        let made = made.await;
-        unannounced.0 = None;
-        let Err(error) = made else {
-            self.created.lock().unwrap().insert(name.clone(), true);
+    /// Claims a sandbox that deletes itself after `lifetime` unless it is renewed, and waits until it is ready.
+    pub async fn create(&self, ready_within: Duration, lifetime: Duration) -> Result<ClaimName, SandboxError> {
+        let claims = self.claims()?;
+        let name = ClaimName::random();
+        let guard = DiscardOnCancel { claims: &claims, name: Some(name.clone()) };
+        let outcome = self.claim_and_connect(&claims, &name, ready_within, lifetime).await;
+        guard.disarm();
+        let Err(failure) = outcome else {
+            self.created.lock().unwrap().insert(name.clone(), Creation::Announced);
+            tracing::debug!("claimed {name}");
             return Ok(name);
         };
         match self.delete(&name).await {
-            Ok(()) => Err(error),
-            Err(_) => Err(anyhow!("{error:#} (its claim {name}, if there is one, goes when it expires)")),
+            Ok(()) => Err(failure),
+            Err(_) => Err(SandboxError::ClaimLeftBehind { claim: name, failure: Box::new(failure) }),
         }
     }
 
-    async fn check_ceilings(&self, new: &str, version: Option<&str>) -> Result<()> {
-        let limits = &self.config.limits;
-        let claims = self
-            .kube()?
-            .list_metadata(kinds::CLAIM, &self.config.namespace, version.map_or(Select::All, Select::AllSince))
-            .await?;
-        let (session, install) = (limits.sandboxes_per_session, limits.sandboxes_per_install);
-        let held: Vec<&str> =
-            claims.iter().filter(|claim| self.is_ours(claim)).map(Object::name).filter(|name| *name != new).collect();
-        ensure!(
-            held.len() < session,
-            "The operator allows {session} sandboxes per session. Reuse or delete one of: {}",
-            join(held)
-        );
-        ensure!(
-            claims.len() <= install,
-            "The operator allows {install} sandboxes in this install, and all are in use. Reuse one, or try later."
-        );
+    async fn claim_and_connect(
+        &self,
+        claims: &Claims<'_>,
+        name: &ClaimName,
+        ready_within: Duration,
+        lifetime: Duration,
+    ) -> Result<(), SandboxError> {
+        let counting = self.counting.lock().await;
+        self.created.lock().unwrap().insert(name.clone(), Creation::Unfinished);
+        let stored = claims.create(name, lifetime).await?;
+        let version = stored.as_ref().and_then(|claim| claim.metadata.resource_version.clone());
+        // Counting after the creation cannot admit one too many, whatever other sessions do meanwhile.
+        let check_ceilings = async {
+            let count = claims.count(name, version.as_deref()).await;
+            drop(counting);
+            count?.check(&self.config.limits)
+        };
+        let ((), pod) = tokio::try_join!(check_ceilings, claims.wait_ready(name, stored, ready_within))?;
+        // The connection opens while the answer travels to the caller.
+        self.connections.open_in_background(name.clone(), self.access.endpoint(pod.address)?, pod.name);
         Ok(())
     }
 
-    /// The name and endpoint of the claim's pod, once it is ready.
-    async fn ready(&self, name: &str, written: Option<Value>, within: Duration) -> Result<(String, Endpoint)> {
-        ensure!(names::is_session_id(name), self.not_found(name));
-        let mut state = String::new();
-        let settled = |found: &[Value]| match found.first().filter(|claim| self.is_ours(claim)) {
-            None => Some(Err(self.not_found(name))),
-            Some(claim) if claim.condition("Ready")["reason"] == "ClaimExpired" => Some(Err(self.not_found(name))),
-            Some(claim) => {
-                state = claims::state(claim);
-                claims::settled(claim)
-            }
-        };
-        let (namespace, select) = (&self.config.namespace, Select::Name(name));
-        let settled = self.kube()?.wait_from(written, kinds::CLAIM, namespace, select, within, settled).await?;
-        let (pod, address) = settled
-            .ok_or_else(|| anyhow!("sandbox {name} was not ready within {} s ({state})", within.as_secs()))??;
-        Ok((pod, Endpoint { address, token: Some(config::token()?) }))
+    /// The claim's connection, which is opened if there is none yet.
+    pub async fn get(&self, name: &ClaimName) -> Result<Arc<Sandboxd>, SandboxError> {
+        match self.connections.get(name).await {
+            Some(sandboxd) => Ok(sandboxd),
+            None => self.reconnect(name).await,
+        }
     }
 
-    /// Whatever pod serves the claim now.
-    pub async fn reconnect(&self, name: &str) -> Result<Arc<Sandboxd>> {
-        let deadline = Instant::now() + RECOVERY;
+    /// Connects to whichever pod serves the claim now.
+    pub async fn reconnect(&self, name: &ClaimName) -> Result<Arc<Sandboxd>, SandboxError> {
+        let claims = self.claims()?;
+        let deadline = Instant::now() + RECOVERY_TIMEOUT;
         loop {
-            let (pod, endpoint) = self.ready(name, None, RECOVERY).await?;
-            let healthy = async {
-                let sandbox = Sandboxd::connect(endpoint, &pod).await?;
-                // One that is shutting down still takes connections.
-                sandbox.uptime().await.map(|_| sandbox)
-            };
-            match healthy.await {
-                Ok(sandbox) => {
-                    let connection = std::future::ready(Some(sandbox.clone())).boxed().shared();
-                    self.connections.lock().unwrap().insert(name.to_owned(), connection);
-                    return Ok(sandbox);
+            let pod = claims.wait_ready(name, None, RECOVERY_TIMEOUT).await?;
+            match connect_if_healthy(self.access.endpoint(pod.address)?, &pod.name).await {
+                Ok(sandboxd) => {
+                    self.connections.insert(name.clone(), sandboxd.clone());
+                    return Ok(sandboxd);
                 }
                 // The claim's status lags behind its pod.
-                Err(error) if error.is::<Lost>() && Instant::now() < deadline => {
-                    sleep(Duration::from_millis(250)).await
+                Err(error) if error.is_lost() && Instant::now() < deadline => {
+                    tracing::info!(error = causes(&error), "retrying to connect to {name}");
+                    sleep(RECONNECT_PAUSE).await;
                 }
                 Err(error) => return Err(error),
             }
         }
     }
 
-    async fn known(&self, name: &str) -> Option<Arc<Sandboxd>> {
-        let connection = self.connections.lock().unwrap().get(name).cloned();
-        connection?.await
-    }
-
-    /// For the files, which outlast a crash but not their pod.
-    pub async fn reconnect_to_same_pod(&self, name: &str) -> Result<Arc<Sandboxd>> {
-        let (known, current) = (self.known(name).await, self.reconnect(name).await?);
-        ensure!(known.is_none_or(|known| known.pod_uid == current.pod_uid), REPLACED);
+    /// Reconnects, and fails if the pod was replaced. A sandbox's files outlast a crash, but not their pod.
+    pub async fn reconnect_to_same_pod(&self, name: &ClaimName) -> Result<Arc<Sandboxd>, SandboxError> {
+        let earlier = self.connections.get(name).await;
+        let current = self.reconnect(name).await?;
+        if earlier.is_some_and(|earlier| earlier.pod_uid != current.pod_uid) {
+            return Err(SandboxError::Replaced);
+        }
         Ok(current)
     }
 
-    pub async fn get(&self, name: &str) -> Result<Arc<Sandboxd>> {
-        match self.known(name).await {
-            Some(sandbox) => Ok(sandbox),
-            None => self.reconnect(name).await,
-        }
-    }
-
-    /// Names what happened to a sandbox that stopped answering, and reconnects for the next call.
-    pub async fn explain(&self, name: &str, old: &Sandboxd, error: anyhow::Error) -> anyhow::Error {
-        if !error.is::<Lost>() {
+    /// Finds out what happened to a sandbox that stopped answering, and reconnects for the next call.
+    pub async fn explain(&self, name: &ClaimName, earlier: &Sandboxd, error: SandboxError) -> SandboxError {
+        if !error.is_lost() {
             return error;
         }
-        match self.reconnect(name).await {
-            Err(error) => error,
-            Ok(new) if new.pod_uid != old.pod_uid => anyhow!(REPLACED),
-            Ok(new) if new.is_restart_of(old).await.unwrap_or(false) => anyhow!(
-                "The sandbox crashed and restarted, and this call did not complete. The usual cause is running out of memory: the operator allows {}, files included. Its processes are gone.",
-                self.config.limits.memory
-            ),
-            Ok(_) => anyhow!("{error:#}. The sandbox answers again; the call may or may not have taken effect."),
+        tracing::info!(error = causes(&error), "reconnecting to {name}");
+        let current = match self.reconnect(name).await {
+            Ok(current) => current,
+            Err(error) => return error,
+        };
+        if current.pod_uid != earlier.pod_uid {
+            return SandboxError::Replaced;
+        }
+        match current.is_restart_of(earlier).await {
+            Ok(true) => SandboxError::Crashed { memory: self.config.limits.memory.clone() },
+            Ok(false) | Err(_) => SandboxError::Reconnected { loss: Box::new(error) },
         }
     }
 
-    pub async fn delete(&self, name: &str) -> Result<()> {
-        let claim = self.claim(name).await?;
-        self.connections.lock().unwrap().remove(name);
-        self.kube()?.delete_and_confirm(kinds::CLAIM, &claim, Duration::from_secs(30)).await?;
+    pub async fn status(&self, name: &ClaimName) -> Result<SandboxStatusReport, SandboxError> {
+        Ok(status_report(&self.claims()?.get(name).await?))
+    }
+
+    /// Deletes the claim, and waits until it is gone.
+    pub async fn delete(&self, name: &ClaimName) -> Result<(), SandboxError> {
+        let claims = self.claims()?;
+        let claim = claims.get(name).await?;
+        self.connections.remove(name);
+        claims.delete(&claim).await?;
         self.created.lock().unwrap().remove(name);
+        tracing::debug!("deleted {name}");
         Ok(())
     }
 
-    pub async fn status(&self, name: &str) -> Result<Value> {
-        let claim = self.claim(name).await?;
-        let (status, message) = match claim.condition("Ready") {
-            ready if claim.is_ready() => ("SandboxReady", ready.text("/message").to_owned()),
-            ready if ready["reason"] == "SandboxMissing" => ("SandboxNotFound", claims::state(&claim)),
-            _ => ("SandboxNotReady", claims::state(&claim)),
-        };
-        Ok(json!({"status": status, "ready": claim.is_ready(), "message": message}))
+    /// Deletes the claims that this process made and that nothing else will delete.
+    ///
+    /// Each takes one request, because Claude Code gives an MCP server 500 ms to stop.
+    pub async fn release_created(&self) {
+        let mut orphans = std::mem::take(&mut *self.created.lock().unwrap());
+        if self.session.supervised {
+            orphans.retain(|_, creation| *creation == Creation::Unfinished);
+        }
+        if orphans.is_empty() {
+            return;
+        }
+        let Ok(kube) = self.kube() else { return };
+        let claims = Claims::new(&kube.with_timeout(RELEASE_TIMEOUT), &self.config, &self.session.id);
+        join_all(orphans.into_keys().map(|name| claims.discard(name))).await;
     }
 
-    /// Deletes the claims that this process made and that nothing else will, one request each: Claude Code allows 500 ms.
-    pub async fn release_created(&self) {
-        let created = std::mem::take(&mut *self.created.lock().unwrap());
-        let Some(kube) = self.kube.get() else { return };
-        let claims: Vec<Value> = created
-            .iter()
-            .filter(|(_, announced)| !(**announced && self.session.supervised))
-            .map(|(name, _)| json!({"metadata": {"name": name, "namespace": self.config.namespace}}))
-            .collect();
-        let kube = kube.with_timeout(Duration::from_secs(5));
-        for failed in futures::future::join_all(claims.iter().map(|claim| kube.delete(kinds::CLAIM, claim)))
-            .await
-            .into_iter()
-            .filter_map(Result::err)
-        {
-            eprintln!("{failed:#}; it goes when it expires");
-        }
+    fn claims(&self) -> Result<Claims<'_>, SandboxError> {
+        Ok(Claims::new(self.kube()?, &self.config, &self.session.id))
     }
+}
+
+async fn connect_if_healthy(endpoint: Endpoint, pod_name: &str) -> Result<Arc<Sandboxd>, SandboxError> {
+    let sandboxd = Sandboxd::connect(endpoint, pod_name).await?;
+    // A sandboxd that is shutting down still takes connections, but no longer tells its uptime.
+    sandboxd.uptime().await?;
+    Ok(sandboxd)
 }

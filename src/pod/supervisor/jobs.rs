@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::runner::{JobControls, JobInput, JobRunner};
 use crate::pod::agents::{self, Agent, TurnControls};
-use crate::pod::journal;
-use crate::pod::sandbox::{Piped, Sandboxes, Session, run_piped};
+use crate::pod::journal::Journal;
+use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxes, Session, run_piped};
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
 use crate::shared::kube::{SandboxClaim, Select};
@@ -79,21 +79,23 @@ impl JobRunner for SessionJobs {
 
 impl SessionJobs {
     pub fn new(config: BrainConfig, session: SessionId, agent: Arc<dyn Agent>) -> Self {
-        let sandboxes = Sandboxes::new(config, Session { id: session.to_string(), supervised: true, pinned: None });
+        let supervised = Session { id: session.clone(), supervised: true, pinned: None };
+        let sandboxes = Sandboxes::new(config, supervised, ClusterAccess::in_pod());
         Self { session, sandboxes, agent }
     }
 
     async fn claim_sandbox(&self, job: ClaimSandbox) -> Result<SandboxIdentity> {
         let (claim, sandbox) = match job.claim {
             Some(claim) => {
-                let sandbox = self.sandboxes.reconnect(claim.as_str()).await?;
+                let sandbox = self.sandboxes.reconnect(&claim).await?;
                 (claim, sandbox)
             }
             None => {
                 let ready_within = Duration::from_secs(job.ready_seconds);
-                let claim = self.sandboxes.create(ready_within, self.sandboxes.config.limits.lease_seconds).await?;
+                let lease = Duration::from_secs(self.sandboxes.config.limits.lease_seconds);
+                let claim = self.sandboxes.create(ready_within, lease).await?;
                 let sandbox = self.sandboxes.get(&claim).await?;
-                (claim.parse()?, sandbox)
+                (claim, sandbox)
             }
         };
         let asked = Instant::now();
@@ -103,7 +105,7 @@ impl SessionJobs {
     }
 
     async fn run_command(&self, job: RunCommand, link: &Link, mut input: JobInput) -> Result<CommandEnd> {
-        let sandbox = self.sandboxes.reconnect_to_same_pod(job.claim.as_str()).await?;
+        let sandbox = self.sandboxes.reconnect_to_same_pod(&job.claim).await?;
         let stdin = futures::stream::poll_fn(|context| input.poll_recv(context)).map(|chunk| chunk.bytes.clone());
         let send = |output| match output {
             Piped::Stdout(bytes) => link.send_data(Stream::Main, bytes),
@@ -112,7 +114,7 @@ impl SessionJobs {
         let limit = Duration::from_secs(job.seconds.unwrap_or(self.sandboxes.config.limits.lifetime_seconds));
         match timeout(limit, run_piped(&sandbox, job.command, stdin, send)).await {
             Ok(Ok(code)) => Ok(CommandEnd::Exited(code)),
-            Ok(Err(error)) => Err(self.sandboxes.explain(job.claim.as_str(), &sandbox, error).await),
+            Ok(Err(error)) => Err(self.sandboxes.explain(&job.claim, &sandbox, error).await.into()),
             Err(_) => Ok(CommandEnd::TimedOut),
         }
     }
@@ -135,7 +137,7 @@ impl SessionJobs {
 
     fn path_of(&self, file: &SessionFile) -> PathBuf {
         match file {
-            SessionFile::Journal => journal::path(self.session.as_str()),
+            SessionFile::Journal => Journal::in_pod().path(&self.session),
             SessionFile::Conversation(conversation) => self.agent.conversation_file(conversation),
         }
     }

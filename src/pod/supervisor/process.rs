@@ -10,7 +10,7 @@ use tokio::net::{UnixListener, UnixStream};
 use super::jobs::SessionJobs;
 use super::server::Server;
 use crate::pod::agents::{Agent, ClaudeCode};
-use crate::pod::journal::{self, Keeper};
+use crate::pod::journal::{self, AuditLog, Journal};
 use crate::shared::config::BrainConfig;
 use crate::shared::names;
 use crate::shared::signals::Signals;
@@ -22,7 +22,7 @@ const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(3600);
 pub async fn serve(socket: &Path) -> Result<()> {
     let mut signals = Signals::listen()?;
     let server = brain_server(BrainConfig::load()?)?;
-    let audit_log = Arc::new(Keeper::default());
+    let audit_log = Arc::new(AuditLog::new(Journal::in_pod(), std::io::stdout()));
     // An operator's first job may already need the audit log, so that listens first.
     let recorders = listen(Path::new(journal::SOCKET))?;
     let operators = listen(socket)?;
@@ -35,7 +35,7 @@ pub async fn serve(socket: &Path) -> Result<()> {
             accepted = recorders.accept() => {
                 tokio::spawn(serve_recorder(server.clone(), audit_log.clone(), accepted?.0));
             }
-            _ = housekeeping.tick() => journal::forget_old_sessions(),
+            _ = housekeeping.tick() => Journal::in_pod().forget_old_sessions(),
             () = signals.next() => break,
         }
     }
@@ -63,8 +63,9 @@ async fn serve_operator(server: Arc<Server<SessionJobs>>, stream: UnixStream) {
     }
 }
 
-async fn serve_recorder(server: Arc<Server<SessionJobs>>, audit_log: Arc<Keeper>, stream: UnixStream) {
-    if let Err(error) = audit_log.serve(stream, |session, line| server.forward_audit_line(session, line)).await {
+async fn serve_recorder(server: Arc<Server<SessionJobs>>, audit_log: Arc<AuditLog>, stream: UnixStream) {
+    if let Err(error) = audit_log.serve(stream, |session, line| server.forward_audit_line(session.as_str(), line)).await
+    {
         tracing::warn!(error = causes(error.as_ref()), "audit: a connection was dropped");
     }
 }

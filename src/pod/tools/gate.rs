@@ -1,189 +1,235 @@
-//! Every tool call passes here: decided by the policy, recorded, carried out, and recorded again.
+//! Every tool call passes here: it is decided by the policy, recorded, carried out, and recorded again.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
-use anyhow::{Context, Result, anyhow, bail};
-use serde_json::{Value, json};
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::{Mutex as AsyncMutex, MutexGuard as AsyncMutexGuard};
 use tokio::time::Instant;
 
-use crate::pod::journal;
-use crate::pod::journal::Writer;
+use super::summary::{PolicyOutput, Summary};
+use crate::pod::journal::{AuditSink, AuditWriter};
 use crate::shared::audit::{AuditRecord, Decision, RecordKind};
+use crate::shared::ids::SessionId;
 use crate::shared::policy::{Engine, Policy, Ruling};
-use crate::shared::text::shorten;
+use crate::shared::text::{causes, shorten};
+use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
-pub const DENIED: &str = "Denied by the operator's policy";
-/// In place of a rule, for calls that `bh verify` makes itself.
-const UNPOLICED: &str = "verify";
+const DENIED: &str = "Denied by the operator's policy";
+/// These two stand in a record in place of a rule, when the policy was not asked.
+const UNPOLICED_RULE: &str = "verify";
+const REFUSED_RULE: &str = "refused";
+const MAX_ERROR_CHARS: usize = 300;
+const MAX_TOOL_NAME_CHARS: usize = 64;
 
-struct Open {
-    engine: Engine,
-    writer: Writer,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforcement {
+    Policed,
+    /// Every call is allowed, and still recorded. `bh verify` needs this, since a policy may deny what a check does.
+    Unpoliced,
 }
 
 pub struct Gate {
-    session: crate::shared::ids::SessionId,
+    session: SessionId,
     policy: String,
-    policed: bool,
-    open: Mutex<Option<Open>>,
+    enforcement: Enforcement,
+    sink: Box<dyn AuditSink>,
+    /// This is `None` until the first use, and again after any failure.
+    state: Mutex<Option<State>>,
     /// Held from decision to outcome when rules read history, so that parallel calls cannot all pass on the same count.
-    turn: tokio::sync::Mutex<()>,
+    turn: AsyncMutex<()>,
 }
 
-/// What the policy and the log may know of a result.
-pub struct Done<T> {
-    pub result: T,
-    pub output: Value,
-    pub sizes: Value,
+/// A policy engine that has seen the same history as the log behind the writer holds.
+struct State {
+    engine: Engine,
+    writer: Box<dyn AuditWriter>,
 }
 
-/// A call that was allowed. However it ends, its outcome is recorded.
-struct Pending<'a> {
+impl Gate {
+    pub fn new(session: SessionId, policy: String, enforcement: Enforcement, sink: impl AuditSink + 'static) -> Self {
+        let sink = Box::new(sink);
+        Self { session, policy, enforcement, sink, state: Mutex::default(), turn: AsyncMutex::default() }
+    }
+
+    /// Does the slow part ahead of the first call, which reports any error.
+    pub fn warm_up(&self) {
+        let _ = self.with_state(|_| Ok(()));
+    }
+
+    /// Runs `work` if the policy allows `input`. A call that cannot be decided or recorded does not run.
+    pub async fn pass<T: Summary>(
+        &self,
+        tool: ToolName,
+        input: impl Serialize,
+        work: impl Future<Output = Result<T, ToolError>>,
+    ) -> Result<T, ToolError> {
+        let input = to_json(input);
+        let _turn = self.wait_for_turn(tool, &input).await?;
+        let decision = self.decide(AuditRecord::request(&self.session, tool.as_str(), input))?;
+        let mut running = RunningCall::start(self, decision);
+        let outcome = work.await;
+        match &outcome {
+            Ok(result) => running.succeed(result),
+            Err(error) => running.fail(error),
+        }
+        outcome
+    }
+
+    /// Records a call that is turned down before the policy sees it, and returns the error for the caller.
+    pub fn refuse(&self, tool: &str, input: impl Serialize, error: impl Into<ToolError>) -> ToolError {
+        let error = error.into();
+        let record = AuditRecord {
+            rule: REFUSED_RULE.into(),
+            error: Some(shorten(&error.message, MAX_ERROR_CHARS)),
+            ..AuditRecord::request(&self.session, &shorten(tool, MAX_TOOL_NAME_CHARS), to_json(input))
+        };
+        match self.with_state(|state| state.writer.write(&record)) {
+            Ok(()) => error,
+            Err(failure) => ToolError::new(ErrorCode::GateUnavailable, causes(failure.as_ref())),
+        }
+    }
+
+    /// Returns `None` if calls need not take turns.
+    async fn wait_for_turn(&self, tool: ToolName, input: &Value) -> Result<Option<AsyncMutexGuard<'_, ()>>, ToolError> {
+        let reads_history = self.with_state(|state| Ok(state.engine.reads_history())).map_err(unavailable)?;
+        if !reads_history {
+            return Ok(None);
+        }
+        let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
+        let turn = self.turn.lock().await;
+        queued.is_waiting = false;
+        Ok(Some(turn))
+    }
+
+    /// Asks the policy and records its answer. Returns the record if the call is allowed.
+    fn decide(&self, mut record: AuditRecord) -> Result<AuditRecord, ToolError> {
+        let ruling = self.with_state(|state| {
+            let ruling = match self.enforcement {
+                Enforcement::Policed => state.engine.decide(record.policy_call()),
+                Enforcement::Unpoliced => Ruling { allowed: true, rule: UNPOLICED_RULE.into(), reason: String::new() },
+            };
+            record.decision = if ruling.allowed { Decision::Allow } else { Decision::Deny };
+            record.rule = ruling.rule.clone();
+            state.writer.write(&record)?;
+            Ok(ruling)
+        });
+        let ruling = ruling.map_err(unavailable)?;
+        tracing::debug!(rule = ruling.rule, "gate: {} {}", record.decision, record.tool);
+        if ruling.allowed { Ok(record) } else { Err(denial(ruling)) }
+    }
+
+    fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let mut slot = self.state.lock().map_err(|_| anyhow!("the policy engine crashed"))?;
+        let mut state = match slot.take() {
+            Some(state) => state,
+            None => self.load_state()?,
+        };
+        // A failure drops the state, so that the next call starts again from what the log really holds.
+        let value = work(&mut state)?;
+        *slot = Some(state);
+        Ok(value)
+    }
+
+    fn load_state(&self) -> Result<State> {
+        let mut engine = Engine::new(Policy::parse("the policy", &self.policy)?);
+        if engine.reads_history() {
+            for record in self.sink.history(&self.session)? {
+                replay(&mut engine, &record);
+            }
+        }
+        Ok(State { engine, writer: self.sink.connect()? })
+    }
+}
+
+/// A call that waits for its turn. If it is cancelled there, it is still recorded.
+struct QueuedCall<'a> {
+    gate: &'a Gate,
+    tool: ToolName,
+    input: &'a Value,
+    is_waiting: bool,
+}
+
+impl Drop for QueuedCall<'_> {
+    fn drop(&mut self) {
+        if self.is_waiting {
+            let cancelled = ToolError::new(ErrorCode::Cancelled, "cancelled before its turn");
+            self.gate.refuse(self.tool.as_str(), self.input, cancelled);
+        }
+    }
+}
+
+/// A call that was allowed. However it ends, its outcome is recorded as this is dropped.
+struct RunningCall<'a> {
     gate: &'a Gate,
     outcome: AuditRecord,
     started: Instant,
 }
 
-impl Drop for Pending<'_> {
+impl<'a> RunningCall<'a> {
+    /// The call counts as cancelled until it has succeeded or failed.
+    fn start(gate: &'a Gate, decision: AuditRecord) -> Self {
+        let outcome = AuditRecord { event: RecordKind::Outcome, error: Some("cancelled".into()), ..decision };
+        Self { gate, outcome, started: Instant::now() }
+    }
+
+    fn succeed(&mut self, result: &impl Summary) {
+        let output = result.output();
+        if let Some(PolicyOutput::SandboxClaimName(created)) = &output {
+            self.outcome.claim = Some(created.to_string());
+        }
+        self.outcome.error = None;
+        self.outcome.output = to_json(output);
+        self.outcome.sizes = to_json(result.sizes());
+    }
+
+    fn fail(&mut self, error: &ToolError) {
+        // Later lines hold what a command printed.
+        let first_line = error.message.lines().next().unwrap_or_default();
+        self.outcome.error = Some(shorten(first_line, MAX_ERROR_CHARS));
+    }
+}
+
+impl Drop for RunningCall<'_> {
     fn drop(&mut self) {
-        (self.outcome.time, self.outcome.millis) =
-            (jiff::Timestamp::now(), Some(self.started.elapsed().as_millis() as u64));
-        let recorded = self.gate.with(|open| {
-            open.engine.observe(self.outcome.policy_call(), self.outcome.policy_outcome());
-            open.writer.write(&self.outcome)
+        let outcome = &mut self.outcome;
+        outcome.time = Timestamp::now();
+        outcome.millis = self.started.elapsed().as_millis().try_into().ok();
+        let recorded = self.gate.with_state(|state| {
+            state.engine.observe(outcome.policy_call(), outcome.policy_outcome());
+            state.writer.write(outcome)
         });
         if let Err(error) = recorded {
-            eprintln!("{error:#}");
+            tracing::warn!(error = causes(error.as_ref()), "the outcome of call {} is not recorded", outcome.call);
         }
     }
 }
 
-/// A call in the queue. If it is cancelled there, it is still recorded.
-struct Waiting<'a>(Option<(&'a Gate, &'a str, &'a Value)>);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        if let Some((gate, tool, input)) = self.0 {
-            gate.refuse(tool, input.clone(), anyhow!("cancelled before its turn"));
+/// Shows the engine an earlier record, as it saw that at the time.
+fn replay(engine: &mut Engine, record: &AuditRecord) {
+    if record.decision == Decision::Refuse {
+        return;
+    }
+    match record.event {
+        RecordKind::Decision => {
+            engine.decide(record.policy_call());
         }
+        RecordKind::Outcome => engine.observe(record.policy_call(), record.policy_outcome()),
     }
 }
 
-impl Gate {
-    pub fn new(session: &str, policy: &str, policed: bool) -> Self {
-        Self {
-            session: session.parse().expect("a session's id is valid"),
-            policy: policy.into(),
-            policed,
-            open: Mutex::default(),
-            turn: Default::default(),
-        }
-    }
-
-    /// Parses the policy and replays the session's history, unless that is done.
-    fn opened(&self) -> Result<MutexGuard<'_, Option<Open>>> {
-        let mut open = self.open.lock().map_err(|_| anyhow!("the policy engine crashed"))?;
-        if open.is_none() {
-            let mut engine = Engine::new(Policy::parse("the policy", &self.policy)?);
-            for record in if engine.reads_history() { journal::history(self.session.as_str())?.0 } else { Vec::new() } {
-                match (record.event, record.decision) {
-                    (_, Decision::Refuse) => {}
-                    (RecordKind::Decision, _) => drop(engine.decide(record.policy_call())),
-                    (RecordKind::Outcome, _) => engine.observe(record.policy_call(), record.policy_outcome()),
-                }
-            }
-            *open = Some(Open { engine, writer: Writer::connect()? });
-        }
-        Ok(open)
-    }
-
-    /// Does the slow part ahead of the first call, which reports any error.
-    pub fn warm_up(&self) {
-        drop(self.opened());
-    }
-
-    fn with<T>(&self, work: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-        let mut open = self.opened()?;
-        let outcome = work(open.as_mut().context("the gate is open")?);
-        if outcome.is_err() {
-            // The next call starts again from what the log really holds.
-            *open = None;
-        }
-        outcome
-    }
-
-    /// Records a call that is turned down before the policy sees it, and returns the error.
-    pub fn refuse(&self, tool: &str, input: Value, error: anyhow::Error) -> anyhow::Error {
-        let record = AuditRecord {
-            rule: "refused".into(),
-            error: Some(shorten(&format!("{error:#}"), 300)),
-            ..AuditRecord::request(&self.session, &shorten(tool, 64), input)
-        };
-        self.with(|open| open.writer.write(&record)).err().unwrap_or(error)
-    }
-
-    /// A call that cannot be decided or recorded does not run.
-    pub async fn pass<T>(&self, tool: &str, input: Value, work: impl Future<Output = Result<Done<T>>>) -> Result<T> {
-        let unavailable = || format!("{DENIED}, which cannot be applied");
-        let _turn = if self.with(|open| Ok(open.engine.reads_history())).with_context(unavailable)? {
-            {
-                let mut waiting = Waiting(Some((self, tool, &input)));
-                let turn = self.turn.lock().await;
-                waiting.0 = None;
-                Some(turn)
-            }
-        } else {
-            None
-        };
-        let mut record = AuditRecord::request(&self.session, tool, input);
-        let decided = self.with(|open| {
-            let ruling = if self.policed {
-                open.engine.decide(record.policy_call())
-            } else {
-                Ruling { allowed: true, rule: UNPOLICED.into(), reason: String::new() }
-            };
-            (record.decision, record.rule) =
-                (if ruling.allowed { Decision::Allow } else { Decision::Deny }, ruling.rule.clone());
-            open.writer.write(&record).map(|()| ruling)
-        });
-        let Ruling { allowed, rule, reason: why } = decided.with_context(unavailable)?;
-        if !allowed {
-            bail!("{}", format!("{DENIED} (rule: {rule}). {why}").trim_end());
-        }
-        let mut pending = Pending {
-            gate: self,
-            outcome: AuditRecord { event: RecordKind::Outcome, error: Some("cancelled".into()), ..record },
-            started: Instant::now(),
-        };
-        let outcome = &mut pending.outcome;
-        match work.await {
-            Ok(Done { result, output, sizes }) => {
-                outcome.claim =
-                    outcome.claim.take().or(output[crate::shared::tools::schema::CLAIM].as_str().map(Into::into));
-                (outcome.error, outcome.output, outcome.sizes) = (None, output, sizes);
-                Ok(result)
-            }
-            Err(error) => {
-                // Later lines hold what a command printed.
-                outcome.error = format!("{error:#}").lines().next().map(|line| shorten(line, 300));
-                Err(error)
-            }
-        }
-    }
+fn denial(Ruling { rule, reason, .. }: Ruling) -> ToolError {
+    let message = format!("{DENIED} (rule: {rule}). {reason}");
+    ToolError { rule: Some(rule), ..ToolError::new(ErrorCode::Denied, message.trim_end()) }
 }
 
-impl Done<Value> {
-    pub fn of_sandbox_tool(result: Value) -> Self {
-        let pick = |names: &[(&str, &str)]| {
-            let found: serde_json::Map<_, _> =
-                names.iter().filter_map(|(from, to)| Some(((*to).to_owned(), result.get(from)?.clone()))).collect();
-            if found.is_empty() { Value::Null } else { json!(found) }
-        };
-        let same = |name| (name, name);
-        let output = pick(&[same("exit_code"), same(crate::shared::tools::schema::CLAIM), ("exists", "found")]);
-        let sizes = pick(
-            &["stdout_total_chars", "stderr_total_chars", "bytes_written", "bytes_read", "total_entries"].map(same),
-        );
-        Self { result, output, sizes }
-    }
+fn unavailable(error: anyhow::Error) -> ToolError {
+    let message = format!("{DENIED}, which cannot be applied: {}", causes(error.as_ref()));
+    ToolError::new(ErrorCode::GateUnavailable, message)
+}
+
+fn to_json(value: impl Serialize) -> Value {
+    serde_json::to_value(value).expect("a summary of a call is plain data")
 }

@@ -1,9 +1,14 @@
 //! `bh mcp`: the hands' tools, served to an agent over MCP.
 
-pub mod files;
+mod context;
+mod errors;
 mod gate;
-mod http;
+mod handlers;
 mod server;
+mod stdio;
+mod summary;
+#[cfg(test)]
+mod tests;
 mod toolbox;
 
-pub use server::serve;
+pub use stdio::serve;

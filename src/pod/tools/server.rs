@@ -1,35 +1,41 @@
-//! `bh mcp` in the brain: the tools over stdio.
+//! Serves a toolbox over MCP.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
+    ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use serde_json::Value;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::toolbox::Toolbox;
-use crate::pod::sandbox::sandboxes::{Sandboxes, Session};
-use crate::shared::config::BrainConfig;
-use crate::shared::pod_cli::McpOptions;
-use crate::shared::signals::Signals;
+use crate::shared::tools::{ErrorCode, ToolError};
+
+/// Serves one client until it leaves or `stop` completes, and then releases the sandboxes that nothing else will.
+pub async fn serve_session(
+    toolbox: Toolbox,
+    input: impl AsyncRead + Send + Unpin + 'static,
+    output: impl AsyncWrite + Send + Unpin + 'static,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let toolbox = Arc::new(toolbox);
+    let serving = async {
+        let session = Server(toolbox.clone()).serve((input, output)).await.context("start the MCP session")?;
+        session.waiting().await.context("serve the MCP session")?;
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = serving => outcome,
+        () = stop => Ok(()),
+    };
+    toolbox.context.sandboxes.release_created().await;
+    outcome
+}
 
 struct Server(Arc<Toolbox>);
-
-/// The model takes a while to make its first call, so what that call would wait for is done meanwhile.
-fn warm_up(toolbox: Arc<Toolbox>) {
-    let runtime = tokio::runtime::Handle::current();
-    std::thread::spawn(move || {
-        toolbox.gate.warm_up();
-        // The first random byte costs tens of milliseconds of gathering entropy, which would block the runtime.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]);
-        runtime.spawn(async move { toolbox.sandboxes.warm_up().await });
-    });
-}
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
@@ -43,8 +49,7 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         warm_up(self.0.clone());
-        let tools: Result<_, _> = self.0.tools.iter().map(|tool| serde_json::from_value(tool.listing())).collect();
-        tools.map(ListToolsResult::with_all_items).map_err(|error| ErrorData::internal_error(error.to_string(), None))
+        Ok(ListToolsResult::with_all_items(self.0.catalog.listing()))
     }
 
     async fn call_tool(
@@ -53,47 +58,21 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let call = self.0.call(&request.name, request.arguments.unwrap_or_default());
-        let result = match context.ct.run_until_cancelled(call).await {
-            Some(Ok(Value::Null)) => CallToolResult::success(vec![ContentBlock::text("Done.")]),
-            Some(Ok(result)) => CallToolResult::structured(result),
-            Some(Err(error)) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
-            None => CallToolResult::error(vec![ContentBlock::text("The call was cancelled.")]),
+        let outcome = match context.ct.run_until_cancelled(call).await {
+            Some(outcome) => outcome,
+            None => Err(ToolError::new(ErrorCode::Cancelled, "The call was cancelled.")),
         };
-        Ok(result.into())
+        Ok(outcome.unwrap_or_else(ToolError::into_result).into())
     }
 }
 
-// Only `bh verify` passes these.
-pub async fn serve(options: McpOptions) -> Result<()> {
-    let config =
-        BrainConfig::load().context("`bh mcp` runs in the brain pod; from another machine, use `bh mcp --connect`")?;
-    let toolbox =
-        Arc::new(Toolbox::new(Sandboxes::new(config, Session::from_environment(options.session)), !options.unpoliced));
-    let mut signals = Signals::listen()?;
-    let served = async {
-        let running = Server(toolbox.clone()).serve(stdio()).await.context("start the MCP session")?;
-        running.waiting().await.map(drop).context("serve the MCP session")
-    };
-    let outcome = tokio::select! {
-        outcome = served => outcome,
-        () = signals.next() => Ok(()),
-    };
-    toolbox.sandboxes.release_created().await;
-    tokio::io::stdout().flush().await.ok();
-    outcome
-}
-
-type Transport = (Box<dyn tokio::io::AsyncRead + Send + Unpin>, Box<dyn tokio::io::AsyncWrite + Send + Unpin>);
-
-/// Pipes are polled directly: tokio's own stdio costs two thread hand-overs per message.
-fn stdio() -> Transport {
-    use std::os::fd::AsFd;
-
-    use tokio::net::unix::pipe;
-    let input = std::io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd);
-    let output = std::io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd);
-    (
-        input.map_or_else(|_| Box::new(tokio::io::stdin()) as _, |pipe| Box::new(pipe) as _),
-        output.map_or_else(|_| Box::new(tokio::io::stdout()) as _, |pipe| Box::new(pipe) as _),
-    )
+/// The model takes a while to make its first call, so what that call would wait for is done meanwhile.
+fn warm_up(toolbox: Arc<Toolbox>) {
+    let runtime = tokio::runtime::Handle::current();
+    std::thread::spawn(move || {
+        toolbox.context.gate.warm_up();
+        // The first random byte costs tens of milliseconds of gathering entropy, which would block the runtime.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]);
+        runtime.spawn(async move { toolbox.context.sandboxes.warm_up().await });
+    });
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, from_value};
 
 use super::name::ToolName;
 use super::results::{
@@ -37,7 +37,6 @@ pub enum ToolCall {
 
 impl ToolCall {
     pub(super) fn from_json(tool: ToolName, arguments: Value) -> serde_json::Result<Self> {
-        use serde_json::from_value;
         Ok(match tool {
             ToolName::CreateSandbox => Self::CreateSandbox(from_value(arguments)?),
             ToolName::DeleteSandbox => Self::DeleteSandbox(from_value(arguments)?),

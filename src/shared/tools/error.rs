@@ -2,11 +2,7 @@
 
 use std::fmt::Display;
 
-use rmcp::model::{CallToolResult, ContentBlock, MetaObject};
 use serde::{Deserialize, Serialize};
-
-/// The key in a result's `_meta`. Clients do not show `_meta` to the model.
-const META_KEY: &str = "bh/error";
 
 /// What kind of failure it is. Clients rely on these names, so none may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,14 +56,6 @@ pub struct ToolError {
     pub rule: Option<String>,
 }
 
-/// The part of an error that travels in `_meta`.
-#[derive(Serialize, Deserialize)]
-struct ErrorMeta {
-    code: ErrorCode,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rule: Option<String>,
-}
-
 impl ToolError {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), rule: None }
@@ -80,18 +68,5 @@ impl ToolError {
     /// Puts `context` before the message, and keeps the code.
     pub fn context(self, context: impl Display) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
-    }
-
-    pub fn into_result(self) -> CallToolResult {
-        let details = ErrorMeta { code: self.code, rule: self.rule };
-        let mut meta = MetaObject::default();
-        meta.0.insert(META_KEY.into(), serde_json::to_value(details).expect("a code is plain data"));
-        CallToolResult::error(vec![ContentBlock::text(self.message)]).with_meta(Some(meta))
-    }
-
-    /// Reads back what `into_result` put in `_meta`.
-    pub(super) fn from_meta(meta: &MetaObject, message: &str) -> Option<Self> {
-        let ErrorMeta { code, rule } = ErrorMeta::deserialize(meta.0.get(META_KEY)?).ok()?;
-        Some(Self { code, message: message.to_owned(), rule })
     }
 }

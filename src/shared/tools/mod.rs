@@ -3,6 +3,7 @@
 mod call;
 mod catalog;
 mod error;
+mod error_result;
 mod legacy;
 pub mod limits;
 mod name;
@@ -15,6 +16,6 @@ mod tests;
 pub use call::*;
 pub use catalog::Catalog;
 pub use error::{ErrorCode, ToolError};
-pub use legacy::error_of;
+pub use error_result::error_of;
 pub use name::{CLAIM_ARGUMENT, ToolName};
 pub use results::*;

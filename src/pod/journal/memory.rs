@@ -1,0 +1,46 @@
+//! An audit sink in memory, for tests.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, ensure};
+
+use super::sink::{AuditSink, AuditWriter};
+use crate::shared::audit::AuditRecord;
+use crate::shared::ids::SessionId;
+
+/// Its clones share their records.
+#[derive(Clone, Default)]
+pub struct MemorySink {
+    records: Arc<Mutex<Vec<AuditRecord>>>,
+    is_full: Arc<AtomicBool>,
+}
+
+impl MemorySink {
+    pub fn records(&self) -> Vec<AuditRecord> {
+        self.records.lock().unwrap().clone()
+    }
+
+    /// While the sink is full, every write fails.
+    pub fn set_full(&self, is_full: bool) {
+        self.is_full.store(is_full, Ordering::SeqCst);
+    }
+}
+
+impl AuditSink for MemorySink {
+    fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>> {
+        Ok(self.records().into_iter().filter(|record| record.session == *session).collect())
+    }
+
+    fn connect(&self) -> Result<Box<dyn AuditWriter>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl AuditWriter for MemorySink {
+    fn write(&mut self, record: &AuditRecord) -> Result<()> {
+        ensure!(!self.is_full.load(Ordering::SeqCst), "the log is full");
+        self.records.lock().unwrap().push(record.clone());
+        Ok(())
+    }
+}

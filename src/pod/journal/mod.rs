@@ -1,0 +1,16 @@
+//! The audit records inside the brain.
+//!
+//! Claude Code swallows the stderr of `bh mcp`, so records go over a socket to the main process. That chains them,
+//! prints them to the container's log, and keeps them as the session's history.
+
+mod files;
+mod log;
+#[cfg(test)]
+pub mod memory;
+mod sink;
+#[cfg(test)]
+mod tests;
+
+pub use files::Journal;
+pub use log::AuditLog;
+pub use sink::{AuditSink, AuditWriter, SOCKET, SocketSink};

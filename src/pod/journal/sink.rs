@@ -1,0 +1,60 @@
+//! Where `bh mcp` sends its audit records.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::files::Journal;
+use crate::shared::audit::AuditRecord;
+use crate::shared::ids::SessionId;
+
+/// Where the brain's main process listens for records.
+pub const SOCKET: &str = "/tmp/bh-audit.sock";
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub trait AuditSink: Send + Sync {
+    /// The session's records so far, oldest first.
+    fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>>;
+
+    fn connect(&self) -> Result<Box<dyn AuditWriter>>;
+}
+
+pub trait AuditWriter: Send {
+    /// Returns once the record is stored.
+    ///
+    /// This blocks, for microseconds, so that a cancelled call can still write its outcome as it is dropped.
+    fn write(&mut self, record: &AuditRecord) -> Result<()>;
+}
+
+/// Writes through the main process, and reads history from the files that it keeps.
+pub struct SocketSink {
+    pub socket: PathBuf,
+    pub journal: Journal,
+}
+
+struct SocketWriter(UnixStream);
+
+impl AuditSink for SocketSink {
+    fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>> {
+        Ok(self.journal.history(session)?.records)
+    }
+
+    fn connect(&self) -> Result<Box<dyn AuditWriter>> {
+        let stream = UnixStream::connect(&self.socket).context("reach the audit log")?;
+        stream.set_read_timeout(Some(CONFIRMATION_TIMEOUT))?;
+        Ok(Box::new(SocketWriter(stream)))
+    }
+}
+
+impl AuditWriter for SocketWriter {
+    fn write(&mut self, record: &AuditRecord) -> Result<()> {
+        let mut line = serde_json::to_vec(record)?;
+        line.push(b'\n');
+        self.0.write_all(&line)?;
+        let mut confirmation = [0];
+        self.0.read_exact(&mut confirmation).context("the audit log did not take the record")
+    }
+}

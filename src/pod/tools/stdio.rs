@@ -1,0 +1,54 @@
+//! The entry point of `bh mcp`. It gives the server the brain pod's files, sockets and stdio.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::pipe;
+
+use super::context::ToolContext;
+use super::gate::{Enforcement, Gate};
+use super::server::serve_session;
+use super::toolbox::Toolbox;
+use crate::pod::egress::EgressConfig;
+use crate::pod::journal::{Journal, SOCKET, SocketSink};
+use crate::pod::sandbox::{ClusterAccess, Sandboxes, Session};
+use crate::shared::config::BrainConfig;
+use crate::shared::pod_cli::McpOptions;
+use crate::shared::signals::Signals;
+
+pub async fn serve(options: McpOptions) -> Result<()> {
+    let toolbox = toolbox_in_pod(options)?;
+    let mut signals = Signals::listen()?;
+    let outcome = serve_session(toolbox, stdin(), stdout(), signals.next()).await;
+    // The client may have closed its end already.
+    let _ = tokio::io::stdout().flush().await;
+    outcome
+}
+
+fn toolbox_in_pod(options: McpOptions) -> Result<Toolbox> {
+    let config =
+        BrainConfig::load().context("`bh mcp` runs in the brain pod; from another machine, use `bh mcp --connect`")?;
+    let session = Session::from_environment(options.session)?;
+    let enforcement = if options.unpoliced { Enforcement::Unpoliced } else { Enforcement::Policed };
+    let sink = SocketSink { socket: SOCKET.into(), journal: Journal::in_pod() };
+    let gate = Gate::new(session.id.clone(), config.policy.clone(), enforcement, sink);
+    let sandboxes = Sandboxes::new(config, session, ClusterAccess::in_pod());
+    Ok(Toolbox::new(ToolContext::new(sandboxes, gate, EgressConfig::in_pod())))
+}
+
+/// A pipe is polled directly, because tokio's own stdin costs two thread hand-overs for each message.
+fn stdin() -> Box<dyn AsyncRead + Send + Unpin> {
+    match io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd) {
+        Ok(pipe) => Box::new(pipe),
+        Err(_not_a_pipe) => Box::new(tokio::io::stdin()),
+    }
+}
+
+fn stdout() -> Box<dyn AsyncWrite + Send + Unpin> {
+    match io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd) {
+        Ok(pipe) => Box::new(pipe),
+        Err(_not_a_pipe) => Box::new(tokio::io::stdout()),
+    }
+}

@@ -1,0 +1,147 @@
+//! The gate's order, its records and its history, with an audit sink in memory.
+
+use std::future::pending;
+
+use futures::FutureExt;
+use futures::future::join_all;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::pod::journal::memory::MemorySink;
+use crate::pod::sandbox::fake::session;
+use crate::pod::tools::gate::{Enforcement, Gate};
+use crate::pod::tools::summary::{PolicyOutput, Summary};
+use crate::shared::audit::AuditRecord;
+use crate::shared::tools::{ErrorCode, ToolError, ToolName};
+
+const ALLOW_ALL: &str = r#"@id("all") permit (principal, action, resource);"#;
+const DENY_ALL: &str = r#"@id("none") @description("Not today.") forbid (principal, action, resource);"#;
+/// This policy reads history. It stops deployments after three have failed.
+const COOLDOWN: &str = include_str!("../../../../policies/examples/deployment-cooldown.dw");
+
+#[derive(Debug)]
+struct Answered(u16);
+
+impl Summary for Answered {
+    fn output(&self) -> Option<PolicyOutput> {
+        Some(PolicyOutput::Status(self.0))
+    }
+}
+
+fn gate(policy: &str, sink: &MemorySink) -> Gate {
+    Gate::new(session("chat").id, policy.into(), Enforcement::Policed, sink.clone())
+}
+
+fn request(method: &str, path: &str) -> Value {
+    json!({"host": "deploy.example.com", "port": 443, "method": method, "path": path, "query": "", "bytes": 0})
+}
+
+async fn deploy(gate: &Gate, work: impl Future<Output = Result<Answered, ToolError>>) -> Result<Answered, ToolError> {
+    gate.pass(ToolName::HttpRequest, request("POST", "/deployments"), work).await
+}
+
+/// Gives other calls a chance to run before it answers.
+async fn failing_deployment() -> Result<Answered, ToolError> {
+    tokio::task::yield_now().await;
+    Ok(Answered(500))
+}
+
+async fn must_not_run() -> Result<Answered, ToolError> {
+    panic!("the call ran")
+}
+
+fn log(sink: &MemorySink) -> Vec<String> {
+    let describe = |record: &AuditRecord| {
+        let error = record.error.as_deref().unwrap_or("-");
+        format!("{:?} {} {error}", record.event, record.decision)
+    };
+    sink.records().iter().map(describe).collect()
+}
+
+#[tokio::test]
+async fn the_decision_is_recorded_before_the_work_and_the_outcome_after_it() {
+    let sink = MemorySink::default();
+    let work = async {
+        assert_eq!(log(&sink), ["Decision allow -"]);
+        Ok(Answered(201))
+    };
+    deploy(&gate(ALLOW_ALL, &sink), work).await.unwrap();
+    assert_eq!(log(&sink), ["Decision allow -", "Outcome allow -"]);
+    assert!(sink.records().iter().map(|record| &record.call).all_equal());
+    assert_eq!(sink.records()[1].output, json!({"status": 201}));
+}
+
+#[tokio::test]
+async fn a_denied_call_does_not_run_unless_the_gate_is_unpoliced() {
+    let sink = MemorySink::default();
+    let error = deploy(&gate(DENY_ALL, &sink), must_not_run()).await.unwrap_err();
+    assert_eq!(error.message, "Denied by the operator's policy (rule: none). Not today.");
+    assert_eq!(log(&sink), ["Decision deny -"]);
+
+    let unpoliced = Gate::new(session("chat").id, DENY_ALL.into(), Enforcement::Unpoliced, sink.clone());
+    deploy(&unpoliced, failing_deployment()).await.unwrap();
+    assert_eq!(sink.records()[1].rule, "verify");
+}
+
+#[tokio::test]
+async fn a_call_that_cannot_be_decided_or_recorded_does_not_run() {
+    let sink = MemorySink::default();
+    let undecided = deploy(&gate("permit (", &sink), must_not_run()).await.unwrap_err();
+    assert_eq!(undecided.code, ErrorCode::GateUnavailable);
+
+    sink.set_full(true);
+    let unrecorded = deploy(&gate(ALLOW_ALL, &sink), must_not_run()).await.unwrap_err();
+    assert_eq!(unrecorded.message, "Denied by the operator's policy, which cannot be applied: the log is full");
+}
+
+#[tokio::test]
+async fn after_a_failed_write_the_history_is_what_the_log_holds() {
+    let sink = MemorySink::default();
+    let gate = gate(COOLDOWN, &sink);
+    for _ in 0..3 {
+        let fill_the_log = async {
+            sink.set_full(true);
+            Ok(Answered(500))
+        };
+        deploy(&gate, fill_the_log).await.unwrap();
+        sink.set_full(false);
+    }
+    // None of the three failures reached the log, so none counts.
+    deploy(&gate, failing_deployment()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_call_is_recorded_whether_it_is_cancelled_in_the_queue_or_while_it_runs() {
+    let sink = MemorySink::default();
+    let gate = gate(COOLDOWN, &sink);
+    let mut running = Box::pin(deploy(&gate, pending()));
+    assert!(running.as_mut().now_or_never().is_none());
+    assert!(deploy(&gate, must_not_run()).now_or_never().is_none());
+    drop(running);
+    assert_eq!(
+        log(&sink),
+        ["Decision allow -", "Decision refuse cancelled before its turn", "Outcome allow cancelled"]
+    );
+}
+
+#[tokio::test]
+async fn calls_run_side_by_side_when_no_rule_reads_history() {
+    let sink = MemorySink::default();
+    let gate = gate(ALLOW_ALL, &sink);
+    join_all([deploy(&gate, failing_deployment()), deploy(&gate, failing_deployment())]).await;
+    assert_eq!(log(&sink), ["Decision allow -", "Decision allow -", "Outcome allow -", "Outcome allow -"]);
+}
+
+#[tokio::test]
+async fn a_later_gate_replays_its_own_sessions_history() {
+    let sink = MemorySink::default();
+    let first = gate(COOLDOWN, &sink);
+    for _ in 0..3 {
+        deploy(&first, failing_deployment()).await.unwrap();
+    }
+    let error = deploy(&gate(COOLDOWN, &sink), must_not_run()).await.unwrap_err();
+    assert_eq!(error.rule.as_deref(), Some("deployment_cooldown"));
+
+    let other_session = Gate::new(session("other").id, COOLDOWN.into(), Enforcement::Policed, sink.clone());
+    deploy(&other_session, failing_deployment()).await.unwrap();
+}
