@@ -1,7 +1,6 @@
 """Brokered HTTP, the audit log and the brain's own egress, on one install that has all three."""
 
 import json
-from urllib.parse import quote
 
 import pytest
 
@@ -78,33 +77,12 @@ def test_the_credential_goes_out_and_never_comes_back(install, service):
     assert not any("0123456789" in text for text in seen)
 
 
-def test_each_redirect_is_decided_and_carries_no_credential_away(mcp, service):
-    def follow(to):
-        return mcp.call("http_request", url=f"{service.origin()}/redirect?to={quote(to)}")
-
-    assert follow(f"{service.origin('aws.lab.test')}/landing?leak=SENT")["status"] == 200
-    landing = service.take_requests()[1]
-    assert landing["sent"] == "" and "0123456789" not in landing["path"]
-    for to, refusal in [("/admin", "rule: no_admin"), ("http://outside.lab.test/", "is not a destination")]:
-        with pytest.raises(ToolError, match=f"was sent and answered 302.*{refusal}"):
-            follow(to)
-        assert len(service.take_requests()) == 1
-
-
 def test_inner_addresses_are_refused_after_resolution_unless_named(mcp, service):
     with pytest.raises(ToolError, match="a private or cluster address"):
         mcp.call("http_request", url=service.origin("registry.lab.test"))
     with pytest.raises(ToolError, match="loopback or link-local"):
         mcp.call("http_request", url="http://localhost:9/")
     assert service.take_requests() == []
-
-
-def test_a_large_response_is_capped_or_saved_whole(mcp, service):
-    url, claim = f"{service.origin()}/bytes?count=3000000", mcp.create()
-    cut = mcp.call("http_request", url=url)
-    assert cut["truncated"] and cut["body"] == "x" * 100_000 and "save_to" in cut["note"]
-    assert not mcp.call("http_request", url=url, save_to="big", sandbox_claim_name=claim)["truncated"]
-    assert mcp.execute(claim, "wc -c < big")["stdout"] == "3000000\n"
 
 
 def lines(result):

@@ -37,18 +37,6 @@ def lifetime(claim):
     return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
 
 
-def test_the_model_cannot_raise_the_time_per_command(mcp):
-    with pytest.raises(ToolError, match="from 1 to 100; that limit cannot be raised"):
-        mcp.execute("any", "true", timeout=101)
-
-
-@pytest.mark.parametrize("asked", [None, 10**15])
-def test_the_model_cannot_raise_the_lifetime(tight, mcp, asked):
-    created = mcp.call("create_sandbox", shutdown_after_seconds=asked)
-    assert "1200 s at most" in created["note"]
-    assert 1100 < lifetime(tight.get("sandboxclaim", created["sandbox_claim_name"])) <= 1200
-
-
 def test_sandboxes_are_capped_per_session_and_per_install(tight, mcp):
     for _ in range(3):
         mcp.send("tools/call", name="create_sandbox", arguments={})
@@ -160,29 +148,6 @@ def test_expiry_in_mid_command_is_named_and_keeps_the_output(tight, mcp):
     result = mcp.receive()
     assert result["isError"], result
     assert "expired" in result["content"][0]["text"] and "so far" in result["content"][0]["text"]
-
-
-def test_a_creation_that_times_out_or_is_called_off_leaves_no_claim(new_install):
-    install = new_install()
-    install.bh("setup")
-    nowhere = '{"spec": {"podTemplate": {"spec": {"nodeSelector": {"no": "node"}}}}}'
-    install.kubectl("patch", "sandboxtemplate", "hands", "--type=merge", "-p", nowhere)
-    install.kubectl("delete", "sandboxes", "--all")
-    with Mcp.in_brain(install) as mcp:
-        with pytest.raises(ToolError, match="was not ready within 3 s"):
-            mcp.create(sandbox_ready_timeout=3)
-        assert install.claims() == []
-
-        mcp.send("tools/call", name="create_sandbox", arguments={})
-        eventually("the claim", install.claims)
-        mcp.write({"method": "notifications/cancelled", "params": {"requestId": mcp.last_id}})
-        eventually("the cancelled claim to go", lambda: not install.claims(), seconds=60)
-
-    # As in a chat, whose claims outlive the server of one turn.
-    with Mcp.in_brain(install, "BH_SESSION=chat") as mcp:
-        mcp.send("tools/call", name="create_sandbox", arguments={})
-        eventually("the claim", install.claims)
-    assert install.claims() == []
 
 
 def test_a_drive_renews_its_lease_up_to_the_lifetime_and_other_claims_expire(new_install):

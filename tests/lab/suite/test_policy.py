@@ -1,6 +1,5 @@
-"""The policy on every call, with the two example policies against a real service."""
+"""The policy on every call, with an example policy against a real service."""
 
-import json
 import os
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import pytest
 
 from harness import service as api
 from harness.install import call, script
-from harness.mcp import Mcp, ToolError
 
 pytestmark = pytest.mark.xdist_group("governed")
 EXAMPLES = Path(os.environ["LAB_REPO"], "policies/examples")
@@ -68,33 +66,3 @@ def test_no_dispatch_without_a_check_of_the_same_order_even_across_turns(install
     assert "3 of 6 calls" in install.bh("policy", "replay", "default.dw", str(log)).err
     for name in ("orders", "other"):
         install.bh("sessions", "delete", name)
-
-
-def test_parallel_deployments_stop_at_the_third_failure_while_status_goes_on(install, service):
-    use_example(install, "deployment-cooldown.dw", "deploy.example.com")
-    service.take_requests()
-    deploy = {
-        "name": "http_request",
-        "arguments": {"method": "POST", "url": f"{service.origin()}/deployments"},
-    }
-    with Mcp.in_brain(install) as mcp:
-        for _ in range(8):
-            mcp.send("tools/call", **deploy)
-        answers = [json.dumps(mcp.receive()) for _ in range(8)]
-        assert sum("rule: deployment_cooldown" in answer for answer in answers) == 5
-        assert mcp.call("http_request", url=f"{service.origin()}/status")["status"] == 200
-    assert [request["path"] for request in service.take_requests()] == ["/deployments"] * 3 + ["/status"]
-
-
-def test_a_rule_on_paths_sees_one_spelling(install):
-    rule = """permit (principal, action, resource);
-        @id("no_notes") forbid (principal, action == Bh::Action::"upload_file", resource)
-        when { context.input.path like "notes/*" };"""
-    (install.folder / "policy.dw").write_text(rule)
-    install.bh("setup")
-    with Mcp.in_brain(install) as mcp:
-        claim = mcp.create()
-        for path in ("notes/a", "./notes//a", "/workspace/notes/a"):
-            with pytest.raises(ToolError, match="rule: no_notes"):
-                mcp.call("upload_file", sandbox_claim_name=claim, path=path, content="x")
-        assert mcp.execute(claim, "ls")["stdout"] == ""

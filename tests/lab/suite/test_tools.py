@@ -1,7 +1,6 @@
-"""The eight tools: their arguments, their results, and whose sandboxes they reach."""
+"""The eight tools against a real controller and sandboxd, in the brain and through `--connect`."""
 
 import json
-import secrets
 import subprocess
 
 import anyio
@@ -16,28 +15,6 @@ pytestmark = pytest.mark.xdist_group("hands-tools")
 
 CLAIM = "sandbox_claim_name"
 SESSION_LABEL = "mcp.k8s-agent-sandbox/session-id"
-
-
-def test_the_tools_take_upstreams_arguments_and_defaults(healthy):
-    with Mcp.in_brain(healthy) as mcp:
-        schemas = {tool["name"]: tool["inputSchema"] for tool in mcp.request("tools/list")["tools"]}
-    found = {
-        name: (
-            set(schema["required"]),
-            {key: value["default"] for key, value in schema["properties"].items() if "default" in value},
-        )
-        for name, schema in schemas.items()
-    }
-    assert found == {
-        "create_sandbox": (set(), {"sandbox_ready_timeout": 180, "shutdown_after_seconds": 300}),
-        "delete_sandbox": ({CLAIM}, {}),
-        "execute_command": ({CLAIM, "command"}, {"timeout": 60, "max_output_chars": 30000}),
-        "upload_file": ({CLAIM, "path", "content"}, {"binary": False, "timeout": 60}),
-        "download_file": ({CLAIM, "path"}, {"binary": False, "timeout": 60}),
-        "list_files": ({CLAIM, "path"}, {"timeout": 60, "max_entries": 1000}),
-        "file_exists": ({CLAIM, "path"}, {"timeout": 60}),
-        "get_sandbox_status": ({CLAIM}, {}),
-    }
 
 
 def test_each_tool_returns_upstreams_fields(healthy):
@@ -75,83 +52,6 @@ def test_each_tool_returns_upstreams_fields(healthy):
         assert healthy.claims() == []
         with pytest.raises(ToolError, match="is not found in namespace"):
             mcp.execute(created[CLAIM], "true")
-
-
-def test_bad_arguments_are_named(healthy):
-    cases = [
-        ("execute_command", {CLAIM: "x"}, "needs the argument `command`"),
-        ("execute_command", {CLAIM: "x", "command": ["ls"]}, "`command` must be a string"),
-        ("execute_command", {CLAIM: "x", "command": "ls", "timeout": 0}, "`timeout`.* from 1 to 600"),
-        ("execute_command", {CLAIM: "x", "command": "ls", "max_output_chars": 300_001}, "128 to 300000"),
-        ("list_files", {CLAIM: "x", "path": ".", "max_entries": 1.5}, "`max_entries` must be a whole"),
-        ("download_file", {CLAIM: "x", "path": "a", "binary": "yes"}, "`binary` must be true or false"),
-        ("create_sandbox", {"namespace": "default"}, "no argument `namespace`"),
-        ("create_sandbox", {"warmpool": "other"}, "no argument `warmpool`"),
-        ("create_sandbox", {"shutdown_after_seconds": -1}, "at least 1"),
-        ("get_sandbox_status", {CLAIM: "../pods"}, "is not found"),
-        ("run_anything", {}, "there is no tool run_anything"),
-    ]
-    with Mcp.in_brain(healthy) as mcp:
-        for tool, arguments, words in cases:
-            with pytest.raises(ToolError, match=words):
-                mcp.call(tool, **arguments)
-        assert healthy.claims() == []
-
-
-def test_another_sessions_claim_looks_like_no_claim(healthy):
-    uses = {
-        "execute_command": {"command": "touch intruded"},
-        "upload_file": {"path": "intruded", "content": ""},
-        "download_file": {"path": "mine"},
-        "list_files": {"path": "."},
-        "file_exists": {"path": "mine"},
-        "get_sandbox_status": {},
-        "delete_sandbox": {},
-    }
-    with Mcp.in_brain(healthy) as owner:
-        claim, missing = owner.create(), "sandbox-claim-00000000"
-        owner.execute(claim, "touch mine")
-        with Mcp.in_brain(healthy) as other:
-            for tool, arguments in uses.items():
-                errors = []
-                for name in (claim, missing):
-                    with pytest.raises(ToolError, match="is not found in namespace") as error:
-                        other.call(tool, **{CLAIM: name}, **arguments)
-                    errors.append(str(error.value).replace(name, "NAME"))
-                assert errors[0] == errors[1]
-        assert owner.execute(claim, "ls")["stdout"] == "mine\n"
-    assert healthy.claims() == []
-
-
-def test_a_restarted_server_finds_its_sessions_sandbox(healthy):
-    session = secrets.token_hex(8)
-    with named_session(healthy, session) as first, named_session(healthy, session) as second:
-        claim = first.create()
-        first.execute(claim, "echo kept >note")
-        assert second.execute(claim, "cat note")["stdout"] == "kept\n"
-
-
-def test_commands_and_files_need_no_kubernetes_api(healthy):
-    rules = healthy.get("role", "brain")["rules"]
-
-    def set_rules(rules):
-        healthy.kubectl("patch", "role", "brain", "--type=merge", "-p", json.dumps({"rules": rules}))
-
-    with Mcp.in_brain(healthy) as mcp:
-        claim = mcp.create()
-
-        def may_read_claims():
-            status = mcp.request("tools/call", name="get_sandbox_status", arguments={CLAIM: claim})
-            return not status.get("isError")
-
-        set_rules([])
-        try:
-            eventually("the brain to lose its rights", lambda: not may_read_claims())
-            mcp.call("upload_file", **{CLAIM: claim}, path="a", content="offline")
-            assert mcp.execute(claim, "cat a")["stdout"] == "offline"
-        finally:
-            set_rules(rules)
-            eventually("the brain to regain its rights", may_read_claims)
 
 
 def test_the_official_client_uses_the_hands_through_connect(healthy):

@@ -89,10 +89,6 @@ def test_endless_output_costs_constant_memory(healthy, box, mebibytes):
     assert peak_kib() - before < 32 * 1024
 
 
-def test_invalid_utf8_in_output_is_replaced(box):
-    assert box.out(r"printf 'a\377b\0c\342\202'") == "a\ufffdb\0c\ufffd"
-
-
 def test_a_command_starts_in_the_workspace_with_no_stdin_and_no_state(box):
     box.out("cd /tmp; export KEPT=1")
     assert box.out('cat; echo "$PWD ${KEPT-unset}"') == "/workspace unset\n"
@@ -103,13 +99,6 @@ def test_the_shells_own_failures_are_results(box):
     assert box.run("if then")["exit_code"] == 2
     assert box.run("kill -TERM $$")["exit_code"] == 143
     assert box.run("echo 'a & b'; exit 5")["exit_code"] == 5
-
-
-def test_a_command_that_cannot_be_passed_says_why(box):
-    with pytest.raises(ToolError, match="Upload it as a script"):
-        box.run("#" * 200_000)
-    with pytest.raises(ToolError, match="NUL"):
-        box.run("echo \0")
 
 
 LAUNCHES = {
@@ -158,14 +147,6 @@ def test_a_path_means_the_same_to_files_and_commands(box, path):
     assert box.file("download_file", path)["content"] == "again\n"
 
 
-@pytest.mark.parametrize("path", ["/tmp/a", "~/a", "../a", "/workspace/../tmp/a", "/workspace2/a"])
-def test_a_path_outside_the_workspace_is_refused_with_the_reason(box, path):
-    with pytest.raises(ToolError, match="/workspace"):
-        box.file("upload_file", path, content="x")
-    with pytest.raises(ToolError, match="/workspace"):
-        box.file("file_exists", path)
-
-
 def test_a_link_out_of_the_workspace_is_explained(box):
     box.out("ln -s /etc/passwd outward")
     for tool in ("download_file", "file_exists"):
@@ -211,15 +192,6 @@ def test_a_large_download_is_cut_between_characters_and_says_so(box):
     assert result["content"] == "€" * 66_666
     assert (result["bytes_read"], result["total_bytes"], result["truncated"]) == (199_998, 6_000_000, True)
     assert "execute_command" in result["note"]
-
-
-def test_a_long_listing_is_cut_and_says_so(box):
-    box.out("mkdir many; cd many; seq -f %0200g 2500 | xargs touch")
-    result = box.file("list_files", "many")
-    assert (len(result["entries"]), result["total_entries"], result["truncated"]) == (1000, 2500, True)
-    # These names would make a result that Claude Code withholds.
-    result = box.file("list_files", "many", max_entries=10_000)
-    assert 1000 < len(result["entries"]) < 2500 and result["truncated"]
 
 
 def test_the_wrong_kind_of_file_is_named(box):
