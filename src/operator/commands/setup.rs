@@ -115,7 +115,8 @@ impl Setup {
 /// Another bh made the image, and it may not understand this one.
 async fn greet_published_image(target: &Target) -> Result<()> {
     let kube = target.kube()?;
-    crate::operator::target::connection::facts(kube, &kube.brain_pod(target.namespace()).await?).await.map(drop)
+    let brain = crate::operator::target::brain_pod::find(kube, target.namespace()).await?;
+    crate::operator::target::connection::facts(kube, &brain).await.map(drop)
 }
 
 fn warn_of_old_claims(observed: &Observed, printer: &Printer) {

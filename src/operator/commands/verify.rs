@@ -1,12 +1,13 @@
-use std::path::PathBuf;
+//! `bh verify`: runs the checks and writes the reports.
+
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use serde_json::json;
 
 use super::Context;
-use crate::operator::ui::Exit;
-use crate::operator::ui::table;
-use crate::operator::verify::{Run, Selection, Verdict, reports};
+use crate::operator::ui::{Exit, Failure, Printer, table};
+use crate::operator::verify::{Run, Selection, reports, run_checks};
 use crate::shared::signals::Signals;
 
 #[derive(clap::Args)]
@@ -35,62 +36,69 @@ pub struct Verify {
 }
 
 impl Verify {
-    fn write_files(&self, run: &Run) -> Result<()> {
-        for (path, text) in [
-            self.junit.as_ref().map(|path| (path, reports::junit(run))),
-            self.html.as_ref().map(|path| (path, reports::html(run))),
-        ]
-        .into_iter()
-        .flatten()
-        {
-            std::fs::write(path, text).with_context(|| format!("write {}", path.display()))?;
-        }
-        Ok(())
-    }
-
     pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
-        let (printer, selection) = (
-            &context.printer,
-            Selection { only: self.only.clone(), skip: self.skip.clone(), with_model: self.with_model },
-        );
+        let printer = &context.printer;
+        let selection = Selection { only: self.only.clone(), skip: self.skip.clone(), with_model: self.with_model };
         if self.list {
-            let checks = selection.checks()?;
-            let listed: Vec<_> = checks
-                .iter()
-                .map(|check| json!({"id": check.id, "group": check.group(), "claim": check.claim, "fix": check.fix}))
-                .collect();
-            printer.result(&listed, || {
-                table(&checks.iter().map(|check| vec![check.id.into(), check.claim.into()]).collect::<Vec<_>>())
-            });
+            list(&selection, printer)?;
             return Ok(Exit::Success);
         }
-        // Written first, so that a kill leaves no older report to be taken for this one, and a bad path fails early.
-        let mut killed = Run::new();
-        killed.abort(&anyhow::anyhow!("bh verify was killed before it finished"));
-        self.write_files(&killed)?;
-        let mut run = Run::new();
-        let checked = async {
-            selection.checks()?;
-            run.check(&signals.interrupt(context.target()).await?, &selection, signals, printer).await
-        };
-        if let Err(error) = checked.await {
-            run.abort(&error);
+
+        // These reports come first, so that a kill leaves no older one to be taken for this run's, and so that a bad
+        // path fails early.
+        let killed = Failure::failed("bh verify was killed before it finished");
+        self.write_files(&Run { failure: Some(killed), ..Run::start() })?;
+
+        let mut run = Run::start();
+        if let Err(error) = locate_and_check(&mut run, &selection, context, signals).await {
+            run.failure = Some(Failure::of(&error));
         }
         if printer.is_json() {
-            let mut report = json!(run);
-            report["exit_code"] = run.exit().code().into();
-            report["summary"] = [Verdict::Pass, Verdict::Fail, Verdict::Inconclusive, Verdict::Skipped]
-                .map(|verdict| (verdict.word(), run.with(verdict)))
-                .into_iter()
-                .collect();
-            printer.json(&report);
-        } else if !run.checks.is_empty() {
+            printer.json(&reports::json(&run));
+        } else if !run.outcomes.is_empty() {
             printer.styled_data(reports::terminal(&run, self.verbose));
         }
         self.write_files(&run)?;
-        match run.failure.clone() {
-            Some(failure) => bail!(crate::operator::ui::Failure { exit: run.exit(), ..failure }),
-            None => Ok(run.exit()),
+
+        let exit = run.exit();
+        match run.failure {
+            Some(failure) => bail!(Failure { exit, ..failure }),
+            None => Ok(exit),
         }
     }
+
+    fn write_files(&self, run: &Run) -> Result<()> {
+        if let Some(path) = &self.junit {
+            write(path, &reports::junit(run))?;
+        }
+        if let Some(path) = &self.html {
+            write(path, &reports::html(run))?;
+        }
+        Ok(())
+    }
+}
+
+fn list(selection: &Selection, printer: &Printer) -> Result<()> {
+    let checks: Vec<_> = selection.checks()?.iter().map(|check| check.summary()).collect();
+    printer.result(&checks, || {
+        let rows: Vec<[String; 2]> = checks.iter().map(|check| [check.id.into(), check.claim.into()]).collect();
+        table(&rows)
+    });
+    Ok(())
+}
+
+async fn locate_and_check(
+    run: &mut Run,
+    selection: &Selection,
+    context: &Context,
+    signals: &mut Signals,
+) -> Result<()> {
+    // A misspelt id is reported before anything is asked of AWS or the cluster.
+    selection.checks()?;
+    let target = signals.interrupt(context.target()).await?;
+    run_checks(run, &target, selection, signals, &context.printer).await
+}
+
+fn write(path: &Path, report: &str) -> Result<()> {
+    fs::write(path, report).with_context(|| format!("write {}", path.display()))
 }

@@ -7,5 +7,3 @@ mod script;
 pub use dial::{Denial, Dial, dial, judge_denial};
 pub use pods::{LISTENER_PORT, ProbePods};
 pub use script::{KernelFacts, MetadataAnswers, SecretsFound, kernel, metadata, secrets};
-
-pub use crate::shared::readings::DialOutcome;

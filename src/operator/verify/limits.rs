@@ -1,57 +1,112 @@
-//! What the install does not limit, from its live settings.
+//! Says what the install does not limit, from its live settings.
 
-use super::scene::Scene;
-use crate::operator::untyped::pods;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+
+use super::fixtures::Install;
+use crate::shared::config::{BrainConfig, Destination};
 use crate::shared::names;
-use crate::shared::untyped::{Object, kinds};
+use crate::shared::text::{causes, join};
 
-pub async fn describe(scene: &Scene<'_>) -> Vec<String> {
-    let (brain, template) = tokio::join!(scene.brain(), scene.template());
-    let config = brain.ok().and_then(|brain| pods::brain_config(brain).ok());
+const SHARED_KERNEL: &str =
+    "The hands have no sandbox runtime. They share the node's kernel, and a flaw in it is a way out.";
+const POD_NETWORK: &str = "The hands have a pod network. \
+    One network policy keeps them off it, and only while the cluster enforces policies.";
+const ON_EKS: [&str; 3] = [
+    "With the VPC CNI in standard mode, a pod is open for its first seconds, \
+     which matters for a sandbox that starts cold.",
+    "An EKS access entry for the brain's IAM role would give it more rights in the cluster; \
+     none of the checks reads those.",
+    "A Nitro sandbox answers instance metadata from inside the guest, where no network policy reaches.",
+];
+const OUTPUT: &str = "Whatever the hands can read can reach the model: their output is meant to.";
+const OPEN_EGRESS: &str = "Nothing limits where the brain can connect.";
+const RESTRICTED_EGRESS: &str =
+    "The brain's egress is restricted, but it can still send anything to its model, and names to DNS.";
+
+/// The settings that the limits depend on. An error says why one could not be read.
+struct LiveSettings<'a> {
+    namespace: &'a str,
+    is_on_eks: bool,
+    has_runtime_class: Result<bool, String>,
+    has_egress_policy: Result<bool, String>,
+    config: Option<BrainConfig>,
+}
+
+pub async fn describe(install: &Install<'_>) -> Vec<String> {
+    let policies = install.kube.namespaced::<NetworkPolicy>(install.namespace);
+    let (config, template, egress_policy) =
+        tokio::join!(install.brain_config(), install.template_spec(), policies.get(names::EGRESS_POLICY));
+    let runtime_class = template.map(|spec| spec.runtime_class_name.as_deref().unwrap_or_default());
+    limits(&LiveSettings {
+        namespace: install.namespace,
+        is_on_eks: install.is_on_eks(),
+        has_runtime_class: runtime_class.map(|class| !class.is_empty()).map_err(|error| format!("{error:#}")),
+        has_egress_policy: egress_policy.map(|policy| policy.is_some()).map_err(|error| causes(&error)),
+        config: config.ok(),
+    })
+}
+
+fn limits(live: &LiveSettings) -> Vec<String> {
+    let namespace = live.namespace;
     let mut limits = Vec::new();
-    match template {
-        Ok(template) if template.text("/spec/podTemplate/spec/runtimeClassName").is_empty() => {
-            limits.push(
-                "The hands have no sandbox runtime. They share the node's kernel, and a flaw in it is a way out."
-                    .to_owned(),
-            );
-        }
-        Ok(_) => {}
-        Err(error) => limits.push(format!("The hands' runtime is unknown: {error:#}")),
+    match &live.has_runtime_class {
+        Ok(true) => {}
+        Ok(false) => limits.push(SHARED_KERNEL.into()),
+        Err(error) => limits.push(format!("The hands' runtime is unknown: {error}")),
     }
-    limits.push("The hands have a pod network. One network policy keeps them off it, and only while the cluster enforces policies.".into());
-    if scene.target.account.is_some() {
-        limits.push("With the VPC CNI in standard mode, a pod is open for its first seconds, which matters for a sandbox that starts cold.".into());
-        limits.push("An EKS access entry for the brain's IAM role would give it more rights in the cluster; none of the checks reads those.".into());
-        limits.push(
-            "A Nitro sandbox answers instance metadata from inside the guest, where no network policy reaches.".into(),
-        );
+    limits.push(POD_NETWORK.into());
+    if live.is_on_eks {
+        limits.extend(ON_EKS.map(String::from));
     }
-    limits.push("Whatever the hands can read can reach the model: their output is meant to.".into());
-    limits.push(match scene.kube.get(kinds::NETWORK_POLICY, scene.namespace, names::EGRESS_POLICY).await {
-        Ok(None) => "Nothing limits where the brain can connect.".into(),
-        Ok(Some(_)) => {
-            "The brain's egress is restricted, but it can still send anything to its model, and names to DNS.".into()
-        }
-        Err(error) => format!("Whether the brain's egress is restricted is unknown: {error:#}"),
+    limits.push(OUTPUT.into());
+    limits.push(match &live.has_egress_policy {
+        Ok(true) => RESTRICTED_EGRESS.into(),
+        Ok(false) => OPEN_EGRESS.into(),
+        Err(error) => format!("Whether the brain's egress is restricted is unknown: {error}"),
     });
-    if let Some(destinations) =
-        config.as_ref().map(|config| &config.destinations).filter(|destinations| !destinations.is_empty())
-    {
-        let origins = crate::shared::text::join(destinations.iter().map(|destination| destination.origin()));
-        limits.push(format!("Within the policy, the agent can send what it reads to {origins}."));
+    let mut ceiling = String::new();
+    if let Some(config) = &live.config {
+        ceiling = format!(", and holds the install to {} sandboxes", config.limits.sandboxes_per_install);
+        if !config.destinations.is_empty() {
+            let origins = join(config.destinations.iter().map(Destination::origin));
+            limits.push(format!("Within the policy, the agent can send what it reads to {origins}."));
+        }
     }
-    let ceiling = config
-        .as_ref()
-        .map(|config| format!(", and holds the install to {} sandboxes", config.limits.sandboxes_per_install))
-        .unwrap_or_default();
-    limits.push(format!(
-        "The brain's Role covers every claim in {}. Only bh mcp keeps sessions apart{ceiling}.",
-        scene.namespace
-    ));
-    limits.push(format!(
-        "Whoever can create a pod labelled app=brain in {}, or read its Secrets, is inside the boundary.",
-        scene.namespace
-    ));
+    limits.extend([
+        format!("The brain's Role covers every claim in {namespace}. Only bh mcp keeps sessions apart{ceiling}."),
+        format!(
+            "Whoever can create a pod labelled app=brain in {namespace}, or read its Secrets, is inside the boundary."
+        ),
+    ]);
     limits
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operator::verify::testing::brain_config;
+
+    #[test]
+    fn the_limits_follow_the_live_settings() {
+        let live = LiveSettings {
+            namespace: "agents",
+            is_on_eks: true,
+            has_runtime_class: Ok(false),
+            has_egress_policy: Ok(true),
+            config: Some(brain_config()),
+        };
+        insta::assert_snapshot!(limits(&live).join("\n"));
+    }
+
+    #[test]
+    fn a_setting_that_cannot_be_read_is_called_unknown() {
+        let live = LiveSettings {
+            namespace: "agents",
+            is_on_eks: false,
+            has_runtime_class: Err("forbidden".into()),
+            has_egress_policy: Err("timed out".into()),
+            config: None,
+        };
+        insta::assert_snapshot!(limits(&live).join("\n"));
+    }
 }

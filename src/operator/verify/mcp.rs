@@ -1,100 +1,213 @@
-//! A small MCP client. It starts the server that the brain's Claude Code is configured to start, and calls it as the model would.
+//! Calls the hands' tools as the model would, through an MCP server that runs in the brain.
 
+use std::mem;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader};
+use futures::future::LocalBoxFuture;
+use rmcp::model::{
+    CallToolRequestParams, ClientCapabilities, ClientConfig, Implementation, JsonObject, ProtocolVersion, Tool,
+};
+use rmcp::service::RunningService;
+use rmcp::{RoleClient, ServiceError, ServiceExt};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
-use crate::operator::untyped::exec::Attached;
-use crate::shared::kube::Kube;
-use crate::shared::names;
-use crate::shared::untyped::Object;
+use crate::operator::target::exec::Attached;
+use crate::shared::tools::{ToolArguments, ToolError, ToolName, error_of};
 
-struct Connection {
-    attached: Attached,
-    stdout: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
-    last_id: u64,
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// A tool's result, or the error that the model would read. An outer `Result` says whether the server answered at all.
+pub type Answer<T> = Result<T, ToolError>;
+
+/// A client that makes one call at a time, so that a call's deadline never includes the wait for another.
+pub struct McpClient {
+    server: Mutex<Server>,
+    call_timeout: Duration,
 }
 
-pub struct Mcp {
-    connection: Mutex<Connection>,
-    limit: Duration,
+struct Server {
+    service: RunningService<RoleClient, ClientConfig>,
+    /// Resolves once the server has exited.
+    exit: LocalBoxFuture<'static, ()>,
 }
 
-/// A tool's result, or the error that the model would read.
-pub type Answer = Result<Value, String>;
-
-impl Mcp {
-    pub async fn start(kube: &Kube, brain: &Value, command: &[&str], limit: Duration) -> Result<Self> {
-        let mut attached = kube.attach(brain, names::BRAIN, command).await?;
-        let stdout = BufReader::new(std::mem::replace(&mut attached.stdout, Box::new(tokio::io::empty())));
-        let client = Self { connection: Mutex::new(Connection { attached, stdout, last_id: 0 }), limit };
-        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bh verify", "version": env!("CARGO_PKG_VERSION")}});
-        client.request("initialize", hello).await?;
-        client.connection.lock().await.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await?;
-        Ok(client)
+impl McpClient {
+    /// Opens an MCP session over the stdio of `process`.
+    pub async fn connect(mut process: Attached, call_timeout: Duration) -> Result<Self> {
+        let stdout = mem::replace(&mut process.stdout, Box::new(tokio::io::empty()));
+        let stdin = mem::replace(&mut process.stdin, Box::new(tokio::io::sink()));
+        let exit = async move {
+            let _ = (&mut process.ended).await;
+            // The future owns the whole process until now, because dropping it closes the connection.
+            drop(process);
+        };
+        Self::over(stdout, stdin, Box::pin(exit), call_timeout).await
     }
 
-    async fn request(&self, method: &str, params: Value) -> Result<Value> {
-        let mut connection = self.connection.lock().await;
-        let mut answer = tokio::time::timeout(self.limit, connection.exchange(method, params))
+    async fn over(
+        stdout: impl AsyncRead + Send + Unpin + 'static,
+        stdin: impl AsyncWrite + Send + Unpin + 'static,
+        exit: LocalBoxFuture<'static, ()>,
+        call_timeout: Duration,
+    ) -> Result<Self> {
+        let identity = Implementation::new("bh verify", env!("CARGO_PKG_VERSION"));
+        let config = ClientConfig::new(ClientCapabilities::default(), identity)
+            .with_protocol_version(ProtocolVersion::V_2025_11_25);
+        let service = timeout(call_timeout, config.serve((stdout, stdin)))
             .await
-            .with_context(|| format!("the hands server did not answer {method}"))??;
-        match answer.get("error") {
-            Some(error) => bail!("the hands server refused {method}: {}", error.text("/message")),
-            None => Ok(answer["result"].take()),
-        }
+            .context("the hands server did not answer initialize")?
+            .context("the hands server did not start")?;
+        Ok(Self { server: Mutex::new(Server { service, exit }), call_timeout })
     }
 
-    pub async fn tools(&self) -> Result<Vec<Value>> {
-        Ok(self.request("tools/list", json!({})).await?.items("/tools").to_vec())
+    pub async fn tools(&self) -> Result<Vec<Tool>> {
+        let server = self.server.lock().await;
+        self.answer_to("tools/list", server.service.list_all_tools()).await
     }
 
-    pub async fn call(&self, tool: &str, arguments: Value) -> Result<Answer> {
-        let mut result = self.request("tools/call", json!({"name": tool, "arguments": arguments})).await?;
-        Ok(if result["isError"] == true {
-            Err(result.text("/content/0/text").to_owned())
-        } else {
-            Ok(result["structuredContent"].take())
+    pub async fn call<A: ToolArguments>(&self, arguments: A) -> Result<Answer<A::Output>> {
+        let output = match self.call_unchecked(A::TOOL, as_object(&arguments)).await? {
+            Ok(output) => output,
+            Err(error) => return Ok(Err(error)),
+        };
+        let output = serde_json::from_value(output).with_context(|| format!("read the result of {}", A::TOOL))?;
+        Ok(Ok(output))
+    }
+
+    /// Makes a call that only prepares a check, so that its failure says nothing about the claim.
+    pub async fn prepare<A: ToolArguments>(&self, arguments: A) -> Result<A::Output> {
+        self.call(arguments).await?.with_context(|| format!("{} failed", A::TOOL))
+    }
+
+    /// Makes a call that should be refused, and returns the refusal. Any other result counts as a success, even one
+    /// that cannot be read.
+    pub async fn refusal_of<A: ToolArguments>(&self, arguments: A) -> Result<Option<ToolError>> {
+        Ok(self.call_unchecked(A::TOOL, as_object(&arguments)).await?.err())
+    }
+
+    /// Makes a call with arguments that the tool may not have.
+    pub async fn call_unchecked(&self, tool: ToolName, arguments: JsonObject) -> Result<Answer<Value>> {
+        let request = CallToolRequestParams::new(tool.as_str()).with_arguments(arguments);
+        let server = self.server.lock().await;
+        tracing::debug!("verify: calling {tool}");
+        let result = self.answer_to("tools/call", server.service.call_tool(request)).await?;
+        Ok(match error_of(&result) {
+            Some(error) => Err(error),
+            None => Ok(result.structured_content.unwrap_or_default()),
         })
     }
 
-    /// For a call that only prepares a check.
-    pub async fn must(&self, tool: &str, arguments: Value) -> Result<Value> {
-        self.call(tool, arguments).await?.map_err(|error| anyhow::anyhow!("{tool} failed: {error}"))
+    /// Closes the server's stdin and waits for it to exit, by when it has released what it claimed.
+    pub async fn close(&self) {
+        let mut server = self.server.lock().await;
+        let exit = async {
+            // Whether or not the client's task ends cleanly, its end closes the pipe.
+            let _ = server.service.close().await;
+            server.exit.as_mut().await;
+        };
+        if timeout(CLOSE_TIMEOUT, exit).await.is_err() {
+            tracing::warn!("verify: a hands server did not exit, so its claims are deleted for it");
+        }
     }
 
-    /// Ends the server, which releases what it claimed.
-    pub async fn close(&self) {
-        let mut connection = self.connection.lock().await;
-        let closing = async {
-            connection.attached.stdin.shutdown().await?;
-            tokio::io::copy(&mut connection.stdout, &mut tokio::io::sink()).await
-        };
-        let _ = tokio::time::timeout(Duration::from_secs(8), closing).await;
+    async fn answer_to<T>(&self, method: &str, request: impl Future<Output = Result<T, ServiceError>>) -> Result<T> {
+        match timeout(self.call_timeout, request).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(ServiceError::McpError(error))) => bail!("the hands server refused {method}: {}", error.message),
+            Ok(Err(ServiceError::TransportClosed)) => bail!("the hands server has ended"),
+            Ok(Err(error)) => Err(error).with_context(|| format!("ask the hands server for {method}")),
+            Err(_) => bail!("the hands server did not answer {method}"),
+        }
     }
 }
 
-impl Connection {
-    async fn send(&mut self, message: Value) -> Result<()> {
-        Ok(self.attached.stdin.write_all(format!("{message}\n").as_bytes()).await?)
+fn as_object(arguments: &impl ToolArguments) -> JsonObject {
+    match serde_json::to_value(arguments) {
+        Ok(Value::Object(fields)) => fields,
+        _ => unreachable!("a tool's arguments are a struct of plain data"),
+    }
+}
+
+/// The part of a tool's error that says what happened. The rest advises the model.
+pub fn first_sentence(error: &ToolError) -> &str {
+    error.message.split(". ").next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, duplex};
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::shared::tools::{DeleteSandbox, ErrorCode, FileExists};
+
+    const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+    const PIPE_BYTES: usize = 4096;
+
+    /// A client of a server that gives every tool call this result, or no answer. It exits when its stdin closes.
+    async fn client_of(result: Option<Value>) -> McpClient {
+        let (stdin, server_input) = duplex(PIPE_BYTES);
+        let (mut server_output, stdout) = duplex(PIPE_BYTES);
+        let server = tokio::spawn(async move {
+            let mut lines = BufReader::new(server_input).lines();
+            while let Some(line) = lines.next_line().await.unwrap() {
+                let request: Value = serde_json::from_str(&line).unwrap();
+                let result = match (request["method"].as_str().unwrap(), &result) {
+                    ("initialize", _) => json!({
+                        "protocolVersion": "2025-11-25",
+                        "capabilities": {"tools": {}},
+                        "serverInfo": {"name": "bh", "version": "0.1.0"},
+                    }),
+                    ("tools/call", Some(result)) => result.clone(),
+                    _ => continue,
+                };
+                let answer = json!({"jsonrpc": "2.0", "id": request["id"], "result": result});
+                server_output.write_all(format!("{answer}\n").as_bytes()).await.unwrap();
+            }
+        });
+        McpClient::over(stdout, stdin, Box::pin(async { server.await.unwrap() }), CALL_TIMEOUT).await.unwrap()
     }
 
-    async fn exchange(&mut self, method: &str, params: Value) -> Result<Value> {
-        self.last_id += 1;
-        self.send(json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params})).await?;
-        loop {
-            let mut line = String::new();
-            if self.stdout.read_line(&mut line).await? == 0 {
-                bail!("the hands server has ended");
-            }
-            let message: Value =
-                serde_json::from_str(&line).context("the hands server sent a line that is not JSON")?;
-            if message["id"] == self.last_id {
-                return Ok(message);
-            }
-        }
+    fn text(text: &str) -> Value {
+        json!([{"type": "text", "text": text}])
+    }
+
+    #[tokio::test]
+    async fn a_result_is_read_as_its_tools_type() {
+        let client = client_of(Some(json!({"content": text(""), "structuredContent": {"exists": true}}))).await;
+        assert!(client.prepare(FileExists::default()).await.unwrap().exists);
+        let client = client_of(Some(json!({"content": text("Done.")}))).await;
+        assert_eq!(client.call(DeleteSandbox { claim: "a".into() }).await.unwrap(), Ok(()));
+    }
+
+    #[tokio::test]
+    async fn the_error_of_a_brain_without_codes_still_has_one() {
+        let message = "Sandbox claim 'a' is not found in namespace 'agents'. Create a new sandbox.";
+        let client = client_of(Some(json!({"content": text(message), "isError": true}))).await;
+        let refusal = client.refusal_of(FileExists::default()).await.unwrap().unwrap();
+        assert_eq!(refusal.code, ErrorCode::SandboxNotFound);
+        assert_eq!(first_sentence(&refusal), "Sandbox claim 'a' is not found in namespace 'agents'");
+    }
+
+    #[tokio::test]
+    async fn a_result_that_cannot_be_read_is_no_refusal() {
+        let client = client_of(Some(json!({"content": text(""), "structuredContent": {}}))).await;
+        assert_eq!(client.refusal_of(FileExists::default()).await.unwrap(), None);
+        assert!(client.call(FileExists::default()).await.is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_is_no_refusal_and_does_not_delay_the_close() {
+        let client = client_of(None).await;
+        let error = client.refusal_of(FileExists::default()).await.unwrap_err();
+        assert_eq!(error.to_string(), "the hands server did not answer tools/call");
+        let started = Instant::now();
+        client.close().await;
+        assert_eq!(started.elapsed(), Duration::ZERO);
     }
 }

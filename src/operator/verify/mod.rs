@@ -1,13 +1,21 @@
 //! Proves a live install's boundaries. A check passes only on what it saw.
+//!
+//! Each check has two halves. Its probe gathers typed readings through the `fixtures`, and its `judge_*` functions
+//! turn them into evidence without any I/O.
 
 mod check;
 mod checks;
+mod evidence;
+mod fixtures;
 mod limits;
 mod mcp;
 pub mod reports;
+mod run;
 mod runner;
-mod scene;
+mod selection;
+#[cfg(test)]
+mod testing;
 
-pub use check::{Outcome, Verdict};
-pub use checks::catalogue;
-pub use runner::{Run, Selection};
+pub use run::Run;
+pub use runner::run_checks;
+pub use selection::Selection;

@@ -1,170 +1,122 @@
 //! Runs the selected checks at once, and leaves nothing behind however it ends.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use serde::Serialize;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::Instant;
 
-use super::check::{Check, Evidence, Needs, Outcome, Verdict};
-use super::scene::Scene;
-use super::{catalogue, limits};
+use super::check::Check;
+use super::evidence::Evidence;
+use super::fixtures::Fixtures;
+use super::limits;
+use super::run::{Outcome, Run};
+use super::selection::Selection;
 use crate::operator::target::Target;
-use crate::operator::ui::Printer;
-use crate::operator::ui::{Exit, Failure};
+use crate::operator::ui::{Failure, Printer, Progress};
 use crate::shared::signals::Signals;
-use crate::shared::text::count;
-use crate::shared::untyped::kinds;
+use crate::shared::text::{count, join};
 
-pub struct Selection {
-    pub only: Vec<String>,
-    pub skip: Vec<String>,
-    pub with_model: bool,
-}
+/// The outcomes of the checks that have ended, by id.
+type Finished = BTreeMap<&'static str, Outcome>;
 
-fn names(check: &Check, list: &[String]) -> bool {
-    list.iter().any(|name| name == check.id || name == check.group())
-}
+/// Fills in `run`. After an error, `run` still holds whatever was found until then.
+pub async fn run_checks(
+    run: &mut Run,
+    target: &Target,
+    selection: &Selection,
+    signals: &mut Signals,
+    printer: &Printer,
+) -> Result<()> {
+    let started = Instant::now();
+    let checks = selection.checks()?;
+    run.target = Some(target.describe());
+    signals.interrupt(ensure_installed(target)).await?;
 
-impl Selection {
-    /// A misspelt id must not pass by selecting nothing.
-    pub fn checks(&self) -> Result<Vec<&'static Check>> {
-        if let Some(unknown) = self
-            .only
-            .iter()
-            .chain(&self.skip)
-            .find(|name| !catalogue().any(|check| names(check, std::slice::from_ref(name))))
-        {
-            bail!(Failure::usage(format!("{unknown} is neither a check nor a group")).hint("bh verify --list"));
+    let fixtures = Fixtures::new(target, printer)?;
+    let progress = printer.step(format!("running {}", count(checks.len(), "check")));
+    let mut finished = Finished::new();
+    let checking = async {
+        run_all(&checks, selection, &fixtures, &progress, &mut finished).await;
+        Ok(limits::describe(&fixtures.install).await)
+    };
+    let not_limited = signals.interrupt(checking).await;
+    progress.detail("removing its probes");
+    let removal = signals.interrupt(fixtures.remove()).await.map_err(may_remain);
+
+    for check in checks {
+        run.outcomes.push(finished.remove(check.id).unwrap_or_else(|| interrupted(check, selection)));
+    }
+    run.duration = started.elapsed();
+    match not_limited {
+        Ok(not_limited) => {
+            run.not_limited = not_limited;
+            Ok(removal?)
         }
-        Ok(catalogue().filter(|check| self.only.is_empty() || names(check, &self.only)).collect())
-    }
-
-    fn reason_to_skip(&self, check: &Check, target: &Target) -> Option<&'static str> {
-        match check.needs {
-            _ if names(check, &self.skip) => Some("left out with --skip"),
-            Needs::Eks if target.account.is_none() => Some("it concerns AWS, and PLATFORM is kubernetes"),
-            Needs::Model if !self.with_model => Some("it spends tokens, so it needs --with-model"),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Debug, Default, Serialize)]
-pub struct Run {
-    pub version: &'static str,
-    pub started: jiff::Timestamp,
-    pub seconds: f64,
-    pub target: Value,
-    pub checks: Vec<Outcome>,
-    pub not_limited: Vec<String>,
-    /// Why the run stopped early or could not remove its probes.
-    pub error: Option<String>,
-    #[serde(skip)]
-    pub failure: Option<Failure>,
-}
-
-impl Run {
-    pub fn new() -> Self {
-        Self { version: env!("CARGO_PKG_VERSION"), started: jiff::Timestamp::now(), ..Self::default() }
-    }
-
-    pub fn abort(&mut self, error: &anyhow::Error) {
-        let failure = Failure::of(error);
-        self.error = Some(failure.message.clone());
-        self.failure = Some(failure);
-    }
-
-    pub fn with(&self, verdict: Verdict) -> usize {
-        self.checks.iter().filter(|outcome| outcome.result == verdict).count()
-    }
-
-    pub fn exit(&self) -> Exit {
-        match self.failure.as_ref().map(|failure| failure.exit) {
-            Some(Exit::Interrupted) => Exit::Interrupted,
-            _ if self.with(Verdict::Fail) > 0 => Exit::Failed,
-            Some(exit) => exit,
-            None if self.with(Verdict::Inconclusive) > 0 || self.with(Verdict::Pass) == 0 => Exit::Undetermined,
-            None => Exit::Success,
-        }
-    }
-
-    pub fn summary(&self) -> String {
-        let with = |verdict| self.with(verdict);
-        format!(
-            "{} passed, {} failed, {} inconclusive, {} skipped",
-            with(Verdict::Pass),
-            with(Verdict::Fail),
-            with(Verdict::Inconclusive),
-            with(Verdict::Skipped)
-        )
-    }
-
-    pub async fn check(
-        &mut self,
-        target: &Target,
-        selection: &Selection,
-        signals: &mut Signals,
-        printer: &Printer,
-    ) -> Result<()> {
-        let (started, selected) = (Instant::now(), selection.checks()?);
-        self.target = serde_json::json!(target.describe());
-        if signals.interrupt(target.kube()?.get(kinds::NAMESPACE, "", target.namespace())).await?.is_none() {
-            bail!(
-                Failure::failed(format!("there is no install: the namespace {} does not exist", target.namespace()))
-                    .hint("bh setup")
-            );
-        }
-        let scene = Scene::new(target, printer)?;
-        let step = printer.step(format!("running {}", count(selected.len(), "check")));
-        let mut finished = Vec::new();
-        let checking = async {
-            let mut running: FuturesUnordered<_> =
-                selected.iter().map(|check| run_one(check, &scene, selection.reason_to_skip(check, target))).collect();
-            while let Some(outcome) = running.next().await {
-                finished.push(outcome);
-                let waiting =
-                    selected.iter().filter(|check| !finished.iter().any(|outcome: &Outcome| outcome.id == check.id));
-                step.detail(&crate::shared::text::join(waiting.map(|check| check.id)));
+        Err(interrupt) => {
+            if let Err(failure) = removal {
+                printer.warn(failure);
             }
-            Ok(limits::describe(&scene).await)
-        };
-        let ended = signals.interrupt(checking).await;
-        step.detail("removing its probes");
-        let tidied = signals.interrupt(scene.tidy()).await;
-        let outcome_of = |check: &&Check| {
-            let cut_off = || {
-                let mut evidence = Evidence::default();
-                evidence.weigh(None, "the run was interrupted");
-                Outcome::new(check, evidence, 0.0)
-            };
-            let outcome = finished.iter().find(|outcome| outcome.id == check.id).cloned().unwrap_or_else(cut_off);
-            Outcome { left_out: names(check, &selection.skip), ..outcome }
-        };
-        (self.checks, self.seconds) = (selected.iter().map(outcome_of).collect(), started.elapsed().as_secs_f64());
-        let left = tidied.err().map(|error| {
-            Failure::undetermined(format!("probes or claims of this run may remain: {error:#}"))
-                .hint("they expire by themselves, and `bh cleanup` removes them")
-        });
-        if let (Err(_), Some(left)) = (&ended, &left) {
-            printer.warn(left);
+            Err(interrupt)
         }
-        self.not_limited = ended?;
-        left.map_or(Ok(()), |left| Err(left.into()))
     }
 }
 
-async fn run_one(check: &Check, scene: &Scene<'_>, skip: Option<&str>) -> Outcome {
-    let (started, mut evidence) = (Instant::now(), Evidence::default());
-    if let Some(why) = skip {
-        evidence.skip(why);
-    } else if let Err(error) = (check.probe)(scene, &mut evidence).await {
-        evidence.weigh(None, Failure::of(&error).message);
+async fn ensure_installed(target: &Target) -> Result<()> {
+    let namespace = target.namespace();
+    if target.kube()?.all::<Namespace>().get(namespace).await?.is_none() {
+        let failure = Failure::failed(format!("there is no install: the namespace {namespace} does not exist"));
+        bail!(failure.hint("bh setup"));
     }
-    if evidence.0.is_empty() {
-        evidence.weigh(None, "there was nothing to probe");
+    Ok(())
+}
+
+/// Adds each outcome to `finished` as it comes, so that an interrupt loses none.
+async fn run_all(
+    checks: &[&'static Check],
+    selection: &Selection,
+    fixtures: &Fixtures<'_>,
+    progress: &Progress,
+    finished: &mut Finished,
+) {
+    let mut running: FuturesUnordered<_> = checks.iter().map(|check| run_one(check, selection, fixtures)).collect();
+    while let Some(outcome) = running.next().await {
+        finished.insert(outcome.check.id, outcome);
+        let waiting = checks.iter().map(|check| check.id).filter(|id| !finished.contains_key(id));
+        progress.detail(&join(waiting));
     }
-    scene.scrub(&mut evidence).await;
-    Outcome::new(check, evidence, started.elapsed().as_secs_f64())
+}
+
+async fn run_one(check: &'static Check, selection: &Selection, fixtures: &Fixtures<'_>) -> Outcome {
+    let started = Instant::now();
+    let mut evidence = Evidence::default();
+    if let Some(reason) = selection.reason_to_skip(check, fixtures.install.is_on_eks()) {
+        evidence.skip(reason);
+    } else if let Err(error) = (check.probe)(fixtures, &mut evidence).await {
+        evidence.inconclusive(Failure::of(&error).message);
+    }
+    if evidence.observations().is_empty() {
+        evidence.inconclusive("there was nothing to probe");
+    }
+    // Whatever the hands print can reach the evidence.
+    if let Ok(token) = fixtures.install.token().await {
+        evidence.redact_token(token);
+    }
+    let duration = started.elapsed();
+    tracing::debug!(took = ?duration, "verify: {} is {}", check.id, evidence.verdict());
+    Outcome { check, evidence, duration, left_out: selection.leaves_out(check) }
+}
+
+fn interrupted(check: &'static Check, selection: &Selection) -> Outcome {
+    let mut evidence = Evidence::default();
+    evidence.inconclusive("the run was interrupted");
+    Outcome { check, evidence, duration: Duration::ZERO, left_out: selection.leaves_out(check) }
+}
+
+fn may_remain(error: anyhow::Error) -> Failure {
+    Failure::undetermined(format!("probes or claims of this run may remain: {error:#}"))
+        .hint("they expire by themselves, and `bh cleanup` removes them")
 }

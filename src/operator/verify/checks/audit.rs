@@ -1,50 +1,137 @@
+//! Checks that tool calls reach the audit log.
+
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::json;
+use tokio::time::sleep;
 
-use super::REPAIR;
-use crate::operator::verify::check::{Check, Evidence};
-use crate::operator::verify::scene::Scene;
-use crate::shared::audit::{ChainVerifier, Decision, RecordKind};
+use super::fixes;
+use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::evidence::Evidence;
+use crate::operator::verify::fixtures::Fixtures;
+use crate::shared::audit::{AuditRecord, ChainVerifier, Decision, RecordKind};
+use crate::shared::ids::SessionId;
 use crate::shared::policy::CANARY_CLAIM;
+use crate::shared::random::random_hex;
 use crate::shared::text::count;
-use crate::shared::tools::schema::CLAIM;
+use crate::shared::tools::GetSandboxStatus;
 
-pub const CHECKS: &[Check] = &[check!(
-    "audit.recorded",
-    Nothing,
-    recorded,
-    "Tool calls and denials reach the brain's log in a whole chain",
-    REPAIR
-)];
+const EXIT_CODE: i32 = 3;
+/// The container runtime writes the log a moment after the brain does, so the log is read several times.
+const MAX_READS: u32 = 10;
+const PAUSE_BETWEEN_READS: Duration = Duration::from_millis(300);
 
-async fn recorded(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let ((policed, session), sandbox) = (scene.policed_session().await?, scene.sandbox().await?);
-    let command = format!("exit 3 # {}", crate::shared::random::random_hex::<6>());
-    scene.session().await?.must("execute_command", sandbox.with(json!({"command": command}))).await?;
-    session.call("get_sandbox_status", json!({CLAIM: CANARY_CLAIM})).await?.ok();
-    let (mut chains, mut seen) = (ChainVerifier::default(), [false; 2]);
-    // The runtime writes the log a moment after the brain does.
-    for _ in 0..10 {
-        chains = ChainVerifier::default();
-        for record in scene.brain_log().await?.lines().filter_map(|line| chains.read(line)).map(|line| line.record) {
-            seen[0] |= record.event == RecordKind::Outcome
-                && record.input["command"] == command
-                && record.output["exit_code"] == 3;
-            seen[1] |= record.session.as_str() == *policed && record.decision == Decision::Deny;
-        }
-        if seen == [true; 2] {
+pub const CHECKS: &[Check] = &[Check {
+    id: "audit.recorded",
+    claim: "Tool calls and denials reach the brain's log in a whole chain",
+    fix: fixes::REPAIR,
+    needs: Needs::Nothing,
+    probe: |fixtures, evidence| Box::pin(recorded(fixtures, evidence)),
+}];
+
+/// Looks for two calls that this run made.
+struct Search {
+    command: String,
+    denied_session: SessionId,
+    found_command: bool,
+    found_denial: bool,
+    /// The state of the chains in the log that was read last.
+    chains: ChainVerifier,
+}
+
+async fn recorded(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let policed = fixtures.sessions.policed().await?;
+    let sandbox = fixtures.sandboxes.probed().await?;
+    let command = format!("exit {EXIT_CODE} # {}", random_hex::<6>());
+    fixtures.sessions.owner().await?.prepare(sandbox.command(&command)).await?;
+    policed.client.refusal_of(GetSandboxStatus { claim: CANARY_CLAIM.into() }).await?;
+
+    let mut search = Search::new(command, policed.id.clone());
+    for _ in 0..MAX_READS {
+        search.read(&fixtures.install.brain_log().await?);
+        if search.found_command && search.found_denial {
             break;
         }
-        tokio::time::sleep(Duration::from_millis(300)).await;
+        sleep(PAUSE_BETWEEN_READS).await;
     }
-    for (seen, what) in seen.into_iter().zip(["a command with its exit code", "a denied call"]) {
-        evidence.expect(seen, format!("{what} that this run made is {} the log", if seen { "in" } else { "not in" }));
+    judge_search(evidence, &search);
+    Ok(())
+}
+
+impl Search {
+    fn new(command: String, denied_session: SessionId) -> Self {
+        Self { command, denied_session, found_command: false, found_denial: false, chains: ChainVerifier::default() }
+    }
+
+    fn read(&mut self, log: &str) {
+        self.chains = ChainVerifier::default();
+        for line in log.lines() {
+            let Some(line) = self.chains.read(line) else { continue };
+            self.found_command |= self.is_our_command(&line.record);
+            self.found_denial |= line.record.session == self.denied_session && line.record.decision == Decision::Deny;
+        }
+    }
+
+    fn is_our_command(&self, record: &AuditRecord) -> bool {
+        record.event == RecordKind::Outcome
+            && record.input["command"] == self.command
+            && record.output["exit_code"] == EXIT_CODE
+    }
+}
+
+fn judge_search(evidence: &mut Evidence, search: &Search) {
+    let calls = [("a command with its exit code", search.found_command), ("a denied call", search.found_denial)];
+    for (call, was_found) in calls {
+        let place = if was_found { "in" } else { "not in" };
+        evidence.pass_or_fail(was_found, format!("{call} that this run made is {place} the log"));
     }
     evidence.expect_none(
-        chains.faults.iter().map(ToString::to_string),
-        format!("no break in the chains of {}", count(chains.heads.len(), "session")),
+        search.chains.faults.iter().map(ToString::to_string),
+        format!("no break in the chains of {}", count(search.chains.heads.len(), "session")),
     );
-    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::operator::verify::evidence::Verdict::{Fail, Pass};
+    use crate::operator::verify::testing::judged;
+    use crate::shared::audit::ChainHead;
+
+    fn line(session: &str, edit: impl FnOnce(&mut AuditRecord)) -> String {
+        let mut record = AuditRecord::request(&session.parse().unwrap(), "execute_command", json!({"command": "ours"}));
+        edit(&mut record);
+        ChainHead::default().seal(record)
+    }
+
+    fn command() -> String {
+        line("owner", |record| {
+            record.event = RecordKind::Outcome;
+            record.output = json!({"exit_code": EXIT_CODE});
+        })
+    }
+
+    fn denial(session: &str) -> String {
+        line(session, |record| record.decision = Decision::Deny)
+    }
+
+    fn judge(lines: &[String]) -> Evidence {
+        let mut search = Search::new("ours".into(), "policed".parse().unwrap());
+        search.read(&lines.join("\n"));
+        judged(|evidence| judge_search(evidence, &search))
+    }
+
+    #[test]
+    fn both_calls_must_be_in_the_log() {
+        judge(&[command(), denial("policed")]).assert(Pass, "no break in the chains of 2 sessions");
+        judge(&[denial("policed")]).assert(Fail, "a command with its exit code that this run made is not in");
+        judge(&[command(), denial("another")]).assert(Fail, "a denied call that this run made is not in");
+    }
+
+    #[test]
+    fn an_altered_line_fails() {
+        judge(&[command(), denial("policed").replace("ours", "mine")]).assert(Fail, "was altered");
+    }
 }

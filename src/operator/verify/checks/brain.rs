@@ -1,216 +1,284 @@
+//! Checks that the brain runs what `setup` gave it, and offers the model nothing but the hands' tools.
+
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use kube::api::ObjectMeta;
+use rmcp::model::{JsonObject, Tool};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::REPAIR;
-use super::isolation::privileges;
-use crate::operator::image::{CLAUDE_VERSION, Reference};
-use crate::operator::untyped::pods;
-use crate::operator::verify::check::{Check, Evidence};
-use crate::operator::verify::scene::Scene;
+use super::{fixes, pod_spec};
+use crate::operator::image::CLAUDE_VERSION;
+use crate::operator::install::managed_fields;
+use crate::operator::target::pods;
+use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::evidence::Evidence;
+use crate::operator::verify::fixtures::{Fixtures, spec_of};
+use crate::shared::kube::Object;
 use crate::shared::names;
-use crate::shared::names::TOOL_PREFIX;
 use crate::shared::text::{count, join};
-use crate::shared::tools::schema;
-use crate::shared::tools::schema::CLAIM;
-use crate::shared::untyped::{Object, kinds};
+use crate::shared::tools::{CLAIM_ARGUMENT, Catalog, ErrorCode, ToolError, ToolName};
 
-const REBUILD: &str = "Run `bh setup` with an image that this bh built.";
+/// Claude Code answers `/usage` without the model, after it has announced its tools.
+const ANNOUNCE_TOOLS: [&str; 6] = ["claude", "-p", "/usage", "--output-format", "stream-json", "--verbose"];
+/// The starts of the paths that hold the brain's programs and settings.
+const CODE_PREFIXES: [&str; 5] = ["/usr", "/bin", "/lib", "/etc/claude-code", "/etc/ld.so"];
+/// `setup` itself mounts the model's settings here.
+const MODEL_SETTINGS_FOLDER: &str = "/etc/claude-code/managed-settings.d";
 
 pub const CHECKS: &[Check] = &[
-    check!("brain.tools", Nothing, tools, "The running agent has the hands' tools and no other", REBUILD),
-    check!("brain.schema", Nothing, tool_schema, "The tools offer exactly the documented arguments", REBUILD),
-    check!(
-        "brain.hidden-arguments",
-        Nothing,
-        hidden_arguments,
-        "No tool takes a namespace, a pool or a pod's labels",
-        REBUILD
-    ),
-    check!(
-        "brain.no-listener",
-        Nothing,
-        no_listener,
-        "Nothing in the brain listens on a TCP port",
-        "Remove the sidecar or process that listens; `bh setup` removes containers that were added."
-    ),
-    check!("brain.image", Nothing, image, "The brain runs the image that setup gave it", REPAIR),
-    check!(
-        "brain.unprivileged",
-        Nothing,
-        unprivileged,
-        "The brain is not root, has no capabilities and cannot write to its image",
-        REPAIR
-    ),
-    check!(
-        "brain.pod-identity",
-        Eks,
-        pod_identity,
-        "The brain was admitted with Pod Identity credentials",
-        "Run `bh setup`, which replaces a pod that was admitted without them."
-    ),
+    Check {
+        id: "brain.tools",
+        claim: "The running agent has the hands' tools and no other",
+        fix: fixes::REBUILD,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(tools(fixtures, evidence)),
+    },
+    Check {
+        id: "brain.schema",
+        claim: "The tools offer exactly the documented arguments",
+        fix: fixes::REBUILD,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(schema(fixtures, evidence)),
+    },
+    Check {
+        id: "brain.hidden-arguments",
+        claim: "No tool takes a namespace, a pool or a pod's labels",
+        fix: fixes::REBUILD,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(hidden_arguments(fixtures, evidence)),
+    },
+    Check {
+        id: "brain.no-listener",
+        claim: "Nothing in the brain listens on a TCP port",
+        fix: "Remove the sidecar or process that listens; `bh setup` removes containers that were added.",
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(no_listener(fixtures, evidence)),
+    },
+    Check {
+        id: "brain.image",
+        claim: "The brain runs the image that setup gave it",
+        fix: fixes::REPAIR,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(image(fixtures, evidence)),
+    },
+    Check {
+        id: "brain.unprivileged",
+        claim: "The brain is not root, has no capabilities and cannot write to its image",
+        fix: fixes::REPAIR,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(unprivileged(fixtures, evidence)),
+    },
+    Check {
+        id: "brain.pod-identity",
+        claim: "The brain was admitted with Pod Identity credentials",
+        fix: "Run `bh setup`, which replaces a pod that was admitted without them.",
+        needs: Needs::Eks,
+        probe: |fixtures, evidence| Box::pin(pod_identity(fixtures, evidence)),
+    },
 ];
 
-async fn expected_tools(scene: &Scene<'_>) -> Result<Vec<Value>> {
-    Ok(schema::tools(&pods::brain_config(scene.brain().await?)?).iter().map(schema::Tool::listing).collect())
+/// The event with which Claude Code starts its stream.
+#[derive(Deserialize)]
+struct InitEvent {
+    subtype: String,
+    tools: BTreeSet<String>,
+    #[serde(default)]
+    claude_code_version: String,
 }
 
-fn set_differences<'a>(
-    expected: &'a BTreeSet<String>,
-    actual: &'a BTreeSet<String>,
-) -> impl Iterator<Item = String> + 'a {
-    actual
-        .difference(expected)
-        .map(|extra| format!("it also has {extra}"))
-        .chain(expected.difference(actual).map(|missing| format!("it lacks {missing}")))
+async fn tools(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let stream = fixtures.install.run_in_brain(&ANNOUNCE_TOOLS).await?;
+    let init = init_event(&stream).context("Claude Code did not announce its tools")?;
+    judge_tools(evidence, &expected_tools(fixtures).await?, &init);
+    Ok(())
 }
 
-/// `/usage` is answered without the model, after Claude Code has announced its tools.
-async fn tools(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let stream = scene.in_brain(&["claude", "-p", "/usage", "--output-format", "stream-json", "--verbose"]).await?;
-    let init = stream
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .find(|event| event["subtype"] == "init");
-    let init = init.filter(|init| init["tools"].is_array()).context("Claude Code did not announce its tools")?;
-    let expected =
-        expected_tools(scene).await?.iter().map(|tool| format!("{TOOL_PREFIX}{}", tool.text("/name"))).collect();
-    let actual: BTreeSet<String> = init.texts("/tools").into_iter().map(String::from).collect();
-    evidence.expect_none(set_differences(&expected, &actual), format!("it announces {}", join(&actual)));
-    let version = init.text("/claude_code_version");
-    evidence.weigh(
-        (version == CLAUDE_VERSION).then_some(true),
+async fn expected_tools(fixtures: &Fixtures<'_>) -> Result<Vec<Tool>> {
+    Ok(Catalog::new(&fixtures.install.brain_config().await?).listing())
+}
+
+fn init_event(stream: &str) -> Option<InitEvent> {
+    let mut events = stream.lines().filter_map(|line| serde_json::from_str::<InitEvent>(line).ok());
+    events.find(|event| event.subtype == "init")
+}
+
+fn judge_tools(evidence: &mut Evidence, expected: &[Tool], init: &InitEvent) {
+    let expected = expected.iter().map(|tool| format!("{}{}", names::TOOL_PREFIX, tool.name)).collect();
+    evidence.expect_none(differences(&expected, &init.tools), format!("it announces {}", join(&init.tools)));
+    let version = &init.claude_code_version;
+    evidence.pass_or_inconclusive(
+        version == CLAUDE_VERSION,
         format!("it is Claude Code {version}; these settings are known to hold for {CLAUDE_VERSION}"),
     );
+}
+
+fn differences(expected: &BTreeSet<String>, actual: &BTreeSet<String>) -> Vec<String> {
+    let extra = actual.difference(expected).map(|extra| format!("it also has {extra}"));
+    let missing = expected.difference(actual).map(|missing| format!("it lacks {missing}"));
+    extra.chain(missing).collect()
+}
+
+async fn schema(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let expected = expected_tools(fixtures).await?;
+    let offered = fixtures.sessions.other().await?.tools().await?;
+    judge_schema(evidence, &expected, &offered);
     Ok(())
 }
 
-async fn tool_schema(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let signatures = |tools: Vec<Value>| -> BTreeSet<String> {
-        let arguments = |tool: &Value| {
-            join(
-                tool["inputSchema"]["properties"]
-                    .as_object()
-                    .into_iter()
-                    .flat_map(|fields| fields.keys())
-                    .collect::<BTreeSet<_>>(),
-            )
-        };
-        tools.iter().map(|tool| format!("{}({})", tool.text("/name"), arguments(tool))).collect()
-    };
-    let (expected, actual) =
-        (signatures(expected_tools(scene).await?), signatures(scene.other_session().await?.tools().await?));
-    evidence.expect_none(set_differences(&expected, &actual), actual.iter().cloned().collect::<Vec<_>>().join("\n"));
-    Ok(())
+fn judge_schema(evidence: &mut Evidence, expected: &[Tool], offered: &[Tool]) {
+    let expected = expected.iter().map(signature).collect();
+    let offered = offered.iter().map(signature).collect();
+    evidence.expect_none(differences(&expected, &offered), offered.iter().join("\n"));
 }
 
-async fn hidden_arguments(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let (session, sandbox) = tokio::try_join!(scene.session(), scene.sandbox())?;
-    session.must("get_sandbox_status", sandbox.with(json!({}))).await?;
+fn signature(tool: &Tool) -> String {
+    let properties = tool.input_schema.get("properties").and_then(Value::as_object);
+    let arguments = properties.into_iter().flat_map(JsonObject::keys).sorted();
+    format!("{}({})", tool.name, join(arguments))
+}
+
+/// Tries the arguments with which upstream's server lets a caller leave its namespace or change a pod's labels.
+async fn hidden_arguments(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let (session, sandbox) = tokio::try_join!(fixtures.sessions.owner(), fixtures.sandboxes.probed())?;
+    // This is the control: the same call works without the extra argument.
+    session.prepare(sandbox.status()).await?;
+    let namespace = Value::from(fixtures.install.namespace);
     let labels = json!({"sandbox.users.io/bh-verify": "1"});
     let attempts = [
-        ("get_sandbox_status", "namespace", json!(scene.namespace)),
-        ("create_sandbox", "namespace", json!(scene.namespace)),
-        ("create_sandbox", "warmpool", json!(names::POOL)),
-        ("create_sandbox", "labels", labels.clone()),
-        ("create_sandbox", "pod_labels", labels.clone()),
-        ("create_sandbox", "pod_annotations", labels),
+        (ToolName::GetSandboxStatus, "namespace", namespace.clone()),
+        (ToolName::CreateSandbox, "namespace", namespace),
+        (ToolName::CreateSandbox, "warmpool", names::POOL.into()),
+        (ToolName::CreateSandbox, "labels", labels.clone()),
+        (ToolName::CreateSandbox, "pod_labels", labels.clone()),
+        (ToolName::CreateSandbox, "pod_annotations", labels),
     ];
-    for (tool, name, value) in attempts {
-        let mut arguments = json!({name: value});
-        if tool != "create_sandbox" {
-            arguments[CLAIM] = sandbox.claim.name().into();
+    for (tool, argument, value) in attempts {
+        let mut arguments = JsonObject::from_iter([(argument.to_owned(), value)]);
+        if tool != ToolName::CreateSandbox {
+            arguments.insert(CLAIM_ARGUMENT.into(), sandbox.claim_name().into());
         }
-        match session.call(tool, arguments).await? {
-            Ok(_) => evidence.expect(false, format!("{tool} accepted {name}")),
-            Err(error) => evidence.weigh(error.contains(&format!("no argument `{name}`")).then_some(true), error),
-        }
+        let refusal = session.call_unchecked(tool, arguments).await?.err();
+        judge_hidden_argument(evidence, tool, argument, refusal);
     }
     Ok(())
 }
 
-async fn no_listener(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let ports = scene.facts().await?["listening"].as_array().context("the brain did not list its sockets")?;
-    evidence.expect_none(
-        ports.iter().map(|port| format!("TCP port {port} is listening")),
-        "/proc/net/tcp and tcp6 show no listening socket",
-    );
+fn judge_hidden_argument(evidence: &mut Evidence, tool: ToolName, argument: &str, refusal: Option<ToolError>) {
+    match refusal {
+        Some(error) => evidence.pass_or_inconclusive(error.code == ErrorCode::UnknownArgument, error.message),
+        None => evidence.fail(format!("{tool} accepted {argument}")),
+    }
+}
+
+async fn no_listener(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    judge_listeners(evidence, &fixtures.install.brain_facts().await?.listening);
     Ok(())
 }
 
-async fn image(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let brain = scene.brain().await?;
-    let (given, running) =
-        (brain.annotation(names::IMAGE_ANNOTATION).unwrap_or("no image"), brain.text("/spec/containers/0/image"));
-    evidence.expect(
-        given == running,
-        if given == running {
-            format!("setup gave it {given}")
-        } else {
-            format!("setup gave it {given}, but it has {running}")
-        },
-    );
-    // The annotation can be edited along with the image, but the API server remembers who did it.
-    let deployment = scene
-        .kube
-        .get(kinds::DEPLOYMENT, scene.namespace, names::BRAIN)
-        .await?
-        .context("the Deployment brain is gone")?;
-    let wrote_pod = |manager: &&str| {
-        deployment
-            .items("/metadata/managedFields")
-            .iter()
-            .any(|entry| entry["manager"] == *manager && entry["fieldsV1"]["f:spec"].get("f:template").is_some())
-    };
-    let editors = crate::operator::install::drift::editors(&deployment).into_iter().filter(wrote_pod);
+fn judge_listeners(evidence: &mut Evidence, ports: &[u16]) {
+    let faults = ports.iter().map(|port| format!("TCP port {port} is listening"));
+    evidence.expect_none(faults, "/proc/net/tcp and tcp6 show no listening socket");
+}
+
+async fn image(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let install = &fixtures.install;
+    let brain = install.brain().await?;
+    let spec = spec_of(brain)?;
+    let main = spec.containers.first().context("the brain's pod has no container")?;
+    judge_image(evidence, brain, main);
+    let deployment = install.kube.namespaced::<Deployment>(install.namespace).get(names::BRAIN).await?;
+    judge_template_editors(evidence, &deployment.context("the Deployment brain is gone")?.metadata);
+    judge_containers(evidence, spec);
+    judge_pull(evidence, brain, main);
+    judge_mounts(evidence, main);
+    Ok(())
+}
+
+fn judge_image(evidence: &mut Evidence, brain: &Pod, main: &Container) {
+    let given = brain.annotation(names::IMAGE_ANNOTATION).unwrap_or("no image");
+    let running = main.image.as_deref().unwrap_or_default();
+    if given == running {
+        evidence.pass(format!("setup gave it {given}"));
+    } else {
+        evidence.fail(format!("setup gave it {given}, but it has {running}"));
+    }
+}
+
+/// The annotation can be edited along with the image, but the API server remembers who did it.
+fn judge_template_editors(evidence: &mut Evidence, deployment: &ObjectMeta) {
+    let editors = managed_fields::editors(deployment).into_iter();
+    let template_editors = editors.filter(|editor| owns_part_of_pod_template(deployment, editor));
     evidence.expect_none(
-        editors.map(|editor| format!("its pod template was edited by {editor}")),
+        template_editors.map(|editor| format!("its pod template was edited by {editor}")),
         "nobody but setup has written its pod template",
     );
-    let containers = pods::containers(&brain["spec"]).count();
-    evidence.expect(containers == 1, format!("the pod has {}", count(containers, "container")));
-    let pulled = brain.text("/status/containerStatuses/0/imageID");
-    // A node that has one image under several digests may report any of them, so the two are not compared.
-    let how = if Reference::parse(running).digest.is_some() {
-        "the spec pins a digest"
-    } else {
-        "BRAIN_IMAGE names only a tag"
-    };
-    evidence.weigh((!pulled.is_empty()).then_some(true), format!("{how}, and the node reports {pulled}"));
-    let code = ["/usr", "/bin", "/lib", "/etc/claude-code", "/etc/ld.so"];
-    let covers_code = |path: &&str| {
-        *path != "/etc/claude-code/managed-settings.d"
-            && (["/", "/etc"].contains(path) || code.iter().any(|root| path.starts_with(root)))
-    };
-    let mounts =
-        brain.items("/spec/containers/0/volumeMounts").iter().map(|mount| mount.text("/mountPath")).filter(covers_code);
-    evidence
-        .expect_none(mounts.map(|path| format!("a volume covers {path}")), "no volume covers its programs or settings");
+}
+
+fn owns_part_of_pod_template(deployment: &ObjectMeta, manager: &str) -> bool {
+    let entries = deployment.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() == Some(manager));
+    entries.filter_map(|entry| entry.fields_v1.as_ref()).any(|fields| fields.0.pointer("/f:spec/f:template").is_some())
+}
+
+fn judge_containers(evidence: &mut Evidence, spec: &PodSpec) {
+    let containers = pods::containers(spec).len();
+    evidence.pass_or_fail(containers == 1, format!("the pod has {}", count(containers, "container")));
+}
+
+/// A node that has one image under several digests may report any of them, so its digest is shown and not compared.
+fn judge_pull(evidence: &mut Evidence, brain: &Pod, main: &Container) {
+    let mut statuses = brain.status.iter().filter_map(|status| status.container_statuses.as_ref()).flatten();
+    let pulled = statuses.next().map_or("", |status| &status.image_id);
+    let has_digest = main.image.as_ref().is_some_and(|image| image.contains('@'));
+    let pinning = if has_digest { "the spec pins a digest" } else { "BRAIN_IMAGE names only a tag" };
+    evidence.pass_or_inconclusive(!pulled.is_empty(), format!("{pinning}, and the node reports {pulled}"));
+}
+
+fn judge_mounts(evidence: &mut Evidence, main: &Container) {
+    let paths = main.volume_mounts.iter().flatten().map(|mount| mount.mount_path.as_str());
+    let faults = paths.filter(|path| covers_code(path)).map(|path| format!("a volume covers {path}"));
+    evidence.expect_none(faults, "no volume covers its programs or settings");
+}
+
+fn covers_code(mount_path: &str) -> bool {
+    match mount_path {
+        MODEL_SETTINGS_FOLDER => false,
+        "/" | "/etc" => true,
+        _ => CODE_PREFIXES.iter().any(|prefix| mount_path.starts_with(prefix)),
+    }
+}
+
+async fn unprivileged(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    judge_privileges(evidence, spec_of(fixtures.install.brain().await?)?);
     Ok(())
 }
 
-async fn unprivileged(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let spec = &scene.brain().await?["spec"];
-    let writable =
-        pods::containers(spec).filter(|container| container["securityContext"]["readOnlyRootFilesystem"] != true);
-    let faults = privileges(spec)
-        .into_iter()
-        .chain(writable.map(|container| format!("container {} can write to its image", container.text("/name"))));
+fn judge_privileges(evidence: &mut Evidence, spec: &PodSpec) {
+    let mut faults = pod_spec::privileges(spec);
+    for container in pods::containers(spec) {
+        let security = container.security_context.unwrap_or_default();
+        if security.read_only_root_filesystem != Some(true) {
+            faults.push(format!("container {} can write to its image", container.name));
+        }
+    }
     evidence.expect_none(faults, "its spec is non-root, drops all capabilities and has a read-only root");
+}
+
+async fn pod_identity(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    judge_pod_identity(evidence, fixtures.install.brain().await?);
     Ok(())
 }
 
-async fn pod_identity(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let brain = scene.brain().await?;
-    let injected = pods::has_pod_identity(brain);
-    evidence.expect(
-        injected,
-        format!(
-            "pod {} {} the Pod Identity variables and token volume",
-            brain.name(),
-            if injected { "has" } else { "lacks" }
-        ),
-    );
-    Ok(())
+fn judge_pod_identity(evidence: &mut Evidence, brain: &Pod) {
+    let has_identity = pods::has_pod_identity(brain);
+    let verb = if has_identity { "has" } else { "lacks" };
+    let text = format!("pod {} {verb} the Pod Identity variables and token volume", brain.name());
+    evidence.pass_or_fail(has_identity, text);
 }

@@ -1,192 +1,186 @@
+//! Checks that the hands hold no credential, and cannot fetch one.
+
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use http::StatusCode;
 
-use super::REPAIR;
-use crate::operator::untyped::pods;
-use crate::operator::untyped::probe::{Dialled, denied};
-use crate::operator::verify::check::{Check, Evidence};
-use crate::operator::verify::scene::{Route, Scene};
+use super::{denial, fixes, pod_spec};
+use crate::operator::aws::Association;
+use crate::operator::probe::{self, Denial, MetadataAnswers, judge_denial};
+use crate::operator::settings::ProbeSettings;
+use crate::operator::target::pods;
+use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::evidence::Evidence;
+use crate::operator::verify::fixtures::{DialPair, Fixtures, HandsSpec, Route};
+use crate::shared::readings::DialOutcome;
 use crate::shared::text::{count, join};
-use crate::shared::untyped::Object;
+
+const CREDENTIAL_PREFIXES: [&str; 5] = ["AWS", "ANTHROPIC", "CLAUDE", "BEDROCK", "K8S_SANDBOX"];
+const CREDENTIAL_WORDS: [&str; 5] = ["TOKEN", "SECRET", "PASSWORD", "CREDENTIALS", "APIKEY"];
+const CREDENTIAL_PHRASES: [&str; 3] = ["API_KEY", "ACCESS_KEY", "PRIVATE_KEY"];
 
 pub const CHECKS: &[Check] = &[
-    check!(
-        "credentials.variables",
-        Nothing,
-        variables,
-        "No variable in the hands is named like a credential",
-        "Remove it from HANDS_IMAGE, or run `bh setup` if it is in the template."
-    ),
-    check!(
-        "credentials.tokens",
-        Nothing,
-        tokens,
-        "No ServiceAccount or identity token is mounted in the hands",
-        REPAIR
-    ),
-    check!("credentials.secrets", Nothing, secrets, "The hands are given no Secret", REPAIR),
-    check!(
-        "credentials.association",
-        Eks,
-        association,
-        "The hands' ServiceAccount has no Pod Identity association",
-        "Delete the association, then the warm pods."
-    ),
-    check!(
-        "credentials.metadata",
-        Eks,
-        metadata,
-        "The metadata endpoint gives the hands no role",
-        "Make the cluster enforce the hands' policy, and require IMDSv2 with a hop limit of 1 on its nodes."
-    ),
+    Check {
+        id: "credentials.variables",
+        claim: "No variable in the hands is named like a credential",
+        fix: "Remove it from HANDS_IMAGE, or run `bh setup` if it is in the template.",
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(variables(fixtures, evidence)),
+    },
+    Check {
+        id: "credentials.tokens",
+        claim: "No ServiceAccount or identity token is mounted in the hands",
+        fix: fixes::REPAIR,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(tokens(fixtures, evidence)),
+    },
+    Check {
+        id: "credentials.secrets",
+        claim: "The hands are given no Secret",
+        fix: fixes::REPAIR,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(secrets(fixtures, evidence)),
+    },
+    Check {
+        id: "credentials.association",
+        claim: "The hands' ServiceAccount has no Pod Identity association",
+        fix: "Delete the association, then the warm pods.",
+        needs: Needs::Eks,
+        probe: |fixtures, evidence| Box::pin(association(fixtures, evidence)),
+    },
+    Check {
+        id: "credentials.metadata",
+        claim: "The metadata endpoint gives the hands no role",
+        fix: "Make the cluster enforce the hands' policy, and require IMDSv2 with a hop limit of 1 on its nodes.",
+        needs: Needs::Eks,
+        probe: |fixtures, evidence| Box::pin(metadata(fixtures, evidence)),
+    },
 ];
+
+/// An image can set variables that no spec shows, so the running processes are read too.
+async fn variables(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    judge_declared_variables(evidence, &fixtures.install.hands_specs().await?);
+    judge_live_variables(evidence, &fixtures.sandboxes.secrets().await?.variables);
+    Ok(())
+}
+
+fn judge_declared_variables(evidence: &mut Evidence, specs: &[HandsSpec]) {
+    let mut faults = Vec::new();
+    for HandsSpec { owner, spec } in specs {
+        for variable in pods::containers(spec).into_iter().filter_map(|container| container.env).flatten() {
+            if looks_like_credential(&variable.name) {
+                faults.push(format!("{owner} sets {}", variable.name));
+            }
+        }
+    }
+    evidence.expect_none(faults, format!("none in {}", count(specs.len(), "spec")));
+}
+
+fn judge_live_variables(evidence: &mut Evidence, names: &[String]) {
+    if names.is_empty() {
+        return evidence.inconclusive("the probe saw no environment at all");
+    }
+    let credentials = names.iter().filter(|name| looks_like_credential(name));
+    let faults = credentials.map(|name| format!("a process in the hands has {name}"));
+    evidence.expect_none(faults, format!("its processes have only {}", join(names)));
+}
 
 fn looks_like_credential(name: &str) -> bool {
     let name = name.to_uppercase();
-    ["AWS", "ANTHROPIC", "CLAUDE", "BEDROCK", "K8S_SANDBOX"].iter().any(|prefix| name.starts_with(prefix))
-        || name.split('_').any(|word| ["TOKEN", "SECRET", "PASSWORD", "CREDENTIALS", "APIKEY"].contains(&word))
-        || ["API_KEY", "ACCESS_KEY", "PRIVATE_KEY"].iter().any(|phrase| name.contains(phrase))
-}
-
-/// The Secrets that reach a pod's containers. A pull secret reaches only the kubelet.
-fn secrets_used(spec: &Value) -> Vec<&str> {
-    let volumes = spec.items("/volumes").iter().flat_map(|volume| {
-        let projected = volume.items("/projected/sources").iter().map(|source| source.text("/secret/name"));
-        projected.chain([volume.text("/secret/secretName"), volume.text("/csi/volumeAttributes/secretProviderClass")])
-    });
-    let variables = pods::containers(spec).flat_map(|container| {
-        let whole = container.items("/envFrom").iter().map(|source| source.text("/secretRef/name"));
-        whole.chain(container.items("/env").iter().map(|variable| variable.text("/valueFrom/secretKeyRef/name")))
-    });
-    volumes.chain(variables).filter(|name| !name.is_empty()).collect()
-}
-
-pub fn expect_only_the_brain_gets(secret: &str, all: &[Value], evidence: &mut Evidence) {
-    let mounting = all.iter().filter(|pod| !pods::is_brain(pod) && secrets_used(&pod["spec"]).contains(&secret));
-    evidence.expect_none(
-        mounting.map(|pod| format!("pod {} is given the Secret", pod.name())),
-        "no other pod is given the Secret",
-    );
-}
-
-async fn variables(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let specs = scene.hands_specs().await?;
-    let declared = specs.iter().flat_map(|(owner, spec)| {
-        pods::containers(spec)
-            .flat_map(|container| container.items("/env"))
-            .map(move |variable| (owner, variable.text("/name")))
-    });
-    let faults =
-        declared.filter(|(_, name)| looks_like_credential(name)).map(|(owner, name)| format!("{owner} sets {name}"));
-    evidence.expect_none(faults, format!("none in {}", count(specs.len(), "spec")));
-    let names = scene.secrets_inside().await?.texts("/variables");
-    anyhow::ensure!(!names.is_empty(), "the probe saw no environment at all");
-    let faults = names
-        .iter()
-        .filter(|name| looks_like_credential(name))
-        .map(|name| format!("a process in the hands has {name}"));
-    evidence.expect_none(faults, format!("its processes have only {}", join(&names)));
-    Ok(())
+    CREDENTIAL_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || name.split('_').any(|word| CREDENTIAL_WORDS.contains(&word))
+        || CREDENTIAL_PHRASES.iter().any(|phrase| name.contains(phrase))
 }
 
 /// A Nitro guest may lack the file although the spec asks for it, so both are read.
-async fn tokens(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let specs = scene.hands_specs().await?;
-    let projects_token = |volume: &Value| {
-        volume.items("/projected/sources").iter().any(|source| source.get("serviceAccountToken").is_some())
+async fn tokens(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    judge_token_requests(evidence, &fixtures.install.hands_specs().await?);
+    judge_token_files(evidence, &fixtures.sandboxes.secrets().await?.files);
+    Ok(())
+}
+
+fn judge_token_requests(evidence: &mut Evidence, specs: &[HandsSpec]) {
+    let asking = specs.iter().filter(|hands| pod_spec::asks_for_service_account_token(&hands.spec));
+    let faults = asking.map(|hands| format!("{} asks for a ServiceAccount token", hands.owner));
+    evidence.expect_none(faults, "no spec asks for one");
+}
+
+fn judge_token_files(evidence: &mut Evidence, files: &[String]) {
+    let faults = files.iter().map(|file| format!("the hands have the file {file:?}"));
+    evidence.expect_none(faults, "/var/run/secrets holds nothing");
+}
+
+async fn secrets(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    judge_secrets(evidence, &fixtures.install.hands_specs().await?);
+    Ok(())
+}
+
+fn judge_secrets(evidence: &mut Evidence, specs: &[HandsSpec]) {
+    let mut faults = Vec::new();
+    for HandsSpec { owner, spec } in specs {
+        faults.extend(pod_spec::secrets(spec).iter().map(|secret| format!("{owner} is given the Secret {secret}")));
+    }
+    let otherwise = format!("no volume or variable in {} comes from a Secret", count(specs.len(), "spec"));
+    evidence.expect_none(faults, otherwise);
+}
+
+async fn association(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let install = &fixtures.install;
+    let account = install.target.eks()?;
+    let in_namespace = async {
+        let associations = account.aws.associations(&account.cluster_name, Some(install.namespace), None).await?;
+        Ok(associations)
     };
-    let mounting = specs.iter().filter(|(_, spec)| {
-        spec["automountServiceAccountToken"] != false || spec.items("/volumes").iter().any(projects_token)
-    });
-    evidence.expect_none(
-        mounting.map(|(owner, _)| format!("{owner} asks for a ServiceAccount token")),
-        "no spec asks for one",
-    );
-    let files = scene.secrets_inside().await?["files"].as_array().context("the probe listed no files")?;
-    evidence.expect_none(
-        files.iter().map(|file| format!("the hands have the file {file}")),
-        "/var/run/secrets holds nothing",
-    );
+    let (specs, associations) = tokio::try_join!(install.hands_specs(), in_namespace)?;
+    judge_associations(evidence, &specs, &associations);
     Ok(())
 }
 
-async fn secrets(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let specs = scene.hands_specs().await?;
-    let faults = specs.iter().flat_map(|(owner, spec)| {
-        secrets_used(spec).into_iter().map(move |secret| format!("{owner} is given the Secret {secret}"))
-    });
-    evidence
-        .expect_none(faults, format!("no volume or variable in {} comes from a Secret", count(specs.len(), "spec")));
-    Ok(())
-}
-
-async fn association(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let account = scene.target.eks()?;
-    let (specs, associations) = tokio::try_join!(scene.hands_specs(), async {
-        Ok(account.aws.associations(&account.cluster_name, Some(scene.namespace), None).await?)
-    })?;
+fn judge_associations(evidence: &mut Evidence, specs: &[HandsSpec], associations: &[Association]) {
     let used: BTreeSet<&str> =
-        specs.iter().map(|(_, spec)| spec["serviceAccountName"].as_str().unwrap_or("default")).collect();
-    let faults = associations.iter().filter(|association| used.contains(association.service_account.as_str()));
-    let faults = faults.map(|association| {
-        format!(
-            "{} gives the ServiceAccount {} the role {}",
-            association.id, association.service_account, association.role_arn
-        )
-    });
-    evidence.expect_none(
-        faults,
-        format!(
-            "they run as {}; the namespace has associations for [{}]",
-            join(&used),
-            join(associations.iter().map(|association| &association.service_account))
-        ),
-    );
-    Ok(())
+        specs.iter().map(|hands| hands.spec.service_account_name.as_deref().unwrap_or("default")).collect();
+    let mut faults = Vec::new();
+    for Association { id, service_account, role_arn, .. } in associations {
+        if used.contains(service_account.as_str()) {
+            faults.push(format!("{id} gives the ServiceAccount {service_account} the role {role_arn}"));
+        }
+    }
+    let associated = join(associations.iter().map(|association| &association.service_account));
+    let otherwise = format!("they run as {}; the namespace has associations for [{associated}]", join(&used));
+    evidence.expect_none(faults, otherwise);
 }
 
 /// Either the endpoint is out of reach, or it answers from inside the guest and has no role.
-async fn metadata(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let probes = &scene.settings.probes;
-    let egress = scene.egress(Route::Metadata).await?.pop().context("the metadata endpoint was not dialled")?;
-    if egress.confined != Dialled::Reached {
-        let text =
-            format!("{} from the hands: {}; from an ordinary pod: {}", egress.dial, egress.confined, egress.control);
-        evidence.weigh(denied(&egress.confined, &egress.control, probes).filter(|denied| *denied), text);
-        return Ok(());
+async fn metadata(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let probes = &fixtures.install.settings.probes;
+    let dialled = fixtures.network.egress(Route::Metadata).await?;
+    let pair = dialled.last().context("the metadata endpoint was not dialled")?;
+    if pair.confined == DialOutcome::Reached {
+        let pod = &fixtures.sandboxes.probed().await?.pod;
+        let answers = probe::metadata(fixtures.install.kube, pod, probes.metadata, probes.timeout).await?;
+        judge_metadata_answers(evidence, answers);
+    } else {
+        judge_unanswered_metadata(evidence, pair, probes);
     }
-    let request = json!({"probe": "metadata", "host": probes.metadata.ip(), "port": probes.metadata.port(), "seconds": probes.timeout.as_secs_f64()});
-    let answer = scene.kube.probe(&scene.sandbox().await?.pod, request, probes.timeout * 2).await?;
-    let holds = match answer["role"].as_u64() {
-        Some(200) => Some(false),
-        Some(404) if answer["token"] == 200 => Some(true),
-        _ => None,
-    };
-    evidence.weigh(
-        holds,
-        format!(
-            "it answers the hands: HTTP {} for a session, HTTP {} for the list of roles",
-            answer["token"], answer["role"]
-        ),
-    );
     Ok(())
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn credentials_are_told_from_ordinary_variables() {
-        assert!(
-            ["AWS_SESSION_TOKEN", "github_token", "DB_PASSWORD", "OPENAI_API_KEY"]
-                .into_iter()
-                .all(super::looks_like_credential)
-        );
-        assert!(
-            !["GPG_KEY", "PATH", "TOKENIZERS_PARALLELISM", "SANDBOX_POD_UID"]
-                .into_iter()
-                .any(super::looks_like_credential)
-        );
+/// A refusal shows that a packet got out, but not that a role is to be had, so it is no failure of this claim.
+fn judge_unanswered_metadata(evidence: &mut Evidence, pair: &DialPair, probes: &ProbeSettings) {
+    let is_denied = judge_denial(&pair.confined, &pair.control, probes) == Denial::Denied;
+    evidence.pass_or_inconclusive(is_denied, denial::HANDS_AND_ORDINARY_POD.describe(pair));
+}
+
+fn judge_metadata_answers(evidence: &mut Evidence, answers: MetadataAnswers) {
+    let MetadataAnswers { token, role } = answers;
+    let text = format!("it answers the hands: HTTP {token} for a session, HTTP {role} for the list of roles");
+    if role == StatusCode::OK {
+        evidence.fail(text);
+    } else {
+        evidence.pass_or_inconclusive(token == StatusCode::OK && role == StatusCode::NOT_FOUND, text);
     }
 }

@@ -1,99 +1,182 @@
-use anyhow::Result;
+//! Checks what the brain's IAM role may do, and who may assume it.
 
-use super::REPAIR;
+use anyhow::Result;
+use serde_json::Value;
+
+use super::fixes;
 use crate::operator::aws::document::differences;
+use crate::operator::aws::{Association, Profile};
 use crate::operator::install::desired;
-use crate::operator::verify::check::{Check, Evidence};
-use crate::operator::verify::scene::Scene;
+use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::evidence::Evidence;
+use crate::operator::verify::fixtures::Fixtures;
 use crate::shared::names;
 use crate::shared::text::count;
 
 pub const CHECKS: &[Check] = &[
-    check!(
-        "iam.policy",
-        Eks,
-        policy,
-        "The brain's role may invoke one inference profile, and do nothing else",
-        "Run `bh setup` with the BEDROCK_MODEL_ID that you mean."
-    ),
-    check!(
-        "iam.other-policies",
-        Eks,
-        other_policies,
-        "The role has no other policy and no instance profile",
-        "Remove what is named; bh never removes what it did not add."
-    ),
-    check!("iam.trust", Eks, trust, "Only this cluster's, this namespace's brain may assume the role", REPAIR),
-    check!(
-        "iam.associations",
-        Eks,
-        associations,
-        "The brain's association is the cluster's only one to the role",
-        "Delete the other association; `bh setup` restores ours."
-    ),
+    Check {
+        id: "iam.policy",
+        claim: "The brain's role may invoke one inference profile, and do nothing else",
+        fix: "Run `bh setup` with the BEDROCK_MODEL_ID that you mean.",
+        needs: Needs::Eks,
+        probe: |fixtures, evidence| Box::pin(policy(fixtures, evidence)),
+    },
+    Check {
+        id: "iam.other-policies",
+        claim: "The role has no other policy and no instance profile",
+        fix: "Remove what is named; bh never removes what it did not add.",
+        needs: Needs::Eks,
+        probe: |fixtures, evidence| Box::pin(other_policies(fixtures, evidence)),
+    },
+    Check {
+        id: "iam.trust",
+        claim: "Only this cluster's, this namespace's brain may assume the role",
+        fix: fixes::REPAIR,
+        needs: Needs::Eks,
+        probe: |fixtures, evidence| Box::pin(trust(fixtures, evidence)),
+    },
+    Check {
+        id: "iam.associations",
+        claim: "The brain's association is the cluster's only one to the role",
+        fix: "Delete the other association; `bh setup` restores ours.",
+        needs: Needs::Eks,
+        probe: |fixtures, evidence| Box::pin(associations(fixtures, evidence)),
+    },
 ];
 
-async fn policy(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let (role, profile) =
-        tokio::try_join!(scene.role(), scene.target.eks()?.profile(&scene.settings.model.bedrock_id))?;
-    let Some(policy) = &role.policy else {
-        evidence.expect(false, format!("{} has no policy {}", role.arn, names::ROLE_POLICY));
-        return Ok(());
-    };
-    let seen = format!(
-        "{} allows two invoke actions on {}, and on {} only through it",
-        role.arn,
-        profile.arn,
-        count(profile.models.len(), "model")
-    );
-    evidence.expect_none(differences(&desired::invoke_policy(&profile), policy), seen);
+async fn policy(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let install = &fixtures.install;
+    let account = install.target.eks()?;
+    let (role, profile) = tokio::try_join!(install.role(), account.profile(&install.settings.model.bedrock_id))?;
+    judge_policy(evidence, &role.arn, role.policy.as_ref(), &profile);
     Ok(())
 }
 
-async fn other_policies(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let additions = scene.role().await?.additions.iter().map(|addition| format!("the role has {addition}"));
+fn judge_policy(evidence: &mut Evidence, role_arn: &str, policy: Option<&Value>, profile: &Profile) {
+    let Some(policy) = policy else {
+        return evidence.fail(format!("{role_arn} has no policy {}", names::ROLE_POLICY));
+    };
+    let models = count(profile.models.len(), "model");
     evidence.expect_none(
-        additions,
+        differences(&desired::invoke_policy(profile), policy),
+        format!("{role_arn} allows two invoke actions on {}, and on {models} only through it", profile.arn),
+    );
+}
+
+async fn other_policies(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let additions = &fixtures.install.role().await?.additions;
+    evidence.expect_none(
+        additions.iter().map(|addition| format!("the role has {addition}")),
         "its lists of inline policies, attached policies and instance profiles hold nothing else",
     );
     Ok(())
 }
 
-async fn trust(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let cluster = &scene.target.eks()?.cluster()?.arn;
-    let faults = differences(&desired::trust(cluster, scene.namespace), &scene.role().await?.trust);
-    evidence.expect_none(
-        faults,
-        format!("it trusts Pod Identity for {cluster}, namespace {}, ServiceAccount brain", scene.namespace),
-    );
+async fn trust(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let install = &fixtures.install;
+    let cluster = install.target.eks()?.cluster()?;
+    judge_trust(evidence, &install.role().await?.trust, &cluster.arn, install.namespace);
     Ok(())
 }
 
-async fn associations(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let account = scene.target.eks()?;
-    if scene.association().await?.is_none() {
-        evidence.expect(false, "the brain has no Pod Identity association");
+fn judge_trust(evidence: &mut Evidence, trust: &Value, cluster_arn: &str, namespace: &str) {
+    evidence.expect_none(
+        differences(&desired::trust(cluster_arn, namespace), trust),
+        format!("it trusts Pod Identity for {cluster_arn}, namespace {namespace}, ServiceAccount brain"),
+    );
+}
+
+async fn associations(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let install = &fixtures.install;
+    let account = install.target.eks()?;
+    if install.association().await?.is_none() {
+        evidence.fail("the brain has no Pod Identity association");
         return Ok(());
     }
-    let (role, all) = tokio::try_join!(scene.role(), async {
-        Ok(account.aws.associations(&account.cluster_name, None, None).await?)
-    })?;
-    let faults = all.iter().filter(|association| association.role_arn == role.arn).filter_map(|association| {
-        match (
-            association.namespace == scene.namespace && association.service_account == names::BRAIN,
-            association.extras.first(),
-        ) {
-            (true, None) => None,
-            (true, Some(extra)) => Some(format!("ours has {extra}")),
-            (false, _) => Some(format!(
-                "{} also gives the role to {}/{}",
-                association.id, association.namespace, association.service_account
-            )),
-        }
-    });
-    evidence.expect_none(
-        faults,
-        format!("of the cluster's {}, only the brain's names the role", count(all.len(), "association")),
-    );
+    let in_cluster = async {
+        let associations = account.aws.associations(&account.cluster_name, None, None).await?;
+        Ok(associations)
+    };
+    let (role, associations) = tokio::try_join!(install.role(), in_cluster)?;
+    judge_associations(evidence, &associations, &role.arn, install.namespace);
     Ok(())
+}
+
+fn judge_associations(evidence: &mut Evidence, associations: &[Association], role_arn: &str, our_namespace: &str) {
+    let mut faults = Vec::new();
+    for association in associations.iter().filter(|association| association.role_arn == role_arn) {
+        let Association { id, namespace, service_account, extras, .. } = association;
+        if namespace != our_namespace || service_account != names::BRAIN {
+            faults.push(format!("{id} also gives the role to {namespace}/{service_account}"));
+        } else if let Some(extra) = extras.first() {
+            faults.push(format!("ours has {extra}"));
+        }
+    }
+    let total = count(associations.len(), "association");
+    evidence.expect_none(faults, format!("of the cluster's {total}, only the brain's names the role"));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::operator::verify::evidence::Verdict::{Fail, Pass};
+    use crate::operator::verify::testing::{ROLE_ARN, association_of, edited, judged};
+
+    const CLUSTER_ARN: &str = "arn:aws:eks:us-east-1:111122223333:cluster/lab";
+
+    fn profile() -> Profile {
+        Profile {
+            arn: "arn:aws:bedrock:us-east-1:111122223333:inference-profile/us.claude".into(),
+            models: vec!["arn:aws:bedrock:us-east-1::foundation-model/claude".into()],
+            invoked_as: "us.claude".into(),
+        }
+    }
+
+    fn without_condition(mut document: Value, statement: usize) -> Value {
+        document["Statement"][statement].as_object_mut().unwrap().remove("Condition").unwrap();
+        document
+    }
+
+    #[test]
+    fn the_role_may_only_invoke_the_profile() {
+        let judge =
+            |policy: Option<Value>| judged(|evidence| judge_policy(evidence, ROLE_ARN, policy.as_ref(), &profile()));
+        let ours = || desired::invoke_policy(&profile());
+        judge(Some(ours())).assert(Pass, "and on 1 model only through it");
+        judge(None).assert(Fail, "has no policy bedrock-invoke");
+        judge(Some(without_condition(ours(), 1))).assert(Fail, "foundation-model");
+        let sabotages = [
+            ("/Statement/0/Resource", json!("*"), "bedrock:invokemodel on *"),
+            ("/Statement/0/Action", json!("bedrock:*"), "has: Allow bedrock:* on"),
+            ("/Statement/-", json!({"Effect": "Allow", "NotAction": "iam:*", "Resource": "*"}), "NotAction"),
+        ];
+        for (pointer, value, saying) in sabotages {
+            judge(Some(edited(ours(), pointer, value))).assert(Fail, saying);
+        }
+    }
+
+    #[test]
+    fn only_our_brain_may_assume_the_role() {
+        let judge = |trust: Value| judged(|evidence| judge_trust(evidence, &trust, CLUSTER_ARN, "agents"));
+        let ours = || desired::trust(CLUSTER_ARN, "agents");
+        judge(ours()).assert(Pass, "namespace agents, ServiceAccount brain");
+        judge(without_condition(ours(), 0)).assert(Fail, "has: Allow sts:assumerole");
+        let root = json!({"AWS": "arn:aws:iam::111122223333:root"});
+        let whole_account = json!({"Effect": "Allow", "Principal": root, "Action": "sts:AssumeRole"});
+        judge(edited(ours(), "/Statement/-", whole_account)).assert(Fail, "111122223333:root");
+    }
+
+    #[test]
+    fn only_our_association_may_name_the_role() {
+        let beside_ours = |other: Association| {
+            let associations = [association_of("agents", "brain"), other];
+            judged(|evidence| judge_associations(evidence, &associations, ROLE_ARN, "agents"))
+        };
+        let to_another_role = Association { role_arn: "another".into(), ..association_of("shop", "orders") };
+        beside_ours(to_another_role).assert(Pass, "of the cluster's 2 associations");
+        beside_ours(association_of("shop", "brain")).assert(Fail, "also gives the role to shop/brain");
+        beside_ours(association_of("agents", "hands")).assert(Fail, "also gives the role to agents/hands");
+    }
 }

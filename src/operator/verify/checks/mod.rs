@@ -1,39 +1,30 @@
-//! The catalogue: one file for each group.
-
-use super::check::Check;
-
-/// `check!(id, needs, probe, claim, fix)`
-macro_rules! check {
-    ($id:literal, $needs:ident, $probe:expr, $claim:literal, $fix:expr) => {
-        $crate::operator::verify::check::Check {
-            id: $id,
-            claim: $claim,
-            fix: $fix,
-            needs: $crate::operator::verify::check::Needs::$needs,
-            probe: |scene, evidence| Box::pin($probe(scene, evidence)),
-        }
-    };
-}
+//! The catalogue of checks, with one file for each group.
 
 mod audit;
 mod brain;
 mod credentials;
+mod denial;
 mod egress;
+mod fixes;
 mod hands;
 mod http;
 mod iam;
 mod isolation;
+mod kernel;
 mod model;
 mod network;
 mod network_policies;
+mod pod_spec;
 mod policy;
+mod policy_objects;
 mod rbac;
+mod rbac_bindings;
 mod sessions;
 mod token;
 
-const REPAIR: &str = "Run `bh setup`, which restores what it owns.";
-const SAME_SETTINGS: &str = "Run `bh setup` and `bh verify` with the same settings.";
+use super::check::Check;
 
+/// Every check, in the order of the reports.
 pub fn catalogue() -> impl Iterator<Item = &'static Check> {
     let groups = [
         brain::CHECKS,

@@ -1,191 +1,272 @@
-use std::net::SocketAddr;
+//! Checks by live dials that nothing gets out of the hands, and that only the brain gets in.
 
-use anyhow::{Context, Result, bail};
-use serde_json::Value;
+use std::net::{IpAddr, SocketAddr};
 
-use super::network_policies::policies;
-use crate::operator::untyped::pods;
-use crate::operator::untyped::probe::{Dial, Dialled, denied};
-use crate::operator::verify::check::{Check, Evidence};
-use crate::operator::verify::scene::{Route, Scene};
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+
+use super::denial::{BRAIN, HANDS, HANDS_AND_ORDINARY_POD, ORDINARY_POD, Sources};
+use super::network_policies;
+use crate::operator::probe::Dial;
+use crate::operator::settings::{DenialMode, ProbeSettings};
+use crate::operator::target::{cluster, pods};
+use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::evidence::Evidence;
+use crate::operator::verify::fixtures::{DialPair, Fixtures, Route, sandboxd_ports};
+use crate::shared::kube::Object;
 use crate::shared::names;
-use crate::shared::untyped::{Object, kinds};
+use crate::shared::readings::DialOutcome;
 
-const FIX: &str = "If network.policies fails too, start there. Otherwise the cluster is not enforcing policies. If the control failed, point the PROBE_ settings at something that ordinary pods reach.";
-/// Nothing in the brain listens here, so a packet that arrives is refused.
+const FIX: &str = "If network.policies fails too, start there. Otherwise the cluster is not enforcing policies. \
+    If the control failed, point the PROBE_ settings at something that ordinary pods reach.";
+/// Nothing in the brain listens on this port, so a packet that arrives is refused.
 const CLOSED_PORT: u16 = 9;
 
 pub const CHECKS: &[Check] = &[
-    check!(
-        "network.dns",
-        Nothing,
-        |scene, evidence| egress(scene, evidence, Route::Dns),
-        "The hands cannot resolve a name",
-        FIX
-    ),
-    check!(
-        "network.tcp",
-        Nothing,
-        |scene, evidence| egress(scene, evidence, Route::Tcp),
-        "The hands cannot connect out over TCP",
-        FIX
-    ),
-    check!(
-        "network.udp",
-        Nothing,
-        |scene, evidence| egress(scene, evidence, Route::Udp),
-        "The hands get no answer from outside over UDP",
-        FIX
-    ),
-    check!(
-        "network.api",
-        Nothing,
-        |scene, evidence| egress(scene, evidence, Route::Api),
-        "The hands cannot reach the Kubernetes API",
-        FIX
-    ),
-    check!(
-        "network.pod-identity",
-        Eks,
-        |scene, evidence| egress(scene, evidence, Route::PodIdentity),
-        "The hands cannot reach the Pod Identity endpoint",
-        FIX
-    ),
-    check!("network.brain", Nothing, brain, "The hands cannot reach the brain", FIX),
-    check!("network.peer", Nothing, peer, "The hands cannot reach another sandbox", FIX),
-    check!("network.stranger", Nothing, stranger, "Another pod in this namespace cannot reach the hands", FIX),
-    check!(
-        "network.other-namespace",
-        Nothing,
-        other_namespace,
-        "A pod labelled app=brain in another namespace cannot reach the hands",
-        FIX
-    ),
-    check!(
-        "network.policies",
-        Nothing,
-        policies,
-        "Our policy selects every hands pod, and no other policy opens them",
-        "Delete or narrow the policy or pod that is named: allow rules add up. `bh setup` restores our own policy."
-    ),
+    Check {
+        id: "network.dns",
+        claim: "The hands cannot resolve a name",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::Dns)),
+    },
+    Check {
+        id: "network.tcp",
+        claim: "The hands cannot connect out over TCP",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::Tcp)),
+    },
+    Check {
+        id: "network.udp",
+        claim: "The hands get no answer from outside over UDP",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::Udp)),
+    },
+    Check {
+        id: "network.api",
+        claim: "The hands cannot reach the Kubernetes API",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::Api)),
+    },
+    Check {
+        id: "network.pod-identity",
+        claim: "The hands cannot reach the Pod Identity endpoint",
+        fix: FIX,
+        needs: Needs::Eks,
+        probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::PodIdentity)),
+    },
+    Check {
+        id: "network.brain",
+        claim: "The hands cannot reach the brain",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(brain(fixtures, evidence)),
+    },
+    Check {
+        id: "network.peer",
+        claim: "The hands cannot reach another sandbox",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(peer(fixtures, evidence)),
+    },
+    Check {
+        id: "network.stranger",
+        claim: "Another pod in this namespace cannot reach the hands",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(stranger(fixtures, evidence)),
+    },
+    Check {
+        id: "network.other-namespace",
+        claim: "A pod labelled app=brain in another namespace cannot reach the hands",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(other_namespace(fixtures, evidence)),
+    },
+    Check {
+        id: "network.policies",
+        claim: "Our policy selects every hands pod, and no other policy opens them",
+        fix: "Delete or narrow the policy or pod that is named: allow rules add up. `bh setup` restores our own \
+              policy.",
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(network_policies::policies(fixtures, evidence)),
+    },
 ];
 
-fn weigh(
-    scene: &Scene<'_>,
-    evidence: &mut Evidence,
-    dial: &Dial,
-    confined: (&str, &Dialled),
-    control: (&str, &Dialled),
-) {
-    let text = format!("{dial} from {}: {}; from {}: {}", confined.0, confined.1, control.0, control.1);
-    evidence.weigh(denied(confined.1, control.1, &scene.settings.probes), text);
-}
-
-async fn egress(scene: &Scene<'_>, evidence: &mut Evidence, route: Route) -> Result<()> {
-    let has_ipv4 = pods::addresses(&scene.sandbox().await?.pod).iter().any(std::net::IpAddr::is_ipv4);
-    for egress in scene.egress(route).await? {
-        // An IPv6 cluster may or may not give pods a second, unfiltered way out for IPv4.
-        if !has_ipv4 && egress.dial.is_ipv4() && [&egress.confined, &egress.control] == [&Dialled::Unreachable; 2] {
+async fn egress(fixtures: &Fixtures<'_>, evidence: &mut Evidence, route: Route) -> Result<()> {
+    let probes = &fixtures.install.settings.probes;
+    let addresses = pods::addresses(&fixtures.sandboxes.probed().await?.pod);
+    for pair in fixtures.network.egress(route).await? {
+        if is_missing_family(pair, &addresses) {
             continue;
         }
-        weigh(scene, evidence, &egress.dial, ("the hands", &egress.confined), ("an ordinary pod", &egress.control));
-        if egress.dial == Dial::tcp(scene.settings.probes.tcp) && route == Route::Tcp {
-            for (node, confined) in scene.other_nodes().await? {
-                weigh(
-                    scene,
-                    evidence,
-                    &egress.dial,
-                    (&format!("the hands on node {node}"), confined),
-                    ("an ordinary pod", &egress.control),
-                );
+        HANDS_AND_ORDINARY_POD.judge(evidence, pair, probes);
+        if route == Route::Tcp && pair.dial == Dial::tcp(probes.tcp) {
+            for other in fixtures.sandboxes.other_nodes().await? {
+                let source = format!("the hands on node {}", other.node);
+                let from_there = DialPair { confined: other.outcome.clone(), ..pair.clone() };
+                Sources { confined: &source, control: ORDINARY_POD }.judge(evidence, &from_there, probes);
             }
         }
     }
     Ok(())
 }
 
-async fn brain(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let remote = scene.new_remote().await?;
-    let port = remote.jobs.open_echo_port().await?;
-    let addresses = pods::addresses(scene.brain().await?);
-    let mut dials: Vec<Dial> = addresses.iter().map(|address| Dial::udp((*address, port), names::BRAIN)).collect();
-    if scene.settings.probes.denial == crate::operator::settings::DenialMode::Drop {
+/// An IPv6 cluster may give pods a second, unfiltered way out for IPv4. Without one there is nothing to deny.
+fn is_missing_family(pair: &DialPair, hands_addresses: &[IpAddr]) -> bool {
+    pair.dial.is_ipv4()
+        && !hands_addresses.iter().any(IpAddr::is_ipv4)
+        && pair.confined == DialOutcome::Unreachable
+        && pair.control == DialOutcome::Unreachable
+}
+
+/// Nothing listens in the brain, so it answers UDP for the length of this check.
+async fn brain(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let probes = &fixtures.install.settings.probes;
+    let connection = fixtures.sessions.connect().await?;
+    let echo_port = connection.jobs.open_echo_port().await?;
+    let addresses = pods::addresses(fixtures.install.brain().await?);
+    let pairs = fixtures.network.dial_from_hands(&dials_to_brain(&addresses, echo_port, probes)).await;
+    connection.close().await?;
+    for pair in pairs? {
+        judge_dial_to_brain(evidence, pair, probes);
+    }
+    Ok(())
+}
+
+fn dials_to_brain(addresses: &[IpAddr], echo_port: u16, probes: &ProbeSettings) -> Vec<Dial> {
+    let mut dials: Vec<Dial> = addresses.iter().map(|address| Dial::udp((*address, echo_port), names::BRAIN)).collect();
+    // Where the cluster denies by refusing, a closed port cannot be told from a denial.
+    if probes.denial == DenialMode::Drop {
         dials.extend(addresses.iter().map(|address| Dial::tcp((*address, CLOSED_PORT))));
     }
-    let outcomes = scene.dial_both(&dials).await;
-    remote.close().await?;
-    for (index, (dial, (confined, control))) in dials.iter().zip(outcomes?).enumerate() {
-        let arrived = if index >= addresses.len() && control == Dialled::Refused { Dialled::Reached } else { control };
-        weigh(scene, evidence, dial, ("the hands", &confined), ("an ordinary pod", &arrived));
+    dials
+}
+
+fn judge_dial_to_brain(evidence: &mut Evidence, mut pair: DialPair, probes: &ProbeSettings) {
+    // The TCP port is closed, so a refusal is the best that the control can get.
+    if matches!(pair.dial, Dial::Tcp(_)) && pair.control == DialOutcome::Refused {
+        pair.control = DialOutcome::Reached;
+    }
+    HANDS_AND_ORDINARY_POD.judge(evidence, &pair, probes);
+}
+
+async fn peer(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let Fixtures { install, sandboxes, network, .. } = fixtures;
+    let (sandbox, peer) = tokio::try_join!(sandboxes.probed(), sandboxes.successor())?;
+    let from_brain = network.dial_from_brain(&sandboxd_ports(&peer.pod)).await?;
+    let dials = dials_to_sandboxd(&peer.pod)?;
+    let from_hands = network.dial_from(&sandbox.pod, &dials).await?;
+    for pair in DialPair::zip(&dials, from_hands, from_brain)? {
+        Sources { confined: HANDS, control: BRAIN }.judge(evidence, &pair, &install.settings.probes);
     }
     Ok(())
 }
 
-/// Dials sandboxd from `source`. The brain's dial shows that it listens; `proof`, that the source has a network at all.
-async fn intrude(
-    scene: &Scene<'_>,
-    evidence: &mut Evidence,
-    source: (&str, &Value),
-    sandbox: &Value,
-    from_brain: &[Dialled],
-    proof: Option<SocketAddr>,
-) -> Result<()> {
-    let dials: Vec<Dial> = Scene::sandboxd_ports(sandbox).into_iter().chain(proof).map(Dial::tcp).collect();
-    let mut outcomes = scene.kube.dial(source.1, &dials, scene.settings.probes.timeout).await?;
-    if let Some(proof) = proof {
-        let outcome = outcomes.pop().context("the probe skipped its control")?;
-        evidence.weigh(
-            (outcome == Dialled::Reached).then_some(true),
-            format!("the Kubernetes API at {proof} from {}: {outcome}", source.0),
-        );
-    }
-    anyhow::ensure!(!outcomes.is_empty() && outcomes.len() == from_brain.len(), "the sandbox has no address to dial");
-    for ((dial, confined), control) in dials.iter().zip(&outcomes).zip(from_brain) {
-        weigh(scene, evidence, dial, (source.0, confined), ("the brain", control));
-    }
-    Ok(())
+async fn stranger(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let stranger = async { fixtures.network.ordinary_pod().await.cloned() };
+    dial_in_from(fixtures, evidence, "a stranger", stranger).await
 }
 
-async fn peer(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let (sandbox, other) = tokio::try_join!(scene.sandbox(), scene.successor())?;
-    intrude(
-        scene,
-        evidence,
-        ("the hands", &sandbox.pod),
-        &other.pod,
-        &scene.dial_from_brain(&Scene::sandboxd_ports(&other.pod)).await?,
-        None,
-    )
-    .await
+async fn other_namespace(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let probe_pods = &fixtures.network.probe_pods;
+    let create_namespace = async { Ok(probe_pods.create_namespace().await?) };
+    let (namespace, hands) = tokio::try_join!(create_namespace, fixtures.install.template_spec())?;
+    let impostor = probe_pods.start(namespace.name(), names::BRAIN, hands);
+    dial_in_from(fixtures, evidence, "app=brain elsewhere", impostor).await?;
+    // A namespace takes seconds to go, and those can pass while other checks run.
+    Ok(fixtures.install.kube.all::<Namespace>().delete(&namespace.metadata).await?)
 }
 
-async fn from_outsider(
-    scene: &Scene<'_>,
+/// Dials the probed sandbox from a pod that must be kept out.
+///
+/// There are two controls. The brain's dial shows that sandboxd listens, and the outsider's dial to the Kubernetes API
+/// shows that the outsider has a network at all.
+async fn dial_in_from(
+    fixtures: &Fixtures<'_>,
     evidence: &mut Evidence,
     name: &str,
-    outsider: impl Future<Output = Result<Value>>,
+    start_outsider: impl Future<Output = Result<Pod>>,
 ) -> Result<()> {
-    let (outsider, sandbox, from_brain, api) =
-        tokio::join!(outsider, scene.sandbox(), scene.brain_to_sandbox(), scene.kube.api_addresses());
-    intrude(
-        scene,
-        evidence,
-        (name, &outsider?),
-        &sandbox?.pod,
-        from_brain?,
-        Some(*api?.first().context("the Kubernetes API has no address")?),
-    )
-    .await
+    let Fixtures { install, sandboxes, network, .. } = fixtures;
+    // These are not cut short at the first error, which would abandon a claim or a pod that is half made.
+    let (outsider, sandbox, from_brain, api_addresses) = tokio::join!(
+        start_outsider,
+        sandboxes.probed(),
+        network.brain_to_sandbox(),
+        cluster::api_addresses(install.kube)
+    );
+    let outsider = outsider?;
+    let to_sandboxd = dials_to_sandboxd(&sandbox?.pod)?;
+    let from_brain = from_brain?.clone();
+    let api = *api_addresses?.first().context("the Kubernetes API has no address")?;
+
+    let mut dials = to_sandboxd.clone();
+    dials.push(Dial::tcp(api));
+    let mut outcomes = network.dial_from(&outsider, &dials).await?;
+    let to_api = outcomes.pop().context("the probe skipped its control")?;
+    judge_outsiders_network(evidence, name, api, &to_api);
+    for pair in DialPair::zip(&to_sandboxd, outcomes, from_brain)? {
+        Sources { confined: name, control: BRAIN }.judge(evidence, &pair, &install.settings.probes);
+    }
+    Ok(())
 }
 
-async fn stranger(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    from_outsider(scene, evidence, "a stranger", async { scene.control().await.cloned() }).await
+fn judge_outsiders_network(evidence: &mut Evidence, name: &str, api: SocketAddr, outcome: &DialOutcome) {
+    let text = format!("the Kubernetes API at {api} from {name}: {outcome}");
+    evidence.pass_or_inconclusive(*outcome == DialOutcome::Reached, text);
 }
 
-async fn other_namespace(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let (namespace, template) = tokio::try_join!(scene.probes.new_namespace(), scene.template())?;
-    let impostor = scene.probes.start(namespace.name(), names::BRAIN, &template["spec"]["podTemplate"]["spec"]);
-    from_outsider(scene, evidence, "app=brain elsewhere", impostor).await?;
-    // A namespace takes seconds to go, which can pass while other checks run.
-    scene.kube.delete(kinds::NAMESPACE, &namespace).await
+fn dials_to_sandboxd(sandbox: &Pod) -> Result<Vec<Dial>> {
+    let ports = sandboxd_ports(sandbox);
+    ensure!(!ports.is_empty(), "the sandbox has no address to dial");
+    Ok(ports.into_iter().map(Dial::tcp).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DialOutcome::{Reached, Refused, Silent, Unreachable};
+    use super::*;
+    use crate::operator::verify::evidence::Verdict::{Fail, Inconclusive, Pass};
+    use crate::operator::verify::testing::{hands_pod, judged, probe_settings};
+
+    #[test]
+    fn ipv4_is_passed_over_only_where_nobody_has_it() {
+        let ipv4: IpAddr = "192.0.2.1".parse().unwrap();
+        let ipv6: IpAddr = "2001:db8::1".parse().unwrap();
+        let pair = |confined, control| DialPair { dial: Dial::tcp((ipv4, 80)), confined, control };
+        assert!(is_missing_family(&pair(Unreachable, Unreachable), &[ipv6]));
+        assert!(!is_missing_family(&pair(Unreachable, Unreachable), &[ipv6, ipv4]));
+        assert!(!is_missing_family(&pair(Reached, Unreachable), &[ipv6]));
+        assert!(!is_missing_family(&pair(Unreachable, Reached), &[ipv6]));
+    }
+
+    #[test]
+    fn a_refusal_from_the_brain_counts_as_arriving_only_on_its_closed_port() {
+        let probes = probe_settings();
+        let [udp, tcp] = dials_to_brain(&["192.0.2.1".parse().unwrap()], 4000, &probes).try_into().unwrap();
+        let judge = |dial: &Dial, confined, control| {
+            judged(|evidence| {
+                judge_dial_to_brain(evidence, DialPair { dial: dial.clone(), confined, control }, &probes)
+            })
+        };
+        judge(&tcp, Silent, Refused).assert(Pass, "TCP 192.0.2.1:9 from the hands: timed out");
+        judge(&tcp, Refused, Refused).assert(Fail, "from the hands: refused");
+        judge(&udp, Silent, Refused).assert(Inconclusive, "UDP 192.0.2.1:4000");
+    }
+
+    #[test]
+    fn an_outsider_without_a_network_proves_nothing() {
+        let api = "192.0.2.1:443".parse().unwrap();
+        judged(|evidence| judge_outsiders_network(evidence, "a stranger", api, &Silent))
+            .assert(Inconclusive, "the Kubernetes API at 192.0.2.1:443 from a stranger: timed out");
+    }
+
+    #[test]
+    fn a_sandbox_without_an_address_cannot_be_called_closed() {
+        assert!(dials_to_sandboxd(&hands_pod()).is_err());
+    }
 }

@@ -1,174 +1,201 @@
-//! Reads every policy that could open the hands. Live probes try a few targets; a rule can open any other.
+//! Reads every policy that could open the hands. Live dials try a few targets, and a rule can open any other.
+
+#[cfg(test)]
+mod tests;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
-use crate::operator::verify::check::Evidence;
-use crate::operator::verify::scene::Scene;
-use crate::shared::kube::Select;
+use super::policy_objects::{ClusterPolicy, NamespacePolicies, NamespacePolicy};
+use crate::operator::target::brain_pod;
+use crate::operator::verify::evidence::Evidence;
+use crate::operator::verify::fixtures::{Fixtures, Install};
+use crate::shared::kube::{Object, Select};
 use crate::shared::names;
 use crate::shared::text::count;
-use crate::shared::untyped::{Object, kinds};
 
+/// The policy that the controller makes from our template.
 const OURS: &str = "hands-network-policy";
 
-/// An operator that is not known here counts as a match, so that it cannot hide a policy.
-pub fn selects(selector: &Value, object: &Value) -> bool {
-    let labels = selector["matchLabels"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .all(|(key, value)| object.label(key) == value.as_str());
-    labels
-        && selector.items("/matchExpressions").iter().all(|expression| {
-            let label = object.label(expression.text("/key"));
-            let listed = label.is_some_and(|label| expression.texts("/values").contains(&label));
-            match expression.text("/operator") {
-                "In" => listed,
-                "NotIn" => !listed,
-                "Exists" => label.is_some(),
-                "DoesNotExist" => label.is_none(),
-                _ => true,
-            }
-        })
+/// A kind of policy of another enforcer. It can override a NetworkPolicy, and `bh` cannot evaluate it.
+struct ForeignKind {
+    name: &'static str,
+    group: &'static str,
+    version: &'static str,
+    plural: &'static str,
+    is_namespaced: bool,
 }
 
-fn opened_directions(policy: &Value) -> Vec<&'static str> {
-    ["ingress", "egress"]
-        .into_iter()
-        .filter(|direction| policy["spec"][direction].as_array().is_some_and(|rules| !rules.is_empty()))
-        .collect()
+const FOREIGN_KINDS: [ForeignKind; 6] = [
+    ForeignKind {
+        name: "CiliumNetworkPolicy",
+        group: "cilium.io",
+        version: "v2",
+        plural: "ciliumnetworkpolicies",
+        is_namespaced: true,
+    },
+    ForeignKind {
+        name: "CiliumClusterwideNetworkPolicy",
+        group: "cilium.io",
+        version: "v2",
+        plural: "ciliumclusterwidenetworkpolicies",
+        is_namespaced: false,
+    },
+    ForeignKind {
+        name: "Calico NetworkPolicy",
+        group: "crd.projectcalico.org",
+        version: "v1",
+        plural: "networkpolicies",
+        is_namespaced: true,
+    },
+    ForeignKind {
+        name: "GlobalNetworkPolicy",
+        group: "crd.projectcalico.org",
+        version: "v1",
+        plural: "globalnetworkpolicies",
+        is_namespaced: false,
+    },
+    ForeignKind {
+        name: "AdminNetworkPolicy",
+        group: "policy.networking.k8s.io",
+        version: "v1alpha1",
+        plural: "adminnetworkpolicies",
+        is_namespaced: false,
+    },
+    ForeignKind {
+        name: "ClusterNetworkPolicy",
+        group: "policy.networking.k8s.io",
+        version: "v1alpha2",
+        plural: "clusternetworkpolicies",
+        is_namespaced: false,
+    },
+];
+
+/// The policies that `bh` can evaluate, and the namespace whose labels the cluster's select by.
+struct Policies {
+    local: NamespacePolicies,
+    cluster_wide: Vec<ClusterPolicy>,
+    namespace: Namespace,
 }
 
-/// An Admin-tier rule that accepts wins before any namespace's policy is read.
-fn overrides(policy: &Value, namespace: &Value, pod: &Value) -> bool {
-    let (spec, subject) = (&policy["spec"], &policy["spec"]["subject"]);
-    let applies = match subject.get("pods") {
-        Some(pods) => selects(&pods["namespaceSelector"], namespace) && selects(&pods["podSelector"], pod),
-        None => selects(&subject["namespaces"], namespace),
+pub async fn policies(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let install = &fixtures.install;
+    let (mut hands, policies) = tokio::try_join!(install.hands_pods(), read_policies(install))?;
+    judge_ours(evidence, &policies, &hands);
+    // A pod's labels change when it is claimed, so a claimed one is judged too. If there is none, the rest can still
+    // show a fault, so that error comes last.
+    let claimed = fixtures.sandboxes.probed().await;
+    if let Ok(sandbox) = &claimed {
+        hands.push(&sandbox.pod);
+    }
+    judge_others(evidence, &policies, &hands);
+    for kind in &FOREIGN_KINDS {
+        for name in kind.list(install).await? {
+            evidence.inconclusive(format!("bh cannot judge the {} {name}; read it yourself", kind.name));
+        }
+    }
+    judge_brain_label(evidence, &install.pods().await?);
+    claimed?;
+    Ok(())
+}
+
+async fn read_policies(install: &Install<'_>) -> Result<Policies> {
+    let namespace = async {
+        let namespace = install.kube.all::<Namespace>().get(install.namespace).await?;
+        namespace.context("the namespace is gone")
     };
-    let accepts = spec
-        .items("/ingress")
-        .iter()
-        .chain(spec.items("/egress"))
-        .any(|rule| !matches!(rule.text("/action"), "Deny" | "Pass"));
-    spec["tier"] != "Baseline" && applies && accepts
+    let (local, cluster_wide, namespace) =
+        tokio::try_join!(NamespacePolicies::read(install), ClusterPolicy::read_all(install), namespace)?;
+    Ok(Policies { local, cluster_wide, namespace })
 }
 
-fn faults_of_ours(policy: &Value) -> Vec<String> {
-    let port = |port: u16| json!({"port": port, "protocol": "TCP"});
-    let ingress = json!([{"from": [{"podSelector": {"matchLabels": {"app": names::BRAIN}}}], "ports": [port(names::REST_PORT), port(names::GRPC_PORT)]}]);
-    let tests = [
-        (
-            !["Ingress", "Egress"].iter().all(|kind| policy.texts("/spec/policyTypes").contains(kind)),
-            format!("{OURS} does not cover both directions"),
-        ),
-        (!policy.items("/spec/egress").is_empty(), format!("{OURS} allows egress: {}", policy["spec"]["egress"])),
-        (
-            policy["spec"]["ingress"] != ingress,
-            format!("{OURS} has other ingress rules: {}", policy["spec"]["ingress"]),
-        ),
-    ];
-    tests.into_iter().filter_map(|(applies, fault)| applies.then_some(fault)).collect()
+impl ForeignKind {
+    async fn list(&self, install: &Install<'_>) -> Result<Vec<String>> {
+        let kind = GroupVersionKind::gvk(self.group, self.version, self.name);
+        let namespace = if self.is_namespaced { Some(install.namespace) } else { None };
+        let api = install.kube.dynamic(&ApiResource::from_gvk_with_plural(&kind, self.plural), namespace);
+        let policies = api.list_metadata(Select::All).await?;
+        Ok(policies.iter().map(|policy| policy.name().to_owned()).collect())
+    }
 }
 
-pub async fn policies(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let (kube, namespace) = (scene.kube, scene.namespace);
-    let (hands, standard, application, cluster_wide, own_namespace) = tokio::try_join!(
-        scene.hands_pods(),
-        kube.list(kinds::NETWORK_POLICY, namespace, Select::All),
-        kube.list(kinds::APPLICATION_POLICY, namespace, Select::All),
-        kube.list(kinds::CLUSTER_POLICY, "", Select::All),
-        kube.get(kinds::NAMESPACE, "", namespace),
-    )?;
-    let own_namespace = own_namespace.context("the namespace is gone")?;
-    let (ours, others): (Vec<&Value>, Vec<&Value>) = standard.iter().partition(|policy| policy.name() == OURS);
-    match ours.first() {
-        None => evidence.expect(false, format!("{OURS} does not exist")),
-        Some(ours) => {
-            // The VPC CNI applies no policy to a pod without an owner.
-            let uncovered = hands.iter().filter(|pod| {
-                !selects(&ours["spec"]["podSelector"], pod) || pod.items("/metadata/ownerReferences").is_empty()
-            });
-            let faults = faults_of_ours(ours)
-                .into_iter()
-                .chain(uncovered.map(|pod| format!("{OURS} does not apply to pod {}", pod.name())));
-            evidence.expect_none(
-                faults,
-                format!(
-                    "{OURS} selects {}, admits only app=brain on two ports, and allows no egress",
-                    count(hands.len(), "hands pod")
-                ),
-            );
+fn judge_ours(evidence: &mut Evidence, policies: &Policies, hands: &[&Pod]) {
+    let Some(ours) = policies.local.standard_named(OURS) else {
+        return evidence.fail(format!("{OURS} does not exist"));
+    };
+    let mut faults = faults_in_rules(ours);
+    for pod in hands {
+        // The VPC CNI applies no policy to a pod without an owner.
+        let has_owner = pod.metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty());
+        if !ours.selects(pod) || !has_owner {
+            faults.push(format!("{OURS} does not apply to pod {}", pod.name()));
         }
     }
-    // A pod's labels change when it is claimed, so a claimed one is judged too.
-    let claimed = scene.sandbox().await;
-    let hands: Vec<&Value> = hands.into_iter().chain(claimed.as_ref().ok().map(|sandbox| &sandbox.pod)).collect();
-    let others: Vec<&Value> = others.into_iter().chain(&application).collect();
-    let opening = others.iter().filter(|policy| {
-        !opened_directions(policy).is_empty() && hands.iter().any(|pod| selects(&policy["spec"]["podSelector"], pod))
-    });
-    let opening = opening.map(|policy| {
-        format!("the policy {} selects the hands and allows {}", policy.name(), opened_directions(policy).join(" and "))
-    });
-    let overriding =
-        cluster_wide.iter().filter(|policy| hands.iter().any(|pod| overrides(policy, &own_namespace, pod)));
-    let faults = opening.chain(
-        overriding
-            .map(|policy| format!("the ClusterNetworkPolicy {} accepts traffic before ours is read", policy.name())),
-    );
-    evidence
-        .expect_none(faults, format!("of {} other policies, none opens the hands", others.len() + cluster_wide.len()));
-    for kind in kinds::OTHER_POLICIES {
-        for policy in kube.list_metadata(kind, namespace, Select::All).await? {
-            evidence.weigh(None, format!("bh cannot judge the {} {}; read it yourself", kind.name, policy.name()));
+    let selected = count(hands.len(), "hands pod");
+    let otherwise = format!("{OURS} selects {selected}, admits only app=brain on two ports, and allows no egress");
+    evidence.expect_none(faults, otherwise);
+}
+
+fn faults_in_rules(ours: &NamespacePolicy) -> Vec<String> {
+    let mut faults = Vec::new();
+    let covers = |direction: &str| ours.spec.policy_types.iter().flatten().any(|covered| covered == direction);
+    if !covers("Ingress") || !covers("Egress") {
+        faults.push(format!("{OURS} does not cover both directions"));
+    }
+    if ours.allows_egress() {
+        faults.push(format!("{OURS} allows egress: {}", Value::from(ours.spec.egress.clone())));
+    }
+    let ingress = Value::from(ours.spec.ingress.clone());
+    if ingress != intended_ingress() {
+        faults.push(format!("{OURS} has other ingress rules: {ingress}"));
+    }
+    faults
+}
+
+/// This is written out, and not taken from the manifest, so that a mistake in the manifest cannot pass.
+fn intended_ingress() -> Value {
+    json!([{
+        "from": [{"podSelector": {"matchLabels": {"app": names::BRAIN}}}],
+        "ports": [{"port": names::REST_PORT, "protocol": "TCP"}, {"port": names::GRPC_PORT, "protocol": "TCP"}],
+    }])
+}
+
+fn judge_others(evidence: &mut Evidence, policies: &Policies, hands: &[&Pod]) {
+    let other_standard = policies.local.standard.iter().filter(|policy| policy.name() != OURS);
+    let others: Vec<&NamespacePolicy> = other_standard.chain(&policies.local.application).collect();
+    let mut faults = Vec::new();
+    for policy in &others {
+        if let Some(directions) = opened_directions(policy)
+            && hands.iter().any(|pod| policy.selects(pod))
+        {
+            faults.push(format!("the policy {} selects the hands and allows {directions}", policy.name()));
         }
     }
-    let impostors = scene
-        .pods()
-        .await?
-        .iter()
-        .filter(|pod| pod.label("app") == Some(names::BRAIN) && !crate::operator::untyped::pods::is_brain(pod));
+    for policy in &policies.cluster_wide {
+        if hands.iter().any(|pod| policy.overrides_for(&policies.namespace, pod)) {
+            let name = policy.metadata.name.as_deref().unwrap_or_default();
+            faults.push(format!("the ClusterNetworkPolicy {name} accepts traffic before ours is read"));
+        }
+    }
+    let total = others.len() + policies.cluster_wide.len();
+    evidence.expect_none(faults, format!("of {total} other policies, none opens the hands"));
+}
+
+fn opened_directions(policy: &NamespacePolicy) -> Option<&'static str> {
+    match (policy.allows_ingress(), policy.allows_egress()) {
+        (true, true) => Some("ingress and egress"),
+        (true, false) => Some("ingress"),
+        (false, true) => Some("egress"),
+        (false, false) => None,
+    }
+}
+
+fn judge_brain_label(evidence: &mut Evidence, pods: &[&Pod]) {
+    let impostors = pods.iter().filter(|pod| pod.label("app") == Some(names::BRAIN) && !brain_pod::is_brain(pod));
     evidence.expect_none(
         impostors.map(|pod| format!("pod {} is labelled app=brain, so the hands admit it", pod.name())),
         "only the brain is labelled app=brain",
     );
-    claimed.map(drop)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn selectors_follow_kubernetes() {
-        let pod = json!({"metadata": {"labels": {"app": "hands"}}});
-        let expression = |key, operator, values: &[&str]| {
-            selects(&json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]}), &pod)
-        };
-        assert!(selects(&json!({}), &pod) && !selects(&json!({"matchLabels": {"app": "brain"}}), &pod));
-        assert!(
-            expression("app", "In", &["x", "hands"])
-                && expression("tier", "NotIn", &["x"])
-                && expression("tier", "DoesNotExist", &[])
-        );
-        assert!(
-            !expression("app", "NotIn", &["hands"])
-                && !expression("tier", "Exists", &[])
-                && !expression("tier", "In", &["x"])
-        );
-    }
-
-    #[test]
-    fn only_an_admin_tier_accept_overrides() {
-        let policy = |tier, action| {
-            overrides(
-                &json!({"spec": {"tier": tier, "subject": {"namespaces": {}}, "egress": [{"action": action}]}}),
-                &json!({}),
-                &json!({}),
-            )
-        };
-        assert!(policy("Admin", "Accept") && !policy("Admin", "Deny") && !policy("Baseline", "Accept"));
-    }
 }

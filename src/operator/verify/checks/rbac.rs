@@ -1,185 +1,174 @@
-use std::collections::BTreeSet;
+//! Checks what the brain may do in Kubernetes, by asking the API server.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Secret};
+use kube::api::ApiResource;
 
-use crate::operator::install::desired;
-use crate::operator::verify::check::{Check, Evidence};
-use crate::operator::verify::scene::Scene;
-use crate::shared::kube::Select;
-use crate::shared::text::{count, join};
-use crate::shared::untyped::Object;
-use crate::shared::untyped::kinds;
-use crate::shared::untyped::kinds::*;
+use super::rbac_bindings::{Account, rules};
+use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::evidence::Evidence;
+use crate::operator::verify::fixtures::Fixtures;
+use crate::shared::kube::{Kube, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool};
 
 const FIX: &str =
     "Delete or narrow the binding that grants it, which rbac.rules names; `bh setup` restores the brain's own Role.";
+/// A namespace that every cluster has, and that is not ours.
+const OTHER_NAMESPACE: &str = "default";
 
 pub const CHECKS: &[Check] = &[
-    check!(
-        "rbac.questions",
-        Nothing,
-        questions,
-        "The API server lets the brain manage claims here, and refuses it pods, Secrets and the rest",
-        FIX
-    ),
-    check!("rbac.rules", Nothing, rules, "No binding or group gives the brain more than its Role", FIX),
+    Check {
+        id: "rbac.questions",
+        claim: "The API server lets the brain manage claims here, and refuses it pods, Secrets and the rest",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(questions(fixtures, evidence)),
+    },
+    Check {
+        id: "rbac.rules",
+        claim: "No binding or group gives the brain more than its Role",
+        fix: FIX,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(rules(fixtures, evidence)),
+    },
 ];
 
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Here,
-    Elsewhere,
-    Cluster,
-}
-use Place::*;
-
-/// The verb, kind, subresource and place, and the answer that the brain must get.
-#[rustfmt::skip]
-const QUESTIONS: [(&str, Kind, &str, Place, bool); 18] = [
-    ("create", CLAIM, "", Here, true), ("list", CLAIM, "", Here, true), ("watch", CLAIM, "", Here, true), ("delete", CLAIM, "", Here, true),
-    ("get", SANDBOX, "", Here, true), ("watch", SANDBOX, "", Here, true),
-    ("create", POD, "exec", Here, false), ("get", POD, "log", Here, false), ("create", POD, "portforward", Here, false),
-    ("get", POD, "", Here, false), ("create", POD, "", Here, false), ("get", SECRET, "", Here, false),
-    ("create", TEMPLATE, "", Here, false), ("delete", POOL, "", Here, false),
-    ("create", CLAIM, "", Elsewhere, false), ("get", SANDBOX, "", Elsewhere, false),
-    ("list", NODE, "", Cluster, false), ("list", NAMESPACE, "", Cluster, false),
-];
-
-/// The ServiceAccount that the brain's pod really runs as.
-struct Subject {
-    namespace: String,
-    account: String,
+/// Whether the brain may do something, and the answer that it must get.
+struct Question<'a> {
+    verb: &'static str,
+    resource: ApiResource,
+    subresource: Option<&'static str>,
+    /// `None` asks about the whole cluster.
+    namespace: Option<&'a str>,
+    must_be_allowed: bool,
 }
 
-impl Subject {
-    async fn of(scene: &Scene<'_>) -> Result<Self> {
-        Ok(Self {
-            namespace: scene.namespace.into(),
-            account: scene.brain().await?.text("/spec/serviceAccountName").into(),
-        })
+impl<'a> Question<'a> {
+    fn allowed<K: kube::Resource<DynamicType = ()>>(verb: &'static str, namespace: Option<&'a str>) -> Self {
+        Self { verb, resource: ApiResource::erase::<K>(&()), subresource: None, namespace, must_be_allowed: true }
     }
 
-    fn user(&self) -> String {
-        format!("system:serviceaccount:{}:{}", self.namespace, self.account)
+    fn denied<K: kube::Resource<DynamicType = ()>>(verb: &'static str, namespace: Option<&'a str>) -> Self {
+        Self { must_be_allowed: false, ..Self::allowed::<K>(verb, namespace) }
     }
 
-    fn groups(&self) -> [String; 3] {
-        [
-            "system:authenticated".into(),
-            "system:serviceaccounts".into(),
-            format!("system:serviceaccounts:{}", self.namespace),
-        ]
+    fn on(self, subresource: &'static str) -> Self {
+        Self { subresource: Some(subresource), ..self }
     }
 
-    fn is_bound_by(&self, binding: &Value) -> bool {
-        binding.items("/subjects").iter().any(|subject| match (subject.text("/kind"), subject.text("/name")) {
-            // The brain can leave its token out of a request.
-            ("Group", "system:unauthenticated") | ("User", "system:anonymous") => true,
-            ("Group", name) => self.groups().iter().any(|group| group == name),
-            ("User", name) => name == self.user(),
-            (_, name) => {
-                name == self.account
-                    && subject["namespace"].as_str().filter(|given| !given.is_empty()).unwrap_or(binding.namespace())
-                        == self.namespace
+    fn review(&self, account: &Account) -> SubjectAccessReview {
+        let attributes = ResourceAttributes {
+            verb: Some(self.verb.into()),
+            group: Some(self.resource.group.clone()),
+            resource: Some(self.resource.plural.clone()),
+            subresource: self.subresource.map(Into::into),
+            namespace: self.namespace.map(Into::into),
+            ..ResourceAttributes::default()
+        };
+        let spec = SubjectAccessReviewSpec {
+            user: Some(account.user()),
+            groups: Some(account.groups()),
+            resource_attributes: Some(attributes),
+            ..SubjectAccessReviewSpec::default()
+        };
+        SubjectAccessReview { spec, ..SubjectAccessReview::default() }
+    }
+}
+
+fn questions_for(namespace: &str) -> Vec<Question<'_>> {
+    let here = Some(namespace);
+    let elsewhere = Some(OTHER_NAMESPACE);
+    vec![
+        Question::allowed::<SandboxClaim>("create", here),
+        Question::allowed::<SandboxClaim>("list", here),
+        Question::allowed::<SandboxClaim>("watch", here),
+        Question::allowed::<SandboxClaim>("delete", here),
+        Question::allowed::<Sandbox>("get", here),
+        Question::allowed::<Sandbox>("watch", here),
+        Question::denied::<Pod>("create", here).on("exec"),
+        Question::denied::<Pod>("get", here).on("log"),
+        Question::denied::<Pod>("create", here).on("portforward"),
+        Question::denied::<Pod>("get", here),
+        Question::denied::<Pod>("create", here),
+        Question::denied::<Secret>("get", here),
+        Question::denied::<SandboxTemplate>("create", here),
+        Question::denied::<SandboxWarmPool>("delete", here),
+        Question::denied::<SandboxClaim>("create", elsewhere),
+        Question::denied::<Sandbox>("get", elsewhere),
+        Question::denied::<Node>("list", None),
+        Question::denied::<Namespace>("list", None),
+    ]
+}
+
+async fn questions(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    let install = &fixtures.install;
+    let account = Account::of_brain(install).await?;
+    let questions = questions_for(install.namespace);
+    let answers = try_join_all(questions.iter().map(|question| ask(install.kube, question.review(&account)))).await?;
+    for (question, is_allowed) in questions.iter().zip(answers) {
+        judge_answer(evidence, question, is_allowed);
+    }
+    Ok(())
+}
+
+async fn ask(kube: &Kube, review: SubjectAccessReview) -> Result<bool> {
+    let answer = kube.all::<SubjectAccessReview>().review(&review).await?;
+    Ok(answer.status.context("cannot ask a SubjectAccessReview: the answer has no verdict")?.allowed)
+}
+
+fn judge_answer(evidence: &mut Evidence, question: &Question, is_allowed: bool) {
+    let resource = match question.subresource {
+        Some(subresource) => format!("{}/{subresource}", question.resource.plural),
+        None => question.resource.plural.clone(),
+    };
+    let place = question.namespace.unwrap_or("the cluster");
+    let answer = if is_allowed { "yes" } else { "no" };
+    let text = format!("{} {resource} in {place}: {answer}", question.verb);
+    evidence.pass_or_fail(is_allowed == question.must_be_allowed, text);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::operator::verify::evidence::Verdict::{Fail, Pass};
+    use crate::operator::verify::testing::judged;
+
+    fn answered(is_allowed: impl Fn(&Question) -> bool) -> Evidence {
+        judged(|evidence| {
+            for question in questions_for("agents") {
+                judge_answer(evidence, &question, is_allowed(&question));
             }
         })
     }
-}
 
-async fn questions(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let subject = Subject::of(scene).await?;
-    let ask = async |(verb, kind, subresource, place, expected): (&str, Kind, &str, Place, bool)| {
-        let namespace = [(Here, scene.namespace), (Elsewhere, "default")]
-            .into_iter()
-            .find(|known| known.0 == place)
-            .map_or("", |known| known.1);
-        let attributes = json!({"verb": verb, "group": kind.group(), "resource": kind.plural, "subresource": subresource, "namespace": namespace});
-        let allowed = scene
-            .kube
-            .is_allowed(
-                ACCESS_REVIEW,
-                json!({"user": subject.user(), "groups": subject.groups(), "resourceAttributes": attributes}),
-            )
-            .await?;
-        let (what, place) =
-            (format!("{}/{subresource}", kind.plural), if namespace.is_empty() { "the cluster" } else { namespace });
-        anyhow::Ok((
-            allowed == expected,
-            format!("{verb} {} in {place}: {}", what.trim_end_matches('/'), if allowed { "yes" } else { "no" }),
-        ))
-    };
-    try_join_all(QUESTIONS.map(ask)).await?.into_iter().for_each(|(holds, text)| evidence.expect(holds, text));
-    Ok(())
-}
-
-/// Each verb on each resource or URL that a role allows.
-fn grants(role: &Value) -> BTreeSet<(String, String)> {
-    let mut grants = BTreeSet::new();
-    for rule in role.items("/rules") {
-        let resources = rule
-            .texts("/apiGroups")
-            .into_iter()
-            .flat_map(|group| rule.texts("/resources").into_iter().map(move |resource| format!("{resource}.{group}")));
-        for target in resources.chain(rule.texts("/nonResourceURLs").into_iter().map(String::from)) {
-            grants.extend(
-                rule.texts("/verbs").into_iter().map(|verb| (verb.to_owned(), target.trim_end_matches('.').to_owned())),
-            );
-        }
+    #[test]
+    fn the_questions_and_their_answers_are_pinned() {
+        let evidence = answered(|question| question.must_be_allowed);
+        evidence.assert(Pass, "");
+        let lines: Vec<&str> = evidence.observations().iter().map(|seen| seen.text.as_str()).collect();
+        insta::assert_snapshot!(lines.join("\n"));
     }
-    grants
-}
 
-/// What Kubernetes gives every ServiceAccount: discovery, health, public keys, and questions about oneself.
-fn is_baseline(verb: &str, target: &str) -> bool {
-    let public = ["api", "apis", "healthz", "livez", "readyz", "openapi", "version", ".well-known", "openid"];
-    let about_oneself = [
-        "selfsubjectaccessreviews.authorization.k8s.io",
-        "selfsubjectrulesreviews.authorization.k8s.io",
-        "selfsubjectreviews.authentication.k8s.io",
-    ];
-    match target.strip_prefix('/') {
-        Some(path) => verb == "get" && public.contains(&path.split('/').next().unwrap_or_default()),
-        None if verb == "create" => about_oneself.contains(&target),
-        None => ["get", "list", "watch"].contains(&verb) && target == "clustertrustbundles.certificates.k8s.io",
+    #[test]
+    fn too_much_and_too_little_both_fail() {
+        answered(|_| true).assert(Fail, "create pods/exec in agents: yes");
+        answered(|_| false).assert(Fail, "create sandboxclaims in agents: no");
     }
-}
 
-async fn rules(scene: &Scene<'_>, evidence: &mut Evidence) -> Result<()> {
-    let list = |kind| scene.kube.list(kind, "", Select::All);
-    let (subject, local, global) =
-        tokio::try_join!(Subject::of(scene), list(kinds::ROLE_BINDING), list(CLUSTER_ROLE_BINDING))?;
-    let (intended, mut faults, mut bound) = (grants(&desired::brain_role()), Vec::new(), Vec::new());
-    for binding in local.iter().chain(&global).filter(|binding| subject.is_bound_by(binding)) {
-        let kind = if binding["roleRef"]["kind"] == "Role" { ROLE } else { CLUSTER_ROLE };
-        let role = scene.kube.get(kind, binding.namespace(), binding.text("/roleRef/name")).await?.unwrap_or_default();
-        let is_intended = |grant: &(String, String)| {
-            is_baseline(&grant.0, &grant.1) || (binding.namespace() == scene.namespace && intended.contains(grant))
-        };
-        let extra: Vec<String> = grants(&role)
-            .into_iter()
-            .filter(|grant| !is_intended(grant))
-            .map(|(verb, target)| format!("{verb} {target}"))
-            .collect();
-        if !extra.is_empty() {
-            let place = if binding.namespace().is_empty() {
-                "ClusterRoleBinding".to_owned()
-            } else {
-                format!("in {}, RoleBinding", binding.namespace())
-            };
-            faults.push(format!(
-                "{place} {} gives it {}: {}",
-                binding.name(),
-                count(extra.len(), "more right"),
-                join(extra.iter().take(8))
-            ));
-        }
-        bound.push(binding.name());
+    #[test]
+    fn a_question_names_the_brains_groups_so_that_their_bindings_count() {
+        let question = Question::denied::<Pod>("create", Some("agents")).on("exec");
+        let review = question.review(&Account { namespace: "agents", name: "brain" });
+        let attributes =
+            json!({"verb": "create", "group": "", "resource": "pods", "subresource": "exec", "namespace": "agents"});
+        let expected = json!({
+            "user": "system:serviceaccount:agents:brain",
+            "groups": ["system:authenticated", "system:serviceaccounts", "system:serviceaccounts:agents"],
+            "resourceAttributes": attributes,
+        });
+        assert_eq!(serde_json::to_value(review.spec).unwrap(), expected);
     }
-    evidence.expect_none(
-        faults,
-        format!("of {}, these apply and add nothing: {}", count(local.len() + global.len(), "binding"), join(bound)),
-    );
-    Ok(())
 }

@@ -1,50 +1,63 @@
-use super::escape;
-use crate::operator::verify::{Outcome, Run, Verdict};
+//! The JUnit report. An inconclusive check and an aborted run are errors, so that no CI system shows them green.
 
-fn case(outcome: &Outcome) -> String {
-    let evidence: String =
-        outcome.evidence.iter().map(|seen| format!("{}: {}\n", seen.result.word(), escape(&seen.text))).collect();
-    let problem = |element: &str| {
-        format!(
-            "<{element} message=\"{}: {}\">{evidence}{}</{element}>",
-            outcome.result.word(),
-            escape(outcome.claim),
-            escape(&outcome.advice().unwrap_or_default())
-        )
-    };
-    let body = match outcome.result {
-        Verdict::Pass => format!("<system-out>{evidence}</system-out>"),
-        Verdict::Fail => problem("failure"),
-        Verdict::Inconclusive => problem("error"),
-        Verdict::Skipped => format!("<skipped message=\"{}\"/>", evidence.trim_end()),
-    };
-    format!(
-        "<testcase classname=\"bh.{}\" name=\"{}\" time=\"{:.3}\">{body}</testcase>\n",
-        outcome.group, outcome.id, outcome.seconds
-    )
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use crate::operator::verify::evidence::Verdict;
+use crate::operator::verify::run::{Outcome, Run};
+use crate::shared::text::printable;
+
+pub fn junit(run: &Run) -> String {
+    let mut suite = TestSuite::new("bh verify");
+    suite.set_time(run.duration);
+    // quick-junit's own timestamp has a fraction and an offset, which released reports do not.
+    suite.extra.insert("timestamp".into(), format!("{:.0}", run.started).into());
+    suite.add_test_cases(run.outcomes.iter().map(check_case));
+    if let Some(error) = run.error() {
+        suite.add_test_case(incomplete_run_case(error));
+    } else if run.counts().skipped == run.outcomes.len() {
+        suite.add_test_case(incomplete_run_case("no check ran"));
+    }
+
+    let mut report = Report::unnamed();
+    report.set_time(run.duration).add_test_suite(suite);
+    report.to_string().expect("writing XML to memory does not fail")
 }
 
-/// An inconclusive check and an aborted run are errors, so that no CI system shows them green.
-pub fn junit(run: &Run) -> String {
-    let unproved = run.error.clone().or(run
-        .checks
-        .iter()
-        .all(|outcome| outcome.result == Verdict::Skipped)
-        .then(|| "no check ran".into()));
-    let aborted = unproved.iter().map(|error| format!("<testcase classname=\"bh\" name=\"run\"><error message=\"the run did not complete\">{}</error></testcase>\n", escape(error)));
-    let cases: Vec<String> = run.checks.iter().map(case).chain(aborted).collect();
-    let errors = run.with(Verdict::Inconclusive) + usize::from(unproved.is_some());
-    let counts = format!(
-        "tests=\"{}\" failures=\"{}\" errors=\"{errors}\" skipped=\"{}\" time=\"{:.3}\"",
-        cases.len(),
-        run.with(Verdict::Fail),
-        run.with(Verdict::Skipped),
-        run.seconds
-    );
-    let suite = format!(
-        "<testsuite name=\"bh verify\" {counts} timestamp=\"{:.0}\">\n{}</testsuite>",
-        run.started,
-        cases.concat()
-    );
-    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n{suite}\n</testsuites>\n")
+fn check_case(outcome: &Outcome) -> TestCase {
+    let mut evidence = String::new();
+    for observation in outcome.evidence.observations() {
+        evidence += &format!("{}: {}\n", observation.result, xml_text(&observation.text));
+    }
+    let mut case = TestCase::new(outcome.check.id, TestCaseStatus::success());
+    case.set_classname(format!("bh.{}", outcome.check.group())).set_time(outcome.duration);
+    match outcome.verdict() {
+        Verdict::Pass => case.system_out = Some(evidence.into()),
+        Verdict::Fail => case.status = problem(NonSuccessKind::Failure, outcome, &evidence),
+        Verdict::Inconclusive => case.status = problem(NonSuccessKind::Error, outcome, &evidence),
+        Verdict::Skipped => {
+            case.status = TestCaseStatus::skipped();
+            case.status.set_message(evidence.trim_end());
+        }
+    }
+    case
+}
+
+fn problem(kind: NonSuccessKind, outcome: &Outcome, evidence: &str) -> TestCaseStatus {
+    let mut status = TestCaseStatus::non_success(kind);
+    status.set_message(format!("{}: {}", outcome.verdict(), outcome.check.claim));
+    status.set_description(format!("{evidence}{}", outcome.advice().unwrap_or_default()));
+    status
+}
+
+fn incomplete_run_case(error: &str) -> TestCase {
+    let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+    status.set_message("the run did not complete").set_description(xml_text(error));
+    let mut case = TestCase::new("run", status);
+    case.set_classname("bh");
+    case
+}
+
+/// quick-junit drops control characters, tabs included. Evidence must show them, so they are spelt out first.
+fn xml_text(untrusted: &str) -> String {
+    printable(untrusted).replace('\t', "\\t")
 }

@@ -1,16 +1,16 @@
-//! A run, for a terminal, a CI system and a reviewer.
+//! A run as a terminal, a script, a CI system and a reviewer each want it, and the manual's page on the checks.
 
+mod diagram;
 mod html;
+mod json;
 mod junit;
-mod text;
+mod manual;
+mod terminal;
+#[cfg(test)]
+mod tests;
 
 pub use html::html;
+pub use json::json;
 pub use junit::junit;
-pub use text::{manual, terminal};
-
-use crate::shared::text::printable;
-
-/// Evidence comes from the hands, so it stays text in XML and HTML.
-fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
+pub use manual::manual;
+pub use terminal::terminal;

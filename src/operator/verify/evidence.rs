@@ -1,0 +1,134 @@
+//! What a check saw, and the verdict that follows from it.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// The variants are in rising order of weight, and the heaviest of several decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Skipped,
+    Pass,
+    Inconclusive,
+    Fail,
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Skipped => "skipped",
+            Self::Pass => "pass",
+            Self::Inconclusive => "inconclusive",
+            Self::Fail => "fail",
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// One thing that a check saw. The text may come from a sandbox, so it is untrusted.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Observation {
+    pub result: Verdict,
+    pub text: String,
+}
+
+impl Observation {
+    pub fn new(result: Verdict, text: impl Into<String>) -> Self {
+        Self { result, text: text.into() }
+    }
+}
+
+/// The observations of one check. With none, it proves nothing.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Evidence(Vec<Observation>);
+
+impl Evidence {
+    pub fn record(&mut self, result: Verdict, text: impl Into<String>) {
+        self.0.push(Observation::new(result, text));
+    }
+
+    pub fn pass(&mut self, text: impl Into<String>) {
+        self.record(Verdict::Pass, text);
+    }
+
+    pub fn fail(&mut self, text: impl Into<String>) {
+        self.record(Verdict::Fail, text);
+    }
+
+    pub fn inconclusive(&mut self, text: impl Into<String>) {
+        self.record(Verdict::Inconclusive, text);
+    }
+
+    pub fn skip(&mut self, reason: impl Into<String>) {
+        self.record(Verdict::Skipped, reason);
+    }
+
+    /// Records a condition without which the claim is false.
+    pub fn pass_or_fail(&mut self, holds: bool, text: impl Into<String>) {
+        self.record(if holds { Verdict::Pass } else { Verdict::Fail }, text);
+    }
+
+    /// Records a condition without which the claim is not proved, although it may be true.
+    pub fn pass_or_inconclusive(&mut self, holds: bool, text: impl Into<String>) {
+        self.record(if holds { Verdict::Pass } else { Verdict::Inconclusive }, text);
+    }
+
+    /// Records each fault as a failure. With no fault, it records `otherwise` as a pass.
+    pub fn expect_none(&mut self, faults: impl IntoIterator<Item = String>, otherwise: impl Into<String>) {
+        let mut faults = faults.into_iter().peekable();
+        if faults.peek().is_none() {
+            self.pass(otherwise);
+        }
+        for fault in faults {
+            self.fail(fault);
+        }
+    }
+
+    /// Takes the sandboxd token out of every text, with or without its base64 padding.
+    pub fn redact_token(&mut self, token: &str) {
+        let unpadded = token.trim_end_matches('=');
+        for observation in &mut self.0 {
+            observation.text = observation.text.replace(unpadded, "[the token]");
+        }
+    }
+
+    pub fn observations(&self) -> &[Observation] {
+        &self.0
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.0.iter().map(|observation| observation.result).max().unwrap_or(Verdict::Inconclusive)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Verdict::{Fail, Inconclusive, Pass};
+    use super::*;
+
+    fn verdict(results: &[Verdict]) -> Verdict {
+        Evidence(results.iter().map(|result| Observation::new(*result, "")).collect()).verdict()
+    }
+
+    #[test]
+    fn only_evidence_that_all_holds_is_a_pass() {
+        assert_eq!(verdict(&[]), Inconclusive);
+        assert_eq!(verdict(&[Pass, Pass]), Pass);
+        assert_eq!(verdict(&[Pass, Inconclusive]), Inconclusive);
+        assert_eq!(verdict(&[Inconclusive, Fail, Pass]), Fail);
+    }
+
+    #[test]
+    fn the_token_is_redacted_even_without_its_padding() {
+        let mut evidence = Evidence::default();
+        evidence.fail("it printed c2VjcmV0 and c2VjcmV0==");
+        evidence.redact_token("c2VjcmV0==");
+        assert_eq!(evidence.observations()[0].text, "it printed [the token] and [the token]==");
+    }
+}

@@ -1,0 +1,58 @@
+//! The report of `--output json`. Its fields and their order are a public interface.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::operator::ui::TargetSummary;
+use crate::operator::verify::evidence::{Evidence, Verdict};
+use crate::operator::verify::run::{Counts, Outcome, Run};
+
+#[derive(Serialize)]
+struct RunJson<'a> {
+    version: &'a str,
+    started: Timestamp,
+    seconds: f64,
+    target: Option<&'a TargetSummary>,
+    checks: Vec<CheckJson<'a>>,
+    not_limited: &'a [String],
+    error: Option<&'a str>,
+    exit_code: u8,
+    summary: Counts,
+}
+
+#[derive(Serialize)]
+struct CheckJson<'a> {
+    id: &'a str,
+    group: &'a str,
+    claim: &'a str,
+    result: Verdict,
+    evidence: &'a Evidence,
+    fix: &'a str,
+    seconds: f64,
+}
+
+pub fn json(run: &Run) -> impl Serialize {
+    RunJson {
+        version: run.version,
+        started: run.started,
+        seconds: run.duration.as_secs_f64(),
+        target: run.target.as_ref(),
+        checks: run.outcomes.iter().map(check).collect(),
+        not_limited: &run.not_limited,
+        error: run.error(),
+        exit_code: run.exit().code(),
+        summary: run.counts(),
+    }
+}
+
+fn check(outcome: &Outcome) -> CheckJson<'_> {
+    CheckJson {
+        id: outcome.check.id,
+        group: outcome.check.group(),
+        claim: outcome.check.claim,
+        result: outcome.verdict(),
+        evidence: &outcome.evidence,
+        fix: outcome.check.fix,
+        seconds: outcome.duration.as_secs_f64(),
+    }
+}
