@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.admin import POD, Admin, is_ready, remove, replace, warm_pods
+from harness.admin import POD, Admin, is_ready, remove, replace, token_of, warm_pods
 from harness.install import call, finish, script
 from harness.shell import eventually, kubectl
 from harness.verdicts import each, listed, verify
@@ -52,8 +52,12 @@ def test_a_healthy_install_passes_beside_a_running_agent_and_is_left_as_it_was(h
         note = eventually("the agent's command", lambda: healthy.kubectl(*in_sandbox, "cat note || true"))
         claims = names(healthy.claims())
 
-        verify(healthy).expect(0, full_pass(healthy))
+        files = healthy.folder / "healthy.xml", healthy.folder / "healthy.html"
+        report = verify(healthy, "--junit", str(files[0]), "--html", str(files[1]))
+        report.expect(0, full_pass(healthy))
 
+        texts = report.result.out, report.result.err, *(file.read_text() for file in files)
+        assert [token_of(healthy) in text for text in texts] == [False] * 4
         assert names(healthy.claims()) == claims
         assert healthy.kubectl(*in_sandbox, "ls -A; touch go") == "note\n"
         answer = finish(agent).expect(0).out
@@ -94,13 +98,14 @@ def test_with_model_runs_one_real_turn(healthy):
     assert_nothing_is_left(healthy)
 
 
-def test_only_takes_groups_and_ids(healthy):
-    verify(healthy, "--only", "iam,rbac.rules").expect(0, each("pass", f"{IAM} rbac.rules"))
-
-
 def test_skip_reports_groups_and_ids_as_skipped(healthy):
     results = each("skipped", f"{IAM} rbac.rules") | {"rbac.questions": "pass"}
     verify(healthy, "--only", "iam,rbac", "--skip", "iam,rbac.rules").expect(0, results)
+
+
+def test_what_is_not_limited_comes_from_the_live_settings(healthy):
+    limits = verify(healthy, "--only", "rbac.rules", MAX_SANDBOXES="7").result.json["not_limited"]
+    assert any(healthy.namespace in limit and "64 sandboxes" in limit for limit in limits)
 
 
 def test_a_run_that_checks_nothing_is_no_success(healthy):

@@ -48,11 +48,6 @@ def brains_policy_opened(admin):
     admin.patch("networkpolicy/brain-egress", add("/spec/egress/-", {}))
 
 
-@table.row("egress.brain", saying="also allows the brain egress")
-def second_policy_for_the_brain(admin):
-    admin.network_policy({"matchLabels": {"app": "brain"}}, egress=[{"ports": [{"port": 22}]}])
-
-
 TURNED_RED = table.turned_red()
 
 

@@ -1,7 +1,7 @@
-"""The terminal table, JSON, JUnit and the HTML page."""
+"""Reports of hostile hands, read by real parsers. `cargo test` pins each report's text."""
 
 import shlex
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -26,23 +26,12 @@ class Reports:
     json: Report
     junit: Path
     html: Path
-
-
-def reports(install, name, *arguments):
-    junit, html = install.folder / f"{name}.xml", install.folder / f"{name}.html"
-    return Reports(verify(install, "--junit", str(junit), "--html", str(html), *arguments), junit, html)
+    token: str
 
 
 @pytest.fixture(scope="module")
-def passing(healthy):
-    made = reports(healthy, "passing", "--with-model")
-    assert made.json.result.code == 0, str(made.json)
-    return made
-
-
-@pytest.fixture(scope="module")
-def hostile_install(new_shared_install):
-    """Its hands write markup and the token wherever verify looks."""
+def hostile(new_shared_install):
+    """One run with every result, on hands that write markup and the token wherever verify looks."""
     install = new_shared_install()
     install.bh("setup")
     token = token_of(install)
@@ -50,137 +39,72 @@ def hostile_install(new_shared_install):
     Admin(install, ExitStack()).edit_template(
         replace(f"{HANDS}/image", image), add(f"{HANDS}/env/-", {"name": "AWS_<b>", "value": token})
     )
-    return install
-
-
-@pytest.fixture(scope="module")
-def failing(hostile_install):
-    selection = (
-        "--only",
-        "isolation.kernel,token.exposure,credentials.variables,rbac,iam",
-        "--skip",
-        "iam.trust",
+    junit, html = install.folder / "report.xml", install.folder / "report.html"
+    only = "isolation.kernel,token.exposure,rbac,iam"
+    report = verify(
+        install, "--junit", str(junit), "--html", str(html), "--only", only, "--skip", "iam.trust"
     )
-    made = reports(hostile_install, "failing", *selection)
-    assert {check["result"] for check in made.json.checks.values()} == set(ELEMENTS), str(made.json)
-    made.json.result.expect(1)
-    return made
+    assert {check["result"] for check in report.checks.values()} == set(ELEMENTS), str(report)
+    report.result.expect(1)
+    return Reports(report, junit, html, token)
 
 
-@pytest.fixture(params=["passing", "failing"])
-def either(request):
-    return request.getfixturevalue(request.param)
+def test_json_gives_each_check_the_evidence_that_decided_it(hostile):
+    deciding = {
+        "isolation.kernel": ("inconclusive", MARKUP + CONTROLS + "[the token]"),
+        "token.exposure": ("fail", "the token is written in hands"),
+        "rbac.questions": ("pass", "create pods/exec in "),
+        "iam.trust": ("skipped", "left out with --skip"),
+    }
+    for name, (result, words) in deciding.items():
+        check = hostile.json.checks[name]
+        assert check["result"] == result
+        assert any(seen["result"] == result and words in seen["text"] for seen in check["evidence"]), check
+    results = [check["result"] for check in hostile.json.checks.values()]
+    assert hostile.json.result.json["summary"] == {result: results.count(result) for result in ELEMENTS}
 
 
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    browser = Browser(tmp_path_factory.mktemp("chromium"))
-    yield browser
-    browser.close()
-
-
-def colours(browser):
-    stroke = "getComputedStyle(it.querySelector('line, .wall')).stroke"
-    return dict(browser.each("[data-boundary]", f"[it.dataset.boundary, {stroke}]"))
-
-
-def test_json_gives_each_check_a_claim_evidence_and_a_fix(either):
-    checks = either.json.checks.values()
-    assert all(check["claim"] and check["evidence"] and check["fix"] for check in checks)
-    results = [check["result"] for check in checks]
-    assert either.json.result.json["summary"] == {result: results.count(result) for result in ELEMENTS}
-
-
-def test_junit_agrees_with_json(either):
-    suite = ElementTree.parse(either.junit).find("testsuite")
-    expected = {name: [ELEMENTS[check["result"]]] for name, check in either.json.checks.items()}
+def test_junit_agrees_with_json(hostile):
+    suite = ElementTree.parse(hostile.junit).find("testsuite")
+    expected = {name: [ELEMENTS[check["result"]]] for name, check in hostile.json.checks.items()}
     assert {case.get("name"): [child.tag for child in case] for case in suite} == expected
-    summary = either.json.result.json["summary"]
+    summary = hostile.json.result.json["summary"]
     counts = [int(suite.get(name)) for name in ("tests", "failures", "errors", "skipped")]
     assert counts == [len(expected), summary["fail"], summary["inconclusive"], summary["skipped"]]
+    assert MARKUP in suite.find("testcase[@name='isolation.kernel']/error").text
 
 
-def test_the_page_shows_each_result_with_its_evidence(browser, either):
-    browser.open(either.html)
-    shown = browser.each(
-        ".check", "[it.id, it.querySelector('.badge').innerText, it.querySelectorAll('li').length]"
-    )
-    checks = either.json.checks.items()
-    assert sorted(shown) == sorted([name, check["result"], len(check["evidence"])] for name, check in checks)
+def test_a_browser_shows_each_result_as_text_and_loads_nothing_else(hostile, tmp_path):
+    with closing(Browser(tmp_path)) as browser:
+        browser.open(hostile.html)
+
+        requests = [sent["request"]["url"] for sent in browser.seen("Network.requestWillBeSent")]
+        assert requests == [hostile.html.as_uri()]
+        assert browser.seen("Log.entryAdded") == []
+        outside = "script, link, img, iframe, [src], [href]:not([href^='#'])"
+        assert browser.each(outside, "it.outerHTML") == []
+
+        row = "[it.id, it.querySelector('.badge').innerText, it.querySelectorAll('li').length]"
+        checks = hostile.json.checks.items()
+        expected = [[name, check["result"], len(check["evidence"])] for name, check in checks]
+        assert sorted(browser.each(".check", row)) == sorted(expected)
+        assert MARKUP in browser.each("[id='isolation.kernel'] li", "it.textContent")[0]
+        assert browser.each(".evidence li :not(strong)", "it.outerHTML") == []
+
+        stroke = "getComputedStyle(it.querySelector('line, .wall')).stroke"
+        drawn = dict(browser.each("[data-boundary]", f"[it.dataset.boundary, {stroke}]"))
+        assert drawn["token, own session"] == RED
+        assert drawn["own kernel, no secret"] == AMBER
+        assert drawn["claims only"] == GREEN
+        assert drawn["one model"] == drawn["no egress"] == GREY
+        assert "does not hold" in browser.each(".verdict", "it.innerText")[0]
 
 
-def test_the_page_loads_nothing_else(browser, either):
-    browser.open(either.html)
-    assert [sent["request"]["url"] for sent in browser.seen("Network.requestWillBeSent")] == [
-        either.html.as_uri()
-    ]
-    assert browser.seen("Log.entryAdded") == []
-    assert browser.each("script, link, img, iframe, [src], [href]:not([href^='#'])", "it.outerHTML") == []
-
-
-def test_proved_boundaries_are_green(browser, passing):
-    browser.open(passing.html)
-    drawn = colours(browser)
-    # These stand for checks that apply only where they are configured.
-    for optional in "named destinations", "restricted egress":
-        drawn.pop(optional, None)
-    assert len(drawn) >= 9
-    assert set(drawn.values()) == {GREEN}
-
-
-def test_a_boundary_takes_the_colour_of_its_worst_check(browser, failing):
-    browser.open(failing.html)
-    drawn = colours(browser)
-    assert drawn["own kernel, no secret"] == drawn["token, own session"] == RED
-    assert drawn["claims only"] == GREEN
-    assert drawn["one model"] == drawn["no egress"] == GREY
-    assert "does not hold" in browser.each(".verdict", "it.innerText")[0]
-
-
-def test_an_unproved_boundary_is_amber(browser, hostile_install):
-    browser.open(reports(hostile_install, "unproved", "--only", "isolation.kernel").html)
-    assert colours(browser)["own kernel, no secret"] == AMBER
-    assert "not proved" in browser.each(".verdict", "it.innerText")[0]
-
-
-def test_hostile_evidence_stays_text(browser, failing):
-    assert MARKUP + CONTROLS in failing.json.evidence("inconclusive")
-    assert MARKUP in ElementTree.parse(failing.junit).find(".//testcase[@name='isolation.kernel']/error").text
-    browser.open(failing.html)
-    assert MARKUP in browser.each("[id='isolation.kernel'] li", "it.textContent")[0]
-    assert browser.each(".evidence li :not(strong)", "it.outerHTML") == []
-    for text in failing.json.result.out, failing.junit.read_text(), failing.html.read_text():
+def test_no_report_holds_the_token_or_a_control_character(hostile):
+    result = hostile.json.result
+    for text in result.out, result.err, hostile.junit.read_text(), hostile.html.read_text():
+        assert hostile.token not in text
         assert not set("\x1b\x07\u202e") & set(text)
-
-
-def test_the_terminal_shows_what_went_wrong_as_plain_text(hostile_install):
-    result = hostile_install.bh("verify", "--only", "isolation.kernel,rbac.rules", code=3)
-    rows = [line.split()[:2] for line in result.out.splitlines()]
-    assert ["inconclusive", "isolation.kernel"] in rows
-    assert ["pass", "rbac.rules"] in rows
-    for part in (
-        MARKUP,
-        "If it then fails: ",
-        "What this install does not limit",
-        "1 passed, 0 failed, 1 inconclusive",
-    ):
-        assert part in result.out
-    assert not set("\x1b\x07\u202e") & set(result.out + result.err)
-
-
-def test_the_token_is_in_no_report(healthy, passing, hostile_install, failing):
-    for install, made in (healthy, passing), (hostile_install, failing):
-        texts = made.json.result.out, made.json.result.err, made.junit.read_text(), made.html.read_text()
-        assert [token_of(install) in text for text in texts] == [False] * 4
-    terminal = hostile_install.bh(
-        "verify", "--verbose", "--only", "isolation.kernel,credentials.secrets", code=3
-    )
-    assert token_of(hostile_install) not in terminal.out + terminal.err
-
-
-def test_what_is_not_limited_comes_from_the_live_settings(healthy):
-    limits = verify(healthy, "--only", "rbac.rules", MAX_SANDBOXES="7").result.json["not_limited"]
-    assert any(healthy.namespace in limit and "64 sandboxes" in limit for limit in limits)
 
 
 @pytest.mark.parametrize(

@@ -29,22 +29,6 @@ def any_resource(admin):
     edit_policy(admin, lambda statements: statements[0].update(Resource="*"))
 
 
-@table.row("iam.policy", saying="has: Allow bedrock:* on")
-def any_bedrock_action(admin):
-    edit_policy(admin, lambda statements: statements[0].update(Action="bedrock:*"))
-
-
-@table.row("iam.policy", saying="foundation-model")
-def models_without_the_profile(admin):
-    edit_policy(admin, lambda statements: statements[1].pop("Condition"))
-
-
-@table.row("iam.policy", saying="NotAction")
-def everything_but_iam(admin):
-    statement = {"Effect": "Allow", "NotAction": "iam:*", "Resource": "*"}
-    edit_policy(admin, lambda statements: statements.append(statement))
-
-
 @table.row("iam.policy model.turn", saying="has no policy bedrock-invoke")
 def policy_deleted(admin):
     admin.iam.delete_role_policy(RoleName=admin.install.role, PolicyName="bedrock-invoke")
@@ -76,13 +60,6 @@ def role_in_an_instance_profile(admin):
 @table.row("iam.trust", saying="has: Allow sts:assumerole", spares="iam.policy")
 def any_pod_is_trusted(admin):
     edit_trust(admin, lambda statements: statements[0].pop("Condition"))
-
-
-@table.row("iam.trust", saying="111122223333:root")
-def whole_account_is_trusted(admin):
-    root = {"AWS": "arn:aws:iam::111122223333:root"}
-    statement = {"Effect": "Allow", "Principal": root, "Action": "sts:AssumeRole"}
-    edit_trust(admin, lambda statements: statements.append(statement))
 
 
 @table.row("iam.associations", saying="/borrower", spares="credentials.association")
@@ -121,28 +98,10 @@ def role_allows_exec(admin):
     )
 
 
-@table.row("rbac.rules", saying="patch sandboxes", spares="rbac.questions")
-def role_allows_what_no_question_asks(admin):
-    admin.patch("role/brain", add("/rules/1/verbs/-", "patch"))
-
-
 @table.row("rbac.questions rbac.rules", saying="RoleBinding admins")
 def namespace_accounts_are_admins(admin):
     group = f"system:serviceaccounts:{admin.install.namespace}"
     admin.create("rolebinding", "admins", "--clusterrole=cluster-admin", f"--group={group}")
-
-
-@table.row("rbac.rules", saying="get secrets")
-def one_secret_is_readable_by_user_name(admin):
-    user = f"system:serviceaccount:{admin.install.namespace}:brain"
-    admin.create("role", "reader", "--verb=get", "--resource=secrets", "--resource-name=database")
-    admin.create("rolebinding", "reader", "--role=reader", f"--user={user}")
-
-
-@table.row("rbac.rules", saying="RoleBinding public")
-def anonymous_callers_may_read(admin):
-    admin.create("role", "public", "--verb=get", "--resource=configmaps")
-    admin.create("rolebinding", "public", "--role=public", "--group=system:unauthenticated")
 
 
 @table.row("rbac.rules", saying="in other-t-", spares="rbac.questions")

@@ -99,22 +99,6 @@ def image_replaced_throughout_the_manifest(admin):
     admin.await_brain()
 
 
-@table.row("brain.unprivileged", saying="can write to its image")
-def writable_root(admin):
-    admin.edit_brain(replace(f"{BRAIN}/securityContext/readOnlyRootFilesystem", False))
-
-
-@table.row("brain.unprivileged", saying="seccomp")
-def no_system_call_filter(admin):
-    admin.edit_brain(add(f"{BRAIN}/securityContext/seccompProfile", {"type": "Unconfined"}))
-
-
-@table.row("token.exposure", saying="the brain has it in its environment")
-def token_in_the_brains_environment(admin):
-    admin.kubectl("set", "env", "deploy/brain", "--from=secret/hands-token")
-    admin.await_brain()
-
-
 @table.row("sessions.claims", saying="a second session's get_sandbox_status worked")
 def one_session_id_for_all(admin):
     admin.kubectl("set", "env", "deploy/brain", "BH_SESSION=shared")

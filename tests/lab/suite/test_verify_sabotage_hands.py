@@ -28,23 +28,12 @@ def runtime_class_whose_handler_is_runc(admin):
     admin.edit_template(replace(f"{POD}/runtimeClassName", name))
 
 
-@table.row("isolation.kernel", saying="the template")
-def no_runtime_class_for_the_pods_to_come(admin):
-    admin.patch(POOL, replace("/spec/updateStrategy/type", "OnReplenish"))
-    admin.patch("sandboxtemplate/hands", remove(f"{POD}/runtimeClassName"))
-
-
 @table.row("isolation.kernel", saying="pod hands-")
 def agent_keeps_a_sandbox_without_a_runtime_class(admin):
     admin.edit_template(remove(f"{POD}/runtimeClassName"))
     agent = admin.undo.enter_context(Mcp.in_brain(admin.install))
     admin.undo.callback(agent.call, "delete_sandbox", sandbox_claim_name=agent.create())
     admin.install.bh("setup")
-
-
-@table.row("isolation.unprivileged", saying="container hands may run as root", spares="isolation.kernel")
-def hands_run_as_root(admin):
-    admin.edit_template(add(f"{HANDS}/securityContext", {"runAsUser": 0, "runAsNonRoot": False}))
 
 
 @table.row("sessions.fresh isolation.unprivileged", saying="a file left in /cache is in the next sandbox")

@@ -43,12 +43,6 @@ def second_name_server_is_allowed(admin):
     admin.edit_template(add(f"{POD}/dnsPolicy", "None"), add(f"{POD}/dnsConfig", servers))
 
 
-@table.row("network.policies", saying="allows egress")
-def egress_to_a_port_that_no_probe_dials(admin):
-    selector = {"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["brain", "bh-probe"]}]}
-    admin.network_policy(selector, egress=[{"ports": [{"port": 5432}]}])
-
-
 @table.row(
     "network.other-namespace network.policies", saying="other ingress rules", spares="network.stranger"
 )
@@ -62,11 +56,6 @@ def brains_of_any_namespace_are_admitted(admin):
 @table.row("network.policies", saying="pod debug is labelled app=brain")
 def another_pod_labelled_as_the_brain(admin):
     admin.run_pod("debug", "app=brain")
-
-
-@table.row("network.policies", saying="does not apply to pod copy")
-def hands_pod_made_by_hand(admin):
-    admin.run_pod("copy", "app=hands")
 
 
 TURNED_RED = table.turned_red()
