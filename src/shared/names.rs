@@ -41,11 +41,6 @@ pub const TOKEN_FLAG: &str = "--auth-token-sha256=";
 pub const POD_IDENTITY_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
 pub const TOOL_PREFIX: &str = "mcp__hands__";
 
-/// An id is a label value and a file's name.
-pub fn is_session_id(id: &str) -> bool {
-    (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-}
-
 pub fn session_selector(session: &str) -> String {
     format!("{SESSION_LABEL}={session}")
 }

@@ -9,7 +9,6 @@ pub mod limits;
 mod name;
 mod parameter;
 mod results;
-pub mod schema;
 #[cfg(test)]
 mod tests;
 

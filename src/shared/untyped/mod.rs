@@ -1,6 +1,5 @@
 //! Kubernetes objects as JSON trees, for code that does not use `shared::kube` yet.
 
-pub mod claims;
 mod client;
 pub mod kinds;
 mod object;
