@@ -1,6 +1,9 @@
 //! Runs one call, logs it, and sorts its error. Only a named error code ever means that something is absent.
 //!
 //! An `action` says what the call is for, as in "read the IAM role x". The log never sees a request or an answer.
+//!
+//! The functions are not `async`, so that they can box the call at once. The SDK's futures are large, and each
+//! `async fn` that took one by value would double it, until a debug build overflowed its stack.
 
 use std::time::Duration;
 
@@ -9,51 +12,52 @@ use aws_sdk_sts::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_sts::error::BoxError;
 use aws_smithy_runtime_api::client::orchestrator::Metadata;
 use aws_smithy_runtime_api::client::retries::RequestAttempts;
+use futures::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
 
 use super::error::{AwsError, CallError};
 use crate::shared::text::causes;
 
-pub async fn read<T, E: Into<CallError>>(
+pub fn read<T, E: Into<CallError>>(
     action: &str,
     call: impl Future<Output = Result<T, E>>,
-) -> Result<T, AwsError> {
-    logged(action, call).await.map_err(|source| AwsError::Read { action: action.to_owned(), source })
+) -> impl Future<Output = Result<T, AwsError>> {
+    logged(action, Box::pin(call)).map_err(|source| AwsError::Read { action: action.to_owned(), source })
 }
 
 /// Reads something that may not exist, which the service says with one of `absent_codes`.
-pub async fn find<T, E: Into<CallError>>(
+pub fn find<T, E: Into<CallError>>(
     action: &str,
     absent_codes: &[&str],
     call: impl Future<Output = Result<T, E>>,
-) -> Result<Option<T>, AwsError> {
-    match read(action, call).await {
+) -> impl Future<Output = Result<Option<T>, AwsError>> {
+    read(action, call).map(|outcome| match outcome {
         Ok(found) => Ok(Some(found)),
         Err(AwsError::Read { source, .. }) if source.has_code(absent_codes) => Ok(None),
         Err(error) => Err(error),
-    }
+    })
 }
 
-pub async fn write<T, E: Into<CallError>>(
+pub fn write<T, E: Into<CallError>>(
     action: &str,
     call: impl Future<Output = Result<T, E>>,
-) -> Result<(), AwsError> {
-    match logged(action, call).await {
+) -> impl Future<Output = Result<(), AwsError>> {
+    logged(action, Box::pin(call)).map(|outcome| match outcome {
         Ok(_) => Ok(()),
         Err(source) => Err(AwsError::Write { action: action.to_owned(), source }),
-    }
+    })
 }
 
 /// Writes, and takes `done_code` for success: an attempt whose reply was lost, or another run, has done it already.
-pub async fn write_idempotent<T, E: Into<CallError>>(
+pub fn write_idempotent<T, E: Into<CallError>>(
     action: &str,
     done_code: &str,
     call: impl Future<Output = Result<T, E>>,
-) -> Result<(), AwsError> {
-    match write(action, call).await {
+) -> impl Future<Output = Result<(), AwsError>> {
+    write(action, call).map(move |outcome| match outcome {
         Err(AwsError::Write { source, .. }) if source.has_code(&[done_code]) => Ok(()),
         outcome => outcome,
-    }
+    })
 }
 
 /// Takes the part of an answer that the SDK marks as optional, but that a successful call always has.
@@ -104,11 +108,26 @@ impl Intercept for LogSdkRetries {
 
 #[cfg(test)]
 mod tests {
+    use std::hint::black_box;
+
     use super::*;
     use crate::operator::ui::{Exit, Failure};
 
     async fn refused(code: &str) -> Result<(), CallError> {
         Err(CallError::Refused { code: code.to_owned(), message: "Gone, it says".to_owned() })
+    }
+
+    #[test]
+    fn a_large_call_does_not_enlarge_its_callers_future() {
+        const CALL_BYTES: usize = 16 << 10;
+        let large_call = async || {
+            let state = [0_u8; CALL_BYTES];
+            refused("Gone").await?;
+            Ok::<_, CallError>(black_box(state).len())
+        };
+        assert!(size_of_val(&large_call()) >= CALL_BYTES);
+        assert!(size_of_val(&find("read it", &[], large_call())) < CALL_BYTES);
+        assert!(size_of_val(&write_idempotent("write it", "Gone", large_call())) < CALL_BYTES);
     }
 
     #[tokio::test]
