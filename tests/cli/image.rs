@@ -1,5 +1,9 @@
 //! The ECR repositories of `bh image push` and `bh setup`, as far as no image has to be built.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::thread;
+
 use crate::mock::account::{Repository, Tags};
 use crate::support::fixtures::{self, blueprint_tags};
 use crate::support::{NAMESPACE, TestContext, assert_filtered_snapshot};
@@ -42,4 +46,26 @@ fn a_failed_build_deploys_no_brain_and_leaves_a_repository_that_cleanup_removes(
     assert_eq!(output.calls_to("CreateRepository")[0].param("imageTagMutability"), "IMMUTABLE");
     assert_eq!(context.world().account.repositories[NAMESPACE].tags, fixtures::our_tags());
     fixtures::assert_cleans_up(&context);
+}
+
+/// Starts an npm mirror that answers one request with something other than Claude Code, and returns its URL.
+fn tampered_mirror() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        let end_of_headers = BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+        assert!(end_of_headers.is_some());
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nother").unwrap();
+    });
+    url
+}
+
+#[test]
+fn a_tampered_npm_package_stops_a_push_before_the_build() {
+    let mut context = TestContext::new();
+    context.use_mock_docker();
+    let output = context.bh(&format!("image push --npm-registry {}", tampered_mirror())).exits(1);
+    output.assert_says("does not have the pinned digest").assert_never_says("building");
+    assert!(!context.world().account.repositories[SHARED_REPOSITORY].has_image);
 }

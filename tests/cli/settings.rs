@@ -99,6 +99,13 @@ fn every_key_arrives_however_the_file_was_saved() {
 }
 
 #[test]
+fn utf16_without_a_byte_order_mark_is_refused_before_any_call() {
+    let output = with_file(utf16(FILLED, u16::to_le_bytes)).bh("cleanup --dry-run").exits(2);
+    output.assert_says(".env:1: ").assert_says("UTF-16 without a byte order mark").assert_says("save it as UTF-8");
+    assert!(output.calls.is_empty());
+}
+
+#[test]
 fn flags_beat_the_environment_whose_override_of_the_file_is_announced() {
     let context = with_file(FILLED);
     let output = context.bh(SHOW_TARGET).env("NAMESPACE", "stray").succeeds();

@@ -1,16 +1,8 @@
 """What the brain image holds, and how a published one spares others the build."""
 
-import functools
-import http.server
-import io
 import re
-import shutil
-import tarfile
-import threading
 
-import pytest
-
-from harness.images import NO_DOCKER, derive, inside, new_repository, tags
+from harness.images import NO_DOCKER, derive, inside, tags
 from harness.shell import run
 
 
@@ -79,34 +71,3 @@ def test_a_brain_of_another_protocol_is_named(new_install, brain_image, tmp_path
     }
     found = {name: result.code != 0 and named in result.out + result.err for name, result in results.items()}
     assert found == dict.fromkeys(results, True), results
-
-
-@pytest.fixture
-def tampered_mirror(tmp_path):
-    """A mirror whose package is well-formed, but holds another program."""
-    folder = tmp_path / "mirror/@anthropic-ai/claude-code-linux-x64/-"
-    folder.mkdir(parents=True)
-    package = folder / "claude-code-linux-x64-2.1.310.tgz"
-    with tarfile.open(package, "w:gz") as archive:
-        entry = tarfile.TarInfo("package/claude")
-        entry.size = 5
-        archive.addfile(entry, io.BytesIO(b"other"))
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "mirror")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", package
-        server.shutdown()
-
-
-@pytest.mark.parametrize("cached", [False, True], ids=["downloaded", "cached"])
-def test_a_tampered_npm_package_is_refused(new_install, tampered_mirror, tmp_path, cached):
-    (mirror, package), repository, cache = tampered_mirror, new_repository(), tmp_path / "cache"
-    (cache / "bh").mkdir(parents=True)
-    if cached:
-        shutil.copy(package, cache / "bh")
-    install = new_install(NPM_REGISTRY=mirror, XDG_CACHE_HOME=str(cache), IMAGE_REPOSITORY=repository)
-    result = install.bh("image", "push", code=1)
-    assert "does not have the pinned digest" in result.err
-    assert "building" not in result.err
-    assert tags(repository) == []
-    assert len(list((cache / "bh").iterdir())) == cached

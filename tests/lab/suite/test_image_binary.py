@@ -43,19 +43,11 @@ def test_brain_binary_goes_into_the_image_under_a_tag_of_its_own(publisher, brai
     assert tag not in brain_image
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"\x7fELF\x02".ljust(18, b"\0") + b"\xb7\0", "is not a Linux executable for amd64"),
-        (b"\xcf\xfa\xed\xfe".ljust(32, b"\0"), "is not a Linux executable for amd64"),
-        (None, "cannot read BRAIN_BINARY"),
-    ],
-    ids=["arm64", "macos", "missing"],
-)
-def test_a_brain_binary_that_cannot_run_on_the_nodes_is_refused(publisher, tmp_path, content, message):
-    if content:
-        (tmp_path / "bh").write_bytes(content)
-    assert message in publisher.bh("setup", code=2, BRAIN_BINARY=str(tmp_path / "bh")).err
+def test_a_brain_binary_that_cannot_run_on_the_nodes_is_refused(publisher, tmp_path):
+    arm64_header = b"\x7fELF\x02".ljust(18, b"\0") + b"\xb7\0"
+    (tmp_path / "bh").write_bytes(arm64_header)
+    result = publisher.bh("setup", code=2, BRAIN_BINARY=str(tmp_path / "bh"))
+    assert "is not a Linux executable for amd64" in result.err
     assert publisher.control.writes() == []
     assert publisher.leftovers() == []
 

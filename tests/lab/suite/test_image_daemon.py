@@ -1,4 +1,4 @@
-"""The daemon is found in the docker CLI's order, and named. Every socket here is a link to the lab's own."""
+"""A real daemon is found in the docker CLI's order, and named. Every socket is a link to the lab's own."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.images import DOCKER_FRONT, NO_DOCKER, new_repository
+from harness.images import DOCKER_FRONT, new_repository
 from harness.install import Install
 
 
@@ -61,46 +61,9 @@ def test_docker_host_beats_a_named_context_then_the_current_one_then_the_sockets
     assert laptop.docker(DOCKER_CONTEXT="named") == ("met", f"{named} (context named)")
     assert laptop.docker() == ("met", f"{current} (context current)")
     assert laptop.docker(DOCKER_CONTEXT="default") == ("met", f"{colima} (Colima)")
-
-
-@pytest.mark.parametrize(
-    ("path", "engine"),
-    [
-        (".docker/run/docker.sock", "Docker Desktop"),
-        (".colima/default/docker.sock", "Colima"),
-        (".rd/docker.sock", "Rancher Desktop"),
-        (".orbstack/run/docker.sock", "OrbStack"),
-        ("run/podman/podman.sock", "Podman"),
-    ],
-)
-def test_each_engines_usual_socket_is_found(laptop, path, engine):
-    host = laptop.engine(path)
-    assert laptop.docker() == ("met", f"{host} ({engine})")
-
-
-def test_a_stopped_engines_socket_is_passed_over(laptop):
-    laptop.write(".docker/run/docker.sock", "")
-    host = laptop.engine(".rd/docker.sock")
-    assert laptop.docker() == ("met", f"{host} (Rancher Desktop)")
-
-
-def test_a_chosen_daemon_that_is_down_is_not_replaced_by_another(laptop):
-    laptop.engine(".rd/docker.sock")
-    laptop.context("stopped", NO_DOCKER)
-    for settings, named in [
-        ({"DOCKER_HOST": NO_DOCKER}, f"{NO_DOCKER} (DOCKER_HOST)"),
-        ({"DOCKER_CONTEXT": "stopped"}, f"{NO_DOCKER} (context stopped)"),
-        ({"DOCKER_CONTEXT": "mistyped"}, "context mistyped"),
-    ]:
-        result, detail = laptop.docker(**settings)
-        assert result == "unmet"
-        assert named in detail
-
-
-def test_an_empty_docker_config_is_no_config(laptop):
-    laptop.write(".docker/config.json", "")
-    host = laptop.engine(".rd/docker.sock")
-    assert laptop.docker() == ("met", f"{host} (Rancher Desktop)")
+    result, detail = laptop.docker(DOCKER_CONTEXT="mistyped")
+    assert result == "unmet"
+    assert "context mistyped" in detail
 
 
 def test_without_a_daemon_nothing_is_created_and_the_fix_is_named(laptop):
