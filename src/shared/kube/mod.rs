@@ -4,6 +4,7 @@
 //! is present, `Ok(None)` is absent, and an error is undetermined.
 
 mod client;
+mod eks_resources;
 mod error;
 #[cfg(test)]
 pub mod mock;
@@ -16,6 +17,7 @@ pub mod transport;
 mod watch;
 
 pub use client::{Effect, Kube};
+pub use eks_resources::{ApplicationNetworkPolicy, NodeClass};
 pub use error::{CallError, KubeError};
 pub use object::{HasConditions, Object, is_true};
 pub use objects::{FIELD_MANAGER, Objects, Select};
