@@ -1,13 +1,22 @@
+//! `bh cleanup`: removes all that is this install's, and nothing else.
+
 use anyhow::{Result, bail};
-use serde_json::json;
+use serde::Serialize;
 
 use super::Context;
+use crate::operator::install::desired::Desired;
+use crate::operator::install::execute::Executor;
+use crate::operator::install::finding::Finding;
+use crate::operator::install::foreign;
 use crate::operator::install::observe::Observed;
-use crate::operator::install::{Remover, plan, strangers};
+use crate::operator::install::plan::{self, Plan, Scope, Step};
+use crate::operator::install::resource::Resource;
 use crate::operator::settings::ImageSource;
-use crate::operator::ui::Failure;
+use crate::operator::target::Target;
+use crate::operator::ui::{Failure, Printer};
 
-const NEXT: &str = "remove or move what is not ours, then run `bh cleanup` again";
+const NOTHING_DELETED: &str = "nothing was deleted, because of:";
+const OBSTACLE_HINT: &str = "remove or move what is not ours, then run `bh cleanup` again";
 
 #[derive(clap::Args)]
 pub struct Cleanup {
@@ -19,65 +28,92 @@ pub struct Cleanup {
     dry_run: bool,
 }
 
+#[derive(Serialize)]
+struct Report<'a> {
+    dry_run: bool,
+    steps: Vec<&'a Step>,
+    skipped: &'a [Finding],
+    waits: Vec<&'a Step>,
+}
+
 impl Cleanup {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let printer = &context.printer;
         if !(self.yes || self.dry_run || printer.can_ask()) {
             bail!(Failure::usage("cleanup asks first, and there is no terminal to ask on").hint("bh cleanup --yes"));
         }
-        let mut target = context.target().await?;
-        target.account.iter().try_for_each(|account| account.identity.clone().map(drop))?;
-        let mut observed = target.observe().await;
-        if let Some(repository) =
-            observed.recorded_repository().filter(|_| target.settings.image.source != ImageSource::Ecr)
+        let target = context.target().await?;
+        if let Some(account) = &target.account
+            && let Err(failure) = &account.identity
         {
-            (target.settings.image.source, target.settings.aws.repository) = (ImageSource::Ecr, repository.into());
-            observed = target.observe().await;
+            bail!(failure.clone());
         }
-        let plan_for = async |observed: &Observed| {
-            plan::cleanup(&target.settings, observed, &strangers::read(&target, observed).await)
-        };
-        let mut plan = plan_for(&observed).await;
+        let (observed, plan) = read_and_plan(&target, Scope::Everything).await;
         if target.cluster_is_deleted() {
             printer.note("EKS says that this cluster does not exist, so only the account is cleaned");
         }
-        if self.dry_run && !plan.is_undetermined() {
-            printer.result(&json!({"dry_run": true, "steps": plan.steps, "skipped": plan.obstacles}), || plan.text());
-            printer.note("nothing was changed; run it without --dry-run to apply this");
-            return plan.refusal("cleanup would leave:", NEXT).map_or(Ok(()), |refusal| bail!(refusal));
+        if self.dry_run {
+            return self.preview(&plan, printer);
         }
-        if !self.yes && !plan.steps.is_empty() {
-            printer.note(plan.text());
-            if !printer.confirm(&format!("Delete these from {}?", target.namespace())).await? {
-                bail!(Failure::failed("nothing was deleted"));
-            }
-            // The question may have stood for hours.
-            let agreed = plan;
-            observed = target.observe().await;
-            plan = plan_for(&observed).await;
-            plan.steps.retain(|step| {
-                step.resource == crate::operator::install::Resource::Claims || agreed.step(step.resource).is_some()
-            });
+        if self.yes || !plan.has_changes() {
+            return self.execute(&plan, &target, &observed, printer).await;
         }
-        Remover { target: &target, observed: &observed, plan: &plan, printer }.run().await?;
-        printer.result(&json!({"dry_run": self.dry_run, "steps": plan.steps, "skipped": plan.obstacles}), String::new);
-        let outcome = if plan.steps.is_empty() { "nothing was deleted, because of:" } else { "these were left:" };
-        if let Some(refusal) = plan.refusal(outcome, NEXT) {
-            bail!(refusal);
+
+        printer.note(plan.text());
+        if !printer.confirm(&format!("Delete these from {}?", target.namespace())).await? {
+            bail!(Failure::failed("nothing was deleted"));
         }
-        printer.done(if plan.steps.is_empty() { "nothing of this install was found" } else { "the install is gone" });
-        match &target.settings.image.source {
-            ImageSource::Registry(repository) => {
-                printer.note(format!("images in {repository} stay: bh did not create that repository"))
-            }
-            ImageSource::Published(_)
-                if target.account.is_some()
-                    && observed.object(crate::operator::install::Resource::Namespace).is_none() =>
-            {
-                printer.note("ECR was not looked at, since BRAIN_IMAGE is set")
-            }
-            _ => {}
+        // The question may have stood for hours.
+        let (observed, plan) = read_and_plan(&target, Scope::Agreed(&plan)).await;
+        self.execute(&plan, &target, &observed, printer).await
+    }
+
+    fn report<'a>(&self, plan: &'a Plan) -> Report<'a> {
+        Report { dry_run: self.dry_run, steps: plan.changes(), skipped: &plan.obstacles, waits: plan.waits() }
+    }
+
+    fn preview(&self, plan: &Plan, printer: &Printer) -> Result<()> {
+        if plan.is_undetermined() {
+            printer.result(&self.report(plan), String::new);
+            return Ok(plan.require_no_obstacles(NOTHING_DELETED, OBSTACLE_HINT)?);
         }
+        printer.result(&self.report(plan), || plan.text());
+        printer.note("nothing was changed; run it without --dry-run to apply this");
+        Ok(plan.require_no_obstacles("cleanup would leave:", OBSTACLE_HINT)?)
+    }
+
+    async fn execute(&self, plan: &Plan, target: &Target, observed: &Observed, printer: &Printer) -> Result<()> {
+        Executor::new(target, observed, Desired::new(&target.settings, observed), printer).run(plan).await?;
+        printer.result(&self.report(plan), String::new);
+        if plan.has_changes() {
+            plan.require_no_obstacles("these were left:", OBSTACLE_HINT)?;
+            printer.done("the install is gone");
+        } else {
+            plan.require_no_obstacles(NOTHING_DELETED, OBSTACLE_HINT)?;
+            printer.done("nothing of this install was found");
+        }
+        note_remaining_images(target, observed, printer);
         Ok(())
+    }
+}
+
+async fn read_and_plan(target: &Target, scope: Scope<'_>) -> (Observed, Plan) {
+    let observed = Observed::read_with_recorded_repository(target).await;
+    let foreign_objects = foreign::read(target, &observed).await;
+    let plan = plan::cleanup(&target.settings, &observed, &foreign_objects, scope);
+    (observed, plan)
+}
+
+fn note_remaining_images(target: &Target, observed: &Observed, printer: &Printer) {
+    // Without the namespace, nothing records whether an earlier `setup` made a repository.
+    let ecr_is_unchecked = target.account.is_some() && observed.object(Resource::Namespace).is_none();
+    match &target.settings.image.source {
+        ImageSource::Registry(repository) => {
+            printer.note(format!("images in {repository} stay: bh did not create that repository"));
+        }
+        ImageSource::Published(_) if ecr_is_unchecked => {
+            printer.note("ECR was not looked at, since BRAIN_IMAGE is set");
+        }
+        ImageSource::Published(_) | ImageSource::Ecr | ImageSource::Unset => {}
     }
 }

@@ -1,48 +1,65 @@
+//! `bh doctor`: checks what `setup` needs, and the operator's own permissions.
+
 use anyhow::{Result, bail};
-use serde_json::json;
+use serde::Serialize;
 
 use super::Context;
-use crate::operator::install::Situation;
+use crate::operator::aws::Profile;
+use crate::operator::install::inventory::{Inventory, require_image_source};
 use crate::operator::install::permissions;
-use crate::operator::install::preflight::Requirement;
-use crate::operator::ui::Failure;
+use crate::operator::settings::Settings;
+use crate::operator::target::Account;
+use crate::operator::ui::{Failure, Requirement};
+use crate::shared::kube::Kube;
 use crate::shared::text::join;
 
-fn judge(missing: Result<Vec<String>>, fix: &str) -> Result<String> {
-    match missing? {
-        missing if missing.is_empty() => Ok("you have all that bh needs".into()),
-        missing => bail!(Failure::failed(format!("you lack {}", join(missing))).hint(fix)),
-    }
+#[derive(Serialize)]
+struct Report<'a> {
+    requirements: &'a [Requirement],
 }
 
 pub(super) async fn run(context: &Context) -> Result<()> {
     let target = context.target().await?;
-    let Situation { mut preflight, image, .. } = Situation::read(&target).await?;
-    if image.recipe.is_some() && image.pinned.present().is_none() {
+    require_image_source(&target.settings)?;
+    let Inventory { mut preflight, desired, .. } = Inventory::read(&target).await?;
+    if desired.image.pinned.present().is_none() {
         preflight.require_docker(target.settings.wait_timeout).await;
     }
-    if let Some((account, profile)) =
-        target.account.as_ref().filter(|account| account.cluster().is_ok()).zip(preflight.profile.as_ref())
+    // The policy to compare with names the cluster and the profile, and their absence is reported already.
+    if let Some(account) = &target.account
+        && let Some(profile) = &desired.profile
+        && account.cluster().is_ok()
     {
-        let missing = permissions::missing_in_aws(&target.settings, account, profile).await;
-        let missing = missing.map_err(|error| {
-            Failure::undetermined(error)
-                .hint("allow yourself iam:SimulatePrincipalPolicy, or compare with `bh render operator-policy`")
-                .into()
-        });
-        preflight.requirements.push(Requirement::new(
-            "aws-permissions",
-            judge(missing, "have the policy from `bh render operator-policy` attached"),
-        ));
+        let outcome = aws_permissions(&target.settings, account, profile).await;
+        preflight.requirements.push(Requirement::new("aws-permissions", outcome));
     }
-    if target.kube().is_ok() {
-        let missing = permissions::missing_in_kubernetes(&target).await;
-        preflight.requirements.push(Requirement::new(
-            "kubernetes-permissions",
-            judge(missing, "ask for cluster-admin; on EKS, an access entry with AmazonEKSClusterAdminPolicy"),
-        ));
+    if let Ok(kube) = target.kube() {
+        let outcome = kubernetes_permissions(kube, target.namespace()).await;
+        preflight.requirements.push(Requirement::new("kubernetes-permissions", outcome));
     }
-    preflight.show(&context.printer, true);
-    context.printer.result(&json!({"requirements": preflight.requirements}), String::new);
+    preflight.show_all(&context.printer);
+    context.printer.result(&Report { requirements: &preflight.requirements }, String::new);
     preflight.verdict()
+}
+
+async fn aws_permissions(settings: &Settings, account: &Account, profile: &Profile) -> Result<String> {
+    match permissions::missing_in_aws(settings, account, profile).await {
+        Ok(missing) => require_none(&missing, "have the policy from `bh render operator-policy` attached"),
+        Err(error) => {
+            let fix = "allow yourself iam:SimulatePrincipalPolicy, or compare with `bh render operator-policy`";
+            bail!(Failure::undetermined(error).hint(fix))
+        }
+    }
+}
+
+async fn kubernetes_permissions(kube: &Kube, namespace: &str) -> Result<String> {
+    let missing = permissions::missing_in_kubernetes(kube, namespace).await?;
+    require_none(&missing, "ask for cluster-admin; on EKS, an access entry with AmazonEKSClusterAdminPolicy")
+}
+
+fn require_none(missing: &[String], fix: &str) -> Result<String> {
+    if !missing.is_empty() {
+        bail!(Failure::failed(format!("you lack {}", join(missing))).hint(fix));
+    }
+    Ok("you have all that bh needs".into())
 }

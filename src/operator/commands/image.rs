@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 use super::Context;
 use crate::operator::aws::{Aws, Repository};
 use crate::operator::image::{Daemon, Recipe};
-use crate::operator::install::publish::Destination;
+use crate::operator::install::publish::ImageRepository;
 use crate::operator::settings::{Arch, Platform, Settings, parse};
 use crate::operator::target::tags;
 use crate::operator::ui::{Failure, Printer};
@@ -76,7 +76,7 @@ struct Publisher<'a> {
 impl Publisher<'_> {
     async fn publish_to_registry(&self, repository: &str) -> Result<String> {
         let timeout = self.settings.request_timeout;
-        self.publish(Destination::Registry { repository: repository.to_owned(), timeout }).await
+        self.publish(ImageRepository::Registry { repository: repository.to_owned(), timeout }).await
     }
 
     async fn publish_to_ecr(&self, name: &str) -> Result<String> {
@@ -93,7 +93,7 @@ impl Publisher<'_> {
             let message = format!("the ECR repository {name} was not made by `bh image push`");
             bail!(Failure::failed(message).hint("choose another with --shared-repository"));
         }
-        self.publish(Destination::Ecr { aws: &aws, name, uri: repository.uri }).await
+        self.publish(ImageRepository::Ecr { aws: &aws, name, uri: repository.uri }).await
     }
 
     async fn create_repository(&self, aws: &Aws, name: &str) -> Result<Repository> {
@@ -104,10 +104,10 @@ impl Publisher<'_> {
         aws.repository(name).await?.context("ECR does not show the repository that it just made")
     }
 
-    async fn publish(&self, destination: Destination<'_>) -> Result<String> {
-        match destination.find(&self.recipe.tag).await? {
+    async fn publish(&self, repository: ImageRepository<'_>) -> Result<String> {
+        match repository.find(&self.recipe.tag).await? {
             Some(image) => Ok(image),
-            None => destination.publish(self.daemon().await?, &self.recipe, self.printer).await,
+            None => repository.publish(self.daemon().await?, &self.recipe, self.printer).await,
         }
     }
 

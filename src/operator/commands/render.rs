@@ -1,14 +1,18 @@
+//! `bh render`: prints the manifests and the IAM documents, without reading the install.
+
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::Context;
-use crate::operator::install::desired;
-use crate::operator::install::desired::{Desired, PENDING};
-use crate::operator::install::egress::Surroundings;
+use crate::operator::aws::Profile;
+use crate::operator::install::desired::{self, Desired, EgressFacts, Manifest};
 use crate::operator::install::observe::Observed;
-use crate::operator::install::{Resource, permissions};
-use crate::operator::settings::ImageSource;
-use crate::operator::target::Target;
+use crate::operator::install::preflight::inference_profile;
+use crate::operator::reading::Reading;
+use crate::operator::settings::{ImageSource, Settings};
+use crate::operator::target::{Account, Target};
+use crate::operator::ui::Printer;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
@@ -28,73 +32,86 @@ pub struct Render {
     part: Option<Part>,
 }
 
-fn manifests(desired: &Desired) -> Vec<Value> {
-    let without_secrets = |mut manifest: Value| {
-        manifest
-            .get_mut("data")
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flatten()
-            .for_each(|(_, value)| *value = PENDING.into());
-        manifest
-    };
-    Resource::OBJECTS.iter().filter_map(|(resource, ..)| desired.manifest(*resource)).map(without_secrets).collect()
+#[derive(Serialize)]
+struct Documents {
+    manifests: Vec<Manifest>,
+    /// `None` with `PLATFORM=kubernetes`.
+    #[serde(flatten)]
+    iam: Option<IamDocuments>,
 }
 
-async fn parts(target: &Target) -> Result<Vec<(Part, &'static str, Value)>> {
-    let mut desired = Desired::new(&target.settings, &Observed::default());
-    (desired.policy, desired.surroundings) =
-        (desired::policy_text(&target.settings)?, Surroundings::read(target).await?);
-    if let ImageSource::Published(image) = &target.settings.image.source {
-        desired.image = Some(image.to_string());
-    }
-    let mut policies = Vec::new();
-    if let Some(account) = &target.account {
-        let profile = account.profile(&target.settings.model.bedrock_id).await?;
-        policies = vec![
-            (Part::RolePolicy, "role_policy", desired::invoke_policy(&profile)),
-            (Part::TrustPolicy, "trust_policy", desired::trust(&account.cluster()?.arn, target.namespace())),
-            (
-                Part::OperatorPolicy,
-                "operator_policy",
-                permissions::operator_policy(&target.settings, account, &profile)?,
-            ),
-        ];
-        desired.profile = Some(profile);
-    }
-    Ok([(Part::Manifests, "manifests", json!(manifests(&desired)))].into_iter().chain(policies).collect())
+#[derive(Serialize)]
+struct IamDocuments {
+    role_policy: Value,
+    trust_policy: Value,
+    operator_policy: Value,
 }
 
 impl Render {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (printer, target) = (&context.printer, context.target().await?);
+        let printer = &context.printer;
+        let target = context.target().await?;
         if self.part.is_some_and(|part| part != Part::Manifests) {
             target.eks()?;
         }
-        let mut parts = parts(&target).await?;
-        parts.retain(|(part, ..)| self.part.is_none_or(|wanted| wanted == *part));
-        match &parts[..] {
-            [(part, _, document)] if self.part.is_some() && (printer.is_json() || *part != Part::Manifests) => {
-                printer.json(document)
-            }
-            _ if printer.is_json() => printer.json(
-                &parts
-                    .into_iter()
-                    .map(|(_, name, document)| (name.to_owned(), document))
-                    .collect::<serde_json::Map<_, _>>(),
-            ),
-            _ => {
-                for (_, name, document) in &parts {
-                    match document.as_array() {
-                        Some(manifests) => manifests.iter().try_for_each(|manifest| {
-                            serde_saphyr::to_string(manifest)
-                                .map(|yaml| printer.data(format!("---\n{}", yaml.trim_end())))
-                        })?,
-                        None => printer.data(format!("---\n# IAM: {}\n{document:#}", name.replace('_', " "))),
-                    }
-                }
-            }
+        let documents = Documents::read(&target).await?;
+        match (self.part, &documents.iam) {
+            (Some(Part::RolePolicy), Some(iam)) => printer.json(&iam.role_policy),
+            (Some(Part::TrustPolicy), Some(iam)) => printer.json(&iam.trust_policy),
+            (Some(Part::OperatorPolicy), Some(iam)) => printer.json(&iam.operator_policy),
+            (Some(_), _) if printer.is_json() => printer.json(&documents.manifests),
+            (Some(_), _) => print_manifests(&documents.manifests, printer)?,
+            (None, _) if printer.is_json() => printer.json(&documents),
+            (None, _) => documents.print(printer)?,
         }
         Ok(())
     }
+}
+
+impl Documents {
+    async fn read(target: &Target) -> Result<Self> {
+        let settings = &target.settings;
+        let mut desired = Desired::new(settings, &Observed::default());
+        desired.policy = desired::policy_text(settings)?;
+        desired.egress = EgressFacts::read(target).await?;
+        if let ImageSource::Published(image) = &settings.image.source {
+            desired.image.pinned = Reading::Present(image.to_string());
+        }
+        let mut iam = None;
+        if let Some(account) = &target.account {
+            let profile = inference_profile(&account.aws, &settings.model.bedrock_id).await?;
+            iam = Some(IamDocuments::new(settings, account, &profile)?);
+            desired.profile = Some(profile);
+        }
+        Ok(Self { manifests: desired.manifests().map(Manifest::without_secret_values).collect(), iam })
+    }
+
+    fn print(&self, printer: &Printer) -> Result<()> {
+        print_manifests(&self.manifests, printer)?;
+        if let Some(iam) = &self.iam {
+            printer.data(format!("---\n# IAM: role policy\n{:#}", iam.role_policy));
+            printer.data(format!("---\n# IAM: trust policy\n{:#}", iam.trust_policy));
+            printer.data(format!("---\n# IAM: operator policy\n{:#}", iam.operator_policy));
+        }
+        Ok(())
+    }
+}
+
+impl IamDocuments {
+    fn new(settings: &Settings, account: &Account, profile: &Profile) -> Result<Self> {
+        let cluster = account.cluster()?;
+        let identity = account.identity.clone()?;
+        Ok(Self {
+            role_policy: desired::invoke_policy(profile),
+            trust_policy: desired::trust(&cluster.arn, &settings.namespace),
+            operator_policy: desired::operator_policy(settings, &identity, cluster, profile),
+        })
+    }
+}
+
+fn print_manifests(manifests: &[Manifest], printer: &Printer) -> Result<()> {
+    for manifest in manifests {
+        printer.data(format!("---\n{}", serde_saphyr::to_string(manifest)?.trim_end()));
+    }
+    Ok(())
 }

@@ -1,111 +1,154 @@
+//! `bh status`: the state of each resource, the brain, the pool and the live claims.
+
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Pod;
+use serde::Serialize;
 
 use super::Context;
-use crate::operator::install::Resource;
-use crate::operator::install::Situation;
-use crate::operator::install::survey::State;
-use crate::operator::settings::ImageSource;
-use crate::operator::ui::Failure;
-use crate::operator::ui::table;
-use crate::operator::untyped::pods;
+use crate::operator::install::finding::{Finding, State, detect_drift};
+use crate::operator::install::inventory::Inventory;
+use crate::operator::install::resource::Resource;
+use crate::operator::target::{Target, brain_pod, pods};
+use crate::operator::ui::{Failure, TargetSummary, table};
+use crate::shared::kube::{HasConditions, Object, SandboxClaim, SandboxWarmPool};
 use crate::shared::names;
 use crate::shared::text::duration;
-use crate::shared::untyped::Object;
 
-fn describe_claim(claim: &Value, now: Timestamp) -> Value {
-    let from_now = |pointer| claim.time(pointer).map(|time| time.duration_since(now).as_secs());
-    json!({
-        "name": claim.name(),
-        "session": claim.label(names::SESSION_LABEL),
-        "pod": claim["status"]["sandbox"]["name"],
-        "state": if claim.is_ready() { "ready" } else { claim.condition("Ready")["reason"].as_str().unwrap_or("new") },
-        "age_seconds": from_now("/metadata/creationTimestamp").map(|seconds| (-seconds).max(0)),
-        "expires_in_seconds": from_now("/spec/lifecycle/shutdownTime").map(|seconds| seconds.max(0)),
-    })
+#[derive(Serialize)]
+struct Report {
+    target: TargetSummary,
+    resources: Vec<Finding>,
+    brain: Option<BrainStatus>,
+    pool: Option<PoolStatus>,
+    /// `None` when the claims could not be listed.
+    claims: Option<Vec<ClaimStatus>>,
+}
+
+#[derive(Serialize)]
+struct BrainStatus {
+    pod: String,
+    ready: bool,
+    #[serde(skip)]
+    waiting_for: String,
+}
+
+#[derive(Serialize)]
+struct PoolStatus {
+    ready: u32,
+    size: u32,
+}
+
+#[derive(Serialize)]
+struct ClaimStatus {
+    name: String,
+    session: Option<String>,
+    pod: Option<String>,
+    state: String,
+    age_seconds: Option<i64>,
+    expires_in_seconds: Option<i64>,
 }
 
 pub(super) async fn run(context: &Context) -> Result<()> {
-    let mut target = context.target().await?;
-    let image_is_unset = target.settings.image.source == ImageSource::Unset;
-    if image_is_unset {
-        target.settings.image.source = ImageSource::Published("unset".parse()?);
-        target.settings.image.pull_secret = crate::operator::settings::PullSecretMode::Never;
-    }
-    let situation = Situation::read(&target).await?;
-    let (observed, mut desired) = (&situation.observed, situation.desired(&target));
-    if image_is_unset {
-        desired.keep_image(observed);
-    }
-    let mut findings = situation.findings(&desired);
-    findings.retain(|finding| finding.resource != Resource::Claims || !finding.state.is_ours());
-    if target.account.is_some() && desired.profile.is_none() {
-        let unjudged = findings
-            .iter_mut()
-            .filter(|finding| finding.resource == Resource::IamRole && finding.state == State::Present);
-        unjudged.for_each(|finding| {
-            finding.state = State::Undetermined("its policy cannot be judged without the inference profile".into())
-        });
-    }
-    let claims: Vec<Value> =
-        observed.claims.found().iter().map(|claim| describe_claim(claim, Timestamp::now())).collect();
-    let pool = observed.object(Resource::Pool).map(|pool| {
-        (pool["status"]["readyReplicas"].as_u64().unwrap_or(0), pool["spec"]["replicas"].as_u64().unwrap_or(0))
-    });
-    let brain = observed
-        .pods
-        .found()
-        .iter()
-        .filter(|pod| pods::is_brain(pod) && !pod.is_terminating())
-        .max_by_key(|pod| pod.is_ready());
-    let report = json!({
-        "target": target.describe(),
-        "resources": findings,
-        "brain": brain.map(|pod| json!({"pod": pod.name(), "ready": pod.is_ready()})),
-        "pool": pool.map(|(ready, size)| json!({"ready": ready, "size": size})),
-        "claims": observed.claims.known().ok().map(|_| &claims),
-    });
-    context.printer.result(&report, || {
-        let resources: Vec<Vec<String>> = findings
-            .iter()
-            .map(|finding| vec![finding.state.words().0.into(), finding.title(), finding.state.words().1.into()])
-            .collect();
-        let mut text = table(&resources) + "\n";
-        text.extend(brain.map(|pod| {
-            format!(
-                "\nbrain: {} {}",
-                pod.name(),
-                if pod.is_ready() { "is ready".into() } else { pods::waiting_for(pod) }
-            )
-        }));
-        text.extend(pool.map(|(ready, size)| format!("\npool: {ready} of {size} warm")));
-        if !claims.is_empty() {
-            let time = |seconds: &Value| seconds.as_i64().map_or("never".into(), duration);
-            let row = |claim: &Value| {
-                ["/name", "/state", "/pod", "/session"]
-                    .map(|field| claim.text(field).to_owned())
-                    .into_iter()
-                    .chain([time(&claim["age_seconds"]), time(&claim["expires_in_seconds"])])
-                    .collect()
-            };
-            let heading = ["CLAIM", "STATE", "POD", "SESSION", "AGE", "EXPIRES IN"].map(String::from).to_vec();
-            text += &format!("\n\n{}", table(&[heading].into_iter().chain(claims.iter().map(row)).collect::<Vec<_>>()));
-        }
-        text.trim_end().to_owned()
-    });
-    let any = |test: fn(&State) -> bool| findings.iter().any(|finding| test(&finding.state));
-    if any(|state| matches!(state, State::Undetermined(_))) {
+    let printer = &context.printer;
+    let target = context.target().await?;
+    let report = Report::new(&target, &Inventory::read(&target).await?);
+    printer.result(&report, || report.text());
+
+    if report.has(State::is_undetermined) {
         bail!(Failure::undetermined("some resources could not be read").hint("bh doctor"));
     }
+    let needs_setup = report.has(|state| matches!(state, State::Absent | State::Drifted(_)));
     if target.cluster_is_deleted() {
-        context
-            .printer
-            .warn(format!("there is no EKS cluster {}; check CLUSTER_NAME and AWS_REGION", target.eks()?.cluster_name));
-    } else if any(|state| matches!(state, State::Absent | State::Drifted(_)))
-        && !any(|state| matches!(state, State::Foreign(_)))
-    {
-        context.printer.note("next: bh setup");
+        let cluster = &target.eks()?.cluster_name;
+        printer.warn(format!("there is no EKS cluster {cluster}; check CLUSTER_NAME and AWS_REGION"));
+    } else if needs_setup && !report.has(State::is_foreign) {
+        printer.note("next: bh setup");
     }
     Ok(())
+}
+
+impl Report {
+    fn new(target: &Target, inventory: &Inventory) -> Self {
+        let observed = &inventory.observed;
+        let mut resources = detect_drift(&inventory.desired, observed);
+        // Claims that could be read get a table of their own.
+        resources.retain(|finding| !(finding.resource == Resource::Claims && finding.state.is_ours()));
+        let pool = observed.typed::<SandboxWarmPool>(Resource::Pool);
+        let now = Timestamp::now();
+        let claims = match observed.claims.failure() {
+            Some(_) => None,
+            None => Some(observed.claims.items().iter().map(|claim| ClaimStatus::new(claim, now)).collect()),
+        };
+        Self {
+            target: target.describe(),
+            resources,
+            brain: BrainStatus::among(observed.pods.items()),
+            pool: pool.map(|pool| PoolStatus { ready: pool.ready_replicas(), size: pool.spec.replicas }),
+            claims,
+        }
+    }
+
+    fn has(&self, test: impl Fn(&State) -> bool) -> bool {
+        self.resources.iter().any(|finding| test(&finding.state))
+    }
+
+    fn text(&self) -> String {
+        let row = |finding: &Finding| [finding.state.name().into(), finding.title(), finding.state.detail().into()];
+        let rows: Vec<[String; 3]> = self.resources.iter().map(row).collect();
+        let mut text = table(&rows) + "\n";
+        if let Some(brain) = &self.brain {
+            let state = if brain.ready { "is ready" } else { &brain.waiting_for };
+            text += &format!("\nbrain: {} {state}", brain.pod);
+        }
+        if let Some(pool) = &self.pool {
+            text += &format!("\npool: {} of {} warm", pool.ready, pool.size);
+        }
+        if let Some(claims) = self.claims.as_ref().filter(|claims| !claims.is_empty()) {
+            let mut rows = vec![["CLAIM", "STATE", "POD", "SESSION", "AGE", "EXPIRES IN"].map(String::from)];
+            rows.extend(claims.iter().map(ClaimStatus::row));
+            text += &format!("\n\n{}", table(&rows));
+        }
+        text.trim_end().to_owned()
+    }
+}
+
+impl BrainStatus {
+    /// During a rollout there are two brain pods, and the ready one counts.
+    fn among(all: &[Pod]) -> Option<Self> {
+        let brains = all.iter().filter(|pod| brain_pod::is_brain(pod) && !pod.is_terminating());
+        let pod = brains.max_by_key(|pod| pods::is_ready(pod))?;
+        Some(Self { pod: pod.name().into(), ready: pods::is_ready(pod), waiting_for: pods::waiting_for(pod) })
+    }
+}
+
+impl ClaimStatus {
+    fn new(claim: &SandboxClaim, now: Timestamp) -> Self {
+        let state = match claim.condition("Ready") {
+            _ if claim.is_ready() => "ready",
+            Some(condition) => &condition.reason,
+            None => "new",
+        };
+        Self {
+            name: claim.name().into(),
+            session: claim.label(names::SESSION_LABEL).map(Into::into),
+            pod: claim.sandbox_name().map(Into::into),
+            state: state.into(),
+            // The cluster's clock can differ from this machine's, so either span can come out negative.
+            age_seconds: claim.created().map(|created| now.duration_since(created).as_secs().max(0)),
+            expires_in_seconds: claim.expiry().map(|expiry| expiry.duration_since(now).as_secs().max(0)),
+        }
+    }
+
+    fn row(&self) -> [String; 6] {
+        let span = |seconds: Option<i64>| seconds.map_or("never".into(), duration);
+        [
+            self.name.clone(),
+            self.state.clone(),
+            self.pod.clone().unwrap_or_default(),
+            self.session.clone().unwrap_or_default(),
+            span(self.age_seconds),
+            span(self.expires_in_seconds),
+        ]
+    }
 }

@@ -1,166 +1,102 @@
-//! Compares what is ours with what it should be.
+//! Compares what is ours with what it should be. Objects are compared as JSON, since drift can be in any field.
 
+use std::fmt;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::DynamicObject;
+use kube_quantity::ParsedQuantity;
 use serde_json::{Value, json};
 
-use super::Resource;
-use super::desired::Desired;
-use super::observe::Observed;
+use super::desired::{Desired, Manifest};
+use super::managed_fields;
 use crate::operator::aws::{Association, Role, document};
-use crate::operator::reading::Reading;
-use crate::operator::untyped::pods;
-use crate::shared::kube::FIELD_MANAGER;
+use crate::operator::target::{brain_pod, pods};
+use crate::shared::kube::Object;
 use crate::shared::names;
 use crate::shared::text::join;
-use crate::shared::untyped::Object;
 
-/// What `setup` owns whole: a field that anyone else adds below these is drift.
-const BODIES: [&str; 5] = ["f:spec", "f:rules", "f:subjects", "f:roleRef", "f:automountServiceAccountToken"];
+/// The fields of the manifests that Kubernetes lets nobody change.
+const IMMUTABLE_FIELDS: [&str; 3] = ["/roleRef", "/spec/selector", "/type"];
+/// The keys of the manifests whose values are quantities.
+const QUANTITY_KEYS: [&str; 4] = ["cpu", "memory", "storage", "sizeLimit"];
+/// Two spellings of one quantity can differ by a rounding error of this relative size.
+const QUANTITY_TOLERANCE: f64 = 1e-14;
+
+/// How an object differs from its manifest, if it does.
+pub fn object(manifest: &Manifest, live: &DynamicObject) -> Option<String> {
+    if live.is_terminating() {
+        return Some("it is being deleted".into());
+    }
+    if let Some(path) = first_difference(manifest.body(), &live.data) {
+        return Some(format!("{} differs", path.trim_start_matches('.')));
+    }
+    let editors = managed_fields::editors(&live.metadata);
+    if !editors.is_empty() {
+        return Some(format!("edited by {}", join(editors)));
+    }
+    if first_difference(&json!(manifest.metadata()), &json!(live.metadata)).is_some() {
+        return Some("applied from other settings".into());
+    }
+    None
+}
+
+/// Whether a field differs that can only be changed by deleting the object.
+pub fn needs_replacing(manifest: &Manifest, live: &DynamicObject) -> bool {
+    let differs = |pointer| match manifest.body().pointer(pointer) {
+        Some(wanted) => live.data.pointer(pointer) != Some(wanted),
+        None => false,
+    };
+    IMMUTABLE_FIELDS.into_iter().any(differs) || (live.data["immutable"] == true && differs("/data"))
+}
 
 /// The first path at which `live` lacks or contradicts `wanted`. The server's defaults are extra, and do not count.
-pub fn first_difference(wanted: &Value, live: &Value) -> Option<String> {
+fn first_difference(wanted: &Value, live: &Value) -> Option<String> {
     match (wanted, live) {
-        (Value::Object(fields), _) => {
-            fields.iter().find_map(|(key, value)| Some(format!(".{key}{}", first_difference(value, &live[key])?)))
+        (Value::Object(fields), _) => fields.iter().find_map(|(key, value)| {
+            if QUANTITY_KEYS.contains(&key.as_str()) && is_same_quantity(value, &live[key]) {
+                return None;
+            }
+            first_difference(value, &live[key]).map(|path| format!(".{key}{path}"))
+        }),
+        (Value::Array(items), Value::Array(live_items)) if items.len() == live_items.len() => {
+            let mut pairs = items.iter().zip(live_items).enumerate();
+            pairs.find_map(|(index, (item, live))| first_difference(item, live).map(|path| format!("[{index}]{path}")))
         }
-        (Value::Array(items), Value::Array(others)) if items.len() == others.len() => items
-            .iter()
-            .zip(others)
-            .enumerate()
-            .find_map(|(index, (item, other))| Some(format!("[{index}]{}", first_difference(item, other)?))),
         (Value::Array(items), Value::Null) if items.is_empty() => None,
-        _ if wanted == live || same_quantity(wanted, live) => None,
+        _ if wanted == live => None,
         _ => Some(String::new()),
     }
 }
 
-/// The controller's copy of a template spells `0.5` as `500m`, and `1024Mi` as `1Gi`.
-fn same_quantity(a: &Value, b: &Value) -> bool {
-    let amount = |value: &Value| {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let cpu = || {
-            text.strip_suffix('m')
-                .map_or_else(|| text.parse().ok(), |millis| millis.parse::<f64>().ok().map(|millis| millis / 1000.0))
-        };
-        text.parse::<crate::operator::settings::Size>().ok().map(|size| size.bytes() as f64).or_else(cpu)
-    };
-    amount(a).is_some() && amount(a) == amount(b)
-}
-
-/// `kubectl rollout restart` leaves a harmless annotation.
-fn is_restart_only(entry: &Value) -> bool {
-    let restart = json!({"f:template": {"f:metadata": {"f:annotations": {"f:kubectl.kubernetes.io/restartedAt": {}}}}});
-    entry["fieldsV1"]["f:spec"] == restart
-}
-
-fn is_outsider(entry: &Value) -> bool {
-    let ours = entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply";
-    !ours && !is_restart_only(entry) && BODIES.iter().any(|body| entry["fieldsV1"].get(body).is_some())
-}
-
-/// Those who wrote to the object's body since `setup` did.
-pub fn editors(live: &Value) -> Vec<&str> {
-    live.items("/metadata/managedFields")
-        .iter()
-        .filter(|entry| is_outsider(entry))
-        .map(|entry| entry.text("/manager"))
-        .collect()
-}
-
-fn merge(into: &mut Value, from: &Value) {
-    for (key, value) in from.as_object().into_iter().flatten() {
-        if into.get(key).is_none() {
-            into[key] = json!({});
-        }
-        merge(&mut into[key], value);
+/// The server and the controller respell quantities: `0.5` becomes `500m`, and `1024Mi` becomes `1Gi`.
+fn is_same_quantity(a: &Value, b: &Value) -> bool {
+    match (amount(a), amount(b)) {
+        (Some(a), Some(b)) => (a - b).abs() <= a.abs() * QUANTITY_TOLERANCE,
+        _ => false,
     }
 }
 
-/// Server-side apply removes only fields that its manager owns. This patch makes the editors' fields ours, so that the
-/// next apply removes them. It also clears our digest, so that a crash in between still reads as drift.
-pub fn takeover(live: &Value) -> Option<Value> {
-    let (mut ours, mut entries) = (json!({}), Vec::new());
-    for entry in live.items("/metadata/managedFields") {
-        if entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" {
-            merge(&mut ours, &entry["fieldsV1"]);
-            continue;
-        }
-        let (outsider, mut entry) = (is_outsider(entry), entry.clone());
-        for body in BODIES.iter().filter(|_| outsider) {
-            if let Some(fields) = entry["fieldsV1"].as_object_mut().and_then(|fields| fields.remove(*body)) {
-                merge(&mut ours, &json!({*body: fields}));
-            }
-        }
-        entries.push(entry);
+fn amount(quantity: &Value) -> Option<f64> {
+    match quantity {
+        Value::String(text) => ParsedQuantity::try_from(text.as_str()).ok()?.to_bytes_f64(),
+        other => other.as_f64(),
     }
-    entries.push(json!({"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": ours}));
-    let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries, "annotations": {names::APPLIED_ANNOTATION: null}});
-    (!editors(live).is_empty()).then(|| json!({"metadata": metadata}))
 }
 
-/// Whether a field differs that Kubernetes does not let anyone change.
-pub fn needs_recreating(wanted: &Value, live: &Value) -> bool {
-    let differs = |pointer: &&str| wanted.pointer(pointer).is_some_and(|value| live.pointer(pointer) != Some(value));
-    ["/roleRef", "/spec/selector", "/type"].iter().any(differs) || (live["immutable"] == true && differs(&"/data"))
+/// Whether a warm Sandbox differs from the template: it lacks a field, or has one that no default explains.
+pub fn is_stale(template: &Value, sandbox: &DynamicObject) -> bool {
+    let wanted = pod_and_volumes(&template["spec"]);
+    let live = pod_and_volumes(&sandbox.data["spec"]);
+    first_difference(&wanted, &live).is_some() || first_difference(&without_defaults(live), &wanted).is_some()
 }
 
-pub fn object(wanted: &Value, live: &Value) -> Option<String> {
-    let mut body = wanted.clone();
-    let metadata = body.as_object_mut()?.remove("metadata")?;
-    let changed = first_difference(&body, live).map(|path| format!("{} differs", &path[1..]));
-    let edited = || {
-        Some(editors(live)).filter(|editors| !editors.is_empty()).map(|editors| format!("edited by {}", join(editors)))
-    };
-    changed
-        .or_else(edited)
-        .or_else(|| first_difference(&metadata, &live["metadata"]).map(|_| "applied from other settings".into()))
+fn pod_and_volumes(spec: &Value) -> Value {
+    let volumes = spec["volumeClaimTemplates"].as_array().cloned().unwrap_or_default();
+    json!({"pod": spec["podTemplate"]["spec"], "volumes": volumes})
 }
 
-pub fn role(desired: &Desired, live: &Role) -> Option<String> {
-    let policy = desired.profile.as_ref().map(super::desired::invoke_policy);
-    let differences = [
-        ("the trust policy", !document::differences(&desired.trust(), &live.trust).is_empty()),
-        (
-            "the inline policy",
-            policy.is_some_and(|wanted| {
-                live.policy.as_ref().is_none_or(|policy| !document::differences(&wanted, policy).is_empty())
-            }),
-        ),
-        (
-            "the permissions boundary",
-            desired.settings.aws.boundary.is_some() && desired.settings.aws.boundary != live.boundary,
-        ),
-    ];
-    Some(join(differences.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| format!("{what} differs"))))
-        .filter(|text| !text.is_empty())
-}
-
-pub fn association(live: &Association, role: &Reading<Role>) -> Option<String> {
-    if !live.extras.is_empty() {
-        return Some(format!("it has {}", join(&live.extras)));
-    }
-    // A role made again has a new identity, which the old association does not follow.
-    role.present().is_none_or(|role| role.arn != live.role_arn).then(|| format!("it is for the role {}", live.role_arn))
-}
-
-/// It lacks something of the template, or has a field that neither the template nor a default explains.
-pub fn is_stale(desired: &Desired, warm_sandbox: &Value) -> bool {
-    let (wanted, live) = (&desired.template()["spec"], &warm_sandbox["spec"]);
-    let pod =
-        |spec: &Value| json!({"pod": spec["podTemplate"]["spec"], "volumes": spec.items("/volumeClaimTemplates")});
-    first_difference(&pod(wanted), &pod(live)).is_some()
-        || first_difference(&without_defaults(pod(live)), &pod(wanted)).is_some()
-}
-
-/// What the controller's Go types and the CRD add to a spec.
+/// Removes what the controller's Go types and its CRD add to a spec.
 fn without_defaults(value: Value) -> Value {
-    let is_default = |key: &str, value: &Value| {
-        value.is_null()
-            || *value == json!({})
-            || matches!(
-                (key, value.as_str()),
-                ("protocol", Some("TCP")) | ("apiVersion", Some("v1")) | ("divisor", Some("0"))
-            )
-    };
     match value {
         Value::Object(fields) => fields
             .into_iter()
@@ -172,46 +108,120 @@ fn without_defaults(value: Value) -> Value {
     }
 }
 
-/// Why a running pod must be replaced although what made it is right. `needs_identity` on EKS.
-pub fn pod_fault(pod: &Value, needs_identity: bool) -> Option<&'static str> {
-    let swapped =
-        pod.annotation(names::IMAGE_ANNOTATION).is_some_and(|image| image != pod.text("/spec/containers/0/image"));
-    match pods::is_brain(pod) {
-        is_brain if pod.is_terminating() || !(is_brain || pod.is_selected_by(names::WARM_SELECTOR)) => None,
-        _ if !pod.items("/spec/ephemeralContainers").is_empty() => Some("was given a debug container"),
-        true if swapped && edited_image(pod) => Some("was given another image"),
-        true if needs_identity && !pods::has_pod_identity(pod) => Some("was admitted before its credentials"),
-        _ => None,
-    }
-}
-
-/// An admission webhook that points images at a mirror would do so again for every new pod.
-fn edited_image(pod: &Value) -> bool {
-    let sets_image = |entry: &&Value| entry["fieldsV1"]["f:spec"].to_string().contains("\"f:image\"");
-    pod.items("/metadata/managedFields")
-        .iter()
-        .filter(sets_image)
-        .any(|entry| entry["manager"] != "kube-controller-manager")
-}
-
-/// Drift that shows in pods rather than in the object that made them.
-pub fn in_pods(resource: Resource, desired: &Desired, observed: &Observed) -> Option<String> {
-    let faulty = |of_brain: bool| {
-        let mut candidates = observed.pods.found().iter().filter(|pod| pods::is_brain(pod) == of_brain);
-        candidates.find_map(|pod| Some(format!("pod {} {}", pod.name(), pod_fault(pod, observed.aws.is_some())?)))
-    };
-    match resource {
-        Resource::Pool if observed.sandboxes.found().iter().any(|sandbox| is_stale(desired, sandbox)) => {
-            Some("a warm pod is from an older template".into())
+fn is_default(key: &str, value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Object(fields) => fields.is_empty(),
+        Value::String(text) => {
+            matches!((key, text.as_str()), ("protocol", "TCP") | ("apiVersion", "v1") | ("divisor", "0"))
         }
-        Resource::Pool => faulty(false),
-        Resource::Brain => faulty(true),
-        _ => None,
+        _ => false,
     }
+}
+
+/// A part of the IAM role that is not as it should be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RoleDrift {
+    Trust,
+    Policy,
+    Boundary,
+}
+
+impl fmt::Display for RoleDrift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Trust => "the trust policy differs",
+            Self::Policy => "the inline policy differs",
+            Self::Boundary => "the permissions boundary differs",
+        })
+    }
+}
+
+pub fn role(desired: &Desired, live: &Role) -> Vec<RoleDrift> {
+    let grants_the_same = |wanted: &Value, actual: &Value| document::differences(wanted, actual).is_empty();
+    let mut drift = Vec::new();
+    if !grants_the_same(&desired.trust_policy(), &live.trust) {
+        drift.push(RoleDrift::Trust);
+    }
+    if let Some(wanted) = desired.role_policy()
+        && !live.policy.as_ref().is_some_and(|policy| grants_the_same(&wanted, policy))
+    {
+        drift.push(RoleDrift::Policy);
+    }
+    // A boundary that the settings do not ask for is the account's own affair.
+    if let Some(wanted) = &desired.settings.aws.boundary
+        && live.boundary.as_deref() != Some(wanted.as_str())
+    {
+        drift.push(RoleDrift::Boundary);
+    }
+    drift
+}
+
+/// Why the association must be replaced, if it must.
+pub fn association(live: &Association, role: Option<&Role>) -> Option<String> {
+    if !live.extras.is_empty() {
+        return Some(format!("it has {}", join(&live.extras)));
+    }
+    // A role that is made again has a new identity under its old ARN, and the association does not follow it.
+    if role.is_none_or(|role| role.arn != live.role_arn) {
+        return Some(format!("it is for the role {}", live.role_arn));
+    }
+    None
+}
+
+/// Why a running pod must be replaced, although the object that made it is right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodFault {
+    DebugContainer,
+    OtherImage,
+    NoPodIdentity,
+}
+
+impl PodFault {
+    pub fn describe(self, pod: &Pod) -> String {
+        let what = match self {
+            Self::DebugContainer => "was given a debug container",
+            Self::OtherImage => "was given another image",
+            Self::NoPodIdentity => "was admitted before its credentials",
+        };
+        format!("pod {} {what}", pod.name())
+    }
+}
+
+/// `None` also for a pod that is not warm.
+pub fn warm_pod_fault(pod: &Pod) -> Option<PodFault> {
+    let is_warm = pod.is_selected_by(names::WARM_SELECTOR) && !pod.is_terminating();
+    if is_warm && has_debug_container(pod) { Some(PodFault::DebugContainer) } else { None }
+}
+
+/// `None` also for a pod that is not the brain's.
+pub fn brain_pod_fault(pod: &Pod, desired: &Desired) -> Option<PodFault> {
+    if !brain_pod::is_brain(pod) || pod.is_terminating() {
+        None
+    } else if has_debug_container(pod) {
+        Some(PodFault::DebugContainer)
+    } else if runs_another_image(pod) && managed_fields::image_was_edited(&pod.metadata) {
+        Some(PodFault::OtherImage)
+    } else if desired.uses_pod_identity() && !pods::has_pod_identity(pod) {
+        Some(PodFault::NoPodIdentity)
+    } else {
+        None
+    }
+}
+
+fn has_debug_container(pod: &Pod) -> bool {
+    let added = pod.spec.as_ref().and_then(|spec| spec.ephemeral_containers.as_ref());
+    added.is_some_and(|containers| !containers.is_empty())
+}
+
+fn runs_another_image(pod: &Pod) -> bool {
+    let running = pod.spec.as_ref().and_then(|spec| spec.containers.first()?.image.as_deref());
+    pod.annotation(names::IMAGE_ANNOTATION).is_some_and(|intended| Some(intended) != running)
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::fixtures;
     use super::*;
 
     #[test]
@@ -223,13 +233,28 @@ mod tests {
     }
 
     #[test]
-    fn a_takeover_moves_only_the_body() {
-        let live = json!({"metadata": {"managedFields": [
-            {"manager": "bh", "operation": "Apply", "fieldsV1": {"f:spec": {"f:a": {}}}},
-            {"manager": "kubectl-edit", "operation": "Update", "fieldsV1": {"f:spec": {"f:b": {}}, "f:metadata": {"f:labels": {}}}},
-        ]}});
-        let entries = &takeover(&live).unwrap()["metadata"]["managedFields"];
-        assert_eq!(entries[0]["fieldsV1"], json!({"f:metadata": {"f:labels": {}}}));
-        assert_eq!(entries[1]["fieldsV1"], json!({"f:spec": {"f:a": {}, "f:b": {}}}));
+    fn quantities_compare_by_their_amount() {
+        let same = [("0.02", "20m"), ("0.007", "7m"), ("1000m", "1"), ("1.5Gi", "1536Mi"), ("1000M", "1G")];
+        for (a, b) in same.into_iter().chain([("1Gi", "1073741824"), ("2000k", "2M"), ("1024Gi", "1Ti")]) {
+            assert!(is_same_quantity(&json!(a), &json!(b)), "{a} and {b}");
+        }
+        for (a, b) in [("1G", "1Gi"), ("1Gi", "1073741825"), ("20m", "21m"), ("much", "much")] {
+            assert!(!is_same_quantity(&json!(a), &json!(b)), "{a} and {b}");
+        }
+        assert!(is_same_quantity(&json!("2"), &json!(2)));
+    }
+
+    #[test]
+    fn a_sandbox_is_stale_with_a_field_more_or_less_but_not_with_a_default() {
+        let settings = fixtures::settings("");
+        let template = fixtures::desired(&settings).template();
+        let is_stale_after = |edit: fn(&mut Value)| {
+            let mut sandbox = fixtures::warm_sandbox(&template);
+            edit(&mut sandbox.data["spec"]["podTemplate"]["spec"]);
+            is_stale(&template, &sandbox)
+        };
+        assert!(!is_stale_after(|pod| pod["containers"][0]["lifecycle"] = json!({})));
+        assert!(is_stale_after(|pod| pod["hostAliases"] = json!([{"ip": "192.0.2.1"}])));
+        assert!(is_stale_after(|pod| pod["runtimeClassName"] = Value::Null));
     }
 }

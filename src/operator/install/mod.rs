@@ -1,24 +1,21 @@
-//! An install: observe it, judge it, plan, and walk the plan forwards or backwards.
+//! An install: observe it, plan the changes, and execute that plan.
+//!
+//! `observe` and `inventory` only read. `ownership`, `drift`, `finding` and `plan` are pure functions of what was read
+//! and of what is `desired`. `execute` makes the writes that a plan names, and no others.
 
-mod apply;
 pub mod desired;
-pub mod drift;
-pub mod egress;
-mod enforcement;
+mod drift;
+pub mod execute;
+pub mod finding;
+#[cfg(test)]
+mod fixtures;
+pub mod foreign;
+pub mod inventory;
 pub mod managed_fields;
 pub mod observe;
+mod ownership;
 pub mod permissions;
 pub mod plan;
 pub mod preflight;
 pub mod publish;
-mod remove;
-mod resource;
-mod settle;
-mod situation;
-pub mod strangers;
-pub mod survey;
-
-pub use apply::Applier;
-pub use remove::Remover;
-pub use resource::Resource;
-pub use situation::Situation;
+pub mod resource;

@@ -1,176 +1,247 @@
-//! Reads an install. It decides nothing and writes nothing.
+//! Reads an install. Nothing here writes, and a failed read is kept as an undetermined reading.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use futures::future::join_all;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
+use kube::api::{ApiResource, DynamicObject};
+use serde::de::DeserializeOwned;
 
-use super::{Resource, survey};
-use crate::operator::aws::{Association, Repository, Role};
+use super::ownership::{Origin, Owner, is_blueprint_namespace};
+use super::resource::Resource;
+use crate::operator::aws::{Association, Repository, Role, Tags};
 use crate::operator::reading::Reading;
-use crate::operator::settings::ImageSource;
-use crate::operator::target::Target;
-use crate::operator::target::{Account, install_id};
-use crate::shared::kube::Select;
+use crate::operator::settings::{ImageSource, Settings};
+use crate::operator::target::{Account, Target, pods};
+use crate::shared::kube::{Kube, KubeError, Object, Sandbox, SandboxClaim, Select};
 use crate::shared::names;
-use crate::shared::untyped::{Kind, Object, kinds};
 
-#[derive(Clone, Debug, Default)]
-pub struct InAws {
-    pub role_name: String,
-    pub role: Reading<Role>,
-    pub association: Reading<Association>,
-    pub repository_name: String,
-    /// `None` when the settings take the image from elsewhere.
-    pub repository: Option<Reading<Repository>>,
-}
-
+/// Everything that was read of one install.
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
-    pub objects: BTreeMap<Resource, Reading<Value>>,
-    pub aws: Option<InAws>,
-    pub pods: Reading<Vec<Value>>,
-    pub sandboxes: Reading<Vec<Value>>,
-    pub claims: Reading<Vec<Value>>,
-    pub probe_namespaces: Reading<Vec<Value>>,
-    /// For an install made by hand from the blueprint: other such installs, which may share its role and repository.
+    pub objects: BTreeMap<Resource, Reading<DynamicObject>>,
+    /// `None` with `PLATFORM=kubernetes`.
+    pub aws: Option<AwsResources>,
+    pub pods: Reading<Vec<Pod>>,
+    pub warm_sandboxes: Reading<Vec<DynamicObject>>,
+    pub claims: Reading<Vec<SandboxClaim>>,
+    pub probe_namespaces: Reading<Vec<Namespace>>,
+    /// The other installs that may share the role and the repository. This is read only for a blueprint install.
     pub blueprint_neighbours: Reading<Vec<String>>,
 }
 
+#[derive(Clone, Debug)]
+pub struct AwsResources {
+    pub role: Named<Role>,
+    pub association: Reading<Association>,
+    /// `None` when the image comes from elsewhere.
+    pub repository: Option<Named<Repository>>,
+}
+
+/// An AWS resource, and the name under which it was looked for.
+#[derive(Clone, Debug)]
+pub struct Named<T> {
+    pub name: String,
+    pub reading: Reading<T>,
+}
+
 impl Observed {
-    pub fn reading(&self, resource: Resource) -> &Reading<Value> {
-        self.objects.get(&resource).unwrap_or(&Reading::Absent)
+    pub fn reading(&self, resource: Resource) -> &Reading<DynamicObject> {
+        static UNREAD: LazyLock<Reading<DynamicObject>> = LazyLock::new(Reading::default);
+        self.objects.get(&resource).unwrap_or(&UNREAD)
     }
 
-    pub fn object(&self, resource: Resource) -> Option<&Value> {
+    pub fn object(&self, resource: Resource) -> Option<&DynamicObject> {
         self.reading(resource).present()
     }
 
+    pub fn typed<K: kube::Resource + DeserializeOwned>(&self, resource: Resource) -> Option<K> {
+        typed(self.object(resource)?)
+    }
+
+    pub fn secret_text(&self, secret: Resource, key: &str) -> Option<String> {
+        pods::secret_text(&self.typed::<Secret>(secret)?, key)
+    }
+
+    pub fn role(&self) -> Option<&Role> {
+        self.aws.as_ref()?.role.reading.present()
+    }
+
+    pub fn association(&self) -> Option<&Association> {
+        self.aws.as_ref()?.association.present()
+    }
+
+    pub fn repository(&self) -> Option<&Named<Repository>> {
+        self.aws.as_ref()?.repository.as_ref()
+    }
+
+    /// The ECR repository that `setup` noted on the namespace.
     pub fn recorded_repository(&self) -> Option<&str> {
         self.object(Resource::Namespace)?.annotation(names::REPOSITORY_ANNOTATION)
     }
 
-    /// The blueprint labels only the namespace, and without the install's label.
     pub fn is_blueprint(&self) -> bool {
-        self.object(Resource::Namespace).is_some_and(|namespace| {
-            namespace.label(names::MANAGED_BY_LABEL) == Some(names::PRODUCT)
-                && namespace.label(names::INSTALL).is_none()
-        })
-    }
-}
-
-impl Reading<Vec<Value>> {
-    pub fn found(&self) -> &[Value] {
-        self.present().map_or(&[], Vec::as_slice)
-    }
-}
-
-impl Target {
-    /// A deleted cluster holds nothing.
-    async fn read<T>(&self, read: impl AsyncFnOnce(&crate::shared::kube::Kube) -> Result<Option<T>>) -> Reading<T> {
-        match self.kube() {
-            _ if self.cluster_is_deleted() => Reading::Absent,
-            Ok(kube) => read(kube).await.into(),
-            Err(failure) => Reading::Undetermined(failure.message),
-        }
+        self.typed(Resource::Namespace).is_some_and(|namespace| is_blueprint_namespace(&namespace))
     }
 
-    async fn read_list(&self, kind: Kind, select: Select<'_>) -> Reading<Vec<Value>> {
-        self.read(async |kube| kube.list(kind, self.namespace(), select).await.map(Some)).await
-    }
-
-    pub async fn observe(&self) -> Observed {
-        let namespace = self.namespace();
-        let objects = join_all(Resource::OBJECTS.iter().map(async |(resource, kind, _)| {
-            let name = resource.object(namespace).map_or("", |(_, name)| name);
-            (*resource, self.read(async |kube| kube.get(*kind, namespace, name).await).await)
-        }));
-        let probes = format!("{},{}={namespace}", names::PROBE_LABEL, names::INSTALL);
-        let (objects, pods, sandboxes, claims, probe_namespaces, aws) = tokio::join!(
-            objects,
-            self.read_list(kinds::POD, Select::All),
-            self.read_list(kinds::SANDBOX, Select::Labels(names::WARM_SELECTOR)),
-            self.read_list(kinds::CLAIM, Select::All),
-            self.read_list(kinds::NAMESPACE, Select::Labels(&probes)),
-            futures::future::OptionFuture::from(self.account.as_ref().map(|account| self.observe_aws(account))),
-        );
-        let mut observed = Observed {
-            objects: objects.into_iter().collect(),
-            aws,
-            pods,
-            sandboxes,
-            claims,
-            probe_namespaces,
-            ..Observed::default()
+    pub fn owner(&self, settings: &Settings) -> Owner {
+        let origin = if let Some(why) = self.reading(Resource::Namespace).failure() {
+            Origin::Undetermined(why.into())
+        } else if self.is_blueprint() {
+            Origin::Blueprint { neighbours: self.blueprint_neighbours.clone() }
+        } else {
+            Origin::NotBlueprint
         };
-        if let Some(account) = &self.account {
+        Owner::new(settings, origin)
+    }
+
+    pub async fn read(target: &Target) -> Self {
+        let namespace = target.namespace();
+        let probe_selector = format!("{},{}={namespace}", names::PROBE_LABEL, names::INSTALL);
+        let (objects, pods, warm_sandboxes, claims, probe_namespaces, aws) = tokio::join!(
+            read_objects(target),
+            read_list(target, async |kube| kube.namespaced::<Pod>(namespace).list(Select::All).await),
+            read_list(target, async |kube| warm_sandboxes(kube, namespace).await),
+            read_list(target, async |kube| kube.namespaced::<SandboxClaim>(namespace).list(Select::All).await),
+            read_list(target, async |kube| kube.all::<Namespace>().list(Select::Labels(&probe_selector)).await),
+            read_aws(target),
+        );
+        let mut observed = Self { objects, aws, pods, warm_sandboxes, claims, probe_namespaces, ..Self::default() };
+        if let Some(account) = &target.account {
             if observed.is_blueprint() {
-                observed.blueprint_neighbours = self.blueprint_neighbours(account, &observed).await.map(Some).into();
+                let neighbours = blueprint_neighbours(target, account, observed.role()).await;
+                observed.blueprint_neighbours = neighbours.map(Some).into();
             }
-            self.leave_stock_names_to_their_owner(account, &mut observed).await;
+            observed.avoid_stock_names(&target.settings, account).await;
         }
         observed
     }
 
-    async fn observe_aws(&self, account: &Account) -> InAws {
-        let (aws, settings) = (&account.aws, &self.settings.aws);
-        let association = async {
-            match account.cluster.known()? {
-                Some(cluster) => {
-                    anyhow::Ok(aws.associations(&cluster.name, Some(self.namespace()), Some(names::BRAIN)).await?.pop())
-                }
-                None => Ok(None),
-            }
-        };
-        let repository = (self.settings.image.source == ImageSource::Ecr).then(|| aws.repository(&settings.repository));
-        let (role, association, repository) =
-            tokio::join!(aws.role(&settings.role), association, futures::future::OptionFuture::from(repository));
-        InAws {
-            role_name: settings.role.clone(),
-            role: role.into(),
-            association: association.into(),
-            repository_name: settings.repository.clone(),
-            repository: repository.map(Reading::from),
+    /// Like `read`, and also finds the repository that `setup` made before the image came from elsewhere.
+    pub async fn read_with_recorded_repository(target: &Target) -> Self {
+        let mut observed = Self::read(target).await;
+        let recorded = observed.recorded_repository().map(str::to_owned);
+        if let Some(name) = recorded
+            && let Some(account) = &target.account
+            && let Some(aws) = &mut observed.aws
+            && aws.repository.is_none()
+        {
+            aws.repository = Some(read_repository(account, &name).await);
+            observed.avoid_stock_names(&target.settings, account).await;
         }
-    }
-
-    async fn blueprint_neighbours(&self, account: &Account, observed: &Observed) -> Result<Vec<String>> {
-        let selector = format!("{}={},!{}", names::MANAGED_BY_LABEL, names::PRODUCT, names::INSTALL);
-        let namespaces = self.kube()?.list_metadata(kinds::NAMESPACE, "", Select::Labels(&selector)).await?;
-        let role = observed.aws.as_ref().and_then(|aws| aws.role.present());
-        let associations = account.aws.associations(&account.cluster_name, None, None).await?;
-        let sharing =
-            associations.into_iter().filter(|association| role.is_some_and(|role| role.arn == association.role_arn));
-        let all = namespaces
-            .iter()
-            .map(|namespace| namespace.name().to_owned())
-            .chain(sharing.map(|association| association.namespace));
-        Ok(all
-            .filter(|namespace| namespace != self.namespace())
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect())
+        observed
     }
 
     /// The blueprint's `.env` spells out its default names. With only `NAMESPACE` changed, they stand for that
     /// namespace's defaults, unless this install already holds the resource of the stock name.
-    async fn leave_stock_names_to_their_owner(&self, account: &Account, observed: &mut Observed) {
-        let (namespace, install, adopting) = (self.namespace(), install_id(&self.settings), observed.is_blueprint());
-        let Some(aws) = observed.aws.as_mut().filter(|_| namespace != names::PRODUCT) else { return };
-        let keeps = |tags: Option<Option<&crate::operator::aws::Tags>>| {
-            tags.is_none_or(|tags| tags.is_some_and(|tags| survey::may_be_ours(tags, &install, adopting)))
-        };
-        if aws.role_name == names::STOCK_ROLE && !keeps(aws.role.known().ok().map(|role| role.map(|role| &role.tags))) {
-            aws.role_name = format!("{namespace}-brain");
-            aws.role = account.aws.role(&aws.role_name).await.into();
+    async fn avoid_stock_names(&mut self, settings: &Settings, account: &Account) {
+        let namespace = settings.namespace.as_str();
+        if namespace == names::PRODUCT {
+            return;
+        }
+        let owner = self.owner(settings);
+        let Some(aws) = &mut self.aws else { return };
+        if aws.role.name == names::STOCK_ROLE && is_not_held(&aws.role.reading, |role| &role.tags, &owner) {
+            aws.role = read_role(account, &format!("{namespace}-brain")).await;
         }
         if let Some(repository) = &mut aws.repository
-            && aws.repository_name == names::PRODUCT
-            && !keeps(repository.known().ok().map(|repository| repository.map(|repository| &repository.tags)))
+            && repository.name == names::PRODUCT
+            && is_not_held(&repository.reading, |repository| &repository.tags, &owner)
         {
-            aws.repository_name = namespace.to_owned();
-            *repository = account.aws.repository(namespace).await.into();
+            *repository = read_repository(account, namespace).await;
         }
     }
+}
+
+/// An object that was read with every field, as the type of its kind.
+pub fn typed<K: kube::Resource + DeserializeOwned>(object: &DynamicObject) -> Option<K> {
+    let parsed = object.clone().try_parse();
+    // The error is left out of the log, since it can quote a value of a Secret.
+    parsed.inspect_err(|_| tracing::warn!("the object {} does not have the shape of its kind", object.name())).ok()
+}
+
+/// The pool's unclaimed Sandboxes, with every field, since any can differ from the template.
+pub async fn warm_sandboxes(kube: &Kube, namespace: &str) -> Result<Vec<DynamicObject>, KubeError> {
+    let sandboxes = kube.dynamic(&ApiResource::erase::<Sandbox>(&()), Some(namespace));
+    sandboxes.list(Select::Labels(names::WARM_SELECTOR)).await
+}
+
+/// Whether the install certainly does not hold the resource. After a failed read, it still may.
+fn is_not_held<T>(reading: &Reading<T>, tags: impl Fn(&T) -> &Tags, owner: &Owner) -> bool {
+    match reading {
+        Reading::Present(found) => !owner.may_own(tags(found)),
+        Reading::Absent => true,
+        Reading::Undetermined(_) => false,
+    }
+}
+
+/// A cluster that EKS says is deleted holds nothing. One that cannot be reached may hold anything.
+async fn read_cluster<T>(target: &Target, read: impl AsyncFnOnce(&Kube) -> Result<Option<T>, KubeError>) -> Reading<T> {
+    if target.cluster_is_deleted() {
+        return Reading::Absent;
+    }
+    match target.kube() {
+        Ok(kube) => read(kube).await.into(),
+        Err(failure) => Reading::Undetermined(failure.message),
+    }
+}
+
+async fn read_list<T>(target: &Target, list: impl AsyncFnOnce(&Kube) -> Result<Vec<T>, KubeError>) -> Reading<Vec<T>> {
+    read_cluster(target, async |kube| list(kube).await.map(Some)).await
+}
+
+async fn read_objects(target: &Target) -> BTreeMap<Resource, Reading<DynamicObject>> {
+    let reads = Resource::objects(target.namespace()).map(async |(resource, id)| {
+        let reading = read_cluster(target, async |kube| id.api(kube).get(&id.name).await).await;
+        (resource, reading)
+    });
+    join_all(reads).await.into_iter().collect()
+}
+
+async fn read_aws(target: &Target) -> Option<AwsResources> {
+    let account = target.account.as_ref()?;
+    let settings = &target.settings;
+    let repository = async {
+        match settings.image.source {
+            ImageSource::Ecr => Some(read_repository(account, &settings.aws.repository).await),
+            _ => None,
+        }
+    };
+    let (role, association, repository) = tokio::join!(
+        read_role(account, &settings.aws.role),
+        brain_association(account, target.namespace()),
+        repository
+    );
+    Some(AwsResources { role, association: association.into(), repository })
+}
+
+async fn read_role(account: &Account, name: &str) -> Named<Role> {
+    Named { name: name.into(), reading: account.aws.role(name).await.into() }
+}
+
+async fn read_repository(account: &Account, name: &str) -> Named<Repository> {
+    Named { name: name.into(), reading: account.aws.repository(name).await.into() }
+}
+
+/// EKS allows one association for a ServiceAccount, and deletes it with the cluster.
+pub async fn brain_association(account: &Account, namespace: &str) -> Result<Option<Association>> {
+    let Some(cluster) = account.cluster.known()? else { return Ok(None) };
+    let mut found = account.aws.associations(&cluster.name, Some(namespace), Some(names::BRAIN)).await?;
+    Ok(found.pop())
+}
+
+/// The other namespaces that the blueprint made, and those whose pods are given `role`.
+async fn blueprint_neighbours(target: &Target, account: &Account, role: Option<&Role>) -> Result<Vec<String>> {
+    let selector = format!("{}={},!{}", names::MANAGED_BY_LABEL, names::PRODUCT, names::INSTALL);
+    let namespaces = target.kube()?.all::<Namespace>().list_metadata(Select::Labels(&selector)).await?;
+    let mut neighbours: BTreeSet<String> = namespaces.iter().map(|namespace| namespace.name().into()).collect();
+    for association in account.aws.associations(&account.cluster_name, None, None).await? {
+        if role.is_some_and(|role| role.arn == association.role_arn) {
+            neighbours.insert(association.namespace);
+        }
+    }
+    neighbours.remove(target.namespace());
+    Ok(neighbours.into_iter().collect())
 }

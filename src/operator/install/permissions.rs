@@ -1,92 +1,134 @@
-//! What the operator must be allowed to do, and whether they are.
+//! Finds what the operator must be allowed to do, and is not.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use itertools::Itertools;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+};
+use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use kube::api::ApiResource;
+use serde::Deserialize;
 
-use super::Resource;
+use super::desired::operator_policy;
+use super::resource::Resource;
 use crate::operator::aws::Profile;
-use crate::operator::settings::{ImageSource, Settings};
+use crate::operator::settings::Settings;
 use crate::operator::target::Account;
-use crate::operator::target::Target;
-use crate::operator::template::fill;
-use crate::shared::names;
-use crate::shared::untyped::{Kind, Object, kinds};
+use crate::operator::ui::Failure;
+use crate::shared::kube::{Kube, Sandbox, SandboxClaim};
 
-/// The resources do not exist yet, so their ARNs are built, in the caller's partition.
-pub fn operator_policy(settings: &Settings, account: &Account, profile: &Profile) -> Result<Value> {
-    let (identity, aws, namespace) = (account.identity.clone()?, &settings.aws, &settings.namespace);
-    let arn = |service: &str, region: &str, resource: String| {
-        format!("arn:{}:{service}:{region}:{}:{resource}", identity.partition(), identity.account)
-    };
-    // A stock name is looked at first, and may then give way to the namespace's own.
-    let with_fallback = |name: &str, stock: &str, own: String| {
-        if name == stock && name != own { vec![name.to_owned(), own] } else { vec![name.to_owned()] }
-    };
-    let roles = with_fallback(&aws.role, names::STOCK_ROLE, format!("{namespace}-brain"));
-    // A role that does not exist has no path, and is authorised without one.
-    let paths = if aws.role_path == "/" { vec!["/"] } else { vec![&aws.role_path, "/"] };
-    let roles: Vec<String> = paths
-        .iter()
-        .flat_map(|path| roles.iter().map(move |role| arn("iam", "", format!("role{path}{role}"))))
-        .collect();
-    let repositories = with_fallback(&aws.repository, names::PRODUCT, namespace.clone());
-    let values = json!({
-        "cluster": account.cluster()?.arn,
-        "associations": arn("eks", &aws.region, format!("podidentityassociation/{}/*", account.cluster_name)),
-        "roles": roles,
-        "boundary_action": aws.boundary.as_ref().map(|_| "iam:PutRolePermissionsBoundary"),
-        "profile": profile.arn,
-        "repositories": repositories.iter().map(|name| arn("ecr", &aws.region, format!("repository/{name}"))).collect::<Vec<_>>(),
-    });
-    let mut policy = fill(include_str!("../../../policies/operator.json"), &values);
-    if let Some(statements) = policy["Statement"].as_array_mut().filter(|_| settings.image.source != ImageSource::Ecr) {
-        statements.retain(|statement| !statement.text("/Sid").starts_with("Repository"));
+const MANAGING_VERBS: [&str; 6] = ["get", "list", "watch", "create", "patch", "delete"];
+
+/// A statement of the operator's policy, as far as the simulator needs it.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Statement {
+    action: Vec<String>,
+    resource: Arns,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Arns {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Arns {
+    /// The first ARN is that of the resource which the settings name.
+    fn first(&self) -> &str {
+        match self {
+            Self::One(arn) => arn,
+            Self::Many(arns) => arns.first().map_or("", String::as_str),
+        }
     }
-    Ok(policy)
 }
 
+/// The actions of the operator's policy that IAM's simulator denies to the caller.
 pub async fn missing_in_aws(settings: &Settings, account: &Account, profile: &Profile) -> Result<Vec<String>> {
-    let (policy, principal) =
-        (operator_policy(settings, account, profile)?, account.aws.principal(&account.identity.clone()?).await?);
-    let simulate = async |statement: &Value| {
-        let resource = statement["Resource"].as_str().unwrap_or(statement.text("/Resource/0"));
-        account
-            .aws
-            .denied_actions(&principal, statement.texts("/Action").into_iter().map(String::from).collect(), resource)
-            .await
-    };
-    let mut missing = try_join_all(policy.items("/Statement").iter().map(simulate)).await?.concat();
-    missing.sort();
-    missing.dedup();
-    Ok(missing)
+    let identity = account.identity.clone()?;
+    let policy = operator_policy(settings, &identity, account.cluster()?, profile);
+    let statements = Vec::<Statement>::deserialize(&policy["Statement"])?;
+    let principal = account.aws.principal(&identity).await?;
+    let simulations = statements
+        .iter()
+        .map(|statement| account.aws.denied_actions(&principal, statement.action.clone(), statement.resource.first()));
+    let denied: BTreeSet<String> = try_join_all(simulations).await?.into_iter().flatten().collect();
+    Ok(denied.into_iter().collect())
 }
 
-pub async fn missing_in_kubernetes(target: &Target) -> Result<Vec<String>> {
-    let mut needs: Vec<(Kind, &str, &str)> = vec![
-        (kinds::POD, "exec", "create"),
-        (kinds::POD, "log", "get"),
-        (kinds::ACCESS_REVIEW, "", "create"),
-        (kinds::NODE, "", "get"),
+/// The Kubernetes permissions that the caller lacks, each such as `create pods/exec`.
+pub async fn missing_in_kubernetes(kube: &Kube, namespace: &str) -> Result<Vec<String>> {
+    let needs = needs(namespace);
+    let verdicts = try_join_all(needs.iter().map(|need| need.is_allowed(kube))).await?;
+    let missing = needs.iter().zip(verdicts).filter(|(_, is_allowed)| !is_allowed);
+    Ok(missing.map(|(need, _)| need.describe()).collect())
+}
+
+/// One verb on one kind.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Need {
+    verb: &'static str,
+    kind: ApiResource,
+    subresource: Option<&'static str>,
+    namespace: Option<String>,
+}
+
+impl Need {
+    fn new<K: kube::Resource<DynamicType = ()>>(verb: &'static str, namespace: Option<&str>) -> Self {
+        Self { verb, kind: ApiResource::erase::<K>(&()), subresource: None, namespace: namespace.map(Into::into) }
+    }
+
+    fn describe(&self) -> String {
+        match self.subresource {
+            Some(subresource) => format!("{} {}/{subresource}", self.verb, self.kind.plural),
+            None => format!("{} {}", self.verb, self.kind.plural),
+        }
+    }
+
+    async fn is_allowed(&self, kube: &Kube) -> Result<bool> {
+        let attributes = ResourceAttributes {
+            verb: Some(self.verb.into()),
+            group: Some(self.kind.group.clone()),
+            resource: Some(self.kind.plural.clone()),
+            subresource: Some(self.subresource.unwrap_or_default().into()),
+            namespace: Some(self.namespace.clone().unwrap_or_default()),
+            ..ResourceAttributes::default()
+        };
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
+        let question = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
+        match kube.all::<SelfSubjectAccessReview>().review(&question).await?.status {
+            Some(status) => Ok(status.allowed),
+            None => bail!(Failure::undetermined("cannot ask a SelfSubjectAccessReview: the answer has no verdict")),
+        }
+    }
+}
+
+fn needs(namespace: &str) -> Vec<Need> {
+    let inside = Some(namespace);
+    let mut needs = vec![
+        Need { subresource: Some("exec"), ..Need::new::<Pod>("create", inside) },
+        Need { subresource: Some("log"), ..Need::new::<Pod>("get", inside) },
+        Need::new::<SubjectAccessReview>("create", None),
+        Need::new::<Node>("get", None),
     ];
-    let mut managed: Vec<Kind> =
-        Resource::OBJECTS.iter().map(|(_, kind, _)| *kind).chain([kinds::POD, kinds::CLAIM, kinds::SANDBOX]).collect();
-    managed.dedup();
-    needs.extend(
-        managed
-            .into_iter()
-            .flat_map(|kind| ["get", "list", "watch", "create", "patch", "delete"].map(|verb| (kind, "", verb))),
-    );
-    needs.extend(
-        [kinds::CLUSTER_ROLE, kinds::CLUSTER_ROLE_BINDING, kinds::NETWORK_POLICY, kinds::EVENT]
-            .map(|kind| (kind, "", "list")),
-    );
-    let kube = target.kube()?;
-    let ask = async |(kind, subresource, verb): (Kind, &str, &str)| {
-        let namespace = if kind.namespaced { target.namespace() } else { "" };
-        let attributes = json!({"group": kind.group(), "resource": kind.plural, "subresource": subresource, "verb": verb, "namespace": namespace});
-        let allowed = kube.is_allowed(kinds::SELF_ACCESS_REVIEW, json!({"resourceAttributes": attributes})).await?;
-        anyhow::Ok((!allowed).then(|| format!("{verb} {}/{subresource}", kind.plural).trim_end_matches('/').to_owned()))
-    };
-    Ok(try_join_all(needs.into_iter().map(ask)).await?.into_iter().flatten().collect())
+    for (_, id) in Resource::objects(namespace) {
+        let need = |verb| Need { verb, kind: id.kind.clone(), subresource: None, namespace: id.namespace.clone() };
+        needs.extend(MANAGING_VERBS.map(need));
+    }
+    needs.extend(MANAGING_VERBS.map(|verb| Need::new::<Pod>(verb, inside)));
+    needs.extend(MANAGING_VERBS.map(|verb| Need::new::<SandboxClaim>(verb, inside)));
+    needs.extend(MANAGING_VERBS.map(|verb| Need::new::<Sandbox>(verb, inside)));
+    needs.extend([
+        Need::new::<ClusterRole>("list", None),
+        Need::new::<ClusterRoleBinding>("list", None),
+        Need::new::<NetworkPolicy>("list", inside),
+        Need::new::<Event>("list", inside),
+    ]);
+    needs.into_iter().unique().collect()
 }

@@ -1,137 +1,142 @@
-//! Requirements on EKS and its account.
+//! Checks what only EKS needs: the inference profile, Pod Identity, and the VPC CNI's enforcement of policies.
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
+use kube::api::{ApiResource, GroupVersionKind};
 
-use super::Requirement;
-use super::cluster::flag_is_on;
-use crate::operator::aws::Profile;
-use crate::operator::target::Account;
-use crate::operator::target::Target;
-use crate::operator::ui::Failure;
-use crate::operator::untyped::pods;
-use crate::shared::kube::{Kube, Select};
-use crate::shared::text::{count, join};
-use crate::shared::untyped::{Object, kinds};
+use super::flags;
+use super::requirement::Problems;
+use crate::operator::aws::{Aws, Cluster, Profile};
+use crate::operator::target::cluster::has_crd;
+use crate::operator::target::{Target, pods};
+use crate::operator::ui::{Failure, Requirement};
+use crate::shared::kube::{Kube, NodeClass, Object, Select};
+use crate::shared::text::{causes, join};
 
-const SWITCH: &str = "enable-network-policy-controller";
+const SYSTEM_NAMESPACE: &str = "kube-system";
+const CNI_CONFIG: &str = "amazon-vpc-cni";
+const CONTROLLER_SWITCH: &str = "enable-network-policy-controller";
+const DEFAULT_DENY: &str = "default-deny";
+const MAX_SUGGESTED_PROFILES: usize = 8;
 
-pub async fn in_account(target: &Target) -> (Vec<Requirement>, Option<Profile>) {
-    let Some(account) = &target.account else {
-        return (Vec::new(), None);
-    };
-    let identity = account
-        .identity
-        .clone()
-        .map(|identity| identity.arn)
-        .map_err(|failure| failure.hint("sign in to AWS, or set AWS_PROFILE").into());
-    let profile = account.profile(&target.settings.model.bedrock_id).await;
-    let found = profile.as_ref().ok().cloned();
-    let profile =
-        profile.map(|profile| format!("{}, routing to {}", profile.arn, count(profile.models.len(), "model")));
-    (vec![Requirement::new("aws-identity", identity), Requirement::new("inference-profile", profile)], found)
-}
-
-impl Account {
-    pub async fn profile(&self, id: &str) -> Result<Profile> {
-        match self.aws.profile(id).await? {
-            Some(profile) if profile.models.is_empty() => {
-                bail!(Failure::failed(format!("{id} routes to no model")).hint("choose another with `bh init`"))
-            }
-            Some(profile) => Ok(profile),
-            None => {
-                let all = self.aws.claude_profiles().await.unwrap_or_default();
-                let alike: Vec<&String> = all.iter().filter(|other| other.contains(id)).collect();
-                let choices = if alike.is_empty() { join(all.iter().take(8)) } else { join(alike) };
-                let fix = if choices.is_empty() {
-                    "check BEDROCK_MODEL_ID and AWS_REGION".into()
-                } else {
-                    format!("set BEDROCK_MODEL_ID to one of: {choices}")
-                };
-                bail!(Failure::failed(format!("{id} is not an inference profile in this region")).hint(fix))
-            }
+/// The profile of this id, or a failure that suggests others.
+pub async fn inference_profile(aws: &Aws, id: &str) -> Result<Profile> {
+    match aws.profile(id).await? {
+        Some(profile) if profile.models.is_empty() => {
+            bail!(Failure::failed(format!("{id} routes to no model")).hint("choose another with `bh init`"))
+        }
+        Some(profile) => Ok(profile),
+        None => {
+            let failure = Failure::failed(format!("{id} is not an inference profile in this region"));
+            bail!(failure.hint(suggest_profiles(aws, id).await))
         }
     }
 }
 
+async fn suggest_profiles(aws: &Aws, id: &str) -> String {
+    let all = aws.claude_profiles().await.unwrap_or_else(|error| {
+        tracing::warn!(error = causes(&error), "no other inference profile can be suggested");
+        Vec::new()
+    });
+    // A plain model ID is part of the IDs of the profiles that route to it.
+    let mut choices: Vec<&String> = all.iter().filter(|other| other.contains(id)).collect();
+    if choices.is_empty() {
+        choices = all.iter().take(MAX_SUGGESTED_PROFILES).collect();
+    }
+    if choices.is_empty() {
+        return "check BEDROCK_MODEL_ID and AWS_REGION".into();
+    }
+    format!("set BEDROCK_MODEL_ID to one of: {}", join(choices))
+}
+
+/// A cluster that is not EKS has none of these requirements.
 pub async fn in_cluster(target: &Target, kube: &Kube) -> Vec<Requirement> {
     let Some(cluster) = target.account.as_ref().and_then(|account| account.cluster.present()) else {
         return Vec::new();
     };
-    let daemons = match kube.list(kinds::DAEMON_SET, "kube-system", Select::All).await {
+    let daemons = match kube.namespaced::<DaemonSet>(SYSTEM_NAMESPACE).list(Select::All).await {
         Ok(daemons) => daemons,
-        Err(error) => return vec![Requirement::new("node-agents", Err(error))],
+        Err(error) => return vec![Requirement::new("node-agents", Err(error.into()))],
     };
-    let mut requirements =
-        vec![Requirement::new("pod-identity-agent", pod_identity_agent(cluster.auto_mode, &cluster.name, &daemons))];
-    if !target.settings.probe_enforcement {
-        let node_agent =
-            daemons.iter().find(|daemon| daemon.name() == "aws-node").map(|daemon| &daemon["spec"]["template"]["spec"]);
-        let (enforced, closed) =
-            tokio::join!(enforcement(kube, cluster.auto_mode, node_agent), starts_closed(kube, node_agent));
-        requirements.push(Requirement::new("network-policy", enforced));
-        requirements.extend(closed.map_or_else(
-            |error| Some(Requirement::new("default-deny", Err(error))),
-            |closed| closed.filter(|_| target.settings.egress.is_open()),
-        ));
+    let mut requirements = vec![Requirement::new("pod-identity-agent", pod_identity_agent(cluster, &daemons))];
+    if target.settings.probe_enforcement {
+        return requirements;
+    }
+
+    let aws_node = daemons.iter().find(|daemon| daemon.name() == "aws-node");
+    let node_agent = aws_node.and_then(|daemon| daemon.spec.as_ref()?.template.spec.as_ref());
+    let (enforcement, starts_closed) =
+        tokio::join!(enforcement(kube, cluster, node_agent), pods_start_closed(kube, node_agent));
+    requirements.push(Requirement::new("network-policy", enforcement));
+    match starts_closed {
+        Ok(true) if target.settings.egress.is_open() => requirements.push(Requirement::warning(
+            DEFAULT_DENY,
+            "pods that no policy selects start closed on this cluster, \
+             so the brain may reach neither DNS nor the model",
+            "give the brain a policy with BRAIN_EGRESS=restricted",
+        )),
+        Ok(_) => {}
+        Err(error) => requirements.push(Requirement::new(DEFAULT_DENY, Err(error))),
     }
     requirements
 }
 
-fn pod_identity_agent(auto_mode: bool, cluster: &str, daemons: &[Value]) -> Result<String> {
-    if auto_mode {
+fn pod_identity_agent(cluster: &Cluster, daemons: &[DaemonSet]) -> Result<String> {
+    if cluster.auto_mode {
         return Ok("part of Auto Mode".into());
     }
-    match daemons.iter().find(|daemon| daemon.name().contains("pod-identity-agent")) {
-        Some(daemon) => Ok(format!("DaemonSet {}", daemon.name())),
-        None => bail!(
-            Failure::failed("the cluster has no Pod Identity agent")
-                .hint(format!("aws eks create-addon --cluster-name {cluster} --addon-name eks-pod-identity-agent"))
-        ),
-    }
+    let Some(agent) = daemons.iter().find(|daemon| daemon.name().contains("pod-identity-agent")) else {
+        let fix = format!("aws eks create-addon --cluster-name {} --addon-name eks-pod-identity-agent", cluster.name);
+        bail!(Failure::failed("the cluster has no Pod Identity agent").hint(fix));
+    };
+    Ok(format!("DaemonSet {}", agent.name()))
 }
 
-async fn enforcement(kube: &Kube, auto_mode: bool, node_agent: Option<&Value>) -> Result<String> {
-    let (settings, has_endpoints) = tokio::try_join!(
-        kube.get(kinds::CONFIG_MAP, "kube-system", "amazon-vpc-cni"),
-        kube.has_crd(kinds::POLICY_ENDPOINT)
-    )?;
-    let mut problems: Vec<(&str, String)> = Vec::new();
-    match settings {
-        None => problems.push(("the ConfigMap amazon-vpc-cni does not exist", format!("kubectl -n kube-system create configmap amazon-vpc-cni --from-literal={SWITCH}=true"))),
-        Some(settings) if settings["data"][SWITCH] != "true" => problems.push((
-            "the network policy controller is off",
-            format!(r#"kubectl -n kube-system patch configmap amazon-vpc-cni --type merge -p '{{"data":{{"{SWITCH}":"true"}}}}'"#),
-        )),
+async fn enforcement(kube: &Kube, cluster: &Cluster, node_agent: Option<&PodSpec>) -> Result<String> {
+    let config_maps = kube.namespaced::<ConfigMap>(SYSTEM_NAMESPACE);
+    let endpoints = GroupVersionKind::gvk("networking.k8s.aws", "v1alpha1", "PolicyEndpoint");
+    let endpoints = ApiResource::from_gvk_with_plural(&endpoints, "policyendpoints");
+    let (config, has_endpoints) = tokio::try_join!(config_maps.get(CNI_CONFIG), has_crd(kube, &endpoints))?;
+
+    let mut problems = Problems::default();
+    match config.map(|config| config.data.unwrap_or_default()) {
+        None => problems.add(
+            format!("the ConfigMap {CNI_CONFIG} does not exist"),
+            format!("kubectl -n kube-system create configmap {CNI_CONFIG} --from-literal={CONTROLLER_SWITCH}=true"),
+        ),
+        Some(data) if data.get(CONTROLLER_SWITCH).is_none_or(|value| value != "true") => {
+            let patch = format!(r#"{{"data":{{"{CONTROLLER_SWITCH}":"true"}}}}"#);
+            let fix = format!("kubectl -n kube-system patch configmap {CNI_CONFIG} --type merge -p '{patch}'");
+            problems.add("the network policy controller is off", fix);
+        }
         Some(_) => {}
     }
     if !has_endpoints {
-        problems
-            .push(("the PolicyEndpoint CRD is missing", "reinstall it; deleting the VPC CNI add-on removes it".into()));
+        problems.add("the PolicyEndpoint CRD is missing", "reinstall it; deleting the VPC CNI add-on removes it");
     }
-    // An Auto Mode cluster may have ordinary nodes too, and there the node agent enforces.
-    if node_agent.map_or(!auto_mode, |spec| {
-        !flag_is_on(pods::containers(spec).flat_map(pods::command_line), "enable-network-policy")
-    }) {
-        let fix = r#"configure the vpc-cni add-on with {"enableNetworkPolicy":"true"}; with Calico or Cilium, set NETWORK_POLICY_ENFORCER=other"#;
-        problems.push(("the node agent in aws-node does not enforce policies", fix.into()));
+    // An Auto Mode cluster may have ordinary nodes too, and on those the node agent enforces.
+    let nodes_enforce = node_agent.map_or(cluster.auto_mode, enforces_policies);
+    if !nodes_enforce {
+        problems.add(
+            "the node agent in aws-node does not enforce policies",
+            "configure the vpc-cni add-on with {\"enableNetworkPolicy\":\"true\"}; \
+             with Calico or Cilium, set NETWORK_POLICY_ENFORCER=other",
+        );
     }
-    if problems.is_empty() {
-        return Ok("the VPC CNI is set to enforce policies".into());
-    }
-    let (problems, fixes): (Vec<&str>, Vec<String>) = problems.into_iter().unzip();
-    bail!(Failure::failed(problems.join("; ")).hint(fixes.join("; ")))
+    problems.require_none()?;
+    Ok("the VPC CNI is set to enforce policies".into())
 }
 
-async fn starts_closed(kube: &Kube, node_agent: Option<&Value>) -> Result<Option<Requirement>> {
-    let strict = node_agent
-        .and_then(|spec| pods::variable(spec, "NETWORK_POLICY_ENFORCING_MODE"))
-        .is_some_and(|mode| mode["value"] == "strict");
-    let classes = kube.list(kinds::NODE_CLASS, "", Select::All).await?;
-    let detail =
-        "pods that no policy selects start closed on this cluster, so the brain may reach neither DNS nor the model";
-    let closed = strict || classes.iter().any(|class| class["spec"]["networkPolicy"] == "DefaultDeny");
-    Ok(closed.then(|| {
-        Requirement::warning("default-deny", detail.into(), "give the brain a policy with BRAIN_EGRESS=restricted")
-    }))
+fn enforces_policies(node_agent: &PodSpec) -> bool {
+    let containers = pods::containers(node_agent);
+    flags::is_on(containers.iter().flat_map(pods::command_line), "enable-network-policy")
+}
+
+/// Whether a pod that no policy selects is denied everything.
+async fn pods_start_closed(kube: &Kube, node_agent: Option<&PodSpec>) -> Result<bool> {
+    let mode = node_agent.and_then(|spec| pods::env_var(spec, "NETWORK_POLICY_ENFORCING_MODE")?.value);
+    let classes = kube.all::<NodeClass>().list(Select::All).await?;
+    let denies_by_default = |class: &NodeClass| class.spec.network_policy.as_deref() == Some("DefaultDeny");
+    Ok(mode.as_deref() == Some("strict") || classes.iter().any(denies_by_default))
 }

@@ -7,6 +7,7 @@ use super::fixes;
 use crate::operator::aws::document::differences;
 use crate::operator::aws::{Association, Profile};
 use crate::operator::install::desired;
+use crate::operator::install::preflight::inference_profile;
 use crate::operator::verify::check::{Check, Needs};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
@@ -47,7 +48,8 @@ pub const CHECKS: &[Check] = &[
 async fn policy(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
     let account = install.target.eks()?;
-    let (role, profile) = tokio::try_join!(install.role(), account.profile(&install.settings.model.bedrock_id))?;
+    let (role, profile) =
+        tokio::try_join!(install.role(), inference_profile(&account.aws, &install.settings.model.bedrock_id))?;
     judge_policy(evidence, &role.arn, role.policy.as_ref(), &profile);
     Ok(())
 }

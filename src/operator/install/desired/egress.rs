@@ -1,0 +1,188 @@
+//! The brain's own network policies, with `BRAIN_EGRESS=restricted`.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::{Result, bail};
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::ApiResource;
+use serde_json::{Value, json};
+
+use crate::operator::settings::{BrainEgress, Provider, Settings};
+use crate::operator::target::{Target, cluster};
+use crate::operator::template::fill;
+use crate::operator::ui::Failure;
+use crate::shared::kube::{ApplicationNetworkPolicy, Select};
+
+const ADDRESS_POLICY: &str = include_str!("../../../../manifests/brain-egress.yaml");
+const DOMAIN_POLICY: &str = include_str!("../../../../manifests/brain-egress-domains.yaml");
+
+const DNS_PORT: u16 = 53;
+const HTTP_PORT: u16 = 80;
+const HTTPS_PORT: u16 = 443;
+/// Where the Pod Identity agent listens on every node.
+const POD_IDENTITY_AGENT: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(169, 254, 170, 23)), IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23))];
+
+/// What must be read from the cluster to write the policies.
+#[derive(Clone, Debug)]
+pub struct EgressFacts {
+    /// Enforcers differ on whether they see a Service's address or its endpoints', so this has both.
+    pub(super) api: BTreeSet<SocketAddr>,
+    pub(super) dns: BTreeSet<IpAddr>,
+    pub(super) uses_pod_identity: bool,
+    pub(super) enforces_domains: bool,
+    /// The suffix of AWS's hosts in this partition.
+    pub(super) aws_domain: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct HostAndPort {
+    host: String,
+    port: u16,
+}
+
+impl EgressFacts {
+    /// `None` when the brain's egress is open, or when there is no cluster to ask, which preflight reports.
+    pub async fn read(target: &Target) -> Result<Option<Self>> {
+        let BrainEgress::Restricted(ranges) = &target.settings.egress else { return Ok(None) };
+        let Ok(kube) = target.kube() else { return Ok(None) };
+        let slices = kube.namespaced::<EndpointSlice>("default");
+        let system_services = kube.namespaced::<Service>("kube-system");
+        let domain_policies = ApiResource::erase::<ApplicationNetworkPolicy>(&());
+        let (api_addresses, api_slices, dns_service, has_domain_policies) = tokio::try_join!(
+            cluster::api_addresses(kube),
+            async { Ok(slices.list(Select::Labels("kubernetes.io/service-name=kubernetes")).await?) },
+            async { Ok(system_services.get("kube-dns").await?) },
+            async { Ok(cluster::has_crd(kube, &domain_policies).await?) },
+        )?;
+
+        let account = target.account.as_ref();
+        let eks_cluster = account.and_then(|account| account.cluster.present());
+        // Only Auto Mode's nodes enforce domain names.
+        let enforces_domains = has_domain_policies && eks_cluster.is_some_and(|cluster| cluster.auto_mode);
+        if !enforces_domains && ranges.is_empty() {
+            bail!(
+                Failure::usage("this cluster cannot limit egress by domain, so the brain would not reach its model")
+                    .hint("set BRAIN_EGRESS_RANGES to the addresses of the model and the destinations")
+            );
+        }
+        let dns = match dns_service {
+            Some(service) => cluster_ips(&service),
+            None => api_addresses.iter().map(|api| auto_mode_dns_address(api.ip())).collect(),
+        };
+        let identity = account.and_then(|account| account.identity.as_ref().ok());
+        Ok(Some(Self {
+            api: api_slices.iter().flat_map(endpoints).chain(api_addresses).collect(),
+            dns,
+            uses_pod_identity: account.is_some(),
+            enforces_domains,
+            aws_domain: aws_domain(identity.map_or("aws", |identity| identity.partition())),
+        }))
+    }
+
+    /// The body of the NetworkPolicy.
+    pub(super) fn address_policy(&self, settings: &Settings, provider: Option<Provider>) -> Value {
+        let named = self.named_hosts(settings, provider);
+        let mut rules = Vec::new();
+        rules.extend(self.dns.iter().map(|&server| address_rule(server, &[DNS_PORT])));
+        rules.extend(self.api.iter().map(|api| address_rule(api.ip(), &[api.port()])));
+        if self.uses_pod_identity {
+            rules.extend(POD_IDENTITY_AGENT.map(|agent| address_rule(agent, &[HTTP_PORT])));
+        }
+        for HostAndPort { host, port } in &named {
+            if let Ok(address) = host.parse::<IpAddr>() {
+                rules.push(address_rule(address, &[*port]));
+            }
+        }
+        let named_ports: BTreeSet<u16> = named.iter().map(|named| named.port).collect();
+        for range in settings.egress.ranges() {
+            let ports = match range.port {
+                Some(port) => vec![port],
+                None => named_ports.iter().copied().collect(),
+            };
+            rules.push(address_rule(range.cidr, &ports));
+        }
+        fill(ADDRESS_POLICY, &json!({"addresses": rules}))
+    }
+
+    /// The body of the ApplicationNetworkPolicy, or `None` when it would allow nothing or not be enforced.
+    pub(super) fn domain_policy(&self, settings: &Settings, provider: Option<Provider>) -> Option<Value> {
+        let mut rules = Vec::new();
+        for HostAndPort { host, port } in self.named_hosts(settings, provider) {
+            if host.parse::<IpAddr>().is_err() {
+                rules.push(rule(json!({"domainNames": [host]}), &[port]));
+            }
+        }
+        if !self.enforces_domains || rules.is_empty() {
+            return None;
+        }
+        Some(fill(DOMAIN_POLICY, &json!({"domains": rules})))
+    }
+
+    /// The model and the destinations of `http_request`.
+    fn named_hosts(&self, settings: &Settings, provider: Option<Provider>) -> BTreeSet<HostAndPort> {
+        let mut hosts = BTreeSet::from([self.model_host(settings, provider)]);
+        for destination in &settings.destinations {
+            hosts.insert(HostAndPort { host: destination.host.clone(), port: destination.port });
+        }
+        hosts
+    }
+
+    fn model_host(&self, settings: &Settings, provider: Option<Provider>) -> HostAndPort {
+        let (endpoint, usual_host) = match provider {
+            Some(Provider::Anthropic) => (&settings.model.anthropic_endpoint, "api.anthropic.com".to_owned()),
+            Some(Provider::Bedrock) | None => {
+                let host = format!("bedrock-runtime.{}.{}", settings.aws.region, self.aws_domain);
+                (&settings.model.bedrock_endpoint, host)
+            }
+        };
+        match endpoint {
+            Some(endpoint) => HostAndPort { host: endpoint.host().into(), port: endpoint.port() },
+            None => HostAndPort { host: usual_host, port: HTTPS_PORT },
+        }
+    }
+}
+
+fn address_rule(addresses: impl Into<IpNet>, ports: &[u16]) -> Value {
+    rule(json!({"ipBlock": {"cidr": addresses.into().to_string()}}), ports)
+}
+
+/// The rule is JSON rather than the typed one, since the order of its keys feeds the `applied` digest.
+fn rule(peer: Value, ports: &[u16]) -> Value {
+    let mut allowed: Vec<Value> = ports.iter().map(|port| json!({"protocol": "TCP", "port": port})).collect();
+    if ports.contains(&DNS_PORT) {
+        allowed.push(json!({"protocol": "UDP", "port": DNS_PORT}));
+    }
+    json!({"to": [peer], "ports": allowed})
+}
+
+fn cluster_ips(service: &Service) -> BTreeSet<IpAddr> {
+    let listed = service.spec.iter().filter_map(|spec| spec.cluster_ips.as_ref()).flatten();
+    listed.filter_map(|address| address.parse().ok()).collect()
+}
+
+fn endpoints(slice: &EndpointSlice) -> Vec<SocketAddr> {
+    let first_port = slice.ports.iter().flatten().next().and_then(|port| port.port);
+    let port = first_port.and_then(|port| u16::try_from(port).ok()).unwrap_or(HTTPS_PORT);
+    let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
+    addresses.filter_map(|address| Some(SocketAddr::new(address.parse().ok()?, port))).collect()
+}
+
+/// EKS Auto Mode has no DNS Service, and answers at the tenth address of the range that holds the API's.
+fn auto_mode_dns_address(api: IpAddr) -> IpAddr {
+    match api {
+        IpAddr::V4(api) => Ipv4Addr::from_bits(api.to_bits() & !0xff | 10).into(),
+        IpAddr::V6(api) => Ipv6Addr::from_bits(api.to_bits() & !0xff | 10).into(),
+    }
+}
+
+fn aws_domain(partition: &str) -> &'static str {
+    match partition {
+        "aws-cn" => "amazonaws.com.cn",
+        "aws-eusc" => "amazonaws.eu",
+        _ => "amazonaws.com",
+    }
+}

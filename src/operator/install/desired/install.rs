@@ -1,0 +1,332 @@
+//! The values that an install is made from, and the manifest of each of its objects.
+//!
+//! The fragments here go into the embedded templates as JSON. The order of their keys feeds the `applied` digest, so
+//! reordering one would show as drift in every existing install.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use k8s_openapi::api::core::v1::LocalObjectReference;
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+
+use super::egress::EgressFacts;
+use super::iam;
+use super::manifest::{Manifest, PENDING, secret_body, short_digest};
+use crate::operator::aws::Profile;
+use crate::operator::install::observe::Observed;
+use crate::operator::install::resource::Resource;
+use crate::operator::reading::Reading;
+use crate::operator::settings::{ModelKey, Platform, Provider, Settings};
+use crate::operator::template::fill;
+use crate::shared::config::{BrainConfig, CREDENTIALS_FOLDER};
+use crate::shared::digest::sha256;
+use crate::shared::policy::{self, Policy};
+use crate::shared::{logging, names};
+
+const BRAIN: &str = include_str!("../../../../manifests/brain.yaml");
+const ROLE: &str = include_str!("../../../../manifests/rbac-role.yaml");
+const ROLE_BINDING: &str = include_str!("../../../../manifests/rbac-binding.yaml");
+const TEMPLATE: &str = include_str!("../../../../manifests/hands-template.yaml");
+const VOLUME: &str = include_str!("../../../../manifests/hands-volume.yaml");
+const POOL: &str = include_str!("../../../../manifests/hands-pool.yaml");
+
+const OPAQUE: &str = "Opaque";
+const GROUP_READABLE: u32 = 0o440;
+
+/// The settings, and the facts that had to be looked up to go with them.
+#[derive(Clone, Debug)]
+pub struct Desired<'a> {
+    pub settings: &'a Settings,
+    pub cluster_arn: String,
+    pub profile: Option<Profile>,
+    pub image: DesiredImage,
+    pub token: Token,
+    pub model_key: Option<ModelKey>,
+    /// The ECR repository to record on the namespace.
+    pub repository: Option<String>,
+    /// The text of the brain's policy.
+    pub policy: String,
+    /// Each credential that a destination names, with its value if that is known.
+    pub credentials: BTreeMap<String, Option<SecretString>>,
+    /// `None` when the brain's egress is open.
+    pub egress: Option<EgressFacts>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DesiredImage {
+    /// The tag of the image that `setup` builds. `None` for an image that somebody else publishes.
+    pub built_tag: Option<String>,
+    /// The reference that the brain runs. It is absent until a registry has the image.
+    pub pinned: Reading<String>,
+    /// The Docker configuration with which nodes pull the image, if they need one.
+    pub pull_secret: Option<SecretString>,
+}
+
+impl DesiredImage {
+    /// The key of the Docker configuration in its Secret.
+    pub const PULL_SECRET_KEY: &'static str = ".dockerconfigjson";
+}
+
+/// The token with which the brain opens sandboxes.
+#[derive(Clone, Debug)]
+pub enum Token {
+    Known(SecretString),
+    /// The install has none, so `setup` makes one.
+    Missing,
+    /// The operator asked for a new one.
+    Rotated,
+}
+
+impl Token {
+    /// The key of the token in its Secret.
+    pub const KEY: &'static str = "token";
+
+    pub fn value(&self) -> Option<&SecretString> {
+        match self {
+            Self::Known(value) => Some(value),
+            Self::Missing | Self::Rotated => None,
+        }
+    }
+}
+
+/// The validated text of `POLICY_FILE`, or the default policy.
+pub fn policy_text(settings: &Settings) -> anyhow::Result<String> {
+    match &settings.policy_file {
+        Some(path) => Ok(Policy::read(path)?.text),
+        None => Ok(policy::DEFAULT.into()),
+    }
+}
+
+/// All that the brain may do in its namespace.
+pub fn brain_rules() -> Vec<PolicyRule> {
+    let role: Role = serde_json::from_value(fill(ROLE, &Value::Null)).expect("the embedded manifest is a Role");
+    role.rules.unwrap_or_default()
+}
+
+impl<'a> Desired<'a> {
+    /// A secret that the settings do not give keeps the value that the install has.
+    pub fn new(settings: &'a Settings, observed: &Observed) -> Self {
+        let stored_token = observed.secret_text(Resource::Token, Token::KEY);
+        let repository = match observed.repository() {
+            Some(repository) => Some(repository.name.as_str()),
+            None => observed.recorded_repository(),
+        };
+        Self {
+            settings,
+            cluster_arn: String::new(),
+            profile: None,
+            image: DesiredImage::default(),
+            token: stored_token.map_or(Token::Missing, |token| Token::Known(token.into())),
+            model_key: model_key(settings, observed),
+            repository: repository.map(Into::into),
+            policy: policy::DEFAULT.into(),
+            credentials: credentials(settings, observed),
+            egress: None,
+        }
+    }
+
+    pub fn uses_pod_identity(&self) -> bool {
+        self.settings.platform == Platform::Eks
+    }
+
+    pub fn trust_policy(&self) -> Value {
+        iam::trust(&self.cluster_arn, &self.settings.namespace)
+    }
+
+    /// `None` when the inference profile could not be read.
+    pub fn role_policy(&self) -> Option<Value> {
+        self.profile.as_ref().map(iam::invoke_policy)
+    }
+
+    /// What the hands are given in place of the token.
+    pub fn token_digest(&self) -> String {
+        self.token.value().map_or(PENDING.into(), |token| sha256(token.expose_secret()))
+    }
+
+    /// The manifest of every object that this install should have.
+    pub fn manifests(&self) -> impl Iterator<Item = Manifest> {
+        Resource::ALL.iter().filter_map(|&resource| self.manifest(resource))
+    }
+
+    /// `None` when the resource is not an object that this install should have.
+    pub fn manifest(&self, resource: Resource) -> Option<Manifest> {
+        let namespace = &self.settings.namespace;
+        let mut manifest = Manifest::new(resource.object(namespace)?, namespace, self.body(resource)?);
+        if resource == Resource::Namespace
+            && let Some(repository) = &self.repository
+        {
+            manifest.annotate(names::REPOSITORY_ANNOTATION, repository);
+        }
+        Some(manifest)
+    }
+
+    fn body(&self, resource: Resource) -> Option<Value> {
+        let settings = self.settings;
+        let provider = self.model_key.as_ref().map(|key| key.provider);
+        let body = match resource {
+            Resource::Namespace | Resource::ServiceAccount => json!({}),
+            Resource::Role => fill(ROLE, &Value::Null),
+            Resource::RoleBinding => fill(ROLE_BINDING, &json!({"namespace": settings.namespace})),
+            Resource::Token => secret_body(OPAQUE, [(Token::KEY, self.token.value())]),
+            Resource::ModelKey => {
+                let key = self.model_key.as_ref()?;
+                secret_body(OPAQUE, [(key.provider.variable(), Some(&key.secret))])
+            }
+            Resource::PullSecret => {
+                let config = self.image.pull_secret.as_ref()?;
+                secret_body("kubernetes.io/dockerconfigjson", [(DesiredImage::PULL_SECRET_KEY, Some(config))])
+            }
+            Resource::HttpCredentials if self.credentials.is_empty() => return None,
+            Resource::HttpCredentials => {
+                secret_body(OPAQUE, self.credentials.iter().map(|(name, value)| (name.as_str(), value.as_ref())))
+            }
+            Resource::EgressPolicy => self.egress.as_ref()?.address_policy(settings, provider),
+            Resource::DomainPolicy => self.egress.as_ref()?.domain_policy(settings, provider)?,
+            Resource::Template => self.template(),
+            Resource::Pool => fill(POOL, &json!({"size": settings.hands.pool_size})),
+            Resource::Brain => self.brain(),
+            Resource::Repository
+            | Resource::Image
+            | Resource::IamRole
+            | Resource::Association
+            | Resource::Claims
+            | Resource::Probes => return None,
+        };
+        Some(body)
+    }
+
+    /// The body of the SandboxTemplate.
+    pub fn template(&self) -> Value {
+        let hands = &self.settings.hands;
+        let mut volume_claims = None;
+        let mut workspace_in_memory = None;
+        if let Some(size) = &hands.storage {
+            volume_claims = Some(fill(VOLUME, &json!({"size": size, "class": hands.storage_class})));
+        } else {
+            let in_memory = json!({"medium": "Memory", "sizeLimit": hands.scratch});
+            workspace_in_memory = Some(json!({"name": "workspace", "emptyDir": in_memory}));
+        }
+        let values = json!({
+            "runtime_class": hands.runtime_class,
+            "image": hands.image,
+            "sandboxd_image": hands.sandboxd_image,
+            "token_flag": format!("{}{}", names::TOKEN_FLAG, self.token_digest()),
+            "pull_secrets": self.pull_secrets(),
+            "cpu": hands.cpu,
+            "memory": hands.memory,
+            "memory_limit": self.settings.limits.memory,
+            "scratch_size": hands.scratch,
+            "volume_claims": volume_claims,
+            "workspace_in_memory": workspace_in_memory,
+        });
+        fill(TEMPLATE, &values)
+    }
+
+    fn brain(&self) -> Value {
+        let settings = self.settings;
+        let config = BrainConfig {
+            namespace: settings.namespace.clone(),
+            limits: settings.limits.clone(),
+            policy: self.policy.clone(),
+            destinations: settings.destinations.clone(),
+        };
+        // Without the allow-list, Claude Code tries other models at each start, and the role refuses them.
+        let model = self.model_name();
+        let model_settings = json!({"model": model, "availableModels": [model], "enforceAvailableModels": true});
+        let mut credentials_volume = None;
+        let mut credentials_mount = None;
+        if !self.credentials.is_empty() {
+            let secret = json!({"secretName": names::HTTP_SECRET, "defaultMode": GROUP_READABLE});
+            credentials_volume = Some(json!({"name": "http", "secret": secret}));
+            credentials_mount = Some(json!({"name": "http", "mountPath": CREDENTIALS_FOLDER, "readOnly": true}));
+        }
+        // Only Auto Mode's nodes enforce rules by domain, and a cluster may have other nodes too.
+        let compute_type = self.body(Resource::DomainPolicy).map(|_| "auto");
+        let values = json!({
+            "config": json!(config).to_string(),
+            "model_settings": model_settings.to_string(),
+            "secrets_digest": self.secrets_digest(),
+            "credentials_volume": credentials_volume,
+            "credentials_mount": credentials_mount,
+            "image": self.image.pinned.present().map_or(PENDING, String::as_str),
+            "arch": settings.image.arch,
+            "compute_type": compute_type,
+            "environment": self.environment(),
+            "pull_secrets": self.pull_secrets(),
+        });
+        fill(BRAIN, &values)
+    }
+
+    fn pull_secrets(&self) -> Option<[LocalObjectReference; 1]> {
+        self.image.pull_secret.as_ref().map(|_| [LocalObjectReference { name: names::PULL_SECRET.into() }])
+    }
+
+    /// Replaces the brain when a secret changes. Mixed with the random token, it reveals nothing of a weak credential.
+    fn secrets_digest(&self) -> String {
+        let Some(token) = self.token.value() else { return PENDING.into() };
+        let mut secrets = vec![token];
+        secrets.extend(self.model_key.as_ref().map(|key| &key.secret));
+        secrets.extend(self.credentials.values().flatten());
+        short_digest(&secrets.into_iter().map(ExposeSecret::expose_secret).join("\n"))
+    }
+
+    fn uses_anthropic_api(&self) -> bool {
+        self.model_key.as_ref().is_some_and(|key| key.provider == Provider::Anthropic)
+    }
+
+    fn model_name(&self) -> &str {
+        match &self.profile {
+            _ if self.uses_anthropic_api() => &self.settings.model.anthropic_id,
+            Some(profile) => &profile.invoked_as,
+            None => &self.settings.model.bedrock_id,
+        }
+    }
+
+    /// The variables that tell Claude Code how to reach the model, and the brain how much to log.
+    fn environment(&self) -> Vec<Value> {
+        let model = &self.settings.model;
+        let plain = |name: &str, value: &str| json!({"name": name, "value": value});
+        let mut variables = Vec::new();
+        if self.uses_anthropic_api() {
+            variables.extend(model.anthropic_endpoint.as_ref().map(|url| plain("ANTHROPIC_BASE_URL", url.as_str())));
+        } else {
+            variables.push(plain("CLAUDE_CODE_USE_BEDROCK", "1"));
+            variables.push(plain("AWS_REGION", &self.settings.aws.region));
+            // Without its own credentials, the brain must not fall back on the node's role.
+            variables.push(plain("AWS_EC2_METADATA_DISABLED", "true"));
+            let endpoint = model.bedrock_endpoint.as_ref();
+            variables.extend(endpoint.map(|url| plain("ANTHROPIC_BEDROCK_BASE_URL", url.as_str())));
+        }
+        if let Some(key) = &self.model_key {
+            let name = key.provider.variable();
+            let source = json!({"secretKeyRef": {"name": names::MODEL_SECRET, "key": name}});
+            variables.push(json!({"name": name, "valueFrom": source}));
+        }
+        variables.extend(self.settings.brain_log.map(|level| plain(logging::LEVEL_VARIABLE, level.as_str())));
+        variables
+    }
+}
+
+/// On EKS the brain has a role, and needs no key.
+fn model_key(settings: &Settings, observed: &Observed) -> Option<ModelKey> {
+    if settings.platform == Platform::Eks {
+        return None;
+    }
+    let stored = |provider: Provider| {
+        let secret = observed.secret_text(Resource::ModelKey, provider.variable())?;
+        Some(ModelKey { provider, secret: secret.into() })
+    };
+    settings.model.key.clone().or_else(|| stored(Provider::Anthropic)).or_else(|| stored(Provider::Bedrock))
+}
+
+fn credentials(settings: &Settings, observed: &Observed) -> BTreeMap<String, Option<SecretString>> {
+    let mut credentials = BTreeMap::new();
+    for name in settings.destinations.iter().filter_map(|destination| destination.credential.as_ref()) {
+        let given = settings.credentials.get(name).cloned();
+        let value = given.or_else(|| observed.secret_text(Resource::HttpCredentials, name).map(Into::into));
+        credentials.insert(name.clone(), value);
+    }
+    credentials
+}

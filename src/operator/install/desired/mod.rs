@@ -1,0 +1,13 @@
+//! What an install should be: its manifests and its IAM documents.
+
+mod egress;
+mod iam;
+mod install;
+mod manifest;
+#[cfg(test)]
+mod tests;
+
+pub use egress::EgressFacts;
+pub use iam::{invoke_policy, operator_policy, trust};
+pub use install::{Desired, DesiredImage, Token, brain_rules, policy_text};
+pub use manifest::Manifest;

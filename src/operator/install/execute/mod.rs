@@ -1,0 +1,13 @@
+//! Runs a plan. Every write can be repeated, so the next run finishes one that was cut off anywhere.
+
+mod aws;
+mod context;
+mod enforcement;
+mod executor;
+mod objects;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod wait;
+
+pub use executor::Executor;

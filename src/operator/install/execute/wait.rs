@@ -1,0 +1,191 @@
+//! Waits for pods to become ready or to stop, and replaces those that are faulty.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, DynamicObject};
+use tokio::time::{Instant, sleep};
+
+use super::context::RunContext;
+use crate::operator::install::drift;
+use crate::operator::install::observe::{typed, warm_sandboxes};
+use crate::operator::target::{Target, brain_pod, cluster, pods};
+use crate::operator::ui::{Failure, Printer, Progress};
+use crate::shared::kube::{HasConditions, Object, Sandbox, Select};
+use crate::shared::names;
+use crate::shared::text::{count, join};
+
+/// EKS's webhook learns of a new association within seconds, and no call says when.
+const ADMISSION_LAG: Duration = Duration::from_secs(120);
+/// Not every cause of a wait shows in the pods that are watched, so everything is read again this often.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// A Sandbox's or a Deployment's status follows that of its pod by a moment.
+const STATUS_LAG: Duration = Duration::from_millis(50);
+
+/// A wait for some pods. It prints nothing if they are ready at the first look.
+struct PodWait<'a> {
+    target: &'a Target,
+    printer: &'a Printer,
+    awaited: &'static str,
+    selector: &'static str,
+    /// The start of the names of the objects that make the pods, whose events explain a timeout.
+    owner: &'static str,
+    deadline: Instant,
+    progress: Option<Progress>,
+}
+
+impl<'a> PodWait<'a> {
+    fn new(context: &RunContext<'a>, awaited: &'static str, selector: &'static str, owner: &'static str) -> Self {
+        let deadline = Instant::now() + context.settings.wait_timeout;
+        Self { target: context.target, printer: context.printer, awaited, selector, owner, deadline, progress: None }
+    }
+
+    fn has_waited(&self) -> bool {
+        self.progress.is_some()
+    }
+
+    /// Watches the pods until they are worth another look, or for a while. Fails once the deadline has passed.
+    async fn wait_once(&mut self, is_worth_a_look: impl Fn(&[Pod]) -> bool) -> Result<()> {
+        let kube = self.target.kube()?;
+        let namespace = self.target.namespace();
+        if Instant::now() >= self.deadline {
+            let seconds = self.target.settings.wait_timeout.as_secs();
+            let causes = cluster::explain_pods(kube, namespace, self.selector, self.owner).await;
+            let failure = Failure::failed(format!("waited {seconds} s for {}{causes}", self.awaited));
+            bail!(failure.hint("mend the cause, or raise WAIT_TIMEOUT, and run `bh setup` again"));
+        }
+        let progress = self.progress.get_or_insert_with(|| self.printer.step(format!("waiting for {}", self.awaited)));
+        let check = |found: &[Pod]| {
+            let unready = found.iter().find(|pod| !pods::is_ready(pod));
+            progress.detail(&unready.map(pods::waiting_for).unwrap_or_default());
+            is_worth_a_look(found).then_some(())
+        };
+        kube.namespaced::<Pod>(namespace).wait(Select::Labels(self.selector), RECHECK_INTERVAL, check).await?;
+        sleep(STATUS_LAG).await;
+        Ok(())
+    }
+
+    fn done(self, text: &str) {
+        if let Some(progress) = self.progress {
+            progress.done(text);
+        }
+    }
+}
+
+/// Ends with the pool full of current pods, and with no unclaimed pod left that takes another token.
+pub async fn pool_ready(context: &RunContext<'_>) -> Result<()> {
+    let kube = context.target.kube()?;
+    let namespace = context.target.namespace();
+    let pod_api = kube.namespaced::<Pod>(namespace);
+    let sandbox_api = kube.dynamic(&ApiResource::erase::<Sandbox>(&()), Some(namespace));
+    let size = context.settings.hands.pool_size;
+    let desired = context.desired();
+    let template = desired.template();
+    let token_digest = desired.token_digest();
+    let is_full = |warm: &[Pod]| {
+        let takes_the_token = |pod: &Pod| pod.spec.as_ref().and_then(pods::token_digest) == Some(&token_digest);
+        warm.iter().all(takes_the_token) && warm.iter().filter(|pod| pods::is_ready(pod)).count() >= size
+    };
+
+    let mut wait = PodWait::new(context, "the warm pool", names::WARM_SELECTOR, names::HANDS);
+    loop {
+        let (sandboxes, warm) =
+            tokio::try_join!(warm_sandboxes(kube, namespace), pod_api.list(Select::Labels(names::WARM_SELECTOR)))?;
+        let stale: Vec<_> = sandboxes.iter().filter(|sandbox| drift::is_stale(&template, sandbox)).collect();
+        let faulty: Vec<_> = warm.iter().filter(|pod| drift::warm_pod_fault(pod).is_some()).collect();
+        let claimable = warm.iter().filter(|pod| has_ready_sandbox(pod, &sandboxes)).count();
+        if stale.is_empty() && faulty.is_empty() && is_full(&warm) && claimable >= size {
+            wait.done(&format!("{} warm", count(size, "pod")));
+            return Ok(());
+        }
+        // A claim changes a warm pod and its Sandbox, so these deletes spare what was claimed since it was listed.
+        for pod in faulty {
+            pod_api.delete_unchanged(&pod.metadata).await?;
+        }
+        // The controller gets the first turn. It replaces a Sandbox of an older template, but not one that was edited.
+        if wait.has_waited() {
+            for sandbox in stale {
+                sandbox_api.delete_unchanged(&sandbox.metadata).await?;
+            }
+        }
+        wait.wait_once(is_full).await?;
+    }
+}
+
+/// A Sandbox has the name of its pod.
+fn has_ready_sandbox(pod: &Pod, sandboxes: &[DynamicObject]) -> bool {
+    let sandbox = sandboxes.iter().find(|sandbox| sandbox.name() == pod.name());
+    sandbox.and_then(typed::<Sandbox>).is_some_and(|sandbox| sandbox.is_ready())
+}
+
+/// Ends with the Deployment rolled out to one ready pod that has no fault.
+pub async fn brain_ready(context: &RunContext<'_>) -> Result<()> {
+    let kube = context.target.kube()?;
+    let deployments = kube.namespaced::<Deployment>(context.target.namespace());
+    let pod_api = kube.namespaced::<Pod>(context.target.namespace());
+    let desired = context.desired();
+    let fault_of = |pod: &Pod| drift::brain_pod_fault(pod, &desired);
+    let mut first_fault = None;
+
+    let mut wait = PodWait::new(context, "the brain", names::BRAIN_SELECTOR, names::BRAIN);
+    loop {
+        let (deployment, found) =
+            tokio::try_join!(deployments.get(names::BRAIN), pod_api.list(Select::Labels(names::BRAIN_SELECTOR)))?;
+        if let Some((pod, fault)) = found.iter().find_map(|pod| Some((pod, fault_of(pod)?))) {
+            let faulty_for = first_fault.get_or_insert_with(Instant::now).elapsed();
+            let fault = fault.describe(pod);
+            if faulty_for > ADMISSION_LAG.min(context.settings.wait_timeout) {
+                let message = format!("EKS keeps admitting the brain without Pod Identity credentials: {fault}");
+                bail!(Failure::failed(message).hint("bh doctor, then bh setup"));
+            }
+            context.printer.note(format!("{fault}; replacing it"));
+            // A pod that is made at once would be admitted by a webhook that still has not caught up.
+            sleep(RECHECK_INTERVAL).await;
+            pod_api.delete(&pod.metadata).await?;
+        } else if deployment.as_ref().is_some_and(is_rolled_out) && has_one_ready_brain(&found) {
+            wait.done("the brain is ready");
+            return Ok(());
+        }
+        wait.wait_once(|found| has_one_ready_brain(found) || found.iter().any(|pod| fault_of(pod).is_some())).await?;
+    }
+}
+
+fn is_rolled_out(deployment: &Deployment) -> bool {
+    let Some(status) = &deployment.status else { return false };
+    status.observed_generation == deployment.metadata.generation
+        && [status.replicas, status.updated_replicas, status.ready_replicas] == [Some(1); 3]
+}
+
+fn has_one_ready_brain(found: &[Pod]) -> bool {
+    let live: Vec<&Pod> = found.iter().filter(|pod| brain_pod::is_brain(pod) && !pod.is_terminating()).collect();
+    matches!(live[..], [only] if pods::is_ready(only))
+}
+
+pub async fn brain_stopped(context: &RunContext<'_>) -> Result<()> {
+    let api = context.target.kube()?.namespaced::<Pod>(context.target.namespace());
+    let _progress = context.printer.spinner("waiting for the brain's pod to stop");
+    let has_stopped = |found: &[Pod]| (!found.iter().any(brain_pod::is_brain)).then_some(());
+    let stopped = api.wait(Select::Labels(names::BRAIN_SELECTOR), context.settings.wait_timeout, has_stopped).await?;
+    stopped.context("the brain's pod does not stop")
+}
+
+pub async fn hands_stopped(context: &RunContext<'_>) -> Result<()> {
+    let api = context.target.kube()?.namespaced::<Pod>(context.target.namespace());
+    let limit = context.settings.wait_timeout;
+    let _progress = context.printer.step("waiting for the hands' pods to stop");
+    let mut remaining = String::new();
+    let have_stopped = |found: &[Pod]| {
+        remaining = join(found.iter().map(Object::name));
+        found.is_empty().then_some(())
+    };
+    if api.wait(Select::Labels(names::HANDS_SELECTOR), limit, have_stopped).await?.is_none() {
+        let message = format!(
+            "after {} s these hands pods remain, so their network policy and the namespace stay: {remaining}",
+            limit.as_secs()
+        );
+        bail!(Failure::failed(message).hint("see what holds them, then run `bh cleanup` again"));
+    }
+    Ok(())
+}

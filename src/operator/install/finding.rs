@@ -1,0 +1,221 @@
+//! The state of each resource of an install, as a pure function of what was observed and what is desired.
+
+use serde::Serialize;
+
+use super::desired::Desired;
+use super::drift;
+use super::observe::{AwsResources, Observed};
+use super::ownership::{Owner, Ownership};
+use super::resource::Resource;
+use crate::operator::reading::Reading;
+use crate::operator::settings::Settings;
+use crate::shared::names;
+use crate::shared::text::{count, join};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", content = "detail", rename_all = "lowercase")]
+pub enum State {
+    Present,
+    Absent,
+    /// It is ours, and not as `setup` would leave it.
+    Drifted(String),
+    /// It is not ours to change or delete.
+    Foreign(String),
+    Undetermined(String),
+}
+
+impl State {
+    pub fn is_ours(&self) -> bool {
+        matches!(self, Self::Present | Self::Drifted(_))
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        matches!(self, Self::Foreign(_))
+    }
+
+    pub fn is_undetermined(&self) -> bool {
+        matches!(self, Self::Undetermined(_))
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Present => "present",
+            Self::Absent => "absent",
+            Self::Drifted(_) => "drifted",
+            Self::Foreign(_) => "foreign",
+            Self::Undetermined(_) => "undetermined",
+        }
+    }
+
+    pub fn detail(&self) -> &str {
+        match self {
+            Self::Present | Self::Absent => "",
+            Self::Drifted(detail) | Self::Foreign(detail) | Self::Undetermined(detail) => detail,
+        }
+    }
+
+    fn of<T>(reading: &Reading<T>, judge: impl FnOnce(&T) -> Ownership) -> Self {
+        match reading {
+            Reading::Present(found) => judge(found).into(),
+            Reading::Absent => Self::Absent,
+            Reading::Undetermined(why) => Self::Undetermined(why.clone()),
+        }
+    }
+}
+
+impl From<Ownership> for State {
+    fn from(ownership: Ownership) -> Self {
+        match ownership {
+            Ownership::Ours => Self::Present,
+            Ownership::Adoptable => Self::Drifted(ADOPTION.into()),
+            Ownership::Foreign(why) => Self::Foreign(why),
+            Ownership::Undetermined(why) => Self::Undetermined(why),
+        }
+    }
+}
+
+pub(super) const ADOPTION: &str = "made from the blueprint by hand, and not yet marked as this install's";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub resource: Resource,
+    pub name: String,
+    #[serde(flatten)]
+    pub state: State,
+}
+
+impl Finding {
+    pub fn new(resource: Resource, name: impl Into<String>, state: State) -> Self {
+        Self { resource, name: name.into(), state }
+    }
+
+    pub fn title(&self) -> String {
+        self.resource.title(&self.name)
+    }
+}
+
+/// Says whose each resource is. The only drift that this reports is an adoption that is still to come.
+pub(super) fn classify_ownership(settings: &Settings, observed: &Observed) -> Vec<Finding> {
+    let owner = observed.owner(settings);
+    let mut findings = Vec::new();
+    for (resource, id) in Resource::objects(&settings.namespace) {
+        let state = State::of(observed.reading(resource), |object| owner.object(resource, object));
+        findings.push(Finding::new(resource, id.name, state));
+    }
+    if let Some(aws) = &observed.aws {
+        findings.extend(aws_findings(aws, &owner, &settings.namespace));
+    }
+    findings.extend(claims_finding(observed, &owner));
+    findings.extend(probes_finding(observed, &owner));
+    findings.sort_by_key(|finding| finding.resource);
+    findings
+}
+
+fn aws_findings(aws: &AwsResources, owner: &Owner, namespace: &str) -> Vec<Finding> {
+    let role = State::of(&aws.role.reading, |role| owner.role(role));
+    let association = State::of(&aws.association, |found| owner.association(found, &aws.role.reading));
+    let mut findings = vec![
+        Finding::new(Resource::IamRole, &aws.role.name, role),
+        Finding::new(Resource::Association, format!("{namespace}/{}", names::BRAIN), association),
+    ];
+    if let Some(repository) = &aws.repository {
+        let state = State::of(&repository.reading, |found| owner.tagged(&found.tags));
+        findings.push(Finding::new(Resource::Repository, &repository.name, state));
+    }
+    findings
+}
+
+fn claims_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
+    let ours = observed.claims.items().iter().filter(|claim| owner.claim(claim).is_ours());
+    collection_finding(Resource::Claims, observed.claims.failure(), ours.count(), "live claim")
+}
+
+fn probes_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
+    let pods = observed.pods.items().iter().filter(|pod| owner.owns_probe(*pod));
+    let namespaces = observed.probe_namespaces.items().iter().filter(|namespace| owner.owns_probe(*namespace));
+    let failure = observed.pods.failure().or(observed.probe_namespaces.failure());
+    collection_finding(Resource::Probes, failure, pods.count() + namespaces.count(), "object")
+}
+
+/// A collection has one finding, or none when nothing in it is ours.
+fn collection_finding(resource: Resource, failure: Option<&str>, ours: usize, noun: &str) -> Option<Finding> {
+    match failure {
+        Some(why) => Some(Finding::new(resource, "(unread)", State::Undetermined(why.into()))),
+        None if ours == 0 => None,
+        None => Some(Finding::new(resource, format!("({})", count(ours, noun)), State::Present)),
+    }
+}
+
+/// Says whose each resource of the desired install is, and how it has drifted.
+pub fn detect_drift(desired: &Desired, observed: &Observed) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for mut finding in classify_ownership(desired.settings, observed) {
+        let is_unwanted = finding.resource.is_optional() && desired.manifest(finding.resource).is_none();
+        match finding.state {
+            // An optional object that this install does not want is no concern of it, unless it made that object.
+            State::Absent | State::Foreign(_) if is_unwanted => continue,
+            State::Present => finding.state = judge(finding.resource, desired, observed),
+            _ => {}
+        }
+        findings.push(finding);
+    }
+    if let Some(tag) = &desired.image.built_tag {
+        findings.push(Finding::new(Resource::Image, tag, State::of(&desired.image.pinned, |_| Ownership::Ours)));
+    }
+    findings.sort_by_key(|finding| finding.resource);
+    findings
+}
+
+/// The state of a resource that is present and ours.
+fn judge(resource: Resource, desired: &Desired, observed: &Observed) -> State {
+    if let Some(why) = missing_evidence(resource, desired, observed) {
+        return State::Undetermined(why.into());
+    }
+    let drift = match resource {
+        Resource::Repository | Resource::Image | Resource::Claims | Resource::Probes => None,
+        Resource::IamRole => role_drift(desired, observed),
+        Resource::Association => observed.association().and_then(|live| drift::association(live, observed.role())),
+        Resource::Pool => object_drift(resource, desired, observed).or_else(|| warm_pod_drift(desired, observed)),
+        Resource::Brain => object_drift(resource, desired, observed).or_else(|| brain_pod_drift(desired, observed)),
+        _ => object_drift(resource, desired, observed),
+    };
+    drift.map_or(State::Present, State::Drifted)
+}
+
+/// The failure of another read, without which this resource cannot be judged.
+fn missing_evidence<'a>(resource: Resource, desired: &Desired, observed: &'a Observed) -> Option<&'a str> {
+    let token = observed.reading(Resource::Token).failure();
+    match resource {
+        Resource::Template | Resource::Brain => token,
+        Resource::Pool => token.or(observed.warm_sandboxes.failure()),
+        Resource::IamRole if desired.profile.is_none() && role_drift(desired, observed).is_none() => {
+            Some("its policy cannot be judged without the inference profile")
+        }
+        _ => None,
+    }
+}
+
+fn role_drift(desired: &Desired, observed: &Observed) -> Option<String> {
+    let drift = drift::role(desired, observed.role()?);
+    if drift.is_empty() { None } else { Some(join(drift.iter().map(ToString::to_string))) }
+}
+
+fn object_drift(resource: Resource, desired: &Desired, observed: &Observed) -> Option<String> {
+    let live = observed.object(resource)?;
+    match desired.manifest(resource) {
+        Some(manifest) => drift::object(&manifest, live),
+        None => Some("no longer needed".into()),
+    }
+}
+
+fn warm_pod_drift(desired: &Desired, observed: &Observed) -> Option<String> {
+    let template = desired.template();
+    if observed.warm_sandboxes.items().iter().any(|sandbox| drift::is_stale(&template, sandbox)) {
+        return Some("a warm pod is from an older template".into());
+    }
+    observed.pods.items().iter().find_map(|pod| Some(drift::warm_pod_fault(pod)?.describe(pod)))
+}
+
+fn brain_pod_drift(desired: &Desired, observed: &Observed) -> Option<String> {
+    observed.pods.items().iter().find_map(|pod| Some(drift::brain_pod_fault(pod, desired)?.describe(pod)))
+}

@@ -1,0 +1,201 @@
+//! Plans `cleanup`.
+
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+
+use super::operation::{Operation, Seen};
+use super::step::{Action, Step, StepId};
+use super::steps::{Plan, Purpose};
+use crate::operator::install::finding::{Finding, State, classify_ownership};
+use crate::operator::install::observe::Observed;
+use crate::operator::install::ownership::{Owner, is_on_our_pool};
+use crate::operator::install::resource::{ObjectId, Resource};
+use crate::operator::reading::Reading;
+use crate::operator::settings::Settings;
+use crate::shared::kube::Object;
+use crate::shared::names;
+use crate::shared::text::join;
+
+/// The resources that have pods. Deleting one only begins to stop those.
+const POD_OWNERS: [Resource; 4] = [Resource::Brain, Resource::Pool, Resource::Claims, Resource::Probes];
+
+/// How much of the install a plan may delete.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    Everything,
+    /// Only what the operator agreed to in this earlier plan.
+    Agreed(&'a Plan),
+}
+
+impl Scope<'_> {
+    fn covers(self, resource: Resource) -> bool {
+        match self {
+            Self::Everything => true,
+            // Claims come and go all the time, and none can outlive the install.
+            Self::Agreed(plan) => resource == Resource::Claims || plan.change(resource).is_some(),
+        }
+    }
+}
+
+/// Skips what is foreign. After any failed read, the plan has no steps.
+///
+/// `foreign_objects` names what others have put in the namespace.
+pub fn cleanup(settings: &Settings, observed: &Observed, foreign_objects: &Reading<Vec<String>>, scope: Scope) -> Plan {
+    let findings = classify_ownership(settings, observed);
+    let owner = observed.owner(settings);
+    let planner = Planner { namespace: &settings.namespace, observed, foreign_objects, findings: &findings, owner };
+
+    let mut steps = Vec::new();
+    let mut obstacles = Vec::new();
+    if let Some(why) = observed.warm_sandboxes.failure() {
+        obstacles.push(Finding::new(Resource::Pool, names::POOL, State::Undetermined(why.into())));
+    }
+    for finding in findings.iter().rev().filter(|finding| finding.state != State::Absent) {
+        if let Some(state) = planner.obstacle(finding) {
+            obstacles.push(Finding { state, ..finding.clone() });
+        } else if scope.covers(finding.resource) {
+            steps.extend(planner.deletion(finding));
+        }
+    }
+    if obstacles.iter().any(|finding| finding.state.is_undetermined()) {
+        steps.clear();
+    }
+    add_waits_for_pods(&mut steps);
+    Plan::new(Purpose::Cleanup, steps, obstacles)
+}
+
+struct Planner<'a> {
+    namespace: &'a str,
+    observed: &'a Observed,
+    foreign_objects: &'a Reading<Vec<String>>,
+    findings: &'a [Finding],
+    owner: Owner,
+}
+
+impl Planner<'_> {
+    /// Why a resource must stay, as the state to report for it.
+    fn obstacle(&self, finding: &Finding) -> Option<State> {
+        if !finding.state.is_ours() {
+            return Some(finding.state.clone());
+        }
+        match finding.resource {
+            Resource::Namespace => match self.foreign_objects.failure() {
+                Some(why) => Some(State::Undetermined(why.into())),
+                None => self.what_holds_the_namespace().map(State::Foreign),
+            },
+            Resource::Template => self.what_holds_the_template().map(State::Foreign),
+            Resource::IamRole if self.foreign_association_uses_the_role() => {
+                Some(State::Foreign("an association that is not ours uses it".into()))
+            }
+            _ => None,
+        }
+    }
+
+    fn is_foreign(&self, resource: Resource) -> bool {
+        self.findings.iter().any(|finding| finding.resource == resource && finding.state.is_foreign())
+    }
+
+    fn what_holds_the_namespace(&self) -> Option<String> {
+        if !self.foreign_objects.items().is_empty() {
+            return Some(format!("it also holds {}", join(self.foreign_objects.items())));
+        }
+        // The namespace is the only evidence that the blueprint's resources are this install's.
+        if self.observed.is_blueprint() && self.is_foreign(Resource::IamRole) {
+            return Some("its IAM role stays".into());
+        }
+        let foreign =
+            self.findings.iter().find(|finding| finding.resource.is_object() && finding.state.is_foreign())?;
+        Some(format!("it also holds {}", foreign.title()))
+    }
+
+    /// The template owns the hands' network policy, which must outlive every pod that was made from it.
+    fn what_holds_the_template(&self) -> Option<String> {
+        if self.is_foreign(Resource::Pool) {
+            return Some("its network policy confines a pool that is not ours".into());
+        }
+        let mut claims = self.observed.claims.items().iter();
+        let foreign = claims.find(|claim| is_on_our_pool(claim) && !self.owner.claim(claim).is_ours())?;
+        Some(format!("its network policy confines the claim {}, which is not ours", foreign.name()))
+    }
+
+    fn foreign_association_uses_the_role(&self) -> bool {
+        let Some(association) = self.observed.association() else { return false };
+        self.is_foreign(Resource::Association)
+            && self.observed.role().is_some_and(|role| role.arn == association.role_arn)
+    }
+
+    /// A resource goes after everything that needs it.
+    fn deletion(&self, finding: &Finding) -> Option<Step> {
+        let resource = finding.resource;
+        let dependents = Resource::ALL.iter().copied().filter(|other| other.needs(resource));
+        let step = Step::new(Action::Delete, resource, &finding.name, self.operation(resource)?);
+        Some(step.after(dependents.map(StepId::Change)))
+    }
+
+    fn operation(&self, resource: Resource) -> Option<Operation> {
+        let operation = match resource {
+            Resource::Repository => Operation::DeleteRepository,
+            // The image goes with its repository.
+            Resource::Image => return None,
+            Resource::IamRole => Operation::DeleteRole,
+            Resource::Association => Operation::DeleteAssociation { id: self.observed.association()?.id.clone() },
+            Resource::Claims => Operation::DeleteClaims,
+            Resource::Probes => Operation::Delete(self.probes()),
+            Resource::Namespace
+            | Resource::ServiceAccount
+            | Resource::Role
+            | Resource::RoleBinding
+            | Resource::Token
+            | Resource::ModelKey
+            | Resource::PullSecret
+            | Resource::HttpCredentials
+            | Resource::EgressPolicy
+            | Resource::DomainPolicy
+            | Resource::Template
+            | Resource::Pool
+            | Resource::Brain => {
+                let seen = Seen::new(resource.object(self.namespace)?, self.observed.object(resource)?);
+                Operation::Delete(vec![seen])
+            }
+        };
+        Some(operation)
+    }
+
+    fn probes(&self) -> Vec<Seen> {
+        let mut probes = Vec::new();
+        for pod in self.observed.pods.items().iter().filter(|pod| self.owner.owns_probe(*pod)) {
+            probes.push(Seen::new(ObjectId::new::<Pod>(pod.name(), Some(self.namespace)), pod));
+        }
+        for namespace in self.observed.probe_namespaces.items().iter().filter(|found| self.owner.owns_probe(*found)) {
+            probes.push(Seen::new(ObjectId::new::<Namespace>(namespace.name(), None), namespace));
+        }
+        probes
+    }
+}
+
+/// Every object that confines or serves a pod outlives the pods. Above all, the template owns their network policy.
+fn add_waits_for_pods(steps: &mut Vec<Step>) {
+    let deletes = |resource| steps.iter().any(|step| step.resource == resource);
+    let mut waits = Vec::new();
+    // Where the template stays, somebody else's hands may be running, and would never stop.
+    if deletes(Resource::Template) {
+        if deletes(Resource::Brain) {
+            let brain_stopped = Step::new(Action::Wait, Resource::Brain, names::BRAIN, Operation::WaitForBrainToStop)
+                .with_id(StepId::BrainStopped)
+                .with_reason("until its pod is gone")
+                .after([Resource::Brain, Resource::Claims].map(StepId::Change));
+            waits.push(brain_stopped);
+        }
+        let hands_stopped = Step::new(Action::Wait, Resource::Template, names::HANDS, Operation::WaitForHandsToStop)
+            .with_id(StepId::HandsStopped)
+            .with_reason("until no pod needs its network policy")
+            .after(POD_OWNERS.map(StepId::Change))
+            .after([StepId::BrainStopped]);
+        waits.push(hands_stopped);
+    }
+    for step in steps.iter_mut().filter(|step| step.resource.is_object() && !POD_OWNERS.contains(&step.resource)) {
+        step.after.extend(POD_OWNERS.map(StepId::Change));
+        step.after.push(StepId::HandsStopped);
+    }
+    // Being first in the list puts each wait right after its prerequisites.
+    steps.splice(..0, waits);
+}

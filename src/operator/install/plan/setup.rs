@@ -1,0 +1,276 @@
+//! Plans `setup`.
+
+use super::operation::{Operation, Preparation, RoleUpdate, Seen, TokenSource, TokenWrite};
+use super::step::{Action, Step, StepId};
+use super::steps::{Plan, Purpose};
+use crate::operator::aws::TrustPolicy;
+use crate::operator::install::desired::{Desired, Manifest, Token};
+use crate::operator::install::drift::{self, RoleDrift};
+use crate::operator::install::finding::{ADOPTION, Finding, State, detect_drift};
+use crate::operator::install::observe::Observed;
+use crate::operator::install::resource::{ObjectId, Resource};
+use crate::operator::settings::{CREDENTIAL_PREFIX, ImageSource, Platform};
+use crate::operator::ui::Failure;
+use crate::shared::digest::sha256;
+use crate::shared::kube::Object;
+use crate::shared::names;
+
+/// The resources that hold the token or its digest, or whose pods do.
+const TOKEN_HOLDERS: [Resource; 4] = [Resource::Token, Resource::Template, Resource::Pool, Resource::Brain];
+
+/// With any obstacle, the plan has no steps.
+pub fn setup(desired: &Desired, observed: &Observed) -> Plan {
+    let mut findings = detect_drift(desired, observed);
+    let is_obstacle = |finding: &&Finding| finding.state.is_foreign() || finding.state.is_undetermined();
+    let obstacles: Vec<Finding> = findings.iter().filter(is_obstacle).cloned().collect();
+    if !obstacles.is_empty() {
+        return Plan::new(Purpose::Setup, Vec::new(), obstacles);
+    }
+    if matches!(desired.token, Token::Rotated) {
+        mark_rotation(&mut findings);
+    }
+    let mut planner = Planner { desired, observed, steps: Vec::new() };
+    for finding in findings.iter().filter(|finding| finding.state != State::Present) {
+        planner.add_change(finding);
+    }
+    planner.add_waits();
+    if observed.is_blueprint() {
+        planner.finish_adoption();
+    }
+    planner.add_version_probe();
+    Plan::new(Purpose::Setup, planner.steps, Vec::new())
+}
+
+/// Fails unless the settings or the install give every secret that the brain needs.
+pub fn require_secrets(desired: &Desired) -> Result<(), Failure> {
+    if desired.settings.platform == Platform::Kubernetes && desired.model_key.is_none() {
+        let failure = Failure::usage("the brain has no way to reach a model");
+        return Err(failure.hint("set ANTHROPIC_API_KEY or BEDROCK_API_KEY"));
+    }
+    if let Some((name, _)) = desired.credentials.iter().find(|(_, value)| value.is_none()) {
+        let failure = Failure::usage(format!("HTTP_DESTINATIONS names the credential {name}, which is not set"));
+        return Err(failure.hint(format!("set {CREDENTIAL_PREFIX}{name}='Authorization: Bearer …'")));
+    }
+    Ok(())
+}
+
+fn mark_rotation(findings: &mut [Finding]) {
+    for finding in findings {
+        if finding.state.is_ours() && TOKEN_HOLDERS.contains(&finding.resource) {
+            finding.state = State::Drifted("the token is rotated".into());
+        }
+    }
+}
+
+struct Planner<'a> {
+    desired: &'a Desired<'a>,
+    observed: &'a Observed,
+    steps: Vec<Step>,
+}
+
+impl Planner<'_> {
+    /// `finding` is absent or drifted. Findings come in the order of `Resource`.
+    fn add_change(&mut self, finding: &Finding) {
+        let resource = finding.resource;
+        let operation = match resource {
+            Resource::Repository => self.repository_operation(),
+            Resource::Image => Operation::PublishImage { repository: self.image_repository() },
+            Resource::IamRole => self.role_operation(),
+            Resource::Association => return self.add_association(finding),
+            // `setup` makes neither, and leaves them to their sessions and to `cleanup`.
+            Resource::Claims | Resource::Probes => return,
+            Resource::Namespace
+            | Resource::ServiceAccount
+            | Resource::Role
+            | Resource::RoleBinding
+            | Resource::Token
+            | Resource::ModelKey
+            | Resource::PullSecret
+            | Resource::HttpCredentials
+            | Resource::EgressPolicy
+            | Resource::DomainPolicy
+            | Resource::Template
+            | Resource::Pool
+            | Resource::Brain => self.object_operation(resource),
+        };
+        let action = match (&operation, &finding.state) {
+            (Operation::Delete(_), _) => Action::Delete,
+            (_, State::Absent) => Action::Create,
+            _ => Action::Update,
+        };
+        self.steps.push(self.change(action, finding, operation));
+    }
+
+    fn change(&self, action: Action, finding: &Finding, operation: Operation) -> Step {
+        let step = Step::new(action, finding.resource, &finding.name, operation);
+        step.with_reason(finding.state.detail()).after(self.prerequisites(finding.resource))
+    }
+
+    fn prerequisites(&self, resource: Resource) -> Vec<StepId> {
+        let mut needed: Vec<Resource> = Resource::ALL.iter().copied().filter(|&other| resource.needs(other)).collect();
+        if self.observed.is_blueprint() {
+            // These exist already, and `finish_adoption` marks them after everything else.
+            needed.retain(|other| !matches!(other, Resource::Namespace | Resource::Claims));
+        }
+        needed.into_iter().map(StepId::Change).collect()
+    }
+
+    fn step(&mut self, resource: Resource) -> Option<&mut Step> {
+        self.steps.iter_mut().find(|step| step.id == StepId::Change(resource))
+    }
+
+    fn changes(&self, resource: Resource) -> bool {
+        self.steps.iter().any(|step| step.id == StepId::Change(resource))
+    }
+
+    fn object_operation(&self, resource: Resource) -> Operation {
+        let id = resource.object(&self.desired.settings.namespace).expect("the resource is an object");
+        let live = self.observed.object(resource);
+        let Some(manifest) = self.desired.manifest(resource) else {
+            return Operation::Delete(Vec::from_iter(live.map(|live| Seen::new(id, live))));
+        };
+        if resource == Resource::Token {
+            return self.token_operation(id, &manifest);
+        }
+        let preparation = live.map_or(Preparation::Nothing, |live| Preparation::needed(&manifest, live));
+        Operation::Apply { id, preparation }
+    }
+
+    fn token_operation(&self, id: ObjectId, manifest: &Manifest) -> Operation {
+        let write = match self.observed.object(Resource::Token) {
+            None => TokenWrite::Create,
+            Some(live) if live.is_terminating() || drift::needs_replacing(manifest, live) => {
+                TokenWrite::Replace(Box::new(live.metadata.clone()))
+            }
+            Some(live) => TokenWrite::Patch(Box::new(live.metadata.clone())),
+        };
+        let source = match self.desired.token {
+            Token::Known(_) => TokenSource::Kept,
+            Token::Missing | Token::Rotated => {
+                TokenSource::New { old_digest: self.observed.secret_text(Resource::Token, Token::KEY).map(sha256) }
+            }
+        };
+        Operation::StoreToken { id, write, source }
+    }
+
+    fn repository_operation(&self) -> Operation {
+        match self.observed.repository().and_then(|repository| repository.reading.present()) {
+            Some(adopted) => Operation::TagRepository(adopted.clone()),
+            None => Operation::CreateRepository,
+        }
+    }
+
+    fn image_repository(&self) -> String {
+        match &self.desired.settings.image.source {
+            ImageSource::Registry(repository) => repository.to_string(),
+            _ => self.desired.repository.clone().unwrap_or_default(),
+        }
+    }
+
+    fn role_operation(&self) -> Operation {
+        let Some(role) = self.observed.role() else { return Operation::CreateRole };
+        let drift = drift::role(self.desired, role);
+        let mut updates = Vec::new();
+        if !role.tags.contains_key(names::INSTALL) {
+            updates.push(RoleUpdate::Tags);
+        }
+        if drift.contains(&RoleDrift::Trust) {
+            updates.push(RoleUpdate::Trust);
+        }
+        if let Some(boundary) = &self.desired.settings.aws.boundary
+            && drift.contains(&RoleDrift::Boundary)
+        {
+            updates.push(RoleUpdate::Boundary(boundary.clone()));
+        }
+        // IAM's reads lag behind its writes, so the policy is written even if it read as right.
+        updates.push(RoleUpdate::Policy);
+        Operation::UpdateRole(updates)
+    }
+
+    fn add_association(&mut self, finding: &Finding) {
+        let trust = if self.changes(Resource::IamRole) { TrustPolicy::JustWritten } else { TrustPolicy::Unchanged };
+        let step = match self.observed.association() {
+            None => self.change(Action::Create, finding, Operation::CreateAssociation { replaces: None, trust }),
+            Some(live) if drift::association(live, self.observed.role()).is_none() => {
+                self.change(Action::Update, finding, Operation::TagAssociation(live.clone()))
+            }
+            Some(wrong) => {
+                self.delete_old_association(finding, &wrong.id);
+                let operation = Operation::CreateAssociation { replaces: Some(wrong.id.clone()), trust };
+                self.change(Action::Create, finding, operation).with_reason("").after([StepId::OldAssociation])
+            }
+        };
+        self.steps.push(step);
+    }
+
+    /// This goes before the role. Once a deleted role is made again, nothing shows that the association is for the old.
+    fn delete_old_association(&mut self, finding: &Finding, id: &str) {
+        let operation = Operation::DeleteOldAssociation { id: id.into() };
+        let step = Step::new(Action::Delete, Resource::Association, &finding.name, operation)
+            .with_id(StepId::OldAssociation)
+            .with_reason(finding.state.detail())
+            .after(self.prerequisites(Resource::IamRole));
+        self.steps.push(step);
+        if let Some(role) = self.step(Resource::IamRole) {
+            role.after.push(StepId::OldAssociation);
+        }
+    }
+
+    /// The waits start when the brain can, so that a build of many minutes does not use up their deadlines.
+    fn add_waits(&mut self) {
+        let brain_can_start = self.prerequisites(Resource::Brain);
+        let pool_ready = Step::new(Action::Wait, Resource::Pool, names::POOL, Operation::WaitForPool)
+            .with_id(StepId::PoolReady)
+            .with_reason("until it is full of current pods")
+            .after(brain_can_start.clone());
+        self.steps.push(pool_ready);
+
+        let changes_confinement = self.changes(Resource::Brain) || self.changes(Resource::Template);
+        if self.desired.settings.probe_enforcement && changes_confinement {
+            self.add_enforcement_probe();
+        }
+
+        let brain_ready = Step::new(Action::Wait, Resource::Brain, names::BRAIN, Operation::WaitForBrain)
+            .with_id(StepId::BrainReady)
+            .with_reason("until one pod is ready")
+            .after(brain_can_start)
+            .after([StepId::Change(Resource::Brain), StepId::Enforcement]);
+        self.steps.push(brain_ready);
+    }
+
+    /// This goes before the brain, so that no agent ever has hands that can reach the network.
+    fn add_enforcement_probe(&mut self) {
+        let probe = Step::new(Action::Probe, Resource::Pool, names::POOL, Operation::ProbeEnforcement)
+            .with_id(StepId::Enforcement)
+            .with_reason("whether network policies are enforced")
+            .after([StepId::PoolReady]);
+        self.steps.push(probe);
+        if let Some(brain) = self.step(Resource::Brain) {
+            brain.after.push(StepId::Enforcement);
+        }
+    }
+
+    /// The unmarked namespace is what makes the blueprint's other resources ours, so it is marked last. The claims are
+    /// labelled just before, when the new brain has replaced the one that makes them without labels.
+    fn finish_adoption(&mut self) {
+        let label_claims = Step::new(Action::Update, Resource::Claims, "(the blueprint's)", Operation::LabelClaims)
+            .with_reason(ADOPTION)
+            .after([StepId::PoolReady, StepId::BrainReady]);
+        self.steps.push(label_claims);
+        if let Some(namespace) = self.step(Resource::Namespace) {
+            namespace.after.push(StepId::Change(Resource::Claims));
+        }
+    }
+
+    /// This goes last, so that its failure leaves nothing half done.
+    fn add_version_probe(&mut self) {
+        let is_published = self.desired.image.built_tag.is_none();
+        if is_published && self.changes(Resource::Brain) {
+            let probe = Step::new(Action::Probe, Resource::Brain, names::BRAIN, Operation::ProbeBrainVersion)
+                .with_id(StepId::BrainVersion)
+                .with_reason("whether its image works with this bh")
+                .after(self.steps.iter().map(|step| step.id));
+            self.steps.push(probe);
+        }
+    }
+}

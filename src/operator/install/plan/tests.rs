@@ -1,0 +1,259 @@
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::step::StepId;
+use super::{Action, Plan, Scope, cleanup, setup};
+use crate::operator::aws::Tags;
+use crate::operator::install::desired::{Desired, Token};
+use crate::operator::install::fixtures::{self, aws, object, present};
+use crate::operator::install::observe::Observed;
+use crate::operator::install::resource::Resource;
+use crate::operator::reading::Reading;
+use crate::operator::settings::Settings;
+use crate::operator::target::tags;
+use crate::shared::kube::SandboxClaim;
+use crate::shared::names;
+
+/// Each step with its prerequisites and its writes.
+fn outline(plan: &Plan) -> String {
+    let name = |id: &StepId| json!(id).as_str().unwrap().to_owned();
+    let mut lines = Vec::new();
+    for step in plan.steps() {
+        lines.push(format!(
+            "{}: {} after [{}]",
+            name(&step.id),
+            step.action.verb(),
+            step.after.iter().map(name).join(", ")
+        ));
+        lines.extend(step.writes.iter().map(|write| format!("    {} {}", write.call, write.object)));
+    }
+    lines.join("\n")
+}
+
+fn cleanup_all(settings: &Settings, observed: &Observed) -> Plan {
+    cleanup(settings, observed, &Reading::Absent, Scope::Everything)
+}
+
+fn changed(plan: &Plan) -> Vec<Resource> {
+    plan.changes().iter().map(|step| step.resource).collect()
+}
+
+fn claim(labels: BTreeMap<String, String>) -> SandboxClaim {
+    let claim = json!({"metadata": {"name": "one", "labels": labels}, "spec": {"warmPoolRef": {"name": names::POOL}}});
+    serde_json::from_value(claim).unwrap()
+}
+
+/// The install as the blueprint's scripts leave it.
+fn blueprint(desired: &Desired) -> Observed {
+    let mut observed = fixtures::healthy(desired);
+    for reading in observed.objects.values_mut() {
+        if let Reading::Present(object) = reading {
+            object.metadata.labels = None;
+        }
+    }
+    let managed = BTreeMap::from([(names::MANAGED_BY_LABEL.into(), names::PRODUCT.into())]);
+    object(&mut observed, Resource::Namespace).metadata.labels = Some(managed);
+    let aws = aws(&mut observed);
+    present(&mut aws.role.reading).tags.remove(names::INSTALL);
+    present(&mut aws.repository.as_mut().unwrap().reading).tags.remove(names::INSTALL);
+    present(&mut aws.association).tags.clear();
+    observed.blueprint_neighbours = Reading::Present(Vec::new());
+    observed
+}
+
+#[test]
+fn a_first_setup_creates_everything_and_probes_enforcement_before_the_brain() {
+    let settings = fixtures::settings("NETWORK_POLICY_ENFORCER=other");
+    let mut desired = Desired { token: Token::Missing, ..fixtures::desired(&settings) };
+    desired.image.pinned = Reading::Absent;
+    let plan = setup(&desired, &fixtures::absent());
+    assert!(plan.mints_token());
+    insta::assert_snapshot!(outline(&plan));
+}
+
+#[test]
+fn a_healthy_install_needs_only_the_waits() {
+    let settings = fixtures::settings("NETWORK_POLICY_ENFORCER=other");
+    let desired = fixtures::desired(&settings);
+    let plan = setup(&desired, &fixtures::healthy(&desired));
+    assert_eq!(changed(&plan), []);
+    assert_eq!(plan.waits().iter().map(|step| step.id).collect_vec(), [StepId::PoolReady, StepId::BrainReady]);
+}
+
+#[test]
+fn a_repair_shows_each_replacement_and_takeover() {
+    let settings = fixtures::settings("");
+    let mut desired = fixtures::desired(&settings);
+    desired.image.built_tag = None;
+    desired.image.pull_secret = Some("{}".into());
+    let mut observed = fixtures::healthy(&desired);
+    desired.image.pull_secret = None;
+    object(&mut observed, Resource::RoleBinding).data["roleRef"]["name"] = json!("another");
+    fixtures::mark_edited(object(&mut observed, Resource::Pool));
+    aws(&mut observed).role.reading = Reading::Absent;
+    let plan = setup(&desired, &observed);
+    assert!(!plan.mints_token());
+    insta::assert_snapshot!(format!("{}\n\n{}", plan.text(), outline(&plan)));
+}
+
+#[test]
+fn a_rotation_changes_the_token_and_all_that_holds_it() {
+    let settings = fixtures::settings("");
+    let installed = fixtures::desired(&settings);
+    let plan = setup(&Desired { token: Token::Rotated, ..installed.clone() }, &fixtures::healthy(&installed));
+    assert_eq!(changed(&plan), [Resource::Token, Resource::Template, Resource::Pool, Resource::Brain]);
+    assert!(plan.changes().iter().all(|step| step.action == Action::Update && step.reason == "the token is rotated"));
+    assert!(plan.mints_token());
+}
+
+#[test]
+fn an_adoption_marks_the_namespace_last() {
+    let settings = fixtures::settings("");
+    let desired = fixtures::desired(&settings);
+    let plan = setup(&desired, &blueprint(&desired));
+    assert_eq!(plan.steps().last().unwrap().resource, Resource::Namespace);
+    insta::assert_snapshot!(outline(&plan));
+}
+
+#[test]
+fn cleanup_waits_for_the_pods_before_it_deletes_what_confines_them() {
+    let settings = fixtures::settings("");
+    let mut observed = fixtures::healthy(&fixtures::desired(&settings));
+    observed.claims = Reading::Present(vec![claim(names::install_labels("ns"))]);
+    insta::assert_snapshot!(outline(&cleanup_all(&settings, &observed)));
+    assert!(cleanup_all(&settings, &fixtures::absent()).steps().is_empty());
+}
+
+#[test]
+fn somebody_elses_claim_keeps_the_template_and_is_not_waited_for() {
+    let settings = fixtures::settings("");
+    let mut observed = fixtures::healthy(&fixtures::desired(&settings));
+    observed.claims = Reading::Present(vec![claim(BTreeMap::new())]);
+    let plan = cleanup(&settings, &observed, &Reading::Present(vec!["SandboxClaim one".into()]), Scope::Everything);
+    let kept = plan.obstacles.iter().map(|finding| finding.resource).collect_vec();
+    assert_eq!(kept, [Resource::Template, Resource::Namespace]);
+    assert!(plan.waits().is_empty());
+    assert!(plan.change(Resource::Brain).is_some());
+}
+
+#[test]
+fn a_blueprints_role_that_a_neighbour_may_share_stays_with_its_namespace() {
+    let settings = fixtures::settings("");
+    let mut observed = blueprint(&fixtures::desired(&settings));
+    let deleted = |observed: &Observed| {
+        [Resource::IamRole, Resource::Namespace]
+            .map(|resource| cleanup_all(&settings, observed).change(resource).is_some())
+    };
+    assert_eq!(deleted(&observed), [true, true]);
+    observed.blueprint_neighbours = Reading::Present(vec!["twin".into()]);
+    assert_eq!(deleted(&observed), [false, false]);
+}
+
+#[test]
+fn after_a_confirmation_only_claims_are_added_to_what_was_agreed() {
+    let settings = fixtures::settings("");
+    let mut later = fixtures::healthy(&fixtures::desired(&settings));
+    let mut earlier = later.clone();
+    aws(&mut earlier).role.reading = Reading::Absent;
+    later.claims = Reading::Present(vec![claim(names::install_labels("ns"))]);
+    let plan = cleanup(&settings, &later, &Reading::Absent, Scope::Agreed(&cleanup_all(&settings, &earlier)));
+    assert!(plan.change(Resource::IamRole).is_none());
+    assert!(plan.change(Resource::Claims).is_some() && plan.change(Resource::Brain).is_some());
+}
+
+#[test]
+fn what_was_never_read_permits_no_step() {
+    let settings = fixtures::settings("");
+    let desired = fixtures::desired(&settings);
+    let unread = Observed::default();
+    let unsearched = cleanup(&settings, &fixtures::healthy(&desired), &Reading::default(), Scope::Everything);
+    for plan in [setup(&desired, &unread), cleanup_all(&settings, &unread), unsearched] {
+        assert!(plan.is_undetermined() && plan.steps().is_empty());
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Case {
+    Healthy,
+    Missing,
+    Unmarked,
+    AnotherInstalls,
+    Unread,
+}
+
+impl Case {
+    fn random(rng: &mut fastrand::Rng) -> Self {
+        match rng.u8(..24) {
+            0 => Self::Unmarked,
+            1 => Self::AnotherInstalls,
+            2 => Self::Unread,
+            3..13 => Self::Missing,
+            _ => Self::Healthy,
+        }
+    }
+
+    /// `marks` finds the labels or tags of what was read, and `others` are those of another install.
+    fn apply<T>(self, reading: &mut Reading<T>, marks: fn(&mut T) -> &mut Tags, others: Tags) {
+        match self {
+            Self::Healthy => {}
+            Self::Missing => *reading = Reading::Absent,
+            Self::Unmarked => marks(present(reading)).clear(),
+            Self::AnotherInstalls => *marks(present(reading)) = others,
+            Self::Unread => *reading = Reading::Undetermined("403".into()),
+        }
+    }
+}
+
+fn spoil(observed: &mut Observed, resource: Resource, case: Case) {
+    let others = tags("us-west-2/c/other");
+    match resource {
+        Resource::IamRole => case.apply(&mut aws(observed).role.reading, |role| &mut role.tags, others),
+        Resource::Association => case.apply(&mut aws(observed).association, |found| &mut found.tags, others),
+        Resource::Repository => {
+            case.apply(&mut aws(observed).repository.as_mut().unwrap().reading, |found| &mut found.tags, others);
+        }
+        _ => {
+            let reading = observed.objects.get_mut(&resource).unwrap();
+            case.apply(reading, |object| object.metadata.labels.as_mut().unwrap(), names::install_labels("other"));
+        }
+    }
+}
+
+#[test]
+fn no_plan_touches_what_is_foreign_or_follows_a_failed_read() {
+    let settings = fixtures::settings("");
+    let desired = fixtures::desired(&settings);
+    let healthy = fixtures::healthy(&desired);
+    let parts = changed(&cleanup_all(&settings, &healthy));
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let cases: BTreeMap<Resource, Case> = parts.iter().map(|&part| (part, Case::random(&mut rng))).collect();
+        let having = |wanted: &[Case]| cases.keys().copied().filter(|part| wanted.contains(&cases[part])).collect_vec();
+        let foreign = having(&[Case::Unmarked, Case::AnotherInstalls]);
+        let has_unread = !having(&[Case::Unread]).is_empty();
+        let mut observed = healthy.clone();
+        for (&part, &case) in &cases {
+            spoil(&mut observed, part, case);
+        }
+
+        let forwards = setup(&desired, &observed);
+        let backwards = cleanup_all(&settings, &observed);
+        assert!(changed(&backwards).iter().all(|part| cases[part] == Case::Healthy), "seed {seed}");
+        assert_eq!([forwards.is_undetermined(), backwards.is_undetermined()], [has_unread; 2], "seed {seed}");
+        if foreign.is_empty() && !has_unread {
+            for part in having(&[Case::Missing]) {
+                assert_eq!(forwards.change(part).unwrap().action, Action::Create, "seed {seed}");
+            }
+            assert_eq!(changed(&backwards).into_iter().sorted().collect_vec(), having(&[Case::Healthy]), "seed {seed}");
+        } else {
+            assert!(forwards.steps().is_empty() && !forwards.obstacles.is_empty(), "seed {seed}");
+            assert!(!backwards.obstacles.is_empty(), "seed {seed}");
+            assert!(!has_unread || backwards.steps().is_empty(), "seed {seed}");
+        }
+        if foreign.iter().any(|part| part.is_object()) {
+            assert!(backwards.change(Resource::Namespace).is_none(), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Checks agent-sandbox's controller.
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Container;
+use semver::Version;
+
+use super::flags;
+use super::requirement::Problems;
+use crate::operator::image::Reference;
+use crate::operator::target::pods;
+use crate::operator::ui::Failure;
+use crate::shared::kube::{Kube, Object, Select};
+
+const NAME: &str = "agent-sandbox-controller";
+const MIN_VERSION: Version = Version::new(1, 0, 10);
+const VERSION_LABEL: &str = "app.kubernetes.io/version";
+pub const INSTALL_COMMAND: &str = "kubectl apply --server-side -f \
+    https://github.com/kubernetes-sigs/agent-sandbox/releases/download/v1.0.10/sandbox-with-extensions.yaml";
+
+pub async fn check(kube: &Kube) -> Result<String> {
+    // Helm lets the controller live in any namespace.
+    let deployments = kube.all::<Deployment>().list(Select::Name(NAME)).await?;
+    match deployments.iter().max_by_key(|deployment| is_available(deployment)) {
+        Some(deployment) => judge(deployment),
+        None => bail!(Failure::failed(format!("there is no Deployment {NAME}")).hint(INSTALL_COMMAND)),
+    }
+}
+
+/// Returns the controller's image if all is well.
+fn judge(deployment: &Deployment) -> Result<String> {
+    let container = main_container(deployment).cloned().unwrap_or_default();
+    let image = container.image.as_deref().unwrap_or_default();
+    let tagged_version = Reference::parse(image).tag.and_then(parse_version);
+    let version = tagged_version.or_else(|| parse_version(deployment.label(VERSION_LABEL)?));
+
+    let mut problems = Problems::default();
+    if !is_available(deployment) {
+        let namespace = deployment.metadata.namespace.as_deref().unwrap_or_default();
+        problems.add("it is not Available", format!("kubectl -n {namespace} describe deploy/{NAME}"));
+    }
+    if !flags::is_on(pods::command_line(&container), "extensions") {
+        problems.add("its extensions are off", "run it with --extensions=true");
+    }
+    if version.as_ref().is_some_and(|version| *version < MIN_VERSION) {
+        problems.add(format!("{image} is older than v{MIN_VERSION}"), INSTALL_COMMAND);
+    }
+    problems.require_none()?;
+    if version.is_none() {
+        let fix = format!("name the image as tag@digest, or label the Deployment {VERSION_LABEL}");
+        bail!(Failure::undetermined(format!("{image} does not tell its version")).hint(fix));
+    }
+    Ok(image.to_owned())
+}
+
+fn main_container(deployment: &Deployment) -> Option<&Container> {
+    let containers = &deployment.spec.as_ref()?.template.spec.as_ref()?.containers;
+    containers.iter().find(|container| container.name == NAME).or(containers.first())
+}
+
+/// A Deployment that is scaled to zero has the condition too, so its pods are counted as well.
+fn is_available(deployment: &Deployment) -> bool {
+    let Some(status) = &deployment.status else { return false };
+    let mut conditions = status.conditions.iter().flatten();
+    conditions.any(|condition| condition.type_ == "Available" && condition.status == "True")
+        && status.available_replicas.is_some_and(|replicas| replicas > 0)
+}
+
+fn parse_version(tag: &str) -> Option<Version> {
+    tag.trim_start_matches('v').parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::operator::ui::Exit;
+
+    fn failure(image: &str, args: &[&str], available_replicas: u32) -> Option<Failure> {
+        let available = json!({"type": "Available", "status": "True"});
+        let deployment = json!({
+            "spec": {"template": {"spec": {"containers": [{"name": NAME, "image": image, "args": args}]}}},
+            "status": {"availableReplicas": available_replicas, "conditions": [available]},
+        });
+        judge(&serde_json::from_value(deployment).unwrap()).err().map(|error| Failure::of(&error))
+    }
+
+    #[test]
+    fn versions_compare_as_numbers_and_an_unknown_one_is_undetermined() {
+        let exit = |image| failure(image, &["--extensions"], 1).map(|failure| failure.exit);
+        for image in ["r:5000/c:v1.0.10", "c:v1.0.10@sha256:00", "c:1.1.0", "c:v1.0.100", "c:v2.0.0-rc1"] {
+            assert_eq!(exit(image), None, "{image}");
+        }
+        for image in ["c:v1.0.9", "c:v0.10.10", "c:v1.0.10-rc1"] {
+            assert_eq!(exit(image), Some(Exit::Failed), "{image}");
+        }
+        for image in ["c:latest", "c@sha256:00"] {
+            assert_eq!(exit(image), Some(Exit::Undetermined), "{image}");
+        }
+    }
+
+    #[test]
+    fn every_problem_is_reported_at_once() {
+        let message = failure("c:v1.0.9", &[], 0).unwrap().message;
+        assert_eq!(message, "it is not Available; its extensions are off; c:v1.0.9 is older than v1.0.10");
+    }
+}
