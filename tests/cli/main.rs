@@ -13,6 +13,7 @@ mod audit;
 mod changes;
 mod cleanup;
 mod docs;
+mod drive;
 mod dry_run;
 mod failed_reads;
 mod help;

@@ -55,7 +55,7 @@ impl Snapshot {
         self.entries.get(path).map(|entry| &entry.state)
     }
 
-    pub(super) fn content<'a>(&'a self, entry: &'a Entry) -> Box<dyn Read + 'a> {
+    pub fn content<'a>(&'a self, entry: &'a Entry) -> Box<dyn Read + 'a> {
         match entry.location {
             Location::Inline(ref bytes) => Box::new(bytes.as_slice()),
             Location::Offset(offset) => Box::new(ReaderAt { file: &self.archive, offset }.take(entry.state.size)),

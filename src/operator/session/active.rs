@@ -273,7 +273,7 @@ impl<'a> ActiveSession<'a> {
     }
 
     /// Stores what differs between the sandbox and the folder as it was sent, less what has been accepted since.
-    async fn collect_changes(&mut self) -> Result<Option<CollectedChanges>> {
+    pub(super) async fn collect_changes(&mut self) -> Result<Option<CollectedChanges>> {
         let Some(folder) = self.state.folder.clone() else { return Ok(None) };
         let Some(mut baseline) = self.baseline.take() else { return Ok(None) };
         let sets = ChangeSetStore::open()?;

@@ -7,9 +7,8 @@ use serde_json::Value;
 use super::transcript::{ToolCall, TurnEvent};
 use crate::operator::ui::{Event, Printer, Progress};
 use crate::shared::text::{count, one_line, shorten};
+use crate::shared::tools::CLAIM_ARGUMENT;
 
-/// The argument that names the sandbox. Nearly every call has it, so it is not shown.
-const CLAIM_ARGUMENT: &str = "sandbox_claim_name";
 const MAX_RESULT_LINES: usize = 8;
 const MAX_LINE_CHARS: usize = 320;
 /// How much of a call's input is repeated beside its result.
@@ -55,6 +54,7 @@ pub(super) fn describe(event: &TurnEvent) -> String {
     }
 }
 
+/// Nearly every call names its sandbox, so that argument is not shown.
 fn describe_input(input: &Value) -> String {
     let arguments = input.as_object().into_iter().flatten().filter(|(name, _)| *name != CLAIM_ARGUMENT);
     let line = arguments.map(|(name, value)| describe_argument(name, value)).join(" ");

@@ -1,1 +1,174 @@
-//! Tests.
+//! Claude Code's command line, and turns of an agent that is a shell script.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::adapter::Agent;
+use super::claude::ClaudeCode;
+use super::process::{TurnControls, run_turn};
+use crate::shared::ids::ConversationId;
+use crate::shared::link::agent::AgentEvent;
+use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
+use crate::shared::link::protocol::Reply;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+fn claude() -> ClaudeCode {
+    ClaudeCode::new("claude", Path::new("/home/brain"), "/workspace")
+}
+
+fn turn() -> Turn {
+    Turn::new("hello".into(), "talk".parse().unwrap())
+}
+
+fn arguments(turn: &Turn) -> String {
+    let command = claude().command(turn);
+    command.as_std().get_args().map(|argument| argument.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn claude_code_starts_or_resumes_a_conversation_within_its_limits() {
+    let always = "-p --output-format stream-json --verbose --system-prompt-snapshot off";
+    assert_eq!(arguments(&turn()), format!("{always} --session-id talk"));
+    let later =
+        Turn { resume: true, max_turns: Some(3), max_budget_usd: Some(0.5), briefing: Some("Hi.".into()), ..turn() };
+    let expected = format!("{always} --resume talk --max-turns 3 --max-budget-usd 0.5 --append-system-prompt Hi.");
+    assert_eq!(arguments(&later), expected);
+}
+
+#[test]
+fn a_prompt_is_never_one_of_claude_codes_commands() {
+    assert_eq!(claude().input("/heapdump"), " /heapdump");
+    assert_eq!(claude().input("a/b"), "a/b");
+}
+
+#[test]
+fn claude_code_files_a_conversation_under_its_working_folder() {
+    let file = claude().conversation_file(&turn().conversation);
+    assert_eq!(file, Path::new("/home/brain/.claude/projects/-workspace/talk.jsonl"));
+}
+
+/// An agent whose every line is a JSON string.
+struct Script(&'static str);
+
+impl Agent for Script {
+    fn name(&self) -> &'static str {
+        "the script"
+    }
+
+    fn command(&self, _: &Turn) -> Command {
+        let mut command = Command::new("/bin/sh");
+        command.env_clear().env("PATH", "/usr/bin:/bin").args(["-c", self.0]);
+        command
+    }
+
+    fn input(&self, prompt: &str) -> String {
+        prompt.to_owned()
+    }
+
+    fn events(&self, line: &Value) -> Vec<AgentEvent> {
+        vec![AgentEvent::Text(line.as_str().unwrap().into())]
+    }
+
+    fn conversation_file(&self, _: &ConversationId) -> PathBuf {
+        PathBuf::new()
+    }
+}
+
+struct RunningScript {
+    replies: mpsc::UnboundedReceiver<Reply>,
+    interrupt: CancellationToken,
+    pause: watch::Sender<bool>,
+    exit: JoinHandle<AgentExit>,
+}
+
+impl RunningScript {
+    fn start(script: &'static str, turn: Turn) -> Self {
+        let (sender, replies) = mpsc::unbounded_channel();
+        let (pause, paused) = watch::channel(false);
+        let interrupt = CancellationToken::new();
+        let controls = TurnControls { interrupt: interrupt.clone(), paused };
+        let exit = tokio::spawn(async move {
+            let send = |reply| sender.send(reply).unwrap();
+            run_turn(&Script(script), turn, &"s-1".parse().unwrap(), controls, send).await.unwrap()
+        });
+        Self { replies, interrupt, pause, exit }
+    }
+
+    async fn said(&mut self) -> String {
+        match timeout(PATIENCE, self.replies.recv()).await.unwrap() {
+            Some(Reply::Event(AgentEvent::Text(text))) => text,
+            other => panic!("{other:?} came in place of a text"),
+        }
+    }
+}
+
+/// Waits until `ps` gives a state for the process that `is_wanted` accepts. The state of one that is gone is empty.
+async fn wait_for_state(pid: &str, is_wanted: impl Fn(&str) -> bool) {
+    let reached = async {
+        loop {
+            let ps = Command::new("ps").args(["-o", "stat=", "-p", pid]).output().await.unwrap();
+            if is_wanted(String::from_utf8_lossy(&ps.stdout).trim()) {
+                return;
+            }
+        }
+    };
+    timeout(PATIENCE, reached).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_agent_gets_its_prompt_and_session_and_reports_its_end() {
+    let script = r#"echo not json; echo "\"$(cat) $BH_SESSION $BH_SANDBOX\""; echo oops >&2; exit 3"#;
+    let mut running = RunningScript::start(script, Turn { sandbox: "c-1".parse().ok(), ..turn() });
+    assert_eq!(running.said().await, "hello s-1 c-1");
+    assert_eq!(running.exit.await.unwrap(), AgentExit { exit_code: Some(3), stderr: "oops".into() });
+}
+
+#[tokio::test]
+async fn an_operator_that_asks_for_no_format_gets_the_agents_own_lines() {
+    let mut running = RunningScript::start(r#"echo '{"a":1}'"#, Turn { events: EventFormat::Native, ..turn() });
+    assert_eq!(running.replies.recv().await, Some(Reply::NativeEvent(json!({"a": 1}))));
+}
+
+#[tokio::test]
+async fn an_interrupted_agent_has_time_for_its_last_words() {
+    let script = r#"trap 'echo \"spent\"; exit 0' INT; echo \"ready\"; while :; do sleep 0.05; done"#;
+    let mut running = RunningScript::start(script, turn());
+    running.said().await;
+    running.interrupt.cancel();
+    assert_eq!(running.said().await, "spent");
+}
+
+#[tokio::test]
+async fn an_agent_that_ignores_an_interrupt_is_killed() {
+    let mut running = RunningScript::start(r#"trap '' INT; echo \"ready\"; sleep 100"#, turn());
+    running.said().await;
+    tokio::time::pause();
+    running.interrupt.cancel();
+    assert_eq!(running.exit.await.unwrap().exit_code, None);
+}
+
+#[tokio::test]
+async fn an_agent_is_paused_and_resumed() {
+    let mut running = RunningScript::start(r#"echo \"$$\"; exec sleep 100"#, turn());
+    let pid = running.said().await;
+    running.pause.send_replace(true);
+    wait_for_state(&pid, |state| state.starts_with('T')).await;
+    running.pause.send_replace(false);
+    wait_for_state(&pid, |state| state.starts_with('S')).await;
+}
+
+#[tokio::test]
+async fn dropping_a_turn_kills_what_the_agent_started() {
+    let mut running = RunningScript::start(r#"sleep 100 & echo \"$!\"; wait"#, turn());
+    let pid = running.said().await;
+    running.exit.abort();
+    wait_for_state(&pid, |state| state.is_empty() || state.starts_with('Z')).await;
+}

@@ -50,8 +50,13 @@ pub async fn comes_back(link: &Link, limit: Duration) -> bool {
 
 /// Only a change is sent, since each value that is sent becomes a signal to the agent.
 fn set_paused(pause: &watch::Sender<bool>, paused: bool) {
-    if *pause.borrow() != paused {
-        tracing::info!(paused, "link: the work is paused while the operator is silent");
-        pause.send_replace(paused);
+    if *pause.borrow() == paused {
+        return;
     }
+    if paused {
+        tracing::info!("link: the operator is silent, so the work is paused");
+    } else {
+        tracing::info!("link: the work goes on");
+    }
+    pause.send_replace(paused);
 }

@@ -149,6 +149,13 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// Adds one argument as it is, which may hold white space.
+    pub fn arg(mut self, argument: &str) -> Self {
+        self.command.arg(argument);
+        self.shown += &format!(" {argument:?}");
+        self
+    }
+
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.command.env(name, value);
         self.shown = format!("{name}={value:?} {}", self.shown);

@@ -54,18 +54,6 @@ def test_a_prompt_on_stdin_arrives_whole(healthy, arguments):
     assert json.dumps(turn.prompt)[1:-1] in json.dumps(turn.requests()[0].messages)
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [[], [" "], ["--max-turns=0", "hi"], ["--max-budget-usd=nan", "hi"], ["--timeout=soon", "hi"]],
-)
-def test_bad_usage_exits_2(healthy, arguments):
-    assert healthy.bh("drive", *arguments, code=2).out == ""
-
-
-def test_without_an_install_it_says_to_run_setup(new_install):
-    assert "bh setup" in new_install().bh("drive", "hello", code=1).err
-
-
 def test_max_turns_stops_the_agent(healthy):
     turn = Turn(healthy, *[CHEAP] * 9)
     result = healthy.bh("drive", "--max-turns", "2", turn.prompt, code=1)
@@ -119,53 +107,21 @@ def test_control_characters_never_reach_the_terminal(healthy, command):
     assert [sequence for sequence in sequences if sequence in shown] == []
 
 
+# The hints for all of Bedrock's refusals are tested on recordings, in src/operator/turn/tests.rs.
+# These two depend on the real Claude Code: it rewords the one and retries the other.
 REFUSALS = {
-    "marketplace": (
-        403,
-        "AccessDeniedException",
-        "Model access is denied due to IAM user or service role is not authorized to perform the required "
-        "AWS Marketplace actions (aws-marketplace:ViewSubscriptions, aws-marketplace:Subscribe)",
-        "Have an administrator invoke it once",
-    ),
     "use-case form": (
         404,
         "ResourceNotFoundException",
         "Model use case details have not been submitted for this account.",
         "use-case form",
     ),
-    "scp": (
-        403,
-        "AccessDeniedException",
-        "User: brain is not authorized to perform: bedrock:InvokeModel on resource: model "
-        "with an explicit deny in a service control policy",
-        "organisation denies the call",
-    ),
-    "boundary": (
-        403,
-        "AccessDeniedException",
-        "User: brain is not authorized to perform: bedrock:InvokeModel on resource: model "
-        "because no permissions boundary allows the bedrock:InvokeModel action",
-        "permissions boundary must allow",
-    ),
-    "role": (
-        403,
-        "AccessDeniedException",
-        "User: brain is not authorized to perform: bedrock:InvokeModel on resource: model "
-        "because no identity-based policy allows the bedrock:InvokeModel action",
-        "`bh setup` repairs the role",
-    ),
-    "plain model": (
-        400,
-        "ValidationException",
-        "Invocation of model ID x with on-demand throughput isn't supported.",
-        "must be an inference profile",
-    ),
     "throttling": (429, "ThrottlingException", "Too many requests, please wait.", "higher quota"),
 }
 
 
 @pytest.mark.parametrize("cause", REFUSALS)
-def test_each_refusal_by_bedrock_gets_its_own_hint(healthy, cause):
+def test_a_refusal_by_bedrock_ends_the_turn_soon_with_a_hint(healthy, cause):
     status, kind, message, hint = REFUSALS[cause]
     turn = Turn(healthy, {"error": {"status": status, "type": kind, "message": message}})
     result = healthy.bh("drive", turn.prompt, code=1)
