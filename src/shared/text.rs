@@ -6,13 +6,36 @@ use encoding_rs::{Decoder, DecoderResult, UTF_8};
 
 /// Characters that reorder or hide text without being control characters.
 fn is_invisible(c: char) -> bool {
-    matches!(c, '\u{061c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' | '\u{e0000}'..='\u{e007f}')
+    matches!(
+        c,
+        '\u{061c}' | '\u{200e}' | '\u{200f}' // Direction marks.
+            | '\u{2028}'..='\u{202e}' // Line separators and direction overrides.
+            | '\u{200b}' | '\u{feff}' | '\u{2060}'..='\u{2069}' // Zero-width spaces and direction isolates.
+            | '\u{fffe}' | '\u{ffff}' // Non-characters.
+            | '\u{e0000}'..='\u{e007f}' // Tags.
+    )
 }
 
-fn escape(text: &str, kept: &[char]) -> String {
+/// Characters that show as nothing, but that ordinary text and emoji need.
+fn is_blank(c: char) -> bool {
+    matches!(
+        c,
+        '\u{ad}' | '\u{34f}' | '\u{200c}' | '\u{200d}' // The soft hyphen and joiners.
+            | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' // Hangul fillers.
+            | '\u{206a}'..='\u{206f}' // Deprecated format characters.
+            | '\u{180b}'..='\u{180f}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0080}'..='\u{e0fff}' // Variation selectors.
+    )
+}
+
+/// Whether a terminal could take the character as a command, or use it to mislead.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || is_invisible(c)
+}
+
+fn escape(text: &str, must_escape: impl Fn(char) -> bool) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        if (c.is_control() || is_invisible(c)) && !kept.contains(&c) {
+        if must_escape(c) {
             out.extend(c.escape_default());
         } else {
             out.push(c);
@@ -23,25 +46,24 @@ fn escape(text: &str, kept: &[char]) -> String {
 
 /// Escapes control and direction characters, except line feeds and tabs.
 pub fn printable(text: &str) -> String {
-    escape(text, &['\n', '\t'])
+    escape(text, |c| is_unsafe(c) && !matches!(c, '\n' | '\t'))
 }
 
 /// Like `printable`, on one line.
 pub fn one_line(text: &str) -> String {
-    escape(text, &[])
+    escape(text, is_unsafe)
 }
 
-/// Like `printable`, and also escapes what emoji need but a reader of code must see: joiners, fillers and variation selectors.
+/// Like `printable`, and also escapes the blank characters that a reader of code must see.
 pub fn revealing(text: &str) -> String {
-    let is_blank = |c| matches!(c, '\u{ad}' | '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{180b}'..='\u{180f}' | '\u{200c}' | '\u{200d}' | '\u{206a}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0080}'..='\u{e0fff}');
-    printable(text).chars().map(|c| if is_blank(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    escape(&printable(text), is_blank)
 }
 
-/// JSON that is safe on a terminal too: serde leaves C1 and direction characters as they are.
+/// Makes JSON safe on a terminal too, since serde leaves C1 and direction characters as they are.
 pub fn terminal_safe_json(json: &str) -> String {
     let mut out = String::with_capacity(json.len());
     for c in json.chars() {
-        if (c.is_control() && c != '\n') || is_invisible(c) {
+        if is_unsafe(c) && c != '\n' {
             for unit in c.encode_utf16(&mut [0; 2]) {
                 let _ = write!(out, "\\u{unit:04x}");
             }
@@ -89,8 +111,9 @@ pub fn decode_cut_utf8(bytes: &[u8]) -> Option<String> {
     (result == DecoderResult::InputEmpty).then_some(text)
 }
 
-pub fn shorten(text: &str, most: usize) -> String {
-    match text.char_indices().nth(most) {
+/// Cuts `text` after `max_chars` characters, and marks the cut.
+pub fn shorten(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
@@ -98,34 +121,40 @@ pub fn shorten(text: &str, most: usize) -> String {
 
 /// An error and its causes on one line. Libraries often repeat a cause in the outer message.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut out = String::new();
-    for cause in std::iter::successors(Some(error), |error| error.source()) {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
         let cause = cause.to_string();
-        if !out.contains(&cause) {
-            out.push_str(if out.is_empty() { "" } else { ": " });
-            out.push_str(&cause);
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
         }
     }
-    out
+    text
 }
 
 pub fn shell_quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-pub fn count(n: usize, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+/// A number with its noun, such as "1 claim" or "2 claims".
+pub fn count(number: usize, noun: &str) -> String {
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{plural}")
 }
 
+/// A length of time, rounded to the largest unit of which it has at least two.
 pub fn duration(seconds: i64) -> String {
-    match seconds {
-        ..120 => format!("{seconds}s"),
-        120..7200 => format!("{}m", (seconds + 30) / 60),
-        7200..172_800 => format!("{}h", (seconds + 1800) / 3600),
-        _ => format!("{}d", (seconds + 43_200) / 86_400),
+    const MINUTE: i64 = 60;
+    const HOUR: i64 = 60 * MINUTE;
+    const DAY: i64 = 24 * HOUR;
+    for (unit, symbol) in [(DAY, 'd'), (HOUR, 'h'), (MINUTE, 'm')] {
+        if seconds >= 2 * unit {
+            return format!("{}{symbol}", (seconds + unit / 2) / unit);
+        }
     }
+    format!("{seconds}s")
 }
 
+/// Joins words with commas.
 pub fn join<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.as_ref().to_owned()).collect::<Vec<_>>().join(", ")
 }
@@ -152,6 +181,11 @@ mod tests {
     fn a_cut_character_is_left_out_but_an_invalid_one_is_not_text() {
         assert_eq!(decode_cut_utf8(&"\u{feff}a€".as_bytes()[..6]).as_deref(), Some("\u{feff}a"));
         assert_eq!(decode_cut_utf8(b"a\xffb"), None);
+    }
+
+    #[test]
+    fn a_duration_has_at_least_two_of_its_unit() {
+        assert_eq!([119, 120, 7199, 7200, 172_799, 172_800].map(duration), ["119s", "2m", "120m", "2h", "48h", "2d"]);
     }
 
     #[test]

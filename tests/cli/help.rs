@@ -17,6 +17,7 @@ const COMMANDS: &[&str] = &[
     "sessions",
     "policy",
     "audit",
+    "logs",
     "render",
     "image push",
     "generate",

@@ -19,6 +19,7 @@ mod failed_reads;
 mod help;
 mod image;
 mod init;
+mod logging;
 mod ownership;
 mod policy;
 mod preflight;

@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Context, parse_duration};
+use super::arguments::parse_duration;
+use super::context::Context;
 use crate::operator::audit::{Filter, LogFiles, describe, read_brain_log};
 use crate::operator::session::audit_log;
 use crate::operator::ui::{Failure, Printer};

@@ -8,7 +8,8 @@ use anyhow::{Context as _, Result, bail};
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
 
-use super::{Context, parse_duration};
+use super::arguments::parse_duration;
+use super::context::Context;
 use crate::operator::changes::{ChangeSet, ChangeSetReport, LeftOut, Review, review_changes};
 use crate::operator::session::{
     ActiveSession, LocalStore, SessionKind, SessionOptions, SessionServices, SessionStore, SessionView, TurnLimits,

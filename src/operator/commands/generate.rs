@@ -8,7 +8,6 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
-use super::parser;
 use crate::operator::settings::{self, catalog, keys};
 use crate::operator::ui::Printer;
 use crate::operator::verify::reports;
@@ -34,12 +33,12 @@ pub enum Generate {
 }
 
 impl Generate {
-    pub fn run(self, printer: &Printer) -> Result<()> {
+    pub fn run(self, parser: clap::Command, printer: &Printer) -> Result<()> {
         let text = match self {
-            Self::Completions { shell } => completions(shell, parser())?,
-            Self::Man => man_page(parser())?,
+            Self::Completions { shell } => completions(shell, parser)?,
+            Self::Man => man_page(parser)?,
             Self::EnvExample => env_example(),
-            Self::Commands => commands_page(parser()),
+            Self::Commands => commands_page(parser),
             Self::Settings => settings_page(),
             Self::Checks => reports::manual(),
         };

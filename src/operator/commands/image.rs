@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result, bail};
 use serde::Serialize;
 use tokio::sync::OnceCell;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::aws::{Aws, Repository};
 use crate::operator::image::{Daemon, Recipe};
 use crate::operator::install::publish::ImageRepository;

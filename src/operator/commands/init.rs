@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, bail};
 use itertools::Itertools;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::aws::Aws;
 use crate::operator::folders;
 use crate::operator::settings::{self, KeyInfo, Origin, Platform, Settings, Sources, keys};

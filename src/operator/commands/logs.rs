@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result, bail};
 use futures::{AsyncBufReadExt, StreamExt};
 use serde::Serialize;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::target::brain_pod;
 use crate::operator::target::exec::Container;
 use crate::operator::ui::{Failure, Printer};

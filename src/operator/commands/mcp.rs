@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::session::LocalAuditLogs;
 use crate::operator::target::connection::BrainConnection;
 use crate::shared::ids::SessionId;

@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::{Context, parse_duration};
+use super::arguments::parse_duration;
+use super::context::Context;
 use crate::operator::changes::{Review, review_changes};
 use crate::operator::session::{ActiveSession, SessionKind, SessionOptions, SessionServices, SessionView};
 use crate::operator::ui::{Exit, Failure};

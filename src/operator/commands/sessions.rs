@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::session::{
     Lifecycle, LocalStore, LockedSession, SandboxStatus, SessionName, SessionState, SessionStore,
 };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 
-use super::Context;
+use super::context::Context;
 use crate::operator::ui::{Exit, Failure, Printer, table};
 use crate::operator::verify::{Run, Selection, reports, run_checks};
 use crate::shared::signals::Signals;
@@ -24,9 +24,6 @@ pub struct Verify {
     /// Also run one real turn, which spends tokens
     #[arg(long)]
     with_model: bool,
-    /// Show the evidence of checks that pass, too
-    #[arg(long, short)]
-    verbose: bool,
     /// Write a JUnit report, even if the run aborts
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -56,7 +53,7 @@ impl Verify {
         if printer.is_json() {
             printer.json(&reports::json(&run));
         } else if !run.outcomes.is_empty() {
-            printer.styled_data(reports::terminal(&run, self.verbose));
+            printer.styled_data(reports::terminal(&run, context.verbosity > 0));
         }
         self.write_files(&run)?;
 

@@ -1,5 +1,6 @@
 //! What a command acts on: the account, the cluster, and the way to the brain.
 
+mod account;
 pub mod brain_pod;
 pub mod cluster;
 pub mod connect;
@@ -8,4 +9,5 @@ pub mod exec;
 mod locate;
 pub mod pods;
 
-pub use locate::{Account, Target, install_id, tags};
+pub use account::{Account, install_id, tags};
+pub use locate::Target;
