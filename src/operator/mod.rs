@@ -14,8 +14,7 @@ mod settings;
 mod target;
 mod template;
 mod turn;
-pub(crate) mod ui;
-mod untyped;
+mod ui;
 mod verify;
 
 pub use commands::main;

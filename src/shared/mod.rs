@@ -18,5 +18,4 @@ pub mod runtime;
 pub mod signals;
 pub mod text;
 pub mod tools;
-pub mod untyped;
 pub mod uptime;

@@ -46,11 +46,6 @@ pub fn session_selector(session: &str) -> String {
 }
 
 /// The labels of everything that the install in `namespace` creates.
-pub fn labels(namespace: &str) -> serde_json::Value {
-    serde_json::json!({MANAGED_BY_LABEL: PRODUCT, INSTALL: namespace})
-}
-
-/// The labels of everything that the install in `namespace` creates.
 pub fn install_labels(namespace: &str) -> BTreeMap<String, String> {
     BTreeMap::from([(MANAGED_BY_LABEL.into(), PRODUCT.into()), (INSTALL.into(), namespace.into())])
 }

@@ -1,7 +1,7 @@
 //! The log that `-v` and `BH_LOG` turn on.
 
 use crate::mock::fault::{Effect, Fault};
-use crate::support::TestContext;
+use crate::support::{TestContext, fixtures};
 
 #[test]
 fn nothing_is_logged_unless_asked_for() {
@@ -33,7 +33,7 @@ fn an_unknown_level_is_refused() {
 
 #[test]
 fn no_level_logs_a_secret() {
-    let mut context = TestContext::new();
+    let mut context = fixtures::with_image();
     context.set("HTTP_DESTINATIONS", "https://api.example credential=API");
     context.set("HTTP_CREDENTIAL_API", "Authorization: Bearer hunter2hunter2");
     context.set("AWS_SECRET_ACCESS_KEY", "secret-access-key");

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::install::desired::Desired;
 use crate::operator::install::execute::Executor;
 use crate::operator::install::finding::Finding;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::aws::Profile;
 use crate::operator::install::inventory::{Inventory, require_image_source};
 use crate::operator::install::permissions;

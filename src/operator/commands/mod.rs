@@ -22,5 +22,4 @@ mod setup;
 mod status;
 mod verify;
 
-use context::Context;
 pub use dispatch::main;

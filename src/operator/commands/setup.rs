@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::install::desired::Token;
 use crate::operator::install::execute::Executor;
 use crate::operator::install::inventory::{Inventory, require_image_source};

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
-use super::Context;
+use super::context::Context;
 use crate::operator::install::finding::{Finding, State, detect_drift};
 use crate::operator::install::inventory::Inventory;
 use crate::operator::install::resource::Resource;

@@ -28,9 +28,9 @@ pub enum Effect {
 
 #[derive(Clone)]
 pub struct Kube {
-    pub client: kube::Client,
-    pub timeout: Duration,
-    pub retries_until_deadline: bool,
+    client: kube::Client,
+    timeout: Duration,
+    retries_until_deadline: bool,
 }
 
 impl Kube {

@@ -1,5 +1,0 @@
-//! Pods as JSON trees, for code that does not use `target` yet.
-
-pub mod exec;
-pub mod pods;
-pub mod probe;
