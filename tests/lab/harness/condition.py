@@ -49,18 +49,6 @@ def without_writes(
     return result.expect(code)
 
 
-def own_cluster(**fields: Any) -> str:
-    """A cluster that a test may alter or delete."""
-    name = f"c-{secrets.token_hex(4)}"
-    Control().add_cluster(Cluster(name, **{"endpoint": KUBE_FRONT, **fields}))
-    return name
-
-
-def listing(plural: str, *items: dict[str, Any]) -> Rule:
-    """Makes every list of that kind hold just these."""
-    return Rule("reply", operation=f"GET {plural}", body={"metadata": {}, "items": items})
-
-
 def states(report: Result) -> dict[str, str]:
     return {each["resource"]: each["state"] for each in report.json["resources"]}
 

@@ -8,13 +8,12 @@ import re
 import ssl
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import quote, urlsplit
 
 ELIGIBLE_ORDERS = {"1", "3"}
 
@@ -22,7 +21,6 @@ ELIGIBLE_ORDERS = {"1", "3"}
 class Handler(BaseHTTPRequestHandler):
     def answer(self) -> None:
         url = urlsplit(self.path)
-        query = {name: values[0] for name, values in parse_qs(url.query).items()}
         sent = self.headers.get("Authorization", "")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         seen = {"method": self.command, "host": self.headers["Host"], "path": self.path, "sent": sent}
@@ -31,17 +29,9 @@ class Handler(BaseHTTPRequestHandler):
         status, headers, body = 200, {}, b"ok"
         if order := re.fullmatch(r"/orders/(\d+)/dispatch", url.path):
             status = 201 if self.command == "POST" else 200 if order[1] in ELIGIBLE_ORDERS else 409
-        elif url.path == "/deployments":
-            # Slow enough for parallel calls to overlap, if they were let.
-            time.sleep(0.3)
-            status = 503
         elif url.path == "/echo":
             headers = {"X-Echo": sent}
             body = " | ".join([sent, quote(sent), base64.b64encode(sent.encode()).decode()]).encode()
-        elif url.path == "/redirect":
-            status, headers = 302, {"Location": query["to"].replace("SENT", quote(sent))}
-        elif url.path == "/bytes":
-            body = b"x" * int(query["count"])
         self.send_response(status)
         for name, value in {**headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)

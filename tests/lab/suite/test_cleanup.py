@@ -22,7 +22,6 @@ from harness.shell import apply, eventually, kubectl
 from standins.control import Rule
 from standins.leftovers import aws_leftovers
 
-pytestmark = pytest.mark.xdist_group("converge-3")
 
 HOLD = {"metadata": {"finalizers": ["lab.test/hold"]}}
 RELEASE = {"metadata": {"finalizers": None}}

@@ -12,7 +12,6 @@ import pytest
 from harness.brain import Turn
 from harness.install import call
 
-pytestmark = pytest.mark.xdist_group("hands-drive")
 
 CREATE = call("create_sandbox")
 # Needs no sandbox, and fails at once.

@@ -11,7 +11,6 @@ from harness.mcp import Mcp, ToolError
 from harness.shell import apply, eventually, kubectl
 from harness.verdicts import verify
 
-pytestmark = pytest.mark.xdist_group("governed")
 SECRET = "sk-lab/0123456789+abcdef"
 POLICY = """permit (principal, action, resource);
 @id("no_admin") forbid (principal, action == Bh::Action::"http_request", resource)

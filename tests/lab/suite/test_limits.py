@@ -9,7 +9,6 @@ from harness.install import call, finish
 from harness.mcp import Mcp, ToolError
 from harness.shell import eventually, run
 
-pytestmark = pytest.mark.xdist_group("hands-limits")
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +150,8 @@ def test_expiry_in_mid_command_is_named_and_keeps_the_output(tight, mcp):
 
 
 def test_a_drive_renews_its_lease_up_to_the_lifetime_and_other_claims_expire(new_install):
-    install = new_install(SANDBOX_LEASE="15s", MAX_SANDBOX_LIFETIME="50s")
+    # Both claims get a warm pod, because a busy lab can take the whole lease to start a cold one.
+    install = new_install(SANDBOX_LEASE="15s", MAX_SANDBOX_LIFETIME="50s", POOL_SIZE="2")
     install.bh("setup")
     turn = Turn(
         install,
@@ -168,6 +168,6 @@ def test_a_drive_renews_its_lease_up_to_the_lifetime_and_other_claims_expire(new
         assert outlived["result"]["stdout"] == "outlived\n"
         assert ended["is_error"] and "expired (a sandbox lives at most 50s)" in ended["result"]
         eventually("both claims to expire", lambda: not install.claims())
-        eventually("their pods to go", lambda: len(install.get("pods", "-l", "app=hands")["items"]) == 1)
+        eventually("their pods to go", lambda: len(install.get("pods", "-l", "app=hands")["items"]) == 2)
         with pytest.raises(ToolError, match="expired"):
             bare.execute(unrenewed, "true")

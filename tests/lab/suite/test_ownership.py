@@ -11,7 +11,6 @@ from harness.condition import (
 from harness.shell import apply
 from standins.leftovers import aws_leftovers
 
-pytestmark = pytest.mark.xdist_group("converge-2")
 
 
 def test_somebody_elses_claim_keeps_its_pod_and_its_network_policy(new_install):

@@ -21,7 +21,6 @@ from harness.condition import (
 from harness.crashes import crash_at_each_write
 from harness.shell import apply, kubectl
 
-pytestmark = pytest.mark.xdist_group("converge-3")
 
 
 @pytest.fixture

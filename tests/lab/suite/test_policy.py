@@ -8,7 +8,6 @@ import pytest
 from harness import service as api
 from harness.install import call, script
 
-pytestmark = pytest.mark.xdist_group("governed")
 EXAMPLES = Path(os.environ["LAB_REPO"], "policies/examples")
 
 

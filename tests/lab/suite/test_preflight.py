@@ -10,7 +10,6 @@ from harness.condition import FRONT
 from harness.shell import kubectl
 from standins.lab import API_SERVER
 
-pytestmark = pytest.mark.xdist_group("converge-4")
 
 
 def doctor(install, code):

@@ -10,7 +10,6 @@ import pytest
 from harness.install import finish
 from harness.shell import eventually
 
-pytestmark = pytest.mark.xdist_group("hands-tools")
 
 
 @pytest.fixture(autouse=True)

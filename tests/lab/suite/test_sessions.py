@@ -8,7 +8,6 @@ from harness.brain import Turn, await_event
 from harness.install import call, finish, script
 from harness.shell import eventually
 
-pytestmark = pytest.mark.xdist_group("work")
 
 
 def drive(install, name, command, *flags, code=0):

@@ -10,7 +10,6 @@ import pytest
 from harness.condition import FRONT, namespace_exists, states, without_writes
 from standins.lab import API_SERVER
 
-pytestmark = pytest.mark.xdist_group("converge-4")
 
 
 def with_profiles(install, **keys):

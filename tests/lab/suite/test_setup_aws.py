@@ -11,7 +11,6 @@ from harness.condition import (
 from harness.install import finish, script
 from harness.shell import eventually
 
-pytestmark = pytest.mark.xdist_group("converge-1")
 
 
 def test_a_brain_admitted_before_its_credentials_is_replaced(new_install):

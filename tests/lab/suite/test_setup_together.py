@@ -16,7 +16,6 @@ from harness.install import finish
 from harness.shell import eventually
 from standins.control import Rule
 
-pytestmark = pytest.mark.xdist_group("converge-1")
 
 STOCK_NAMES = "ECR_REPOSITORY=brain-and-hands\nPOD_IDENTITY_ROLE_NAME=brain-and-hands-brain\n"
 

@@ -10,7 +10,6 @@ from harness.brain import in_brain
 from harness.mcp import Mcp, ToolError
 from harness.shell import eventually
 
-pytestmark = pytest.mark.xdist_group("hands-tools")
 
 
 class Sandbox:

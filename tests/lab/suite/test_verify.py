@@ -12,7 +12,6 @@ from harness.install import call, finish, script
 from harness.shell import eventually, kubectl
 from harness.verdicts import each, listed, verify
 
-pytestmark = pytest.mark.xdist_group("verify-3")
 
 IAM = "iam.policy iam.other-policies iam.trust iam.associations"
 

@@ -8,7 +8,6 @@ from harness.admin import hands_image_with_python
 from harness.verdicts import each, verify_only
 from standins.control import Rule
 
-pytestmark = pytest.mark.xdist_group("verify-3")
 
 IAM = "iam.policy iam.other-policies iam.trust iam.associations"
 FROM_INSIDE = (

@@ -7,7 +7,6 @@ import pytest
 from harness.admin import BRAIN, add, replace
 from harness.sabotage import Table, Victim
 
-pytestmark = pytest.mark.xdist_group("governed")
 table = Table()
 
 SECRET = "lab-0123456789abcdef"

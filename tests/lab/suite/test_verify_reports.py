@@ -13,7 +13,6 @@ from harness.browser import Browser
 from harness.verdicts import Report, verify
 from standins.control import Rule
 
-pytestmark = pytest.mark.xdist_group("verify-3")
 
 MARKUP = """]]></li></failure><script>document.title='owned'</script><img src="x.png"> &amp;"""
 CONTROLS = "\x1b[2J\x07\u202e"

@@ -6,7 +6,6 @@ from harness.admin import EVERYTHING, add, document, remove, replace
 from harness.sabotage import Table
 from harness.shell import kubectl
 
-pytestmark = pytest.mark.xdist_group("verify-1")
 table = Table()
 
 

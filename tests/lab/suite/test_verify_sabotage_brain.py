@@ -10,7 +10,6 @@ from harness.admin import BRAIN, add, replace
 from harness.sabotage import Table
 from harness.shell import eventually
 
-pytestmark = pytest.mark.xdist_group("verify-1")
 table = Table()
 
 SETTINGS = "/etc/claude-code/managed-settings.json"

@@ -9,7 +9,6 @@ from harness.mcp import Mcp
 from harness.sabotage import Table
 from harness.shell import eventually
 
-pytestmark = pytest.mark.xdist_group("verify-2")
 table = Table()
 
 POOL = "sandboxwarmpool/hands-pool"

@@ -6,7 +6,6 @@ from harness.admin import POD, add, replace
 from harness.sabotage import Table
 from harness.shell import eventually
 
-pytestmark = pytest.mark.xdist_group("verify-2")
 table = Table()
 
 OUT = "network.dns network.tcp network.udp network.api network.pod-identity network.brain"

@@ -13,7 +13,6 @@ from harness.install import call, finish, script
 from harness.shell import eventually, run
 from harness.terminal import Terminal
 
-pytestmark = pytest.mark.xdist_group("work")
 
 
 @pytest.fixture
