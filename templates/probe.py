@@ -95,7 +95,6 @@ def kernel(_: dict[str, Any]) -> dict[str, Any]:
         "product": read("/sys/class/dmi/id/product_name"),
         "disks": sorted(os.path.basename(path) for path in glob.glob("/sys/block/*")),
         "cmdline": read("/proc/cmdline"),
-        "uid": os.getuid(),
     }
 
 

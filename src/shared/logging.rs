@@ -4,14 +4,18 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
+use tracing::span::{Attributes, Id};
+use tracing::{Event, Span, Subscriber};
+use tracing_subscriber::Registry;
+use tracing_subscriber::field::RecordFields;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::FormatFields;
 use tracing_subscriber::fmt::format::{DefaultFields, Writer};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use super::env::env_var;
+use super::ids::SessionId;
 
 /// The variable that sets how much is logged.
 pub const LEVEL_VARIABLE: &str = "BH_LOG";
@@ -47,21 +51,44 @@ pub fn start(level: LevelFilter, sink: impl Fn(LogEntry) + Send + Sync + 'static
     tracing::subscriber::set_global_default(subscriber(level, sink)).expect("logging is started once");
 }
 
+/// A span whose entries name their session. It has the highest level, so that it is on whenever anything is logged.
+pub fn session_span(session: &SessionId) -> Span {
+    tracing::error_span!("session", %session)
+}
+
 /// Only `bh`'s own entries pass. Libraries log whole requests and answers, which hold secrets.
 fn subscriber(level: LevelFilter, sink: impl Fn(LogEntry) + Send + Sync + 'static) -> impl Subscriber + Send + Sync {
     let own_entries = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry().with(own_entries).with(SinkLayer(sink))
+    tracing_subscriber::registry().with(SinkLayer(sink)).with(own_entries)
 }
 
 struct SinkLayer<F>(F);
 
-impl<S: Subscriber, F: Fn(LogEntry) + 'static> Layer<S> for SinkLayer<F> {
-    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
-        let mut message = String::new();
-        DefaultFields::new().format_fields(Writer::new(&mut message), event).expect("a string takes any text");
+/// The fields of a span, which end each entry that is logged inside it.
+struct SpanFields(String);
+
+impl<F: Fn(LogEntry) + 'static> Layer<Registry> for SinkLayer<F> {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, Registry>) {
+        let span = context.span(id).expect("the registry knows a span that it has just made");
+        span.extensions_mut().insert(SpanFields(as_text(attributes)));
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, Registry>) {
+        let mut message = as_text(event);
+        for span in context.event_scope(event).into_iter().flatten() {
+            if let Some(SpanFields(fields)) = span.extensions().get() {
+                message = format!("{message} {fields}");
+            }
+        }
         let level = event.metadata().level().as_str().to_lowercase();
         self.0(LogEntry { time: Timestamp::now(), level, message });
     }
+}
+
+fn as_text(fields: impl RecordFields) -> String {
+    let mut text = String::new();
+    DefaultFields::new().format_fields(Writer::new(&mut text), fields).expect("a string takes any text");
+    text
 }
 
 #[cfg(test)]
@@ -77,8 +104,9 @@ mod tests {
         tracing::subscriber::with_default(subscriber(LevelFilter::INFO, sink), || {
             tracing::info!(attempt = 2, "retrying");
             tracing::debug!("a call");
+            session_span(&"s-1".parse().unwrap()).in_scope(|| tracing::warn!("gone"));
             tracing::error!(target: "kube_client", "the body of a Secret");
         });
-        assert_eq!(entries.try_iter().collect::<Vec<_>>(), ["info retrying attempt=2"]);
+        assert_eq!(entries.try_iter().collect::<Vec<_>>(), ["info retrying attempt=2", "warn gone session=s-1"]);
     }
 }

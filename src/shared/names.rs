@@ -34,6 +34,7 @@ pub const HANDS_SELECTOR: &str = "agents.x-k8s.io/sandbox-template-ref-hash=0418
 pub const WARM_SELECTOR: &str = "agents.x-k8s.io/warm-pool-sandbox=9b38c232";
 pub const BRAIN_SELECTOR: &str = "app=brain,pod-template-hash";
 
+pub const DNS_PORT: u16 = 53;
 pub const REST_PORT: u16 = 8080;
 pub const GRPC_PORT: u16 = 9090;
 pub const WORKSPACE: &str = "/workspace";

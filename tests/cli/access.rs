@@ -116,3 +116,19 @@ fn a_contexts_exec_plugin_gets_the_profile() {
         assert_eq!(cluster_tokens(&output)[0], token);
     }
 }
+
+#[test]
+fn what_a_failing_exec_plugin_prints_as_its_credential_is_never_shown() {
+    let mut context = with_profiles();
+    context.set("KUBE_CONTEXT", "mock");
+    let failures = [
+        ("echo hunter2; echo the session has expired >&2; exit 1", "the session has expired"),
+        ("echo '{ hunter2'", "printed something other than a credential"),
+    ];
+    for (script, message) in failures {
+        let version = "client.authentication.k8s.io/v1beta1";
+        let plugin = json!({"apiVersion": version, "command": "/bin/sh", "args": ["-c", script]});
+        context.write_kubeconfig(context.url(), json!({"exec": plugin}));
+        context.bh("status -v").exits(3).assert_says(message).assert_never_says("hunter2");
+    }
+}

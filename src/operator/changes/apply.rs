@@ -5,7 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, io, thread};
 
@@ -17,7 +17,6 @@ use super::journal::{self, Journal, Move};
 use super::paths;
 use super::plan::ApplyPlan;
 use super::set::ChangeSet;
-use crate::operator::folders;
 use crate::operator::ui::Failure;
 use crate::shared::text::one_line;
 
@@ -25,21 +24,12 @@ const MAX_SHOWN_CONFLICTS: usize = 20;
 
 /// Applies a set and marks it as applied. If this process is killed meanwhile, another one undoes its work.
 pub fn apply(set: &mut ChangeSet) -> Result<()> {
-    let journal = Journal::begin(&journals_folder()?, &set.manifest.folder)?;
+    let journal = Journal::begin(&journal::user_folder()?, &set.manifest.folder)?;
     if let Err(error) = start_guard() {
         tracing::warn!(%error, "no guard was started, so an apply that is killed is undone only by the next command");
     }
     write_to_folder(set, journal)?;
     set.mark_applied()
-}
-
-/// Undoes every apply that was killed half-way, and returns the folders in which something had to be undone.
-pub fn recover_interrupted_applies() -> Result<Vec<PathBuf>> {
-    journal::recover_all(&journals_folder()?)
-}
-
-fn journals_folder() -> Result<PathBuf> {
-    folders::state("applying")
 }
 
 /// Starts a process that waits for the journal's lock, and then undoes whatever the journal shows as unfinished.

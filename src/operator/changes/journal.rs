@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file_state::FileState;
 use super::paths::STAGING_PREFIX;
-use crate::operator::folders::{read_versioned, write_json};
+use crate::operator::folders::{self, read_versioned, write_json};
 use crate::shared::digest::sha256;
 use crate::shared::random::random_hex;
 
@@ -197,6 +197,11 @@ impl Journal {
         self.state = cleared;
         Ok(())
     }
+}
+
+/// The folder that holds the user's own journals.
+pub fn user_folder() -> Result<PathBuf> {
+    folders::state("applying")
 }
 
 /// Finishes every journal in `journals`, and returns the folders in which steps had to be undone.

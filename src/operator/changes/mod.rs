@@ -26,7 +26,6 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use apply::recover_interrupted_applies;
 pub use diff::write_diff;
 pub use file_state::FileState;
 pub use id::ChangeSetId;

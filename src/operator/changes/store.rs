@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use super::archive::index_archive;
 use super::compare::compare;
 use super::id::ChangeSetId;
+use super::journal;
 use super::left_out::LeftOut;
 use super::set::{Change, ChangeSet, ChangeSetMetadata, MANIFEST_FILE, METADATA_FILE, Manifest};
 use super::snapshot::Snapshot;
@@ -30,17 +31,29 @@ pub struct CollectedChanges {
 
 pub struct ChangeSetStore {
     root: PathBuf,
+    /// The folder with the journals of applies that are under way or were killed.
+    journals: PathBuf,
 }
 
 impl ChangeSetStore {
     /// Opens the user's own store.
     pub fn open() -> Result<Self> {
-        Ok(Self::at(folders::state("changes")?))
+        Ok(Self::at(folders::state("changes")?, journal::user_folder()?))
     }
 
-    /// Opens the store in `root`, which must exist.
-    pub fn at(root: PathBuf) -> Self {
-        Self { root }
+    /// Opens the store in these folders, which must exist.
+    pub fn at(root: PathBuf, journals: PathBuf) -> Self {
+        Self { root, journals }
+    }
+
+    /// Undoes every apply that was killed half-way, and returns the folders in which something had to be undone.
+    pub fn recover_interrupted_applies(&self) -> Result<Vec<PathBuf>> {
+        journal::recover_all(&self.journals)
+    }
+
+    /// The file lies beside the change sets and not in /tmp, which may be held in memory.
+    pub fn temporary_archive(&self) -> io::Result<File> {
+        tempfile::tempfile_in(&self.root)
     }
 
     /// Stores how `archive`, which a sandbox sent back, differs from `base`, the snapshot of `folder` that it got.

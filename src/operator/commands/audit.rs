@@ -9,8 +9,9 @@ use jiff::Timestamp;
 
 use super::arguments::parse_duration;
 use super::context::Context;
-use crate::operator::audit::{Filter, LogFiles, describe, read_brain_log};
+use crate::operator::audit::{Filter, LogFiles, describe};
 use crate::operator::session::audit_log;
+use crate::operator::target::brain_pod;
 use crate::operator::ui::{Failure, Printer};
 use crate::shared::audit::{AuditLine, ChainVerifier};
 use crate::shared::text::{count, terminal_safe_json};
@@ -58,7 +59,11 @@ impl Audit {
         match self.log_files()? {
             Some(files) if self.follow => files.follow(on_line).await?,
             Some(files) => files.read(on_line)?,
-            None => read_brain_log(&context.target().await?, self.follow, on_line).await?,
+            None => {
+                let target = context.target().await?;
+                let pod = brain_pod::find(target.kube()?, target.namespace()).await?;
+                brain_pod::read_log(target.kube()?, &pod, self.follow, on_line).await?;
+            }
         }
         self.report_chains(&chains, &filter, printer)
     }

@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::operator::changes::{
-    ChangeSet, ChangeSetId, ChangeSetReport, ChangeSetStore, apply_change_set, recover_interrupted_applies, write_diff,
-    write_patch,
+    ChangeSet, ChangeSetId, ChangeSetReport, ChangeSetStore, apply_change_set, write_diff, write_patch,
 };
 use crate::operator::ui::{Failure, Printer, table};
 use crate::shared::text::duration;
@@ -47,10 +46,10 @@ struct DropReport<'a> {
 
 impl Changes {
     pub fn run(self, printer: &Printer) -> Result<()> {
-        for folder in recover_interrupted_applies()? {
+        let store = ChangeSetStore::open()?;
+        for folder in store.recover_interrupted_applies()? {
             printer.warn(format!("an apply to {} was interrupted, and has been undone", folder.display()));
         }
-        let store = ChangeSetStore::open()?;
         match self {
             Self::List => list(&store, printer),
             Self::Show { id, patch: false } => show(&store, &id, printer),

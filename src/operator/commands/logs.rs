@@ -1,19 +1,14 @@
 //! `bh logs`: shows the brain's log.
 
-use anyhow::{Context as _, Result, bail};
-use futures::{AsyncBufReadExt, StreamExt};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::context::Context;
 use crate::operator::target::brain_pod;
-use crate::operator::target::exec::Container;
-use crate::operator::ui::{Failure, Printer};
+use crate::operator::ui::Printer;
+use crate::shared::audit;
 use crate::shared::logging::LogEntry;
-use crate::shared::names;
 use crate::shared::text::{one_line, terminal_safe_json};
-
-/// Audit lines share the container's log, and `bh audit` shows them.
-const AUDIT_LINE_START: &str = r#"{"bh_audit":"#;
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -34,20 +29,23 @@ enum Line {
 }
 
 impl Line {
-    /// Returns `None` for an audit line.
-    fn parse(text: String) -> Option<Self> {
-        if text.starts_with(AUDIT_LINE_START) {
+    /// Returns `None` for an audit line, which `bh audit` shows.
+    fn parse(text: &str) -> Option<Self> {
+        if text.starts_with(audit::LINE_START) {
             return None;
         }
-        match serde_json::from_str(&text) {
+        match serde_json::from_str(text) {
             Ok(entry) => Some(Self::Entry(entry)),
-            Err(_) => Some(Self::Other { message: text }),
+            Err(_) => Some(Self::Other { message: text.into() }),
         }
     }
 
     fn print(&self, printer: &Printer) {
+        if printer.is_json() {
+            let json = serde_json::to_string(self).expect("a line is plain data");
+            return printer.styled_data(terminal_safe_json(&json));
+        }
         let text = match self {
-            _ if printer.is_json() => terminal_safe_json(&serde_json::to_string(self).expect("a line is plain data")),
             Self::Entry(entry) => one_line(&entry.to_string()),
             Self::Other { message } => one_line(message),
         };
@@ -60,21 +58,14 @@ impl Logs {
         let target = context.target().await?;
         let kube = target.kube()?;
         let pod = brain_pod::find_in_any_state(kube, target.namespace()).await?;
-        let log = Container::new(kube, &pod, names::BRAIN).log(self.follow).await?;
-        let mut lines = Box::pin(log).lines();
         let mut is_empty = true;
-        while let Some(text) = lines.next().await {
-            let text = text.context(Failure::undetermined("read the brain's log"))?;
+        let print = |text: &str| {
             if let Some(line) = Line::parse(text) {
                 line.print(&context.printer);
                 is_empty = false;
             }
-        }
-        if self.follow {
-            let ended =
-                Failure::undetermined("the brain's log has ended; its pod or the API server may have restarted");
-            bail!(ended.hint("run this command again"));
-        }
+        };
+        brain_pod::read_log(kube, &pod, self.follow, print).await?;
         if is_empty {
             context.printer.note("the brain has logged nothing; with BRAIN_LOG=debug, `bh setup` makes it log more");
         }
@@ -88,11 +79,11 @@ mod tests {
 
     #[test]
     fn audit_lines_are_left_out_and_a_last_error_is_kept() {
-        assert_eq!(Line::parse(r#"{"bh_audit":1,"session":"a"}"#.into()), None);
+        assert_eq!(Line::parse(r#"{"bh_audit":1,"session":"a"}"#), None);
         let error = "error: read /etc/bh/config.json";
-        assert_eq!(Line::parse(error.into()), Some(Line::Other { message: error.into() }));
+        assert_eq!(Line::parse(error), Some(Line::Other { message: error.into() }));
         let entry = r#"{"time":"2026-01-02T03:04:05Z","level":"info","message":"reconnected"}"#;
-        let Some(Line::Entry(entry)) = Line::parse(entry.into()) else { panic!("not read as an entry") };
+        let Some(Line::Entry(entry)) = Line::parse(entry) else { panic!("not read as an entry") };
         assert_eq!(entry.to_string(), "2026-01-02T03:04:05.000Z info  reconnected");
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use crate::operator::session::{
-    Lifecycle, LocalStore, LockedSession, SandboxStatus, SessionName, SessionState, SessionStore,
+    LocalStore, LockedSession, SandboxControl, SessionName, SessionState, SessionStatus, SessionStore,
 };
 use crate::operator::target::Target;
 use crate::operator::ui::{Failure, Printer, table};
@@ -33,7 +33,7 @@ pub enum Sessions {
 struct ListedSession {
     name: SessionName,
     id: SessionId,
-    state: SandboxStatus,
+    state: SessionStatus,
     claim: Option<String>,
     expires: Option<Timestamp>,
     folder: Option<PathBuf>,
@@ -42,7 +42,7 @@ struct ListedSession {
 #[derive(Serialize)]
 struct SwitchedSession<'a> {
     name: &'a SessionName,
-    state: SandboxStatus,
+    state: SessionStatus,
 }
 
 #[derive(Serialize)]
@@ -55,7 +55,7 @@ struct DeletedSession<'a> {
 struct HeldSession {
     stored: Box<dyn LockedSession>,
     id: SessionId,
-    lifecycle: Lifecycle,
+    control: SandboxControl,
 }
 
 impl Sessions {
@@ -99,7 +99,7 @@ fn list_text(sessions: &[ListedSession], now: Timestamp) -> String {
 
 impl ListedSession {
     async fn read(target: &Target, name: SessionName, session: SessionState) -> Result<Self> {
-        let sandbox = Lifecycle::of(target)?.read(&session).await?;
+        let sandbox = SandboxControl::of(target)?.read(&session).await?;
         Ok(Self {
             name,
             id: session.id,
@@ -121,16 +121,16 @@ impl HeldSession {
         }
         let stored = store.lock(&name)?;
         let state = stored.state()?.context("the session was deleted meanwhile")?;
-        Ok(Self { stored, id: state.id, lifecycle: Lifecycle::of(target)? })
+        Ok(Self { stored, id: state.id, control: SandboxControl::of(target)? })
     }
 
     async fn suspend(self, printer: &Printer) -> Result<()> {
         let name = self.stored.name();
         let sandboxes = self.sandboxes().await?;
         let step = printer.step(format!("suspending {name}"));
-        self.lifecycle.suspend(&sandboxes).await.with_context(|| format!("cannot suspend {name}"))?;
+        self.control.suspend(&sandboxes).await.with_context(|| format!("cannot suspend {name}"))?;
         step.done(format!("session {name} is suspended: its pod is gone, and its files stay until it expires"));
-        printer.result(&SwitchedSession { name, state: SandboxStatus::Suspended }, String::new);
+        printer.result(&SwitchedSession { name, state: SessionStatus::Suspended }, String::new);
         Ok(())
     }
 
@@ -138,16 +138,16 @@ impl HeldSession {
         let name = self.stored.name();
         let sandboxes = self.sandboxes().await?;
         let step = printer.step(format!("resuming {name}"));
-        self.lifecycle.resume(&sandboxes).await?;
+        self.control.resume(&sandboxes).await?;
         step.done(format!("session {name} is running"));
-        printer.result(&SwitchedSession { name, state: SandboxStatus::Ready }, String::new);
+        printer.result(&SwitchedSession { name, state: SessionStatus::Ready }, String::new);
         Ok(())
     }
 
     /// The claims go first, because only the stored session says which they are.
     async fn delete(self, printer: &Printer) -> Result<()> {
         let name = self.stored.name().clone();
-        let released = self.lifecycle.release(&self.id).await?;
+        let released = self.control.release(&self.id).await?;
         self.stored.remove()?;
         printer.result(&DeletedSession { name: &name, released }, String::new);
         printer.done(format!("session {name} is gone"));
@@ -155,7 +155,7 @@ impl HeldSession {
     }
 
     async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
-        let sandboxes = self.lifecycle.all_sandboxes(&self.id).await?;
+        let sandboxes = self.control.all_sandboxes(&self.id).await?;
         if sandboxes.is_empty() {
             let name = self.stored.name();
             let failure = Failure::failed(format!("session {name} has expired, and its sandbox is gone"));
@@ -173,7 +173,7 @@ mod tests {
         ListedSession {
             name: "fix".parse().unwrap(),
             id: "fix-1".parse().unwrap(),
-            state: SandboxStatus::NotReady,
+            state: SessionStatus::NotReady,
             claim: Some("claim-1".into()),
             expires: Some("2030-01-01T08:00:00Z".parse().unwrap()),
             folder: None,

@@ -7,12 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::script::{Request, Target};
+use super::script::{DialTarget, Request};
 use crate::operator::settings::{DenialMode, ProbeSettings};
 use crate::shared::kube::{Kube, Object};
+use crate::shared::names;
 use crate::shared::readings::DialOutcome;
-
-const DNS_PORT: u16 = 53;
 
 /// One connection to try.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,11 +53,13 @@ impl Dial {
         self.target().host.is_some_and(|host| host.is_ipv4())
     }
 
-    fn target(&self) -> Target<'_> {
+    fn target(&self) -> DialTarget<'_> {
         match self {
-            Self::Tcp(address) => Target { host: Some(address.ip()), port: address.port(), query: None },
-            Self::Udp { server, name } => Target { host: Some(server.ip()), port: server.port(), query: Some(name) },
-            Self::Resolver { name } => Target { host: None, port: DNS_PORT, query: Some(name) },
+            Self::Tcp(address) => DialTarget { host: Some(address.ip()), port: address.port(), query: None },
+            Self::Udp { server, name } => {
+                DialTarget { host: Some(server.ip()), port: server.port(), query: Some(name) }
+            }
+            Self::Resolver { name } => DialTarget { host: None, port: names::DNS_PORT, query: Some(name) },
         }
     }
 }

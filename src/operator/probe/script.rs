@@ -17,7 +17,7 @@ const SCRIPT: &str = include_str!("../../../templates/probe.py");
 #[derive(Serialize)]
 #[serde(tag = "probe", rename_all = "snake_case")]
 pub(super) enum Request<'a> {
-    DialAll { targets: Vec<Target<'a>>, seconds: f64 },
+    DialAll { targets: Vec<DialTarget<'a>>, seconds: f64 },
     Kernel,
     Secrets { digest: String, length: usize },
     Metadata { host: IpAddr, port: u16, seconds: f64 },
@@ -25,7 +25,7 @@ pub(super) enum Request<'a> {
 }
 
 #[derive(Serialize)]
-pub(super) struct Target<'a> {
+pub(super) struct DialTarget<'a> {
     /// Without a host, the script dials the pod's own DNS servers.
     pub host: Option<IpAddr>,
     pub port: u16,
@@ -45,8 +45,6 @@ pub struct KernelFacts {
     pub product: Option<String>,
     pub disks: Vec<String>,
     pub cmdline: Option<String>,
-    /// The user that commands run as.
-    pub uid: u32,
 }
 
 /// What could be a secret in a pod. Only names leave the pod, never values.

@@ -6,15 +6,15 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tokio::task::block_in_place;
 
+use super::control::{self, SandboxControl};
 use super::events::{Activity, ActivityGuard, SessionEvent};
 use super::history::{self, AuditHealth, ConversationSource};
-use super::lifecycle::{self, Lifecycle};
 use super::options::{SessionOptions, SessionServices, TurnLimits};
 use super::project;
 use super::state::{Conversation, Disruption, Loss, Offers, SessionState, Stage, Storage, TurnKind};
 use super::store::LockedSession;
 use super::workspace::Workspace;
-use crate::operator::changes::{ChangeSetStore, CollectedChanges, LeftOut, Snapshot};
+use crate::operator::changes::{CollectedChanges, LeftOut, Snapshot};
 use crate::operator::settings::Size;
 use crate::operator::target::connection::{BrainConnection, Jobs};
 use crate::operator::turn::{self, TurnEvent, TurnReport};
@@ -46,7 +46,7 @@ pub struct SessionEnd {
 impl<'a> ActiveSession<'a> {
     pub async fn open(options: SessionOptions<'_>, services: SessionServices<'a>) -> Result<Self> {
         let state = options.initial_state()?;
-        let Lifecycle { kube, namespace, .. } = &services.lifecycle;
+        let SandboxControl { kube, namespace, .. } = &services.control;
         let brain = BrainConnection::open(kube, namespace, options.link(&state), services.audit_logs.clone()).await?;
         Ok(Self::new(state, options.kind.into_stored(), brain, services))
     }
@@ -211,7 +211,7 @@ impl<'a> ActiveSession<'a> {
     async fn claim_sandbox(&mut self) -> Result<()> {
         let storage = self.wake_known_sandbox().await?;
         self.save()?;
-        let ready_seconds = self.services.lifecycle.wait_timeout.as_secs();
+        let ready_seconds = self.services.control.wait_timeout.as_secs();
         let found = self.jobs().call(ClaimSandbox { claim: self.state.claim().cloned(), ready_seconds }).await?;
         if let Some(disruption) = self.state.sandbox_seen(found, storage, Timestamp::now()) {
             self.report(SessionEvent::SandboxDisrupted(disruption));
@@ -225,15 +225,15 @@ impl<'a> ActiveSession<'a> {
         if self.state.sandbox.is_none() {
             return Ok(Storage::Memory);
         }
-        let Some(sandbox) = self.services.lifecycle.own_sandbox(&self.state).await? else {
+        let Some(sandbox) = self.services.control.own_sandbox(&self.state).await? else {
             self.state.sandbox_expired();
             self.report(SessionEvent::SandboxDisrupted(Disruption::Expired));
             return Ok(Storage::Memory);
         };
-        let storage = lifecycle::storage(&sandbox);
-        if lifecycle::is_suspended(&sandbox) {
+        let storage = control::storage(&sandbox);
+        if control::is_suspended(&sandbox) {
             let _resuming = ActivityGuard::begin(self.services.observer, Activity::ResumingSandbox);
-            self.services.lifecycle.resume(&[sandbox]).await?;
+            self.services.control.resume(&[sandbox]).await?;
         }
         Ok(storage)
     }
@@ -249,7 +249,8 @@ impl<'a> ActiveSession<'a> {
     fn pack_folder(&mut self) -> Result<Option<Snapshot>> {
         let Some(folder) = &self.state.folder else { return Ok(None) };
         let max_bytes = self.brain.config.limits.workspace.parse().map_or(u64::MAX, |size: Size| size.bytes());
-        let packed = project::pack(folder, max_bytes, self.stored.as_deref(), self.services.observer)?;
+        let sets = (self.services.open_change_sets)()?;
+        let packed = project::pack(folder, max_bytes, self.stored.as_deref(), &sets, self.services.observer)?;
         self.left_out = packed.left_out;
         Ok(Some(packed.snapshot))
     }
@@ -276,8 +277,8 @@ impl<'a> ActiveSession<'a> {
     pub(super) async fn collect_changes(&mut self) -> Result<Option<CollectedChanges>> {
         let Some(folder) = self.state.folder.clone() else { return Ok(None) };
         let Some(mut baseline) = self.baseline.take() else { return Ok(None) };
-        let sets = ChangeSetStore::open()?;
-        let returned = project::temporary_archive()?;
+        let sets = (self.services.open_change_sets)()?;
+        let returned = sets.temporary_archive()?;
         self.workspace()?.download(&returned, baseline.archive.metadata()?.len()).await?;
         project::advance_baseline(&mut baseline, &folder, &mut self.state.offers, &sets)?;
         if let Some(stored) = &self.stored {

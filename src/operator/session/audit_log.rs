@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::local_store::read_if_present;
 use super::store::AuditLogs;
 use crate::operator::folders;
-use crate::operator::target::connection::AuditSink;
+use crate::operator::target::connection::AuditReceiver;
 use crate::shared::ids::SessionId;
 
 /// The folder is made only when it is first used, so a command that records nothing needs no writable home.
@@ -23,7 +23,7 @@ fn path(session: &SessionId) -> Result<PathBuf> {
     Ok(folder()?.join(format!("{session}.jsonl")))
 }
 
-impl AuditSink for LocalAuditLogs {
+impl AuditReceiver for LocalAuditLogs {
     fn append(&self, session: &SessionId, line: &str) -> Result<()> {
         let path = path(session)?;
         let file = File::options().create(true).append(true).open(&path);

@@ -2,9 +2,9 @@
 
 mod active;
 pub mod audit_log;
+mod control;
 mod events;
 mod history;
-mod lifecycle;
 mod local_store;
 mod options;
 mod project;
@@ -18,7 +18,7 @@ mod workspace;
 
 pub use active::ActiveSession;
 pub use audit_log::LocalAuditLogs;
-pub use lifecycle::{Lifecycle, SandboxStatus};
+pub use control::{SandboxControl, SessionStatus};
 pub use local_store::LocalStore;
 pub use options::{SessionKind, SessionOptions, SessionServices, TurnLimits};
 pub use state::SessionState;

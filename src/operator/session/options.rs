@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::audit_log::LocalAuditLogs;
+use super::control::SandboxControl;
 use super::events::Observer;
-use super::lifecycle::Lifecycle;
 use super::state::{FolderConflict, SessionState};
 use super::store::{AuditLogs, LockedSession};
+use crate::operator::changes::ChangeSetStore;
 use crate::operator::target::Target;
 use crate::operator::turn::new_conversation;
 use crate::operator::ui::Failure;
@@ -36,8 +37,10 @@ pub enum SessionKind {
 }
 
 pub struct SessionServices<'a> {
-    pub lifecycle: Lifecycle,
+    pub control: SandboxControl,
     pub audit_logs: Arc<dyn AuditLogs>,
+    /// Only a session with a folder opens this store, which creates its folders.
+    pub open_change_sets: Box<dyn Fn() -> Result<ChangeSetStore>>,
     pub observer: &'a dyn Observer,
     /// How long a sandbox that is wanted later outlives this run.
     pub session_ttl: Duration,
@@ -51,11 +54,12 @@ pub struct TurnLimits {
 }
 
 impl<'a> SessionServices<'a> {
-    /// The services of the target's install, with the audit lines kept on this machine.
+    /// The services of the target's install, with the audit lines and change sets kept on this machine.
     pub fn of(target: &Target, observer: &'a dyn Observer) -> Result<Self> {
         Ok(Self {
-            lifecycle: Lifecycle::of(target)?,
+            control: SandboxControl::of(target)?,
             audit_logs: Arc::new(LocalAuditLogs),
+            open_change_sets: Box::new(ChangeSetStore::open),
             observer,
             session_ttl: target.settings.session_ttl,
         })

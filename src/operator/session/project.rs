@@ -1,6 +1,5 @@
 //! Packs the user's folder into a baseline, and moves the baseline over the changes that the user accepts.
 
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,8 +8,7 @@ use tokio::task::block_in_place;
 use super::events::{Activity, ActivityGuard, Observer, SessionEvent};
 use super::state::Offers;
 use super::store::LockedSession;
-use crate::operator::changes::{ChangeSetStore, LeftOut, Snapshot, pack_folder, recover_interrupted_applies};
-use crate::operator::folders;
+use crate::operator::changes::{ChangeSetStore, LeftOut, Snapshot, pack_folder};
 
 pub struct PackedFolder {
     pub snapshot: Snapshot,
@@ -22,14 +20,15 @@ pub fn pack(
     folder: &Path,
     max_bytes: u64,
     stored: Option<&dyn LockedSession>,
+    sets: &ChangeSetStore,
     observer: &dyn Observer,
 ) -> Result<PackedFolder> {
     // An apply that was killed may have left the folder half changed.
-    recover_interrupted_applies()?;
+    sets.recover_interrupted_applies()?;
     let _reading = ActivityGuard::begin(observer, Activity::ReadingFolder(folder));
     let archive = match stored {
         Some(stored) => stored.new_baseline_archive()?,
-        None => temporary_archive()?,
+        None => sets.temporary_archive()?,
     };
     let (snapshot, left_out) = block_in_place(|| pack_folder(folder, archive, max_bytes))?;
     observer.observe(SessionEvent::LeftOut(&left_out));
@@ -58,9 +57,4 @@ pub fn advance_baseline(
         baseline.accept(folder, path, versions)?;
     }
     Ok(())
-}
-
-/// The file lies beside the change sets and not in /tmp, which may be held in memory.
-pub fn temporary_archive() -> Result<File> {
-    Ok(tempfile::tempfile_in(folders::state("changes")?)?)
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::state::SessionState;
 use crate::operator::changes::Snapshot;
-use crate::operator::target::connection::AuditSink;
+use crate::operator::target::connection::AuditReceiver;
 use crate::operator::ui::Failure;
 use crate::shared::ids::SessionId;
 
@@ -87,7 +87,7 @@ pub trait LockedSession {
 }
 
 /// The copies of the sessions' audit lines. Unnamed sessions have one too, and a copy outlives its session.
-pub trait AuditLogs: AuditSink {
+pub trait AuditLogs: AuditReceiver {
     /// A session's lines, of which there may be none.
     fn read(&self, session: &SessionId) -> Result<Vec<u8>>;
 

@@ -125,14 +125,16 @@ pub(super) fn find(name: &str) -> Option<&'static KeyInfo> {
 pub(super) fn nearest(name: &str) -> Option<&'static str> {
     let name = name.to_uppercase();
     let edits_to = |key: &KeyInfo| strsim::damerau_levenshtein(key.name, &name);
-    let closest = all().min_by_key(|key| edits_to(key))?;
+    // A near miss stops every command, and names such as TRAIN_LOG belong to other programs.
+    let candidates = || all().filter(|key| key.name != keys::BRAIN_LOG.info.name);
+    let closest = candidates().min_by_key(|key| edits_to(key))?;
     if edits_to(closest) <= MAX_EDITS + name.len() / LETTERS_PER_EXTRA_EDIT {
         return Some(closest.name);
     }
     if name.len() < MIN_PARTIAL_NAME_LENGTH {
         return None;
     }
-    all().map(|key| key.name).find(|key| key.starts_with(&name) || key.ends_with(&name))
+    candidates().map(|key| key.name).find(|key| key.starts_with(&name) || key.ends_with(&name))
 }
 
 #[cfg(test)]
@@ -146,5 +148,6 @@ mod tests {
         assert_eq!(nearest("REGION"), Some("AWS_REGION"));
         assert_eq!(nearest("DATABASE_URL"), None);
         assert_eq!(nearest("NAME"), None);
+        assert_eq!(nearest("TRAIN_LOG"), None);
     }
 }

@@ -1,8 +1,10 @@
-//! Finds the brain's pod, and reads what `setup` configured it with.
+//! Finds the brain's pod, and reads its log and what `setup` configured it with.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use futures::{AsyncBufReadExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 
+use super::exec::Container;
 use super::pods;
 use crate::operator::ui::Failure;
 use crate::shared::config::BrainConfig;
@@ -38,6 +40,20 @@ pub async fn find_in_any_state(kube: &Kube, namespace: &str) -> Result<Pod> {
 async fn best(kube: &Kube, namespace: &str) -> Result<Option<Pod>, KubeError> {
     let labelled = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::BRAIN_SELECTOR)).await?;
     Ok(labelled.into_iter().filter(is_brain).max_by_key(|pod| (pods::is_ready(pod), pod.created())))
+}
+
+/// Hands each line of the pod's log to `on_line`. With `follow` it goes on until the log ends, which is a failure.
+pub async fn read_log(kube: &Kube, pod: &Pod, follow: bool, mut on_line: impl FnMut(&str)) -> Result<()> {
+    let log = Container::new(kube, pod, names::BRAIN).log(follow).await?;
+    let mut lines = Box::pin(log).lines();
+    while let Some(line) = lines.next().await {
+        on_line(&line.context(Failure::undetermined("read the brain's log"))?);
+    }
+    if follow {
+        let ended = Failure::undetermined("the brain's log has ended; its pod or the API server may have restarted");
+        bail!(ended.hint("run this command again"));
+    }
+    Ok(())
 }
 
 /// What `setup` configured this brain pod with.

@@ -15,7 +15,7 @@ use tower::filter::AsyncFilterLayer;
 
 use crate::operator::aws::{Cluster, ClusterTokens};
 use crate::operator::ui::Failure;
-use crate::shared::kube::{Kube, transport};
+use crate::shared::kube::{CallError, Kube, transport};
 use crate::shared::text::{causes, join};
 
 const PROFILE_VARIABLE: &str = "AWS_PROFILE";
@@ -48,7 +48,7 @@ pub(super) async fn with_context(name: &str, timeout: Duration) -> Result<Kube> 
 }
 
 pub(super) fn with_config(config: kube::Config, timeout: Duration) -> Result<Kube> {
-    match transport::client(config) {
+    match transport::client(config).map_err(CallError::from) {
         Ok(client) => Ok(Kube::new(client, timeout)),
         Err(error) => bail!(Failure::undetermined(format!("cannot sign in to the cluster: {}", causes(&error)))),
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::hints;
-use super::transcript::{ToolCall, Transcript};
+use super::transcript::{RecordedCall, Transcript};
 use crate::operator::ui::Failure;
 use crate::shared::link::agent::{AgentOutcome, Tokens};
 use crate::shared::link::jobs::AgentExit;
@@ -19,7 +19,7 @@ pub struct TurnReport {
     pub tokens: Tokens,
     /// `None` when the agent ended without saying.
     pub cost_usd: Option<f64>,
-    pub tool_calls: Vec<ToolCall>,
+    pub tool_calls: Vec<RecordedCall>,
 }
 
 /// A report's fields in `--output json`.
@@ -31,7 +31,7 @@ struct ReportJson<'a> {
     seconds: f64,
     tokens: Tokens,
     cost_usd: Option<f64>,
-    tool_calls: &'a [ToolCall],
+    tool_calls: &'a [RecordedCall],
 }
 
 impl TurnReport {

@@ -15,9 +15,9 @@ pub enum TurnEvent<'a> {
     },
     /// The model said this before a tool call.
     Commentary(&'a str),
-    ToolCalled(&'a ToolCall),
+    ToolCalled(&'a RecordedCall),
     ToolAnswered {
-        call: &'a ToolCall,
+        call: &'a RecordedCall,
         /// Other calls are waiting too, so the result alone does not show which call it answers.
         among_others: bool,
     },
@@ -25,7 +25,7 @@ pub enum TurnEvent<'a> {
 
 /// The model chooses a tool's input and a sandbox shapes its result, so neither has a schema here.
 #[derive(Clone, Debug, Serialize)]
-pub struct ToolCall {
+pub struct RecordedCall {
     #[serde(skip)]
     id: CallId,
     pub tool: String,
@@ -37,7 +37,7 @@ pub struct ToolCall {
 
 #[derive(Default)]
 pub struct Transcript {
-    pub calls: Vec<ToolCall>,
+    pub calls: Vec<RecordedCall>,
     pub result: Option<AgentResult>,
     /// Text is commentary if a tool call follows it, and otherwise the answer, which the result repeats.
     unshown_text: Vec<String>,
@@ -56,7 +56,7 @@ impl Transcript {
                 for text in self.unshown_text.drain(..) {
                     observe(TurnEvent::Commentary(&text));
                 }
-                let call = ToolCall { id, tool, input, result: Value::Null, is_error: false };
+                let call = RecordedCall { id, tool, input, result: Value::Null, is_error: false };
                 observe(TurnEvent::ToolCalled(&call));
                 self.calls.push(call);
             }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::transcript::{ToolCall, TurnEvent};
+use super::transcript::{RecordedCall, TurnEvent};
 use crate::operator::ui::{Event, Printer, Progress};
 use crate::shared::text::{count, one_line, shorten};
 use crate::shared::tools::CLAIM_ARGUMENT;
@@ -29,8 +29,8 @@ impl<'a> TurnView<'a> {
         let kind = match &event {
             TurnEvent::ModelRetry { .. } => Event::Warning,
             TurnEvent::Commentary(_) => Event::Commentary,
-            TurnEvent::ToolCalled(ToolCall { tool, input, .. }) => Event::ToolCall { tool, input },
-            TurnEvent::ToolAnswered { call: ToolCall { tool, input, result, is_error, .. }, .. } => {
+            TurnEvent::ToolCalled(RecordedCall { tool, input, .. }) => Event::ToolCall { tool, input },
+            TurnEvent::ToolAnswered { call: RecordedCall { tool, input, result, is_error, .. }, .. } => {
                 Event::ToolResult { tool, input, result, is_error: *is_error }
             }
         };

@@ -10,7 +10,7 @@ use tokio::net::lookup_host;
 use super::address;
 use super::credentials::Credentials;
 use super::error::{RequestError, SendError};
-use super::exchange::{Reply, exchange};
+use super::exchange::{HttpReply, exchange};
 use super::hop::Hop;
 use crate::shared::config::{CREDENTIALS_FOLDER, Destination};
 use crate::shared::env::env_var;
@@ -48,12 +48,12 @@ impl Broker {
     }
 
     /// Returns `None` unless `reply` is a redirect.
-    pub fn next_hop(&self, hop: &Hop, reply: &Reply) -> Option<Result<Hop, RequestError>> {
+    pub fn next_hop(&self, hop: &Hop, reply: &HttpReply) -> Option<Result<Hop, RequestError>> {
         Some(hop.redirect(reply.status, reply.redirect()?, &self.destinations))
     }
 
     /// Everything that this returns, errors too, is free of credentials.
-    pub async fn send(&self, hop: &Hop, max_bytes: usize) -> Result<Reply, SendError> {
+    pub async fn send(&self, hop: &Hop, max_bytes: usize) -> Result<HttpReply, SendError> {
         tracing::debug!("http: {} {}", hop.request.method, hop.destination.origin());
         let addresses = self.resolve(&hop.destination).await?;
         let reply = exchange(hop, &addresses, &self.credentials, max_bytes).await;

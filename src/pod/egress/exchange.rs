@@ -19,7 +19,7 @@ const MAX_HEADERS: usize = 64;
 const MAX_HEADER_CHARS: usize = 2048;
 
 /// A server's answer. No part of it holds a credential.
-pub struct Reply {
+pub struct HttpReply {
     pub status: StatusCode,
     pub headers: BTreeMap<String, String>,
     pub body: Vec<u8>,
@@ -28,7 +28,7 @@ pub struct Reply {
     location: Option<String>,
 }
 
-impl Reply {
+impl HttpReply {
     /// Where the reply redirects to. That has been redacted too, so a credential cannot ride along in it.
     pub(super) fn redirect(&self) -> Option<&str> {
         match self.status.as_u16() {
@@ -44,7 +44,7 @@ pub async fn exchange(
     addresses: &[SocketAddr],
     credentials: &Credentials,
     max_bytes: usize,
-) -> reqwest::Result<Reply> {
+) -> reqwest::Result<HttpReply> {
     let Request { url, method, mut headers, body } = hop.request.clone();
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static(NO_COMPRESSION));
     if let Some(credential) = credentials.of(&hop.destination) {
@@ -71,9 +71,9 @@ fn client(destination: &Destination, addresses: &[SocketAddr]) -> reqwest::Resul
     builder.tls_certs_merge(roots).build()
 }
 
-async fn read_reply(mut response: Response, credentials: &Credentials, max_bytes: usize) -> reqwest::Result<Reply> {
+async fn read_reply(mut response: Response, credentials: &Credentials, max_bytes: usize) -> reqwest::Result<HttpReply> {
     let redactor = &credentials.redactor;
-    let mut reply = Reply {
+    let mut reply = HttpReply {
         status: response.status(),
         headers: visible_headers(response.headers(), redactor),
         location: response.headers().get(LOCATION).map(|value| redact_bytes(value.as_bytes(), redactor)),

@@ -12,5 +12,5 @@ mod tests;
 
 pub use broker::{Broker, EgressConfig};
 pub use error::{RequestError, SendError};
-pub use exchange::Reply;
+pub use exchange::HttpReply;
 pub use hop::Hop;

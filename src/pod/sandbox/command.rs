@@ -7,21 +7,10 @@ use super::error::SandboxError;
 use super::output::CapturedOutput;
 use super::process::{Process, ProcessEvent};
 use super::sandboxd::Sandboxd;
+use crate::shared::link::jobs::CommandEnd;
 
 /// Linux refuses an argument of 128 KiB, and the wrapper needs a few bytes of its own.
 const MAX_COMMAND_BYTES: usize = 128 * 1024 - 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Exited(i32),
-    /// The command and its process group were killed at the time limit.
-    TimedOut,
-}
-
-impl Ending {
-    pub const SIGKILL: Self = Self::Exited(128 + 9);
-    const SIGTERM: Self = Self::Exited(128 + 15);
-}
 
 /// What the command printed stays in `output`, whatever happens to the sandbox.
 pub async fn run_captured(
@@ -29,7 +18,7 @@ pub async fn run_captured(
     command: &str,
     limit: Duration,
     output: &mut CapturedOutput,
-) -> Result<Ending, SandboxError> {
+) -> Result<CommandEnd, SandboxError> {
     if command.len() > MAX_COMMAND_BYTES {
         return Err(SandboxError::CommandTooLong { max: MAX_COMMAND_BYTES });
     }
@@ -37,16 +26,16 @@ pub async fn run_captured(
         return Err(SandboxError::NulInCommand);
     }
     let outcome = tokio::select! {
-        exit_code = run_to_end(sandboxd, command, output) => exit_code.map(Ending::Exited),
-        () = wait_for_timeout(&sandboxd.processes, limit) => Ok(Ending::TimedOut),
+        exit_code = run_to_end(sandboxd, command, output) => exit_code.map(CommandEnd::Exited),
+        () = wait_for_timeout(&sandboxd.processes, limit) => Ok(CommandEnd::TimedOut),
     };
     output.finish();
-    let ending = outcome?;
-    if matches!(ending, Ending::SIGKILL | Ending::SIGTERM) {
+    let end = outcome?;
+    if matches!(end, CommandEnd::SIGKILL | CommandEnd::SIGTERM) {
         // A sandboxd that shuts down sends these signals too, and then no longer tells its uptime.
         sandboxd.uptime().await?;
     }
-    Ok(ending)
+    Ok(end)
 }
 
 async fn run_to_end(sandboxd: &Sandboxd, command: &str, output: &mut CapturedOutput) -> Result<i32, SandboxError> {

@@ -140,6 +140,7 @@ impl Files {
 
     async fn send(&self, method: Method, path: &WorkspacePath, body: Vec<u8>) -> Result<Response, SandboxError> {
         self.sandboxd.confirm_pod().await?;
+        tracing::debug!("sandboxd: {method} a file at {}", self.sandboxd.endpoint.address);
         let request = self.sandboxd.endpoint.request(method, &path.url_path()).body(body);
         request.send().await.map_err(SandboxError::lost)
     }

@@ -24,7 +24,7 @@ mod tests;
 mod token_probe;
 
 pub use access::ClusterAccess;
-pub use command::{Ending, run_captured};
+pub use command::run_captured;
 pub use endpoint::{Endpoint, Ports};
 pub use error::SandboxError;
 pub use files::{DirectoryEntry, FileError, FileStart, Files};

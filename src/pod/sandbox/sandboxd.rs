@@ -45,6 +45,7 @@ impl PodCheck {
             self.first.get_or_init(|| FirstContact { pod_uid: pod.uid, time: Instant::now() });
             return Ok(());
         };
+        tracing::info!("sandboxd: reconnecting to {}", self.pod_name);
         if pod.uid != first.pod_uid {
             return Err(SandboxError::lost(OTHER_POD));
         }
@@ -78,6 +79,7 @@ impl Sandboxd {
     }
 
     pub(super) async fn start(&self, argv: Vec<String>) -> Result<Process, SandboxError> {
+        tracing::debug!("sandboxd: start a command at {}", self.endpoint.address);
         self.processes.start(argv).await?.ok_or_else(|| SandboxError::lost("the command did not start"))
     }
 

@@ -109,7 +109,10 @@ impl Sandboxes {
         };
         match self.delete(&name).await {
             Ok(()) => Err(failure),
-            Err(_) => Err(SandboxError::ClaimLeftBehind { claim: name, failure: Box::new(failure) }),
+            Err(error) => {
+                tracing::warn!(error = causes(&error), "claim {name} stays until it expires");
+                Err(SandboxError::ClaimLeftBehind { claim: name, failure: Box::new(failure) })
+            }
         }
     }
 

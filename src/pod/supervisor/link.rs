@@ -19,7 +19,7 @@ const STOPPED_FOR_SILENCE: &str = "the brain heard nothing from this machine for
 
 /// Why a link ended.
 #[derive(Clone, Copy, Debug)]
-enum Ending {
+enum LinkEnd {
     Closed { keep: bool },
     Abandoned,
     Shutdown,
@@ -50,24 +50,24 @@ impl<R: JobRunner> LinkSupervisor<R> {
 
     /// Runs until the link ends, and then settles what becomes of the claims.
     pub async fn run(self, shutdown: &CancellationToken) {
-        let ending = tokio::select! {
-            ending = self.serve_requests() => ending,
-            () = self.wait_until_gone_for_good() => Ending::Abandoned,
-            () = shutdown.cancelled() => Ending::Shutdown,
+        let end = tokio::select! {
+            end = self.serve_requests() => end,
+            () = self.wait_until_gone_for_good() => LinkEnd::Abandoned,
+            () = shutdown.cancelled() => LinkEnd::Shutdown,
         };
-        let keep = match ending {
-            Ending::Closed { keep } => keep,
-            Ending::Abandoned => self.options.keep,
+        let keep = match end {
+            LinkEnd::Closed { keep } => keep,
+            LinkEnd::Abandoned => self.options.keep,
             // The operator may still be there, and can save the work from a sandbox that stays.
-            Ending::Shutdown => self.options.keep || self.options.holds_work,
+            LinkEnd::Shutdown => self.options.keep || self.options.holds_work,
         };
-        tracing::info!(?ending, keep, "link: ended");
+        tracing::info!(?end, keep, "link: ended");
         let released = if keep { Ok(Vec::new()) } else { self.runner.release_claims().await };
         let released = released.map_err(|error| format!("{error:#}"));
         if let Err(error) = &released {
             tracing::warn!(error, "link: the claims may remain until they expire");
         }
-        if let Ending::Closed { .. } = ending {
+        if let LinkEnd::Closed { .. } = end {
             self.link.send(&Reply::Closed(released));
         }
     }
@@ -86,12 +86,12 @@ impl<R: JobRunner> LinkSupervisor<R> {
     }
 
     /// Runs one job after another, until the operator closes the link.
-    async fn serve_requests(&self) -> Ending {
+    async fn serve_requests(&self) -> LinkEnd {
         let mut job: Option<RunningJob> = None;
         loop {
             tokio::select! {
                 incoming = self.link.receive() => match incoming {
-                    Ok(Incoming::Message(Request::Close { keep })) => return Ending::Closed { keep },
+                    Ok(Incoming::Message(Request::Close { keep })) => return LinkEnd::Closed { keep },
                     Ok(Incoming::Message(Request::Start(next))) => job = Some(self.start(next)),
                     Ok(incoming) => pass_to(job.as_mut(), incoming),
                     Err(error) => self.link.send(&Reply::Failed(format!("the request is not understood: {error}"))),
@@ -110,11 +110,14 @@ impl<R: JobRunner> LinkSupervisor<R> {
     }
 
     fn start(&self, job: Job) -> RunningJob<'_> {
+        tracing::debug!("link: starting to {}", job.kind());
         let (sender, input) = mpsc::unbounded_channel();
         let interrupt = CancellationToken::new();
         let mut paused = self.pause.subscribe();
         // A job that starts during a pause must see that pause as a change.
-        paused.mark_changed();
+        if *self.pause.borrow() {
+            paused.mark_changed();
+        }
         let controls = JobControls { input, interrupt: interrupt.clone(), paused };
         RunningJob { result: self.runner.run(job, &self.link, controls).boxed(), input: Some(sender), interrupt }
     }
@@ -141,6 +144,10 @@ async fn reply_of(job: Option<&mut RunningJob<'_>>) -> Reply {
     let Some(job) = job else { return std::future::pending().await };
     match job.result.as_mut().await {
         Ok(result) => Reply::Done(result),
-        Err(error) => Reply::Failed(format!("{error:#}")),
+        Err(error) => {
+            let error = format!("{error:#}");
+            tracing::warn!(error, "link: a job failed");
+            Reply::Failed(error)
+        }
     }
 }

@@ -18,6 +18,7 @@ use crate::shared::ids::SessionId;
 use crate::shared::link::Link;
 use crate::shared::link::greeting::{self, Hello, LinkId, Welcome};
 use crate::shared::link::protocol::{Reply, VERSION};
+use crate::shared::logging::session_span;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the links have to release their claims when the pod is deleted.
@@ -113,7 +114,8 @@ impl<R: JobRunner> Server<R> {
         let link = Link::default();
         links.insert(hello.link.clone(), OpenLink { link: link.clone(), session: options.session.clone() });
 
-        let span = tracing::info_span!("link", session = %options.session);
+        tracing::info!(session = %options.session, "link: opened");
+        let span = session_span(&options.session);
         let runner = (self.new_runner)(&options.session);
         let supervisor = LinkSupervisor::new(link.clone(), runner, options, self.lease);
         let server = self.clone();

@@ -49,7 +49,6 @@ impl JobRunner for FakeRunner {
             return Ok(JobResult::of::<ServeMcp>(()));
         }
         let _running = NoteOnDrop(self);
-        controls.paused.mark_unchanged();
         while controls.interrupt.run_until_cancelled(controls.paused.changed()).await.is_some() {
             self.note(if *controls.paused.borrow() { "paused" } else { "resumed" });
         }
@@ -193,6 +192,17 @@ async fn silence_ends_the_job_but_not_the_claims_of_a_link_that_keeps_them() {
     let mut rig = Rig::working(&["keep"]).await;
     rig.stay_away(11).await;
     assert_eq!(rig.endings(), ["job ended"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_starts_during_a_pause_is_paused() {
+    let mut rig = Rig::working(&[]).await;
+    rig.runner.api_is_down.store(true, Ordering::Relaxed);
+    rig.stay_away(60).await;
+    rig.link.send(&Request::Start(Job::Echo));
+    assert_eq!(rig.reconnect().await, None);
+    wait(1).await;
+    assert_eq!(rig.log(), ["paused", "job ended", "paused", "resumed"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,6 +10,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tracing::{Instrument, Span};
 
 use super::toolbox::Toolbox;
 use crate::shared::tools::{ErrorCode, ToolError};
@@ -23,7 +24,8 @@ pub async fn serve_session(
 ) -> anyhow::Result<()> {
     let toolbox = Arc::new(toolbox);
     let serving = async {
-        let session = Server(toolbox.clone()).serve((input, output)).await.context("start the MCP session")?;
+        let server = Server { toolbox: toolbox.clone(), span: Span::current() };
+        let session = server.serve((input, output)).await.context("start the MCP session")?;
         session.waiting().await.context("serve the MCP session")?;
         Ok(())
     };
@@ -35,7 +37,11 @@ pub async fn serve_session(
     outcome
 }
 
-struct Server(Arc<Toolbox>);
+struct Server {
+    toolbox: Arc<Toolbox>,
+    /// rmcp runs each call in a task of its own, outside the span of the session.
+    span: Span,
+}
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
@@ -48,8 +54,8 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        warm_up(self.0.clone());
-        Ok(ListToolsResult::with_all_items(self.0.catalog.listing()))
+        warm_up(self.toolbox.clone());
+        Ok(ListToolsResult::with_all_items(self.toolbox.catalog.listing()))
     }
 
     async fn call_tool(
@@ -57,8 +63,8 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let call = self.0.call(&request.name, request.arguments.unwrap_or_default());
-        let outcome = match context.ct.run_until_cancelled(call).await {
+        let call = self.toolbox.call(&request.name, request.arguments.unwrap_or_default());
+        let outcome = match context.ct.run_until_cancelled(call).instrument(self.span.clone()).await {
             Some(outcome) => outcome,
             None => Err(ToolError::new(ErrorCode::Cancelled, "The call was cancelled.")),
         };

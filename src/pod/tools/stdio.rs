@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
+use tracing::Instrument;
 
 use super::context::ToolContext;
 use super::gate::{Enforcement, Gate};
@@ -15,27 +16,29 @@ use crate::pod::egress::EgressConfig;
 use crate::pod::journal::{Journal, SOCKET, SocketSink};
 use crate::pod::sandbox::{ClusterAccess, Sandboxes, Session};
 use crate::shared::config::BrainConfig;
+use crate::shared::logging::session_span;
 use crate::shared::pod_cli::McpOptions;
 use crate::shared::signals::Signals;
 
 pub async fn serve(options: McpOptions) -> Result<()> {
-    let toolbox = toolbox_in_pod(options)?;
+    let config =
+        BrainConfig::load().context("`bh mcp` runs in the brain pod; from another machine, use `bh mcp --connect`")?;
+    let session = Session::from_environment(options.session)?;
+    let span = session_span(&session.id);
+    let enforcement = if options.unpoliced { Enforcement::Unpoliced } else { Enforcement::Policed };
+    let toolbox = toolbox_in_pod(config, session, enforcement);
     let mut signals = Signals::listen()?;
-    let outcome = serve_session(toolbox, stdin(), stdout(), signals.next()).await;
+    let outcome = serve_session(toolbox, stdin(), stdout(), signals.next()).instrument(span).await;
     // The client may have closed its end already.
     let _ = tokio::io::stdout().flush().await;
     outcome
 }
 
-fn toolbox_in_pod(options: McpOptions) -> Result<Toolbox> {
-    let config =
-        BrainConfig::load().context("`bh mcp` runs in the brain pod; from another machine, use `bh mcp --connect`")?;
-    let session = Session::from_environment(options.session)?;
-    let enforcement = if options.unpoliced { Enforcement::Unpoliced } else { Enforcement::Policed };
+fn toolbox_in_pod(config: BrainConfig, session: Session, enforcement: Enforcement) -> Toolbox {
     let sink = SocketSink { socket: SOCKET.into(), journal: Journal::in_pod() };
     let gate = Gate::new(session.id.clone(), config.policy.clone(), enforcement, sink);
     let sandboxes = Sandboxes::new(config, session, ClusterAccess::in_pod());
-    Ok(Toolbox::new(ToolContext::new(sandboxes, gate, EgressConfig::in_pod())))
+    Toolbox::new(ToolContext::new(sandboxes, gate, EgressConfig::in_pod()))
 }
 
 /// A pipe is polled directly, because tokio's own stdin costs two thread hand-overs for each message.

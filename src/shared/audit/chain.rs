@@ -9,7 +9,7 @@ use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
 use crate::shared::text::terminal_safe_json;
 
-const LINE_START: &str = r#"{"bh_audit":"#;
+pub const LINE_START: &str = r#"{"bh_audit":"#;
 const HASH_START: &str = r#","hash":""#;
 const LINE_END: &str = r#""}"#;
 

@@ -5,5 +5,5 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-pub use chain::{AuditLine, ChainHead, ChainVerifier};
+pub use chain::{AuditLine, ChainHead, ChainVerifier, LINE_START};
 pub use record::{AuditRecord, Decision, RecordKind};

@@ -1,8 +1,11 @@
 //! How a call to the Kubernetes API fails.
 
+use std::error::Error;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use http::StatusCode;
+use kube::client::AuthError;
 
 use crate::shared::text::shorten;
 
@@ -32,6 +35,11 @@ pub enum CallError {
     Refused { status: StatusCode, reason: String, message: String },
     #[error("no answer within {} s", .0.as_secs())]
     TimedOut(Duration),
+    /// kube's own errors quote the plugin's stdout, which may hold a token, so these two keep no cause.
+    #[error("the kubeconfig's credential plugin failed with {status}{}", as_lines(stderr))]
+    PluginFailed { status: ExitStatus, stderr: Vec<String> },
+    #[error("the kubeconfig's credential plugin printed something other than a credential")]
+    PluginNotUnderstood,
     /// The request or its answer was lost, or the answer made no sense.
     #[error(transparent)]
     Transport(Box<kube::Error>),
@@ -63,7 +71,7 @@ impl CallError {
     pub fn status(&self) -> Option<StatusCode> {
         match self {
             Self::Refused { status, .. } => Some(*status),
-            Self::TimedOut(_) | Self::Transport(_) => None,
+            Self::TimedOut(_) | Self::PluginFailed { .. } | Self::PluginNotUnderstood | Self::Transport(_) => None,
         }
     }
 
@@ -90,6 +98,13 @@ impl From<kube::Error> for CallError {
             };
             return Self::Refused { status, reason: answer.reason.clone(), message };
         }
-        Self::Transport(Box::new(error))
+        match error.source().and_then(|cause| cause.downcast_ref()) {
+            Some(AuthError::AuthExecRun { out, .. }) => {
+                let stderr = String::from_utf8_lossy(&out.stderr).lines().map(str::to_owned).collect();
+                Self::PluginFailed { status: out.status, stderr }
+            }
+            Some(AuthError::AuthExecParse(_)) => Self::PluginNotUnderstood,
+            _ => Self::Transport(Box::new(error)),
+        }
     }
 }

@@ -12,9 +12,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::error::KubeError;
+use super::error::{CallError, KubeError};
 use super::object::Object;
 use super::objects::{Listing, Objects, Select};
+use crate::shared::text::causes;
 
 /// A watch can go silent without closing, so the collection is listed again this often.
 const RELIST_INTERVAL: Duration = Duration::from_secs(10);
@@ -114,17 +115,24 @@ impl<K: kube::Resource + Clone + Debug + Serialize + DeserializeOwned> Objects<K
             ..WatchParams::default().disable_bookmarks()
         };
         tracing::debug!("kubernetes: watch {}", self.resource.plural);
-        let events = self.api.watch(&params, &version).await.ok()?;
+        let log_failure = |error: kube::Error| {
+            let error = causes(&CallError::from(error));
+            tracing::info!(error, "kubernetes: the watch of {} failed; listing them again", self.resource.plural);
+        };
+        let events = self.api.watch(&params, &version).await.map_err(log_failure).ok()?;
         let mut events = std::pin::pin!(events);
         loop {
-            match events.next().await?.ok()? {
+            match events.next().await?.map_err(log_failure).ok()? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                     items.retain(|known| known.uid() != object.uid());
                     items.push(object);
                 }
                 WatchEvent::Deleted(object) => items.retain(|known| known.uid() != object.uid()),
                 WatchEvent::Bookmark(_) => continue,
-                WatchEvent::Error(_) => return None,
+                WatchEvent::Error(status) => {
+                    log_failure(kube::Error::Api(status));
+                    return None;
+                }
             }
             if let Some(found) = check(&items) {
                 return Some(found);

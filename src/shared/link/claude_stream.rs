@@ -2,8 +2,8 @@
 //!
 //! The brain does this as the lines appear. The operator's side does it for a brain that sends only the lines.
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::agent::{AgentEvent, AgentOutcome, AgentResult, CallId, HandsStatus, Tokens};
@@ -27,7 +27,7 @@ fn parse<'a, T: Deserialize<'a>>(line: &'a Value) -> Option<T> {
     let parsed = T::deserialize(line).ok();
     if parsed.is_none() {
         // serde's error would quote the line, which can hold a prompt or a file.
-        tracing::warn!("a line of Claude Code's stream is not a {}", std::any::type_name::<T>());
+        tracing::warn!(kind = line["type"].as_str(), "a line of Claude Code's stream is not understood");
     }
     parsed
 }
@@ -162,9 +162,17 @@ struct FinalLine {
     subtype: Option<String>,
     is_error: Option<bool>,
     result: Option<String>,
+    #[serde(default, deserialize_with = "if_understood")]
     errors: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "if_understood")]
     usage: Option<Usage>,
+    #[serde(default, deserialize_with = "if_understood")]
     total_cost_usd: Option<f64>,
+}
+
+/// A detail in a shape that is not known here must not cost the user the answer.
+fn if_understood<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    Ok(T::deserialize(Value::deserialize(deserializer)?).ok())
 }
 
 #[derive(Default, Deserialize)]
@@ -192,5 +200,19 @@ impl FinalLine {
             cache_write: usage.cache_creation_input_tokens.unwrap_or(0),
         };
         AgentEvent::Finished(AgentResult { outcome, tokens, conversation_cost_usd: self.total_cost_usd })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_answer_survives_details_of_an_unknown_shape() {
+        let line = json!({"type": "result", "subtype": "success", "result": "42", "errors": [{}], "usage": "many"});
+        let [AgentEvent::Finished(result)] = &events(&line)[..] else { panic!("the line is not read as a result") };
+        assert_eq!(result.outcome, AgentOutcome::Answered("42".into()));
     }
 }

@@ -20,6 +20,22 @@ pub enum Job {
     Restore(RestoreFile),
 }
 
+impl Job {
+    /// What a log may say of the job. Its fields hold prompts and commands.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Sandbox(_) => "claim a sandbox",
+            Self::Run(_) => "run a command",
+            Self::Turn(_) => "run a turn",
+            Self::Mcp => "serve MCP",
+            Self::Echo => "echo datagrams",
+            Self::Has(_) => "look for a file",
+            Self::Save(_) => "fetch a file",
+            Self::Restore(_) => "restore a file",
+        }
+    }
+}
+
 /// Ties a kind of job to its result, so that the two sides cannot disagree on it.
 pub trait JobKind {
     type Output: Serialize + DeserializeOwned;
@@ -78,7 +94,13 @@ pub struct RunCommand {
 #[serde(untagged)]
 pub enum CommandEnd {
     Exited(i32),
+    /// The command and its process group were killed at the time limit.
     TimedOut,
+}
+
+impl CommandEnd {
+    pub const SIGKILL: Self = Self::Exited(128 + 9);
+    pub const SIGTERM: Self = Self::Exited(128 + 15);
 }
 
 impl JobKind for RunCommand {

@@ -4,11 +4,13 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use serde_json::json;
 use tar::EntryType;
 
 use super::world::{Member, World, tree, write, write_each};
 use crate::operator::changes::journal::{Journal, Move, recover_all};
 use crate::operator::changes::{FileState, write_diff};
+use crate::shared::digest::sha256;
 
 fn file_state(content: &str) -> FileState {
     FileState::of_file(0o644, content.as_bytes()).unwrap()
@@ -124,4 +126,23 @@ fn an_undo_keeps_what_the_user_wrote_since_the_apply_was_killed() {
     assert_eq!(tree[Path::new("a")], file_state("old"));
     let kept = tree.iter().filter(|(path, _)| path.extension().is_some_and(|extension| extension == "kept"));
     assert_eq!(kept.map(|(_, state)| state).collect::<Vec<_>>(), [&file_state("mine")]);
+}
+
+#[test]
+fn a_journal_of_format_1_is_undone() {
+    let world = World::new();
+    write(&world.folder, "a", "old");
+    let before = tree(&world.folder);
+    write(&world.folder, ".bh-apply-x/0", "old");
+    write(&world.folder, ".bh-apply-x/1", "");
+    fs::create_dir(world.folder.join("d")).unwrap();
+    write(&world.folder, "a", "new");
+    let state = |content| json!({"link": false, "mode": 0o644, "size": 3, "sha256": sha256(content)});
+    let unfinished = json!([{"Out": ["a", state("old")]}, {"Folder": "d"}, {"In": ["a", state("new")]}]);
+    let journal = json!({"format": 1, "root": world.folder, "staging": ".bh-apply-x", "unfinished": unfinished});
+    write(&world.journals, "killed.json", &journal.to_string());
+
+    assert_eq!(recover_all(&world.journals).unwrap(), [world.folder.as_path()]);
+    assert_eq!(tree(&world.folder), before);
+    assert!(!world.folder.join("d").exists());
 }

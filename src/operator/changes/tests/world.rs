@@ -34,11 +34,12 @@ impl World {
             fs::create_dir(&path).unwrap();
             path
         };
+        let journals = create("journals");
         Self {
             folder: create("folder"),
             sandbox: create("sandbox"),
-            journals: create("journals"),
-            store: ChangeSetStore::at(create("store")),
+            store: ChangeSetStore::at(create("store"), journals.clone()),
+            journals,
             top,
         }
     }

@@ -15,11 +15,11 @@ use crate::operator::target::{Target, cluster};
 use crate::operator::template::fill;
 use crate::operator::ui::Failure;
 use crate::shared::kube::{ApplicationNetworkPolicy, Select};
+use crate::shared::names;
 
 const ADDRESS_POLICY: &str = include_str!("../../../../manifests/brain-egress.yaml");
 const DOMAIN_POLICY: &str = include_str!("../../../../manifests/brain-egress-domains.yaml");
 
-const DNS_PORT: u16 = 53;
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 /// Where the Pod Identity agent listens on every node.
@@ -87,7 +87,7 @@ impl EgressFacts {
     pub(super) fn address_policy(&self, settings: &Settings, provider: Option<Provider>) -> Value {
         let named = self.named_hosts(settings, provider);
         let mut rules = Vec::new();
-        rules.extend(self.dns.iter().map(|&server| address_rule(server, &[DNS_PORT])));
+        rules.extend(self.dns.iter().map(|&server| address_rule(server, &[names::DNS_PORT])));
         rules.extend(self.api.iter().map(|api| address_rule(api.ip(), &[api.port()])));
         if self.uses_pod_identity {
             rules.extend(POD_IDENTITY_AGENT.map(|agent| address_rule(agent, &[HTTP_PORT])));
@@ -153,8 +153,8 @@ fn address_rule(addresses: impl Into<IpNet>, ports: &[u16]) -> Value {
 /// The rule is JSON rather than the typed one, since the order of its keys feeds the `applied` digest.
 fn rule(peer: Value, ports: &[u16]) -> Value {
     let mut allowed: Vec<Value> = ports.iter().map(|port| json!({"protocol": "TCP", "port": port})).collect();
-    if ports.contains(&DNS_PORT) {
-        allowed.push(json!({"protocol": "UDP", "port": DNS_PORT}));
+    if ports.contains(&names::DNS_PORT) {
+        allowed.push(json!({"protocol": "UDP", "port": names::DNS_PORT}));
     }
     json!({"to": [peer], "ports": allowed})
 }

@@ -1,5 +1,5 @@
 //! Tests of a session's parts that do I/O.
 
-mod lifecycle;
+mod control;
 mod runner;
 mod store;

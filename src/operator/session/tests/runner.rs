@@ -9,15 +9,17 @@ use anyhow::Result;
 use tempfile::TempDir;
 use tokio::time::timeout;
 
+use crate::operator::changes::ChangeSetStore;
 use crate::operator::session::active::ActiveSession;
+use crate::operator::session::control::SandboxControl;
 use crate::operator::session::events::{Observer, SessionEvent};
-use crate::operator::session::lifecycle::Lifecycle;
 use crate::operator::session::local_store::LocalStore;
 use crate::operator::session::options::{SessionServices, TurnLimits};
 use crate::operator::session::state::{SessionState, Stage};
 use crate::operator::session::store::{AuditLogs, SessionStore};
 use crate::operator::session::workspace::Workspace;
 use crate::operator::target::connection::fake::{self, FakeBrain, MemoryAudit};
+use crate::operator::ui::Failure;
 use crate::shared::ids::SessionId;
 use crate::shared::kube::mock::{self, Answer};
 use crate::shared::link::Stream;
@@ -25,6 +27,7 @@ use crate::shared::link::agent::{AgentEvent, AgentOutcome, AgentResult, Tokens};
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::link::jobs::*;
 use crate::shared::link::protocol::{Reply, Request};
+use crate::shared::signals::Signals;
 
 const AUDIT_LOG: &str = include_str!("../../../../tests/stored/format-1/bh/audit/fix-faf8c694a838.jsonl");
 const MINUTE: Duration = Duration::from_secs(60);
@@ -45,7 +48,7 @@ struct Rig {
     brain: FakeBrain,
     store: LocalStore,
     events: RefCell<Vec<String>>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Observer for Rig {
@@ -60,7 +63,7 @@ impl Rig {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let store = LocalStore::new(folder.path().into());
-        Self { brain: FakeBrain::default(), store, events: RefCell::default(), _folder: folder }
+        Self { brain: FakeBrain::default(), store, events: RefCell::default(), folder }
     }
 
     /// Opens the session in a cluster that has no claims.
@@ -72,9 +75,11 @@ impl Rig {
         let (kube, _) = mock::kube(|_| Answer::list(Vec::<()>::new()));
         let options = LinkOptions { keep: true, ..LinkOptions::temporary(fake::session()) };
         let connection = self.brain.connect_with(&kube, options).await.unwrap();
-        let lifecycle = Lifecycle { kube, namespace: "ns".into(), wait_timeout: MINUTE };
+        let control = SandboxControl { kube, namespace: "ns".into(), wait_timeout: MINUTE };
         let audit_logs = self.brain.audit.clone();
-        let services = SessionServices { lifecycle, audit_logs, observer: self, session_ttl: MINUTE };
+        let folder = self.folder.path().to_owned();
+        let open_change_sets = Box::new(move || Ok(ChangeSetStore::at(folder.clone(), folder.clone())));
+        let services = SessionServices { control, audit_logs, open_change_sets, observer: self, session_ttl: MINUTE };
         ActiveSession::new(state, Some(stored), connection, services)
     }
 
@@ -268,4 +273,31 @@ async fn an_archive_that_lacks_a_file_is_never_accepted() {
     };
     let error = rig.download(script).await.unwrap_err();
     assert_eq!(error.to_string(), format!("pack the workspace in the sandbox: {DENIED}"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sandbox_whose_changes_cannot_be_collected_is_kept() {
+    let rig = Rig::new();
+    let project = tempfile::tempdir().unwrap();
+    std::fs::write(project.path().join("a"), "work").unwrap();
+    let state = SessionState { folder: Some(project.path().into()), ..state_at(Stage::NotStarted) };
+    let mut session = rig.open(state, None).await;
+    let upload = async {
+        assert!(matches!(rig.brain.job().await, Job::Sandbox(_)));
+        rig.brain.finish::<ClaimSandbox>(sandbox("claim-1"));
+        assert_eq!(rig.answer_command(0, "", "").await, "tar -xpf -");
+    };
+    against(session.prepare(), upload).await.unwrap();
+
+    let failed_download = async {
+        for _ in 0..3 {
+            rig.answer_command(2, "", "tar: out of memory").await;
+        }
+        assert_eq!(rig.brain.request().await, Request::Close { keep: true });
+        rig.brain.link.send(&Reply::Closed(Ok(Vec::new())));
+    };
+    let end = against(session.collect_and_close(&mut Signals::listen().unwrap()), failed_download).await;
+    let failure = Failure::of(&end.changes.unwrap_err());
+    assert!(failure.message.starts_with("the changes could not be collected"), "{}", failure.message);
+    assert!(failure.hint.unwrap().starts_with("claim claim-1 is kept for up to"));
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::jobs::{AuditSink, Jobs};
+use super::jobs::{AuditReceiver, Jobs};
 use super::lease::Lease;
 use super::reconnect::CarriedLink;
 use super::transport::PodExec;
@@ -30,7 +30,12 @@ pub struct BrainConnection {
 }
 
 impl BrainConnection {
-    pub async fn open(kube: &Kube, namespace: &str, options: LinkOptions, audit: Arc<dyn AuditSink>) -> Result<Self> {
+    pub async fn open(
+        kube: &Kube,
+        namespace: &str,
+        options: LinkOptions,
+        audit: Arc<dyn AuditReceiver>,
+    ) -> Result<Self> {
         let pod = brain_pod::find(kube, namespace).await?;
         let config = brain_pod::config(&pod);
         // A brain of another protocol may have another configuration too, and the protocol is the better explanation.
@@ -43,7 +48,7 @@ impl BrainConnection {
         kube: &Kube,
         config: BrainConfig,
         options: LinkOptions,
-        audit: Arc<dyn AuditSink>,
+        audit: Arc<dyn AuditReceiver>,
     ) -> Self {
         let lease = Lease::new(kube, &config, options.session.clone(), carried.clock_skew);
         let renewer = AbortOnDropHandle::new(tokio::spawn(lease.clone().keep_renewing()));

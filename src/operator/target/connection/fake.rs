@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, DuplexStream,
 use tokio::sync::Notify;
 
 use super::brain::BrainConnection;
-use super::jobs::AuditSink;
+use super::jobs::AuditReceiver;
 use super::reconnect::CarriedLink;
 use super::transport::{Channel, Transport};
 use crate::shared::config::{BrainConfig, Limits};
@@ -44,7 +44,7 @@ pub struct FakeBrain {
 #[derive(Default)]
 pub struct MemoryAudit(pub Mutex<BTreeMap<SessionId, Vec<u8>>>);
 
-impl AuditSink for MemoryAudit {
+impl AuditReceiver for MemoryAudit {
     fn append(&self, session: &SessionId, line: &str) -> Result<()> {
         self.0.lock().unwrap().entry(session.clone()).or_default().extend(format!("{line}\n").bytes());
         Ok(())

@@ -19,7 +19,7 @@ use crate::shared::link::{Chunk, Incoming, Stream, claude_stream};
 const NOT_UNDERSTOOD: &str = "the brain sent something that is not understood";
 
 /// Takes the audit lines that the brain sends while a session's jobs run.
-pub trait AuditSink: Send + Sync {
+pub trait AuditReceiver: Send + Sync {
     fn append(&self, session: &SessionId, line: &str) -> Result<()>;
 }
 
@@ -31,7 +31,7 @@ pub struct BrainError(String);
 pub struct Jobs {
     carried: CarriedLink,
     session: SessionId,
-    audit: Arc<dyn AuditSink>,
+    audit: Arc<dyn AuditReceiver>,
     /// Whether a job has started and the brain has not yet reported its end.
     is_busy: AtomicBool,
 }
@@ -50,7 +50,7 @@ pub enum JobUpdate<Output> {
 }
 
 impl Jobs {
-    pub(super) fn new(carried: CarriedLink, session: SessionId, audit: Arc<dyn AuditSink>) -> Self {
+    pub(super) fn new(carried: CarriedLink, session: SessionId, audit: Arc<dyn AuditReceiver>) -> Self {
         Self { carried, session, audit, is_busy: AtomicBool::new(false) }
     }
 
@@ -63,8 +63,9 @@ impl Jobs {
             self.receive().await?;
         }
         self.is_busy.store(true, Ordering::Relaxed);
-        tracing::debug!(job = std::any::type_name::<J>(), "link: starting a job");
-        self.send(&Request::Start(job.into_job()));
+        let job = job.into_job();
+        tracing::debug!("link: starting to {}", job.kind());
+        self.send(&Request::Start(job));
         Ok(RunningJob { jobs: self, kind: PhantomData })
     }
 

@@ -13,4 +13,4 @@ mod transport;
 
 pub use brain::BrainConnection;
 pub use facts::facts;
-pub use jobs::{AuditSink, JobUpdate, Jobs};
+pub use jobs::{AuditReceiver, JobUpdate, Jobs};

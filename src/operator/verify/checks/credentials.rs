@@ -6,6 +6,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use futures::TryFutureExt;
 use http::StatusCode;
 
 use super::{denial, fixes, pod_spec};
@@ -131,10 +132,7 @@ fn judge_secrets(evidence: &mut Evidence, specs: &[HandsSpec]) {
 async fn association(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
     let account = install.target.eks()?;
-    let in_namespace = async {
-        let associations = account.aws.associations(&account.cluster_name, Some(install.namespace), None).await?;
-        Ok(associations)
-    };
+    let in_namespace = account.aws.associations(&account.cluster_name, Some(install.namespace), None).err_into();
     let (specs, associations) = tokio::try_join!(install.hands_specs(), in_namespace)?;
     judge_associations(evidence, &specs, &associations);
     Ok(())

@@ -8,15 +8,15 @@ use crate::operator::verify::fixtures::DialPair;
 pub const HANDS: &str = "the hands";
 pub const BRAIN: &str = "the brain";
 pub const ORDINARY_POD: &str = "an ordinary pod";
-pub const HANDS_AND_ORDINARY_POD: Sources = Sources { confined: HANDS, control: ORDINARY_POD };
+pub const HANDS_AND_ORDINARY_POD: DialOrigins = DialOrigins { confined: HANDS, control: ORDINARY_POD };
 
 /// How evidence names the two pods of a `DialPair`.
-pub struct Sources<'a> {
+pub struct DialOrigins<'a> {
     pub confined: &'a str,
     pub control: &'a str,
 }
 
-impl Sources<'_> {
+impl DialOrigins<'_> {
     pub fn describe(&self, pair: &DialPair) -> String {
         let DialPair { dial, confined, control } = pair;
         format!("{dial} from {}: {confined}; from {}: {control}", self.confined, self.control)

@@ -6,7 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::denial::{BRAIN, ORDINARY_POD, Sources};
+use super::denial::{BRAIN, DialOrigins, ORDINARY_POD};
 use super::policy_objects::{NamespacePolicies, NamespacePolicy};
 use crate::operator::install::managed_fields;
 use crate::operator::probe::Dial;
@@ -46,7 +46,7 @@ async fn egress(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> 
     let (confined, control) =
         tokio::try_join!(network.dial_from_brain(&targets), network.dial_from_ordinary_pod(&dials))?;
     for pair in DialPair::zip(&dials, confined, control)? {
-        Sources { confined: BRAIN, control: ORDINARY_POD }.judge(evidence, &pair, probes);
+        DialOrigins { confined: BRAIN, control: ORDINARY_POD }.judge(evidence, &pair, probes);
     }
     judge_brains_probe(evidence, network.brain_to_sandbox().await?);
     Ok(())

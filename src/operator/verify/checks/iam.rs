@@ -1,6 +1,7 @@
 //! Checks what the brain's IAM role may do, and who may assume it.
 
 use anyhow::Result;
+use futures::TryFutureExt;
 use serde_json::Value;
 
 use super::fixes;
@@ -95,10 +96,7 @@ async fn associations(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Resul
         evidence.fail("the brain has no Pod Identity association");
         return Ok(());
     }
-    let in_cluster = async {
-        let associations = account.aws.associations(&account.cluster_name, None, None).await?;
-        Ok(associations)
-    };
+    let in_cluster = account.aws.associations(&account.cluster_name, None, None).err_into();
     let (role, associations) = tokio::try_join!(install.role(), in_cluster)?;
     judge_associations(evidence, &associations, &role.arn, install.namespace);
     Ok(())

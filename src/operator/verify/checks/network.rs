@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 
-use super::denial::{BRAIN, HANDS, HANDS_AND_ORDINARY_POD, ORDINARY_POD, Sources};
+use super::denial::{BRAIN, DialOrigins, HANDS, HANDS_AND_ORDINARY_POD, ORDINARY_POD};
 use super::network_policies;
 use crate::operator::probe::Dial;
 use crate::operator::settings::{DenialMode, ProbeSettings};
@@ -108,7 +108,7 @@ async fn egress(fixtures: &Fixtures<'_>, evidence: &mut Evidence, route: Route) 
             for other in fixtures.sandboxes.other_nodes().await? {
                 let source = format!("the hands on node {}", other.node);
                 let from_there = DialPair { confined: other.outcome.clone(), ..pair.clone() };
-                Sources { confined: &source, control: ORDINARY_POD }.judge(evidence, &from_there, probes);
+                DialOrigins { confined: &source, control: ORDINARY_POD }.judge(evidence, &from_there, probes);
             }
         }
     }
@@ -161,7 +161,7 @@ async fn peer(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let dials = dials_to_sandboxd(&peer.pod)?;
     let from_hands = network.dial_from(&sandbox.pod, &dials).await?;
     for pair in DialPair::zip(&dials, from_hands, from_brain)? {
-        Sources { confined: HANDS, control: BRAIN }.judge(evidence, &pair, &install.settings.probes);
+        DialOrigins { confined: HANDS, control: BRAIN }.judge(evidence, &pair, &install.settings.probes);
     }
     Ok(())
 }
@@ -210,7 +210,7 @@ async fn dial_in_from(
     let to_api = outcomes.pop().context("the probe skipped its control")?;
     judge_outsiders_network(evidence, name, api, &to_api);
     for pair in DialPair::zip(&to_sandboxd, outcomes, from_brain)? {
-        Sources { confined: name, control: BRAIN }.judge(evidence, &pair, &install.settings.probes);
+        DialOrigins { confined: name, control: BRAIN }.judge(evidence, &pair, &install.settings.probes);
     }
     Ok(())
 }

@@ -63,10 +63,10 @@ fn container_privileges(container: &Container, pod: &PodSecurityContext) -> Vec<
 pub fn secrets(spec: &PodSpec) -> Vec<String> {
     let mut secrets: Vec<String> = spec.volumes.iter().flatten().flat_map(volume_secrets).collect();
     for container in pods::containers(spec) {
-        let whole = container.env_from.into_iter().flatten();
-        secrets.extend(whole.filter_map(|source| Some(source.secret_ref?.name)));
-        let single = container.env.into_iter().flatten();
-        secrets.extend(single.filter_map(|variable| Some(variable.value_from?.secret_key_ref?.name)));
+        let sources = container.env_from.into_iter().flatten();
+        secrets.extend(sources.filter_map(|source| Some(source.secret_ref?.name)));
+        let variables = container.env.into_iter().flatten();
+        secrets.extend(variables.filter_map(|variable| Some(variable.value_from?.secret_key_ref?.name)));
     }
     secrets
 }

@@ -8,13 +8,12 @@ use crate::operator::verify::check::{Check, Needs};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
 use crate::operator::verify::mcp::first_sentence;
-use crate::shared::digest::sha256;
+use crate::shared::digest::{abbreviated, sha256};
 use crate::shared::policy::{CANARY_CLAIM, CANARY_RULE, EVALUATION_ERROR, NO_RULE};
 use crate::shared::tools::{GetSandboxStatus, ToolError};
 
 /// A claim's name that the canary rule does not forbid.
 const CONTROL_CLAIM: &str = "verify-control";
-const DIGEST_CHARS: usize = 12;
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -46,7 +45,7 @@ async fn current(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()>
 }
 
 fn judge_current(evidence: &mut Evidence, live: &str, wanted: &str, source: &str) {
-    let digest = |policy: &str| sha256(policy)[..DIGEST_CHARS].to_owned();
+    let digest = |policy: &str| abbreviated(&sha256(policy)).to_owned();
     let text = format!("the brain's policy has the digest {}; {source} has {}", digest(live), digest(wanted));
     evidence.pass_or_fail(live == wanted, text);
 }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::operator::verify::fixtures::Install;
-use crate::shared::kube::{Object, Objects, Select};
+use crate::shared::kube::{ApplicationNetworkPolicy, Object, Objects, Select};
 
 /// A NetworkPolicy, or EKS's ApplicationNetworkPolicy, which adds rules for domain names to it.
 #[derive(Deserialize)]
@@ -92,10 +92,9 @@ impl NamespacePolicy {
 
 impl NamespacePolicies {
     pub async fn read(install: &Install<'_>) -> Result<Self> {
-        let application_kind = eks_kind("ApplicationNetworkPolicy", "applicationnetworkpolicies");
         let (standard, application) = tokio::try_join!(
             list(install.with_every_field::<NetworkPolicy>()),
-            list(install.kube.dynamic(&application_kind, Some(install.namespace))),
+            list(install.with_every_field::<ApplicationNetworkPolicy>()),
         )?;
         Ok(Self { standard, application })
     }
@@ -111,7 +110,9 @@ impl NamespacePolicies {
 
 impl ClusterPolicy {
     pub async fn read_all(install: &Install<'_>) -> Result<Vec<Self>> {
-        list(install.kube.dynamic(&eks_kind("ClusterNetworkPolicy", "clusternetworkpolicies"), None)).await
+        let kind = GroupVersionKind::gvk("networking.k8s.aws", "v1alpha1", "ClusterNetworkPolicy");
+        let resource = ApiResource::from_gvk_with_plural(&kind, "clusternetworkpolicies");
+        list(install.kube.dynamic(&resource, None)).await
     }
 
     /// An Admin-tier rule that accepts wins before any namespace's policy is read.
@@ -135,10 +136,6 @@ impl Subject {
             None => selects(self.namespaces.as_ref(), &namespace.metadata),
         }
     }
-}
-
-fn eks_kind(kind: &str, plural: &str) -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("networking.k8s.aws", "v1alpha1", kind), plural)
 }
 
 async fn list<T: DeserializeOwned>(api: Objects<DynamicObject>) -> Result<Vec<T>> {

@@ -6,7 +6,7 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessRevie
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Secret};
 use kube::api::ApiResource;
 
-use super::rbac_bindings::{Account, rules};
+use super::rbac_bindings::{BrainIdentity, rules};
 use crate::operator::verify::check::{Check, Needs};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
@@ -57,7 +57,7 @@ impl<'a> Question<'a> {
         Self { subresource: Some(subresource), ..self }
     }
 
-    fn review(&self, account: &Account) -> SubjectAccessReview {
+    fn review(&self, account: &BrainIdentity) -> SubjectAccessReview {
         let attributes = ResourceAttributes {
             verb: Some(self.verb.into()),
             group: Some(self.resource.group.clone()),
@@ -103,7 +103,7 @@ fn questions_for(namespace: &str) -> Vec<Question<'_>> {
 
 async fn questions(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
-    let account = Account::of_brain(install).await?;
+    let account = BrainIdentity::of_brain(install).await?;
     let questions = questions_for(install.namespace);
     let answers = try_join_all(questions.iter().map(|question| ask(install.kube, question.review(&account)))).await?;
     for (question, is_allowed) in questions.iter().zip(answers) {
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn a_question_names_the_brains_groups_so_that_their_bindings_count() {
         let question = Question::denied::<Pod>("create", Some("agents")).on("exec");
-        let review = question.review(&Account { namespace: "agents", name: "brain" });
+        let review = question.review(&BrainIdentity { namespace: "agents", name: "brain" });
         let attributes =
             json!({"verb": "create", "group": "", "resource": "pods", "subresource": "exec", "namespace": "agents"});
         let expected = json!({

@@ -28,12 +28,12 @@ const QUESTIONS_ABOUT_ONESELF: [&str; 3] = [
 const TRUST_BUNDLES: &str = "clustertrustbundles.certificates.k8s.io";
 
 /// The ServiceAccount that the brain's pod really runs as.
-pub struct Account<'a> {
+pub struct BrainIdentity<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
 }
 
-impl<'a> Account<'a> {
+impl<'a> BrainIdentity<'a> {
     pub async fn of_brain(install: &'a Install<'_>) -> Result<Self> {
         Ok(Self { namespace: install.namespace, name: install.brain_account().await? })
     }
@@ -83,7 +83,7 @@ struct Right {
 
 pub async fn rules(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
-    let (account, bindings) = tokio::try_join!(Account::of_brain(install), list_bindings(install.kube))?;
+    let (account, bindings) = tokio::try_join!(BrainIdentity::of_brain(install), list_bindings(install.kube))?;
     let total = bindings.len();
     let mut bound = Vec::new();
     for binding in bindings.into_iter().filter(|binding| account.is_bound_by(binding)) {

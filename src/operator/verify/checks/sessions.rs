@@ -11,7 +11,7 @@ use crate::shared::kube::Object;
 use crate::shared::text::{join, shell_quoted};
 use crate::shared::tools::{DownloadFile, ErrorCode, ListFiles, ToolError, ToolName, UploadFile};
 
-/// Every tool that takes a claim. The deletion is last, since it would take the sandbox from the other checks.
+/// Every tool that always takes a claim. The deletion is last, since it would take the sandbox from the other checks.
 const INTRUSIONS: [ToolName; 7] = [
     ToolName::GetSandboxStatus,
     ToolName::ExecuteCommand,

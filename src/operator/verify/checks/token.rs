@@ -9,12 +9,10 @@ use crate::operator::target::pods;
 use crate::operator::verify::check::{Check, Needs};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{Document, Fixtures, HandsSpec, spec_of};
-use crate::shared::digest::sha256;
+use crate::shared::digest::{abbreviated, sha256};
 use crate::shared::names;
 use crate::shared::readings::{SandboxdAnswers, TokenAnswers};
 use crate::shared::text::count;
-
-const DIGEST_CHARS: usize = 12;
 
 /// One of sandboxd's APIs, and the two answers that say something about a token.
 struct Api {
@@ -142,7 +140,7 @@ fn judge_digests(evidence: &mut Evidence, token: &str, specs: &[HandsSpec]) {
         Some(_) => Some(format!("{owner} demands another token")),
     });
     let pods = count(specs.len() - 1, "pod");
-    evidence.expect_none(faults, format!("the template and {pods} demand {}…", &wanted[..DIGEST_CHARS]));
+    evidence.expect_none(faults, format!("the template and {pods} demand {}…", abbreviated(&wanted)));
 }
 
 #[cfg(test)]

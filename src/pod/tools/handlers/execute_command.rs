@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use super::command_note::command_note;
 use super::result_size::{fits, shrink};
-use crate::pod::sandbox::{CapturedOutput, Ending, run_captured};
+use crate::pod::sandbox::{CapturedOutput, run_captured};
 use crate::pod::tools::context::ToolContext;
 use crate::pod::tools::summary::{PolicyOutput, Sizes, Summary};
+use crate::shared::link::jobs::CommandEnd;
 use crate::shared::tools::{CommandResult, ExecuteCommand, ToolError, ToolName};
 
 /// This is the exit code that `timeout(1)` gives.
@@ -34,9 +35,9 @@ async fn execute(context: &ToolContext, call: &ExecuteCommand, limit: Duration) 
     let sandboxd = sandboxes.get(&claim).await?;
     let mut output = CapturedOutput::new(call.max_output_chars);
     match run_captured(&sandboxd, &call.command, limit, &mut output).await {
-        Ok(ending) => {
-            let note = command_note(ending, &output, limit, context.limits());
-            Ok(result(ending, &output, call.max_output_chars, note))
+        Ok(end) => {
+            let note = command_note(end, &output, limit, context.limits());
+            Ok(result(end, &output, call.max_output_chars, note))
         }
         Err(error) => {
             let error = sandboxes.explain(&claim, &sandboxd, error).await;
@@ -45,10 +46,10 @@ async fn execute(context: &ToolContext, call: &ExecuteCommand, limit: Duration) 
     }
 }
 
-fn result(ending: Ending, output: &CapturedOutput, mut max_chars: usize, note: Option<String>) -> CommandResult {
-    let exit_code = match ending {
-        Ending::Exited(exit_code) => exit_code,
-        Ending::TimedOut => TIMED_OUT_EXIT_CODE,
+fn result(end: CommandEnd, output: &CapturedOutput, mut max_chars: usize, note: Option<String>) -> CommandResult {
+    let exit_code = match end {
+        CommandEnd::Exited(exit_code) => exit_code,
+        CommandEnd::TimedOut => TIMED_OUT_EXIT_CODE,
     };
     loop {
         let excerpts = output.excerpts(max_chars);
@@ -60,7 +61,7 @@ fn result(ending: Ending, output: &CapturedOutput, mut max_chars: usize, note: O
             stderr_total_chars: output.stderr.total_chars(),
             stdout_truncated: excerpts.stdout.truncated,
             stderr_truncated: excerpts.stderr.truncated,
-            timed_out: ending == Ending::TimedOut,
+            timed_out: end == CommandEnd::TimedOut,
             note: note.clone(),
         };
         if fits(&result) {
@@ -101,7 +102,7 @@ mod tests {
     fn escaped_output_still_fits_a_result() {
         let mut output = CapturedOutput::new(300_000);
         output.stdout.push(&[1; 300_000]);
-        let result = result(Ending::Exited(0), &output, 300_000, None);
+        let result = result(CommandEnd::Exited(0), &output, 300_000, None);
         assert!(fits(&result));
         assert!(result.stdout_truncated);
         assert_eq!(result.stdout_total_chars, 300_000);

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::result_size::json_length;
 use super::upload_file::upload;
-use crate::pod::egress::{Broker, Hop, Reply};
+use crate::pod::egress::{Broker, Hop, HttpReply};
 use crate::pod::sandbox::WorkspacePath;
 use crate::pod::tools::context::ToolContext;
 use crate::pod::tools::summary::{NoInput, PolicyOutput, Sizes, Summary};
@@ -34,7 +34,7 @@ struct RefusedInput<'a> {
 /// A request and its answer.
 struct Exchange {
     hop: Hop,
-    reply: Reply,
+    reply: HttpReply,
 }
 
 /// Sends the hops of one call, each through the gate.
@@ -54,7 +54,7 @@ pub async fn run(context: &ToolContext, call: HttpRequest) -> Result<HttpRespons
     check_can_save(context, &call).await.map_err(|error| refuse(context, &call, error))?;
     let exchange = fetch(context, &call, MAX_SAVED_BYTES).await?;
     let response = exchange.describe(HttpBody::SavedTo(call.save_to.clone()));
-    let Reply { status, body, .. } = exchange.reply;
+    let HttpReply { status, body, .. } = exchange.reply;
     let saved = upload(context, &call.claim, &call.save_to, call.timeout, body).await;
     saved.map_err(|error| error.context(format!("the server answered {status}, but the body was not saved")))?;
     Ok(response)
@@ -124,7 +124,7 @@ impl Sender<'_> {
 
 impl Exchange {
     fn describe(&self, body: HttpBody) -> HttpResponse {
-        let Reply { status, headers, truncated, .. } = &self.reply;
+        let HttpReply { status, headers, truncated, .. } = &self.reply;
         HttpResponse {
             status: status.as_u16(),
             url: self.hop.url().to_string(),
@@ -145,7 +145,7 @@ fn truncation_note() -> String {
 }
 
 /// The body is text if it is UTF-8, unless its escapes would make the result too long.
-fn inline_body(reply: &Reply) -> HttpBody {
+fn inline_body(reply: &HttpReply) -> HttpBody {
     let text = if reply.truncated { decode_cut_utf8(&reply.body) } else { String::from_utf8(reply.body.clone()).ok() };
     match text {
         Some(text) if json_length(&text) < MAX_TEXT_BYTES => HttpBody::Text(text),
@@ -153,7 +153,7 @@ fn inline_body(reply: &Reply) -> HttpBody {
     }
 }
 
-impl Summary for Reply {
+impl Summary for HttpReply {
     fn output(&self) -> Option<PolicyOutput> {
         Some(PolicyOutput::Status(self.status.as_u16()))
     }

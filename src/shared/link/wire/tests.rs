@@ -5,15 +5,19 @@ use tokio::io::{duplex, sink, split};
 
 use super::*;
 
+async fn next_frame(link: &Link) -> Incoming<u32> {
+    timeout(Duration::from_secs(600), link.receive()).await.expect("a frame never arrived").unwrap()
+}
+
 async fn next_number(link: &Link) -> u32 {
-    match link.receive().await.unwrap() {
+    match next_frame(link).await {
         Incoming::Message(number) => number,
         Incoming::Data(_) => panic!("data came in place of a message"),
     }
 }
 
 async fn next_data(link: &Link) -> Chunk {
-    match link.receive::<u32>().await.unwrap() {
+    match next_frame(link).await {
         Incoming::Message(_) => panic!("a message came in place of data"),
         Incoming::Data(chunk) => chunk,
     }

@@ -6,7 +6,7 @@ use super::*;
 use crate::operator::verify::evidence::Verdict::{Fail, Pass};
 use crate::operator::verify::testing::{edited, judged, parse};
 
-const BRAIN: Account = Account { namespace: "agents", name: "brain" };
+const BRAIN: BrainIdentity = BrainIdentity { namespace: "agents", name: "brain" };
 
 fn binding(namespace: Option<&str>, subject: Value) -> Binding {
     let metadata = parse(json!({"name": "extra", "namespace": namespace}));

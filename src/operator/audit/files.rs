@@ -1,4 +1,4 @@
-//! Reads the lines of an audit log, from files on this machine or from the brain.
+//! Reads the lines of an audit log, from files on this machine.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -6,31 +6,11 @@ use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use futures::{AsyncBufReadExt, StreamExt};
+use anyhow::{Context, Result};
 
-use crate::operator::target::exec::Container;
-use crate::operator::target::{Target, brain_pod};
 use crate::operator::ui::Failure;
-use crate::shared::names;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
-
-/// Hands each line of the brain's log to `on_line`. With `follow` it goes on until the log ends, which is a failure.
-pub async fn read_brain_log(target: &Target, follow: bool, mut on_line: impl FnMut(&str)) -> Result<()> {
-    let kube = target.kube()?;
-    let pod = brain_pod::find(kube, target.namespace()).await?;
-    let log = Container::new(kube, &pod, names::BRAIN).log(follow).await?;
-    let mut lines = Box::pin(log).lines();
-    while let Some(line) = lines.next().await {
-        on_line(&line.context(Failure::undetermined("read the brain's log"))?);
-    }
-    if follow {
-        let ended = Failure::undetermined("the brain's log has ended; its pod or the API server may have restarted");
-        bail!(ended.hint("run this command again"));
-    }
-    Ok(())
-}
 
 /// Audit logs on this machine.
 pub enum LogFiles {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::operator::session::lifecycle::Lifecycle;
+use crate::operator::session::control::SandboxControl;
 use crate::shared::kube::Sandbox;
 use crate::shared::kube::mock::{self, Answer, Calls};
 
@@ -35,7 +35,7 @@ fn typed(sandbox: Value) -> Sandbox {
     serde_json::from_value(sandbox).unwrap()
 }
 
-fn cluster_with(sandbox: Value) -> (Lifecycle, Calls) {
+fn cluster_with(sandbox: Value) -> (SandboxControl, Calls) {
     let pod = json!({"spec": {"containers": [{"name": "hands", "command": ["new-token"]}]}});
     let template = json!({"metadata": {}, "spec": {"podTemplate": pod}});
     let (kube, calls) = mock::kube(move |call| match call.path.rsplit('/').next() {
@@ -44,22 +44,22 @@ fn cluster_with(sandbox: Value) -> (Lifecycle, Calls) {
         Some("box") => Answer::ok(&sandbox),
         _ => Answer::list([&sandbox]),
     });
-    (Lifecycle { kube, namespace: "ns".into(), wait_timeout: Duration::from_secs(30) }, calls)
+    (SandboxControl { kube, namespace: "ns".into(), wait_timeout: Duration::from_secs(30) }, calls)
 }
 
 #[tokio::test]
 async fn no_sandbox_is_suspended_if_one_would_lose_its_files() {
-    let (lifecycle, calls) = cluster_with(Value::Null);
+    let (control, calls) = cluster_with(Value::Null);
     let sandboxes = [typed(sandbox(json!([{"spec": {}}]), 2)), typed(sandbox(json!([]), 2))];
-    assert!(lifecycle.suspend(&sandboxes).await.unwrap_err().to_string().ends_with("would destroy its files"));
+    assert!(control.suspend(&sandboxes).await.unwrap_err().to_string().ends_with("would destroy its files"));
     assert!(calls.all().is_empty());
 }
 
 #[tokio::test]
 async fn a_resumed_sandbox_gets_the_current_token_and_keeps_its_other_fields() {
     let suspended = sandbox(json!([]), 2);
-    let (lifecycle, calls) = cluster_with(suspended.clone());
-    lifecycle.resume(&[typed(suspended)]).await.unwrap();
+    let (control, calls) = cluster_with(suspended.clone());
+    control.resume(&[typed(suspended)]).await.unwrap();
     let [patch] = &calls.writes()[..] else { panic!("there is one write") };
     assert_eq!(patch.method, Method::PATCH);
     let containers = json!([{"name": "hands", "command": ["new-token"], "laterField": 1}]);
@@ -72,7 +72,7 @@ async fn a_resumed_sandbox_gets_the_current_token_and_keeps_its_other_fields() {
 #[tokio::test(start_paused = true)]
 async fn a_condition_from_before_the_patch_does_not_count() {
     let stale = sandbox(json!([]), 1);
-    let (lifecycle, _) = cluster_with(stale.clone());
-    let error = lifecycle.resume(&[typed(stale)]).await.unwrap_err();
+    let (control, _) = cluster_with(stale.clone());
+    let error = control.resume(&[typed(stale)]).await.unwrap_err();
     assert_eq!(error.to_string(), "sandbox box is not Ready after 30 s: up");
 }

@@ -19,7 +19,7 @@ use crate::shared::kube::{
 use crate::shared::{claims, names};
 
 /// The sandboxes of one install, as the operator may handle them.
-pub struct Lifecycle {
+pub struct SandboxControl {
     pub(super) kube: Kube,
     pub(super) namespace: String,
     /// How long a sandbox may take to become ready, or to stop.
@@ -28,27 +28,27 @@ pub struct Lifecycle {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&'static str")]
-pub enum SandboxStatus {
+pub enum SessionStatus {
     Ready,
     NotReady,
     Suspended,
     Expired,
 }
 
-impl From<SandboxStatus> for &str {
-    fn from(status: SandboxStatus) -> Self {
+impl From<SessionStatus> for &str {
+    fn from(status: SessionStatus) -> Self {
         match status {
-            SandboxStatus::Ready => "ready",
-            SandboxStatus::NotReady => "not ready",
-            SandboxStatus::Suspended => "suspended",
-            SandboxStatus::Expired => "expired",
+            SessionStatus::Ready => "ready",
+            SessionStatus::NotReady => "not ready",
+            SessionStatus::Suspended => "suspended",
+            SessionStatus::Expired => "expired",
         }
     }
 }
 
 /// How a session's own sandbox stands.
 pub struct SandboxReading {
-    pub status: SandboxStatus,
+    pub status: SessionStatus,
     pub claim: Option<String>,
     pub expires: Option<Timestamp>,
 }
@@ -61,7 +61,7 @@ pub fn is_suspended(sandbox: &Sandbox) -> bool {
     sandbox.spec.operating_mode == OperatingMode::Suspended
 }
 
-impl Lifecycle {
+impl SandboxControl {
     pub fn of(target: &Target) -> Result<Self> {
         Ok(Self {
             kube: target.kube()?.clone(),
@@ -87,14 +87,14 @@ impl Lifecycle {
 
     pub async fn read(&self, session: &SessionState) -> Result<SandboxReading> {
         let Some(claim) = self.own_claim(session).await? else {
-            return Ok(SandboxReading { status: SandboxStatus::Expired, claim: None, expires: None });
+            return Ok(SandboxReading { status: SessionStatus::Expired, claim: None, expires: None });
         };
         let status = if claim.is_ready() {
-            SandboxStatus::Ready
+            SessionStatus::Ready
         } else if self.sandbox_of(&claim).await?.as_ref().is_some_and(is_suspended) {
-            SandboxStatus::Suspended
+            SessionStatus::Suspended
         } else {
-            SandboxStatus::NotReady
+            SessionStatus::NotReady
         };
         Ok(SandboxReading { status, claim: Some(claim.name().to_owned()), expires: claim.expiry() })
     }
