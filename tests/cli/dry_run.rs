@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::mock::fault::{Effect, Fault};
 use crate::support::fixtures::{self, session_claim, wide_policy};
 use crate::support::{NAMESPACE, ROLE, TestContext};
 
@@ -32,6 +33,14 @@ impl Write {
         match self.service.as_str() {
             "kubernetes" => format!("{} {}", self.call.to_uppercase(), self.object),
             _ => self.call.clone(),
+        }
+    }
+
+    fn covers(&self, made: &str) -> bool {
+        let operation = self.operation();
+        match operation.strip_suffix('*') {
+            Some(prefix) => made.starts_with(prefix),
+            None => made == operation,
         }
     }
 }
@@ -76,10 +85,11 @@ fn assert_run_follows_plan(context: &TestContext, command: &str) -> Vec<String> 
 
 #[track_caller]
 fn assert_order(plan: &Plan, made: &[&str]) {
-    let first = |write: &Write| made.iter().position(|made| *made == write.operation());
+    let first = |write: &Write| made.iter().position(|made| write.covers(made));
     // Two AWS services have a call named `TagResource`, so a step may own the first such write or the last.
-    let last = |write: &Write| made.iter().rposition(|made| *made == write.operation());
-    for step in plan.all_steps() {
+    let last = |write: &Write| made.iter().rposition(|made| write.covers(made));
+    // A wait's writes are of kinds that earlier steps write too, so the recorded calls cannot show which are its own.
+    for step in &plan.steps {
         let Some(start) = step.writes.iter().filter_map(last).min() else { continue };
         for earlier in plan.ancestors(step) {
             let is_done = earlier.writes.iter().filter_map(first).all(|position| position < start);
@@ -126,4 +136,43 @@ fn a_cleanup_with_a_live_claim() {
     let context = fixtures::installed();
     context.world().put(session_claim("sandbox-claim-0a1b2c3d", "work-0123456789ab"));
     assert_eq!(assert_run_follows_plan(&context, "cleanup --yes"), ["DELETE sandboxclaims/sandbox-claim-0a1b2c3d"]);
+}
+
+#[test]
+fn a_warm_sandbox_that_was_edited_and_a_warm_pod_that_was_entered() {
+    let context = fixtures::installed();
+    context.bh("setup --pool-size 2").succeeds();
+    let mut world = context.world();
+    let sandboxes = world.cluster.list("sandboxes");
+    let [edited, entered] = [0, 1].map(|index| sandboxes[index]["metadata"]["name"].as_str().unwrap());
+    let host_network = json!({"spec": {"podTemplate": {"spec": {"hostNetwork": true}}}});
+    world.cluster.edit("sandboxes", NAMESPACE, edited, &host_network);
+    world.cluster.edit("pods", NAMESPACE, entered, &json!({"spec": {"ephemeralContainers": [{"name": "debug"}]}}));
+    drop(world);
+    let expected = [format!("DELETE pods/{entered}"), format!("DELETE sandboxes/{edited}")];
+    assert_eq!(assert_run_follows_plan(&context, "setup --pool-size 2"), expected);
+}
+
+#[test]
+fn a_namespace_that_is_being_deleted_is_planned_as_gone() {
+    let context = fixtures::installed();
+    let terminating = json!({"metadata": {"deletionTimestamp": "2026-01-02T03:04:05Z"}});
+    context.world().cluster.edit("namespaces", "", NAMESPACE, &terminating);
+    let preview = context.bh("setup --dry-run").exits_without_writes(0);
+    preview.assert_says("would first wait for it to go");
+    for object in ["Namespace brain-and-hands", "Secret hands-token", "Deployment brain"] {
+        preview.assert_says(&format!("create  {object}"));
+    }
+}
+
+#[test]
+fn an_edit_after_the_plan_stops_the_run_and_the_next_repairs_it() {
+    let context = fixtures::installed();
+    let paused = json!({"spec": {"paused": true}});
+    let edit = Effect::race(move |world| world.cluster.edit("deployments", NAMESPACE, "brain", &paused));
+    let stopped = context.bh("setup --rotate-token").fault(Fault::at("PATCH secrets/hands-token", edit)).exits(1);
+    stopped.assert_says("Deployment brain changed after the plan was made");
+    assert!(!stopped.writes().contains(&"APPLY deployments/brain"));
+    assert_run_follows_plan(&context, "setup");
+    fixtures::assert_healthy(&context);
 }

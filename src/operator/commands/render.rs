@@ -59,8 +59,9 @@ impl Render {
             (Some(Part::RolePolicy), Some(iam)) => printer.json(&iam.role_policy),
             (Some(Part::TrustPolicy), Some(iam)) => printer.json(&iam.trust_policy),
             (Some(Part::OperatorPolicy), Some(iam)) => printer.json(&iam.operator_policy),
-            (Some(_), _) if printer.is_json() => printer.json(&documents.manifests),
-            (Some(_), _) => print_manifests(&documents.manifests, printer)?,
+            (Some(Part::Manifests), _) if printer.is_json() => printer.json(&documents.manifests),
+            (Some(Part::Manifests), _) => print_manifests(&documents.manifests, printer)?,
+            (Some(_), None) => unreachable!("an install on EKS has IAM documents"),
             (None, _) if printer.is_json() => printer.json(&documents),
             (None, _) => documents.print(printer)?,
         }

@@ -73,7 +73,7 @@ impl Setup {
         require_image_source(&target.settings)?;
         let _progress = printer.spinner("reading the account and the cluster");
         let mut inventory = if self.dry_run {
-            Inventory::read(target).await?
+            Inventory::foresee_after_deletion(target, printer).await?
         } else {
             Inventory::read_after_deletion(target, printer).await?
         };

@@ -89,7 +89,9 @@ fn is_foreign(kind: &ApiResource, object: &impl Object, namespace: &str, owner: 
 /// An owner that the search sees is judged in place of its dependents. An owner of any other kind would go unseen.
 fn is_searched_for(owner: &OwnerReference) -> bool {
     let mut kinds = searched_kinds().into_iter().chain([ApiResource::erase::<SandboxClaim>(&())]);
-    kinds.any(|kind| owner.kind == kind.kind && owner.api_version.starts_with(&kind.group))
+    // The core group has no name, so its API version is just `v1`.
+    let group = owner.api_version.split_once('/').map_or("", |(group, _version)| group);
+    kinds.any(|kind| kind.kind == owner.kind && kind.group == group)
 }
 
 fn is_namespace_default(kind: &ApiResource, name: &str) -> bool {
@@ -132,5 +134,7 @@ mod tests {
         assert!(!keeps_the_namespace(owned_by("apps/v1", "Deployment")));
         assert!(keeps_the_namespace(owned_by("example.com/v1", "Deployment")));
         assert!(keeps_the_namespace(owned_by("example.com/v1", "Database")));
+        assert!(!keeps_the_namespace(owned_by("v1", "Service")));
+        assert!(keeps_the_namespace(owned_by("example.com/v1", "Service")));
     }
 }

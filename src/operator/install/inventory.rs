@@ -30,6 +30,11 @@ pub struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub async fn read(target: &'a Target) -> Result<Self> {
+        Self::read_beside(target, Observed::read(target)).await
+    }
+
+    /// Reads everything else while `observing` reads the install.
+    async fn read_beside(target: &'a Target, observing: impl Future<Output = Observed>) -> Result<Self> {
         let settings = &target.settings;
         let policy = policy_text(settings)?;
         let recipe = match settings.image.source {
@@ -37,7 +42,7 @@ impl<'a> Inventory<'a> {
             ImageSource::Published(_) | ImageSource::Unset => None,
         };
         let install = async {
-            let observed = Observed::read(target).await;
+            let observed = observing.await;
             let image = read_image(target, recipe.as_ref(), &observed).await;
             (observed, image)
         };
@@ -64,6 +69,15 @@ impl<'a> Inventory<'a> {
             printer.step(format!("waiting for Namespace {} to go, since it is being deleted", namespace.name()));
         target.kube()?.all::<Namespace>().wait_gone(&namespace.metadata, target.settings.wait_timeout).await?;
         Self::read(target).await
+    }
+
+    /// What `read_after_deletion` would find, without its wait.
+    pub async fn foresee_after_deletion(target: &'a Target, printer: &Printer) -> Result<Self> {
+        let inventory = Self::read(target).await?;
+        let Some(namespace) = inventory.terminating_namespace() else { return Ok(inventory) };
+        printer
+            .note(format!("Namespace {} is being deleted, so setup would first wait for it to go", namespace.name()));
+        Self::read_beside(target, std::future::ready(inventory.observed.without_namespace())).await
     }
 
     fn terminating_namespace(&self) -> Option<&DynamicObject> {

@@ -83,7 +83,7 @@ impl Observed {
     }
 
     pub fn is_blueprint(&self) -> bool {
-        self.typed(Resource::Namespace).is_some_and(|namespace| is_blueprint_namespace(&namespace))
+        self.object(Resource::Namespace).is_some_and(is_blueprint_namespace)
     }
 
     pub fn owner(&self, settings: &Settings) -> Owner {
@@ -95,6 +95,17 @@ impl Observed {
             Origin::NotBlueprint
         };
         Owner::new(settings, origin)
+    }
+
+    /// What will be left once the namespace is gone.
+    pub fn without_namespace(self) -> Self {
+        Self {
+            objects: self.objects.into_keys().map(|resource| (resource, Reading::Absent)).collect(),
+            pods: Reading::Present(Vec::new()),
+            warm_sandboxes: Reading::Present(Vec::new()),
+            claims: Reading::Present(Vec::new()),
+            ..self
+        }
     }
 
     pub async fn read(target: &Target) -> Self {

@@ -3,8 +3,6 @@
 //! The blueprint is the set of scripts and manifests that makes the same install by hand. It marks its resources less
 //! exactly than `bh` does, so they count as ours only on the evidence of their namespace.
 
-use k8s_openapi::api::core::v1::Namespace;
-
 use super::resource::Resource;
 use crate::operator::aws::{Association, Role, Tags};
 use crate::operator::reading::Reading;
@@ -48,7 +46,7 @@ impl Origin {
 }
 
 /// The blueprint labels only its namespace, and leaves out the install's label.
-pub fn is_blueprint_namespace(namespace: &Namespace) -> bool {
+pub fn is_blueprint_namespace(namespace: &impl Object) -> bool {
     namespace.label(names::MANAGED_BY_LABEL) == Some(names::PRODUCT) && namespace.label(names::INSTALL).is_none()
 }
 
@@ -176,6 +174,7 @@ fn has_product_tag(tags: &Tags) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::core::v1::Namespace;
     use kube::api::ObjectMeta;
 
     use super::*;

@@ -64,7 +64,8 @@ impl Resource {
         Self::Probes,
     ];
 
-    /// What `setup` writes before this resource, and `cleanup` removes after it. No other list gives the order.
+    /// What `setup` writes before this resource, and `cleanup` removes after it. The planners add only their waits and
+    /// a few special cases, such as an adoption, to this order.
     fn prerequisites(self) -> &'static [Self] {
         match self {
             Self::Namespace => &[],
@@ -102,6 +103,11 @@ impl Resource {
     /// Whether `other` is a prerequisite of this resource, directly or through others.
     pub fn needs(self, other: Self) -> bool {
         self.prerequisites().iter().any(|&direct| direct == other || direct.needs(other))
+    }
+
+    /// The resources that need this one.
+    pub fn dependents(self) -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(move |other| other.needs(self))
     }
 
     /// The Kubernetes object that this resource is in the install in `namespace`, if it is exactly one.
@@ -166,7 +172,8 @@ pub struct ObjectId {
     pub name: String,
     /// `None` for a Namespace.
     pub namespace: Option<String>,
-    through_type: fn(&Value) -> serde_json::Result<Value>,
+    /// Passes a tree through the Rust type of the kind.
+    round_trip: fn(&Value) -> serde_json::Result<Value>,
 }
 
 impl ObjectId {
@@ -178,7 +185,7 @@ impl ObjectId {
             kind: ApiResource::erase::<K>(&()),
             name: name.into(),
             namespace: namespace.map(Into::into),
-            through_type: |tree| serde_json::to_value(K::deserialize(tree)?),
+            round_trip: |tree| serde_json::to_value(K::deserialize(tree)?),
         }
     }
 
@@ -189,7 +196,7 @@ impl ObjectId {
 
     /// Deserialises a manifest into the type of its kind, and returns what that type would send.
     pub fn parse(&self, manifest: &Value) -> serde_json::Result<DynamicObject> {
-        serde_json::from_value((self.through_type)(manifest)?)
+        serde_json::from_value((self.round_trip)(manifest)?)
     }
 }
 

@@ -36,7 +36,7 @@ pub struct Kube {
 impl Kube {
     /// `timeout` limits each call, retries included.
     pub fn new(client: kube::Client, timeout: Duration) -> Self {
-        Self { client, timeout, retries_until_deadline: false }
+        Self { client: transport::keeping_statuses(client), timeout, retries_until_deadline: false }
     }
 
     /// The brain's client, which signs in as its ServiceAccount.

@@ -88,7 +88,6 @@ pub struct UpdateStrategy {
 pub struct SandboxWarmPoolStatus {
     pub replicas: u32,
     pub ready_replicas: u32,
-    pub observed_generation: Option<i64>,
 }
 
 /// A session's hold on one sandbox of a pool.

@@ -39,6 +39,13 @@ async fn only_the_api_servers_own_404_means_absent() {
 }
 
 #[tokio::test]
+async fn a_gateways_json_page_keeps_its_status_and_never_means_absent() {
+    let (kube, _) = mock::kube(|_| page(404, r#"{"message": "no route", "reason": "NotFound"}"#));
+    let error = kube.namespaced::<Pod>("team").get("a").await.unwrap_err();
+    assert_eq!(causes(&error), "cannot read Pod a: no route (HTTP 404)");
+}
+
+#[tokio::test]
 async fn a_custom_kind_that_is_not_served_has_no_objects() {
     let (kube, _) = mock::kube(|_| page(404, "404 page not found\n"));
     let claims = kube.namespaced::<SandboxClaim>("team");

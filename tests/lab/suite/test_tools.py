@@ -81,5 +81,19 @@ def test_connect_ends_cleanly_when_its_client_does(healthy):
     assert healthy.claims() == []
 
 
+def test_logs_shows_a_sessions_link_and_calls_but_no_command_and_no_audit_line(new_install):
+    install = new_install(BRAIN_LOG="debug")
+    install.bh("setup")
+    with Mcp(install.start("mcp", "--connect")) as mcp:
+        claim = mcp.create()
+        session = install.get("sandboxclaim", claim)["metadata"]["labels"][SESSION_LABEL]
+        mcp.execute(claim, "echo hunter2")
+    log = install.bh("logs").out
+    of_session = "\n".join(line for line in log.splitlines() if line.endswith(f"session={session}"))
+    for entry in ("link: opened", f"claimed {claim}", "sandboxd: start a command", "link: ended"):
+        assert entry in of_session, log
+    assert "hunter2" not in log and "bh_audit" not in log
+
+
 def test_mcp_outside_the_brain_points_to_connect(healthy):
     assert "bh mcp --connect" in healthy.bh("mcp", code=1).err

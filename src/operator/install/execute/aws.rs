@@ -34,7 +34,7 @@ async fn read_back_repository(context: &RunContext<'_>, step: &Step) -> Result<(
     let repository = context.target.eks()?.aws.repository(&step.name).await?;
     let repository = repository.context("ECR does not show the repository that it just made")?;
     require_ours(context.owner.tagged(&repository.tags), step)?;
-    context.values().repository_uri = Some(repository.uri);
+    context.outputs().repository_uri = Some(repository.uri);
     Ok(())
 }
 
@@ -60,7 +60,7 @@ pub async fn create_role(context: &RunContext<'_>, step: &Step) -> Result<()> {
     if differs || ownership == Ownership::Adoptable {
         bail!(changed_since_planned(step));
     }
-    context.values().role_arn = Some(role.arn);
+    context.outputs().role_arn = Some(role.arn);
     update_role(context, step, &[RoleUpdate::Policy]).await
 }
 
@@ -95,7 +95,7 @@ pub async fn create_association(
 ) -> Result<()> {
     let account = context.target.eks()?;
     let namespace = context.target.namespace();
-    let role_arn = context.values().role_arn.clone().context("the plan associates a role that does not exist")?;
+    let role_arn = context.outputs().role_arn.clone().context("the plan associates a role that does not exist")?;
     let wanted = Association {
         namespace: namespace.into(),
         service_account: names::BRAIN.into(),

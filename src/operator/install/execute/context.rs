@@ -19,11 +19,11 @@ pub struct RunContext<'a> {
     pub settings: &'a Settings,
     pub printer: &'a Printer,
     pub owner: Owner,
-    values: Mutex<Values<'a>>,
+    outputs: Mutex<StepOutputs<'a>>,
 }
 
 /// The values that a step may make for later steps. Each starts as what was observed.
-pub struct Values<'a> {
+pub struct StepOutputs<'a> {
     /// Steps fill in its token and its image.
     pub desired: Desired<'a>,
     pub role_arn: Option<String>,
@@ -33,22 +33,22 @@ pub struct Values<'a> {
 impl<'a> RunContext<'a> {
     pub fn new(target: &'a Target, observed: &Observed, desired: Desired<'a>, printer: &'a Printer) -> Self {
         let repository = observed.repository().and_then(|repository| repository.reading.present());
-        let values = Values {
+        let outputs = StepOutputs {
             desired,
             role_arn: observed.role().map(|role| role.arn.clone()),
             repository_uri: repository.map(|repository| repository.uri.clone()),
         };
         let settings = &target.settings;
-        Self { target, settings, printer, owner: observed.owner(settings), values: Mutex::new(values) }
+        Self { target, settings, printer, owner: observed.owner(settings), outputs: Mutex::new(outputs) }
     }
 
-    pub fn values(&self) -> MutexGuard<'_, Values<'a>> {
-        self.values.lock().expect("no step panics while it holds the values")
+    pub fn outputs(&self) -> MutexGuard<'_, StepOutputs<'a>> {
+        self.outputs.lock().expect("no step panics while it holds the outputs")
     }
 
     /// What is desired, with all that steps have made so far.
     pub fn desired(&self) -> Desired<'a> {
-        self.values().desired.clone()
+        self.outputs().desired.clone()
     }
 
     pub fn tags(&self) -> Tags {

@@ -104,11 +104,11 @@ impl<'a> Executor<'a> {
 
     async fn publish_image(&self, repository: &str) -> Result<()> {
         let builder = self.builder.as_ref().context("the plan builds an image, but there is no Docker daemon")?;
-        let ecr_uri = self.context.values().repository_uri.clone();
+        let ecr_uri = self.context.outputs().repository_uri.clone();
         let repository = ImageRepository::of_install(self.context.target, repository, ecr_uri)
             .context("the plan pushes an image, but there is no repository")?;
         let pinned = repository.publish(builder.daemon, builder.recipe, self.context.printer).await?;
-        self.context.values().desired.image.pinned = Reading::Present(pinned);
+        self.context.outputs().desired.image.pinned = Reading::Present(pinned);
         Ok(())
     }
 

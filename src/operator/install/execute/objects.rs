@@ -89,7 +89,7 @@ pub async fn store_token(
         let failure = Failure::failed("the token's Secret changed meanwhile, and the new token was not stored");
         bail!(failure.hint("run this command again"));
     };
-    context.values().desired.token = Token::Known(token.into());
+    context.outputs().desired.token = Token::Known(token.into());
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject};
@@ -165,10 +165,18 @@ fn has_one_ready_brain(found: &[Pod]) -> bool {
 
 pub async fn brain_stopped(context: &RunContext<'_>) -> Result<()> {
     let api = context.target.kube()?.namespaced::<Pod>(context.target.namespace());
-    let _progress = context.printer.spinner("waiting for the brain's pod to stop");
-    let has_stopped = |found: &[Pod]| (!found.iter().any(brain_pod::is_brain)).then_some(());
-    let stopped = api.wait(Select::Labels(names::BRAIN_SELECTOR), context.settings.wait_timeout, has_stopped).await?;
-    stopped.context("the brain's pod does not stop")
+    let limit = context.settings.wait_timeout;
+    let _progress = context.printer.step("waiting for the brain's pod to stop");
+    let mut remaining = String::new();
+    let has_stopped = |found: &[Pod]| {
+        remaining = join(found.iter().filter(|pod| brain_pod::is_brain(pod)).map(Object::name));
+        remaining.is_empty().then_some(())
+    };
+    if api.wait(Select::Labels(names::BRAIN_SELECTOR), limit, has_stopped).await?.is_none() {
+        let message = format!("the brain's pod does not stop: after {} s, {remaining} remains", limit.as_secs());
+        bail!(Failure::failed(message).hint("see what holds it, then run `bh cleanup` again"));
+    }
+    Ok(())
 }
 
 pub async fn hands_stopped(context: &RunContext<'_>) -> Result<()> {

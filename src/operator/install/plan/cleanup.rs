@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 
+use super::graph::{Plan, Purpose};
 use super::operation::{Operation, Seen};
 use super::step::{Action, Step, StepId};
-use super::steps::{Plan, Purpose};
 use crate::operator::install::finding::{Finding, State, classify_ownership};
 use crate::operator::install::observe::Observed;
 use crate::operator::install::ownership::{Owner, is_on_our_pool};
@@ -42,7 +42,8 @@ impl Scope<'_> {
 pub fn cleanup(settings: &Settings, observed: &Observed, foreign_objects: &Reading<Vec<String>>, scope: Scope) -> Plan {
     let findings = classify_ownership(settings, observed);
     let owner = observed.owner(settings);
-    let planner = Planner { namespace: &settings.namespace, observed, foreign_objects, findings: &findings, owner };
+    let namespace = &settings.namespace;
+    let planner = Planner { namespace, observed, foreign_objects, findings: &findings, owner, scope };
 
     let mut steps = Vec::new();
     let mut obstacles = Vec::new();
@@ -52,7 +53,7 @@ pub fn cleanup(settings: &Settings, observed: &Observed, foreign_objects: &Readi
     for finding in findings.iter().rev().filter(|finding| finding.state != State::Absent) {
         if let Some(state) = planner.obstacle(finding) {
             obstacles.push(Finding { state, ..finding.clone() });
-        } else if scope.covers(finding.resource) {
+        } else {
             steps.extend(planner.deletion(finding));
         }
     }
@@ -69,6 +70,7 @@ struct Planner<'a> {
     foreign_objects: &'a Reading<Vec<String>>,
     findings: &'a [Finding],
     owner: Owner,
+    scope: Scope<'a>,
 }
 
 impl Planner<'_> {
@@ -77,7 +79,11 @@ impl Planner<'_> {
         if !finding.state.is_ours() {
             return Some(finding.state.clone());
         }
-        match finding.resource {
+        self.held_by_others(finding.resource).or_else(|| self.held_by_scope(finding.resource))
+    }
+
+    fn held_by_others(&self, resource: Resource) -> Option<State> {
+        match resource {
             Resource::Namespace => match self.foreign_objects.failure() {
                 Some(why) => Some(State::Undetermined(why.into())),
                 None => self.what_holds_the_namespace().map(State::Foreign),
@@ -88,6 +94,20 @@ impl Planner<'_> {
             }
             _ => None,
         }
+    }
+
+    /// What the operator did not agree to stays, and so does all that it needs.
+    fn held_by_scope(&self, resource: Resource) -> Option<State> {
+        let is_unagreed = |finding: &&Finding| {
+            let is_deletable = finding.state.is_ours() && self.operation(finding.resource).is_some();
+            is_deletable && self.held_by_others(finding.resource).is_none() && !self.scope.covers(finding.resource)
+        };
+        let unagreed: Vec<&Finding> = self.findings.iter().filter(is_unagreed).collect();
+        if unagreed.iter().any(|finding| finding.resource == resource) {
+            return Some(State::Foreign("it was not in the plan that you agreed to".into()));
+        }
+        let dependent = unagreed.iter().find(|finding| finding.resource.needs(resource))?;
+        Some(State::Foreign(format!("{} stays, and needs it", dependent.title())))
     }
 
     fn is_foreign(&self, resource: Resource) -> bool {
@@ -126,9 +146,8 @@ impl Planner<'_> {
     /// A resource goes after everything that needs it.
     fn deletion(&self, finding: &Finding) -> Option<Step> {
         let resource = finding.resource;
-        let dependents = Resource::ALL.iter().copied().filter(|other| other.needs(resource));
         let step = Step::new(Action::Delete, resource, &finding.name, self.operation(resource)?);
-        Some(step.after(dependents.map(StepId::Change)))
+        Some(step.after(resource.dependents().map(StepId::Change)))
     }
 
     fn operation(&self, resource: Resource) -> Option<Operation> {

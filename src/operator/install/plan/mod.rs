@@ -1,16 +1,16 @@
 //! The planner: pure functions from what is desired and what was observed to the steps that a command runs.
 
 mod cleanup;
+mod graph;
 mod operation;
 mod setup;
 mod step;
-mod steps;
 #[cfg(test)]
 mod tests;
 mod write;
 
 pub use cleanup::{Scope, cleanup};
+pub use graph::{Plan, Purpose};
 pub use operation::{Operation, Preparation, RoleUpdate, Seen, TokenSource, TokenWrite};
 pub use setup::{require_secrets, setup};
 pub use step::{Action, Step};
-pub use steps::{Plan, Purpose};

@@ -33,6 +33,7 @@ pub enum Operation {
     CreateRepository,
     TagRepository(Repository),
     DeleteRepository,
+    /// `repository` is a registry's address, or a name in ECR, where the address is known only once it exists.
     PublishImage {
         repository: String,
     },

@@ -1,8 +1,8 @@
 //! Plans `setup`.
 
+use super::graph::{Plan, Purpose};
 use super::operation::{Operation, Preparation, RoleUpdate, Seen, TokenSource, TokenWrite};
 use super::step::{Action, Step, StepId};
-use super::steps::{Plan, Purpose};
 use crate::operator::aws::TrustPolicy;
 use crate::operator::install::desired::{Desired, Manifest, Token};
 use crate::operator::install::drift::{self, RoleDrift};
@@ -17,6 +17,7 @@ use crate::shared::names;
 
 /// The resources that hold the token or its digest, or whose pods do.
 const TOKEN_HOLDERS: [Resource; 4] = [Resource::Token, Resource::Template, Resource::Pool, Resource::Brain];
+const OPTIONAL_SECRETS: [Resource; 3] = [Resource::ModelKey, Resource::PullSecret, Resource::HttpCredentials];
 
 /// With any obstacle, the plan has no steps.
 pub fn setup(desired: &Desired, observed: &Observed) -> Plan {
@@ -95,10 +96,16 @@ impl Planner<'_> {
         };
         let action = match (&operation, &finding.state) {
             (Operation::Delete(_), _) => Action::Delete,
+            (Operation::Apply { preparation: Preparation::Delete(_), .. }, _) => Action::Replace,
+            (Operation::StoreToken { write: TokenWrite::Replace(_), .. }, _) => Action::Replace,
             (_, State::Absent) => Action::Create,
             _ => Action::Update,
         };
-        self.steps.push(self.change(action, finding, operation));
+        let mut step = self.change(action, finding, operation);
+        if self.deletes_secret(resource) {
+            step = step.after(resource.dependents().map(StepId::Change));
+        }
+        self.steps.push(step);
     }
 
     fn change(&self, action: Action, finding: &Finding, operation: Operation) -> Step {
@@ -108,11 +115,17 @@ impl Planner<'_> {
 
     fn prerequisites(&self, resource: Resource) -> Vec<StepId> {
         let mut needed: Vec<Resource> = Resource::ALL.iter().copied().filter(|&other| resource.needs(other)).collect();
+        needed.retain(|&other| !self.deletes_secret(other));
         if self.observed.is_blueprint() {
             // These exist already, and `finish_adoption` marks them after everything else.
             needed.retain(|other| !matches!(other, Resource::Namespace | Resource::Claims));
         }
         needed.into_iter().map(StepId::Change).collect()
+    }
+
+    /// A Secret that is no longer needed goes after its users have changed, since their old pods cannot start without.
+    fn deletes_secret(&self, resource: Resource) -> bool {
+        OPTIONAL_SECRETS.contains(&resource) && self.desired.manifest(resource).is_none()
     }
 
     fn step(&mut self, resource: Resource) -> Option<&mut Step> {
@@ -127,7 +140,8 @@ impl Planner<'_> {
         let id = resource.object(&self.desired.settings.namespace).expect("the resource is an object");
         let live = self.observed.object(resource);
         let Some(manifest) = self.desired.manifest(resource) else {
-            return Operation::Delete(Vec::from_iter(live.map(|live| Seen::new(id, live))));
+            let live = live.expect("what is neither desired nor there needs no change");
+            return Operation::Delete(vec![Seen::new(id, live)]);
         };
         if resource == Resource::Token {
             return self.token_operation(id, &manifest);
@@ -197,7 +211,7 @@ impl Planner<'_> {
             Some(wrong) => {
                 self.delete_old_association(finding, &wrong.id);
                 let operation = Operation::CreateAssociation { replaces: Some(wrong.id.clone()), trust };
-                self.change(Action::Create, finding, operation).with_reason("").after([StepId::OldAssociation])
+                self.change(Action::Replace, finding, operation).after([StepId::OldAssociation])
             }
         };
         self.steps.push(step);
@@ -208,7 +222,7 @@ impl Planner<'_> {
         let operation = Operation::DeleteOldAssociation { id: id.into() };
         let step = Step::new(Action::Delete, Resource::Association, &finding.name, operation)
             .with_id(StepId::OldAssociation)
-            .with_reason(finding.state.detail())
+            .with_reason("to make room for the right one")
             .after(self.prerequisites(Resource::IamRole));
         self.steps.push(step);
         if let Some(role) = self.step(Resource::IamRole) {

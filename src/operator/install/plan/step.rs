@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::operation::{Operation, Preparation, TokenWrite};
+use super::operation::Operation;
 use super::write::Write;
 use crate::operator::install::resource::Resource;
 
@@ -41,7 +41,8 @@ pub enum StepId {
 pub enum Action {
     Create,
     Update,
-    /// Deletes the object, and creates it again.
+    /// Deletes the object, and creates it again. Scripts know only three changes, and find the deletion in `writes`.
+    #[serde(rename = "update")]
     Replace,
     Delete,
     Wait,
@@ -70,7 +71,7 @@ impl Step {
     /// The step that changes `resource`, with no reason and no prerequisites yet.
     pub(super) fn new(action: Action, resource: Resource, name: &str, operation: Operation) -> Self {
         Self {
-            action: if deletes_and_creates(&operation) { Action::Replace } else { action },
+            action,
             resource,
             name: name.into(),
             reason: String::new(),
@@ -97,12 +98,4 @@ impl Step {
     pub fn title(&self) -> String {
         self.resource.title(&self.name)
     }
-}
-
-fn deletes_and_creates(operation: &Operation) -> bool {
-    matches!(
-        operation,
-        Operation::Apply { preparation: Preparation::Delete(_), .. }
-            | Operation::StoreToken { write: TokenWrite::Replace(_), .. }
-    )
 }

@@ -152,14 +152,16 @@ fn a_blueprints_role_that_a_neighbour_may_share_stays_with_its_namespace() {
 }
 
 #[test]
-fn after_a_confirmation_only_claims_are_added_to_what_was_agreed() {
+fn what_appears_after_a_confirmation_is_reported_as_left_unless_it_is_a_claim() {
     let settings = fixtures::settings("");
     let mut later = fixtures::healthy(&fixtures::desired(&settings));
     let mut earlier = later.clone();
     aws(&mut earlier).role.reading = Reading::Absent;
     later.claims = Reading::Present(vec![claim(names::install_labels("ns"))]);
     let plan = cleanup(&settings, &later, &Reading::Absent, Scope::Agreed(&cleanup_all(&settings, &earlier)));
-    assert!(plan.change(Resource::IamRole).is_none());
+    let kept = plan.obstacles.iter().map(|finding| finding.resource).collect_vec();
+    assert_eq!(kept, [Resource::IamRole, Resource::Namespace]);
+    assert!(kept.iter().all(|&resource| plan.change(resource).is_none()));
     assert!(plan.change(Resource::Claims).is_some() && plan.change(Resource::Brain).is_some());
 }
 
