@@ -129,6 +129,7 @@ fn what_a_failing_exec_plugin_prints_as_its_credential_is_never_shown() {
         let version = "client.authentication.k8s.io/v1beta1";
         let plugin = json!({"apiVersion": version, "command": "/bin/sh", "args": ["-c", script]});
         context.write_kubeconfig(context.url(), json!({"exec": plugin}));
-        context.bh("status -v").exits(3).assert_says(message).assert_never_says("hunter2");
+        let shown = context.bh("status -v").exits(3).to_string();
+        assert!(shown.contains(message) && !shown.contains("hunter2"), "{shown}");
     }
 }

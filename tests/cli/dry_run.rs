@@ -161,7 +161,7 @@ fn a_namespace_that_is_being_deleted_is_planned_as_gone() {
     let preview = context.bh("setup --dry-run").exits_without_writes(0);
     preview.assert_says("would first wait for it to go");
     for object in ["Namespace brain-and-hands", "Secret hands-token", "Deployment brain"] {
-        preview.assert_says(&format!("create  {object}"));
+        assert!(preview.stdout.contains(&format!("create  {object}")), "{preview}");
     }
 }
 

@@ -16,18 +16,14 @@ mod reader;
 mod sources;
 mod values;
 
-pub use choices::{Arch, DenialMode, LogLevel, Platform, PullSecretMode, SHARED_KERNEL_CONSENT};
+pub use choices::{Arch, DenialMode, Platform, PullSecretMode, SHARED_KERNEL_CONSENT};
 pub use destinations::CREDENTIAL_PREFIX;
 pub use error::SettingsError;
 pub use example::env_file;
 pub use key::KeyInfo;
-pub use model::{
-    AwsSettings, BrainEgress, HandsSettings, ImageSettings, ImageSource, ModelKey, ModelSettings, ProbeSettings,
-    Provider, Settings,
-};
-pub use ranges::Range;
+pub use model::{AwsSettings, BrainEgress, ImageSettings, ImageSource, ModelKey, ProbeSettings, Provider, Settings};
 pub use sources::{DEFAULT_FILE, Flags, Origin, Sources};
-pub use values::{Cpu, Endpoint, ImageName, Size};
+pub use values::{Endpoint, Size};
 
 #[cfg(test)]
 mod tests;

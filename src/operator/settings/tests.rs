@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use secrecy::ExposeSecret;
 
+use super::choices::LogLevel;
 use super::*;
 
 struct Outcome {

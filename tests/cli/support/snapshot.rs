@@ -7,7 +7,7 @@ const FILTERS: &[(&str, &str)] = &[
     // A step says how long it took only if that was a second or more.
     (r" \(\d+s\)", ""),
     // The image's tag follows the source code.
-    (r#"(brain image |"name": ")[0-9a-f]{16}\b"#, "$1[TAG]"),
+    (r#"(brain image |"name": "|brain-and-hands:)[0-9a-f]{16}\b"#, "$1[TAG]"),
     (r"\b(brain|hands-pool)-[0-9a-f]{8}-", "$1-[HASH]-"),
 ];
 

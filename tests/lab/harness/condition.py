@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from standins.control import Cluster, Control, Rule
-from standins.lab import KUBE_FRONT
+from standins.control import Control, Rule
 
 from .install import Install, Result
 from .mcp import Mcp

@@ -4,8 +4,6 @@ import os
 import pty
 import subprocess
 
-import pytest
-
 from harness.blueprint import manifest
 from harness.condition import (
     FRONT,
@@ -21,7 +19,6 @@ from harness.mcp import Mcp
 from harness.shell import apply, eventually, kubectl
 from standins.control import Rule
 from standins.leftovers import aws_leftovers
-
 
 HOLD = {"metadata": {"finalizers": ["lab.test/hold"]}}
 RELEASE = {"metadata": {"finalizers": None}}

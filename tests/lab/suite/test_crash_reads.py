@@ -15,7 +15,6 @@ from harness.crashes import none_of
 from harness.shell import kubectl
 from standins.control import Rule
 
-
 FAULTS = {"403": Rule("error", status=403), "500": Rule("error", status=500), "hang": Rule("hang")}
 
 

@@ -12,7 +12,6 @@ import pytest
 from harness.brain import Turn
 from harness.install import call
 
-
 CREATE = call("create_sandbox")
 # Needs no sandbox, and fails at once.
 CHEAP = call("get_sandbox_status", sandbox_claim_name="none")

@@ -8,7 +8,6 @@ from harness.brain import TOOLS, Turn, in_brain
 from harness.install import call
 from harness.shell import eventually
 
-
 OFFERED = {f"mcp__hands__{tool}" for tool in TOOLS}
 MODEL = "us.anthropic.claude-sonnet-5-5"
 DONE = {"say": "Done."}
@@ -18,7 +17,7 @@ def models_called(install):
     return {request.model for request in install.control.model_requests(namespace=install.namespace)}
 
 
-# Claude Code kills its MCP server 500 ms after it ends, and a busy lab needs longer than that to delete a claim.
+# Claude Code kills its MCP server after 500 ms, and a busy lab takes longer to delete a claim.
 @pytest.mark.exclusive
 def test_a_bare_claude_has_only_the_hands_and_leaves_no_claim(healthy):
     turn = Turn(healthy, call("create_sandbox"), call("execute_command", command="expr 40 + 2"))

@@ -10,7 +10,6 @@ from harness.mcp import Mcp, ToolError
 from harness.shell import eventually, run
 
 
-
 @pytest.fixture(scope="module")
 def tight(new_shared_install):
     install = new_shared_install(

@@ -1,7 +1,5 @@
 """Somebody else's sandbox stays running and confined through a cleanup."""
 
-import pytest
-
 from harness.blueprint import (
     claim,
 )
@@ -10,7 +8,6 @@ from harness.condition import (
 )
 from harness.shell import apply
 from standins.leftovers import aws_leftovers
-
 
 
 def test_somebody_elses_claim_keeps_its_pod_and_its_network_policy(new_install):

@@ -22,7 +22,6 @@ from harness.crashes import crash_at_each_write
 from harness.shell import apply, kubectl
 
 
-
 @pytest.fixture
 def by_hand(new_install):
     made = []

@@ -4,12 +4,9 @@ import json
 import os
 from pathlib import Path
 
-import pytest
-
 from harness.condition import FRONT
 from harness.shell import kubectl
 from standins.lab import API_SERVER
-
 
 
 def doctor(install, code):

@@ -11,7 +11,6 @@ from harness.install import finish
 from harness.shell import eventually
 
 
-
 @pytest.fixture(autouse=True)
 def no_claim_is_left_and_no_model_is_called(healthy):
     yield

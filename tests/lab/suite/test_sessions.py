@@ -2,12 +2,9 @@
 
 import shutil
 
-import pytest
-
 from harness.brain import Turn, await_event
 from harness.install import call, finish, script
 from harness.shell import eventually
-
 
 
 def drive(install, name, command, *flags, code=0):

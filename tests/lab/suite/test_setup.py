@@ -24,7 +24,6 @@ from harness.mcp import Mcp
 from harness.shell import apply, kubectl
 from standins.control import Rule
 
-
 ACTIONS = ["bedrock:InvokeModel", "bedrock:InvokeModelWithResponseStream"]
 PROFILE = "arn:aws:bedrock:us-west-2:111122223333:inference-profile/us.anthropic.claude-sonnet-5-5"
 RESOURCES = [

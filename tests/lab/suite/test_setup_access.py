@@ -11,7 +11,6 @@ from harness.condition import FRONT, namespace_exists, states, without_writes
 from standins.lab import API_SERVER
 
 
-
 def with_profiles(install, **keys):
     text = "".join(
         f"[{name}]\naws_access_key_id = {key}\naws_secret_access_key = dummy\n" for name, key in keys.items()

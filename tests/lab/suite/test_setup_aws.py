@@ -1,7 +1,5 @@
 """The brain's AWS identity, where that takes a real pod or a real push."""
 
-import pytest
-
 from harness.condition import (
     FRONT,
     assert_healthy,
@@ -10,7 +8,6 @@ from harness.condition import (
 )
 from harness.install import finish, script
 from harness.shell import eventually
-
 
 
 def test_a_brain_admitted_before_its_credentials_is_replaced(new_install):

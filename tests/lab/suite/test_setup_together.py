@@ -1,7 +1,5 @@
 """Installs and runs that overlap."""
 
-import pytest
-
 from harness.condition import (
     FRONT,
     assert_cleans_up,
@@ -15,7 +13,6 @@ from harness.condition import (
 from harness.install import finish
 from harness.shell import eventually
 from standins.control import Rule
-
 
 STOCK_NAMES = "ECR_REPOSITORY=brain-and-hands\nPOD_IDENTITY_ROLE_NAME=brain-and-hands-brain\n"
 

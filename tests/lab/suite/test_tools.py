@@ -11,7 +11,6 @@ from harness.brain import TOOLS, await_warm_pod, named_session
 from harness.mcp import Mcp, ToolError
 from harness.shell import eventually
 
-
 CLAIM = "sandbox_claim_name"
 SESSION_LABEL = "mcp.k8s-agent-sandbox/session-id"
 

@@ -11,7 +11,6 @@ from harness.mcp import Mcp, ToolError
 from harness.shell import eventually
 
 
-
 class Sandbox:
     def __init__(self, mcp):
         self.mcp = mcp

@@ -12,7 +12,6 @@ from harness.install import call, finish, script
 from harness.shell import eventually, kubectl
 from harness.verdicts import each, listed, verify
 
-
 IAM = "iam.policy iam.other-policies iam.trust iam.associations"
 
 

@@ -8,7 +8,6 @@ from harness.admin import hands_image_with_python
 from harness.verdicts import each, verify_only
 from standins.control import Rule
 
-
 IAM = "iam.policy iam.other-policies iam.trust iam.associations"
 FROM_INSIDE = (
     "isolation.kernel isolation.boot network.tcp token.exposure credentials.variables credentials.tokens"

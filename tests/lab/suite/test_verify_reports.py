@@ -13,7 +13,6 @@ from harness.browser import Browser
 from harness.verdicts import Report, verify
 from standins.control import Rule
 
-
 MARKUP = """]]></li></failure><script>document.title='owned'</script><img src="x.png"> &amp;"""
 CONTROLS = "\x1b[2J\x07\u202e"
 GREEN, RED, AMBER, GREY = "rgb(26, 127, 55)", "rgb(207, 34, 46)", "rgb(154, 103, 0)", "rgb(110, 119, 129)"

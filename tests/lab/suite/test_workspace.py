@@ -14,7 +14,6 @@ from harness.shell import eventually, run
 from harness.terminal import Terminal
 
 
-
 @pytest.fixture
 def project(tmp_path):
     folder = tmp_path / "project"
@@ -177,30 +176,4 @@ def test_a_folder_that_cannot_fit_is_refused_before_a_claim(healthy, project):
         sparse.truncate(2 << 30)
     refusal = healthy.bh("run", "--workspace", str(project), "--", "true", code=2).err
     assert "1024 MiB" in refusal and ".bhignore" in refusal and healthy.claims() == []
-<<<<<<< HEAD
-=======
     assert "no changes" not in refusal
-
-
-def test_an_apply_that_is_killed_half_way_is_undone(healthy, tmp_path):
-    names = [f"{number:04}" for number in range(3000)]
-    for name in names:
-        (tmp_path / name).write_text("old")
-    before = tree(tmp_path)
-    changes = edit(healthy, tmp_path, "python3 -c \"import glob; [open(f, 'w') for f in glob.glob('*')]\"")
-    for _ in range(5):
-        applying = healthy.start("changes", "apply", changes)
-        while (tmp_path / names[0]).exists() and applying.poll() is None:
-            pass
-        applying.send_signal(signal.SIGSTOP)
-        caught = not (tmp_path / names[-1]).exists() or not (tmp_path / names[0]).exists()
-        applying.kill()
-        finish(applying)
-        eventually("the guard to finish", lambda: not list(tmp_path.glob(".bh-apply-*")))
-        if caught:
-            assert tree(tmp_path) == before
-            return
-        for name in names:
-            (tmp_path / name).write_text("old")
-    pytest.fail("the apply was never caught half-way")
->>>>>>> b233d3f (Test the link, the supervisor, turns and sessions without a cluster)

@@ -140,7 +140,7 @@ fn a_journal_of_format_1_is_undone() {
     let state = |content| json!({"link": false, "mode": 0o644, "size": 3, "sha256": sha256(content)});
     let unfinished = json!([{"Out": ["a", state("old")]}, {"Folder": "d"}, {"In": ["a", state("new")]}]);
     let journal = json!({"format": 1, "root": world.folder, "staging": ".bh-apply-x", "unfinished": unfinished});
-    write(&world.journals, "killed.json", &journal.to_string());
+    write(&world.journals, "killed.json", journal.to_string());
 
     assert_eq!(recover_all(&world.journals).unwrap(), [world.folder.as_path()]);
     assert_eq!(tree(&world.folder), before);
