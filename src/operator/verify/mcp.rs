@@ -11,7 +11,7 @@ use rmcp::model::{
 use rmcp::service::RunningService;
 use rmcp::{RoleClient, ServiceError, ServiceExt};
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -19,6 +19,7 @@ use crate::operator::target::exec::Attached;
 use crate::shared::tools::{ToolArguments, ToolError, ToolName, error_of};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(8);
+const PIPE_BYTES: usize = 64 * 1024;
 
 /// A tool's result, or the error that the model would read. An outer `Result` says whether the server answered at all.
 pub type Answer<T> = Result<T, ToolError>;
@@ -57,7 +58,7 @@ impl McpClient {
         let identity = Implementation::new("bh verify", env!("CARGO_PKG_VERSION"));
         let config = ClientConfig::new(ClientCapabilities::default(), identity)
             .with_protocol_version(ProtocolVersion::V_2025_11_25);
-        let service = timeout(call_timeout, config.serve((stdout, stdin)))
+        let service = timeout(call_timeout, config.serve((stdout, shut_down_on_drop(stdin))))
             .await
             .context("the hands server did not answer initialize")?
             .context("the hands server did not start")?;
@@ -125,6 +126,17 @@ impl McpClient {
     }
 }
 
+/// rmcp ends a session by dropping its writer, but the stdin of an exec stays open until it is shut down.
+fn shut_down_on_drop(mut stdin: impl AsyncWrite + Send + Unpin + 'static) -> DuplexStream {
+    let (writer, mut written) = duplex(PIPE_BYTES);
+    tokio::spawn(async move {
+        // A broken connection shows in the next call, so these errors add nothing.
+        let _ = tokio::io::copy(&mut written, &mut stdin).await;
+        let _ = stdin.shutdown().await;
+    });
+    writer
+}
+
 fn as_object(arguments: &impl ToolArguments) -> JsonObject {
     match serde_json::to_value(arguments) {
         Ok(Value::Object(fields)) => fields,
@@ -140,20 +152,22 @@ pub fn first_sentence(error: &ToolError) -> &str {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, duplex};
+    use tokio::io::{AsyncBufReadExt, BufReader, split};
     use tokio::time::Instant;
 
     use super::*;
     use crate::shared::tools::{DeleteSandbox, ErrorCode, FileExists};
 
     const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-    const PIPE_BYTES: usize = 4096;
 
     /// A client of a server that gives every tool call this result, or no answer. It exits when its stdin closes.
     async fn client_of(result: Option<Value>) -> McpClient {
-        let (stdin, server_input) = duplex(PIPE_BYTES);
+        let (client_end, server_input) = duplex(PIPE_BYTES);
+        // While its other half lives, a drop does not close this pipe. The stdin of an exec behaves in the same way.
+        let (other_half, stdin) = split(client_end);
         let (mut server_output, stdout) = duplex(PIPE_BYTES);
         let server = tokio::spawn(async move {
+            let _other_half = other_half;
             let mut lines = BufReader::new(server_input).lines();
             while let Some(line) = lines.next_line().await.unwrap() {
                 let request: Value = serde_json::from_str(&line).unwrap();
