@@ -11,6 +11,8 @@ lab_environment() {
     LANG=C.UTF-8
     "PYTHONPATH=$LAB_DIR"
     PYTHONDONTWRITEBYTECODE=1
+    # Most of the lab is Go programs. With rarer garbage collection they take more memory and less processor time.
+    GOGC=400
     "LAB_STATE=$LAB_STATE"
     "LAB_CACHE=$LAB_CACHE"
     "LAB_REPO=$LAB_REPO"
