@@ -42,15 +42,20 @@ class Table(list[Sabotage]):
 
 
 class Victim:
-    """One install for many sabotages. It is replaced whenever a repair did not work."""
+    """One install for many sabotages. It is replaced whenever a repair did not work.
 
-    def __init__(self, make: Callable[..., Install], **settings: str) -> None:
+    Unless `verify_each_repair` is set, one run of `verify_repairs` at the end covers all the repairs.
+    """
+
+    def __init__(self, make: Callable[..., Install], settings: Settings, *, verify_each_repair: bool) -> None:
         self.make = make
         self.settings = {"PROBE_TIMEOUT": "2", **settings}
-        self.healthy: Install | None = None
+        self.verify_each_repair = verify_each_repair
+        self.repaired: Install | None = None
+        self.must_pass_again: dict[str, str] = {}
 
     def suffer(self, sabotage: Sabotage) -> None:
-        install, self.healthy = self.healthy, None
+        install, self.repaired = self.repaired, None
         if install is None:
             install = self.make(**self.settings)
             install.bh("setup")
@@ -59,8 +64,16 @@ class Victim:
             sabotage.breakage(Admin(install, undo))
             broken = verify(install, "--only", ",".join(results), "--with-model", **sabotage.settings)
         install.bh("setup")
-        verify_only(install, 0, each("pass", sabotage.fails))
-        self.healthy = install
+        if self.verify_each_repair:
+            verify_only(install, 0, each("pass", sabotage.fails))
+        else:
+            self.must_pass_again |= each("pass", sabotage.fails)
+        self.repaired = install
         # Judged last, so that a check that missed the sabotage does not cost the next test an install.
         broken.expect(1, results)
         assert sabotage.saying in broken.evidence("fail"), f"no failure says {sabotage.saying!r}\n{broken}"
+
+    def verify_repairs(self) -> None:
+        """Asserts that every check that a sabotage turned red passes again."""
+        if self.repaired and self.must_pass_again:
+            verify_only(self.repaired, 0, self.must_pass_again)

@@ -12,7 +12,9 @@ from harness.shell import run
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--slow", action="store_true", help="also run the tests marked slow, and take no shortcut"
+    )
 
 
 def pytest_configure(config):
@@ -35,20 +37,21 @@ def binary(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def brain_image(binary):
-    """The first to take the lock builds the image. That is usually tests/lab/run, before pytest starts."""
+    """The first to take the lock builds the image, and the others find it in the registry."""
     with open(Path(os.environ["LAB_STATE"], "brain-image.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         return run(str(binary), "image", "push").strip().removeprefix("BRAIN_IMAGE=")
 
 
-def installs(binary, brain_image, tmp_path_factory):
+def installs(request, binary, brain_image, tmp_path_factory):
+    defaults = {"BRAIN_IMAGE": brain_image}
+    if request.node.get_closest_marker("ordinary_hands") and not request.config.getoption("--slow"):
+        defaults["RUNTIME_CLASS"] = "ordinary"
     made = []
 
     def make(**settings):
         """Settings for an install that does not exist yet. With BRAIN_IMAGE="" it builds into ECR."""
-        made.append(
-            Install(binary, tmp_path_factory.mktemp("work"), **{"BRAIN_IMAGE": brain_image, **settings})
-        )
+        made.append(Install(binary, tmp_path_factory.mktemp("work"), **(defaults | settings)))
         return made[-1]
 
     yield make
@@ -69,5 +72,15 @@ def healthy(new_shared_install):
 
 
 @pytest.fixture(scope="module")
-def victim(new_shared_install):
-    return Victim(new_shared_install)
+def victim_settings():
+    """A file overrides this to give its victim other settings."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def victim(request, new_shared_install, victim_settings):
+    victim = Victim(
+        new_shared_install, victim_settings, verify_each_repair=request.config.getoption("--slow")
+    )
+    yield victim
+    victim.verify_repairs()

@@ -4,6 +4,8 @@ import os
 import pty
 import subprocess
 
+import pytest
+
 from harness.blueprint import manifest
 from harness.condition import (
     FRONT,
@@ -19,6 +21,8 @@ from harness.mcp import Mcp
 from harness.shell import apply, eventually, kubectl
 from standins.control import Rule
 from standins.leftovers import aws_leftovers
+
+pytestmark = pytest.mark.ordinary_hands
 
 HOLD = {"metadata": {"finalizers": ["lab.test/hold"]}}
 RELEASE = {"metadata": {"finalizers": None}}

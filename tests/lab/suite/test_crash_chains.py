@@ -18,6 +18,8 @@ from harness.condition import (
 from harness.crashes import MANNERS, crash, crash_at_each_write
 from harness.shell import apply
 
+pytestmark = pytest.mark.ordinary_hands
+
 
 def leave_a_claim(install):
     ours = claim(install, "left")

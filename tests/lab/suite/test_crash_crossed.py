@@ -5,6 +5,8 @@ import pytest
 from harness.condition import FRONT, assert_cleans_up, assert_healthy, in_threads
 from harness.crashes import MANNERS, crash, one_of
 
+pytestmark = pytest.mark.ordinary_hands
+
 COMMANDS = {"setup": ["setup"], "cleanup": ["cleanup", "--yes"]}
 
 

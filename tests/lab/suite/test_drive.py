@@ -12,6 +12,8 @@ import pytest
 from harness.brain import Turn
 from harness.install import call
 
+pytestmark = pytest.mark.ordinary_hands
+
 CREATE = call("create_sandbox")
 # Needs no sandbox, and fails at once.
 CHEAP = call("get_sandbox_status", sandbox_claim_name="none")

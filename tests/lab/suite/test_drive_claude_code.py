@@ -8,6 +8,8 @@ from harness.brain import TOOLS, Turn, in_brain
 from harness.install import call
 from harness.shell import eventually
 
+pytestmark = pytest.mark.ordinary_hands
+
 OFFERED = {f"mcp__hands__{tool}" for tool in TOOLS}
 MODEL = "us.anthropic.claude-sonnet-5-5"
 DONE = {"say": "Done."}

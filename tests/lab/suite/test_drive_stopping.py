@@ -11,6 +11,8 @@ from harness.install import call, finish
 from harness.proxy import forward_proxy
 from harness.shell import eventually, kubectl, run
 
+pytestmark = pytest.mark.ordinary_hands
+
 CREATE = call("create_sandbox")
 SECONDS_OF_WORK = [call("execute_command", command="sleep 1")] * 200
 

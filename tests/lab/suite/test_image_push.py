@@ -4,6 +4,8 @@ import pytest
 
 from harness.images import DOCKER_FRONT, NO_DOCKER, tags
 
+pytestmark = pytest.mark.ordinary_hands
+
 
 @pytest.fixture(scope="module")
 def install(new_shared_install):

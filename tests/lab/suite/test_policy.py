@@ -8,6 +8,8 @@ import pytest
 from harness import service as api
 from harness.install import call, script
 
+pytestmark = pytest.mark.ordinary_hands
+
 EXAMPLES = Path(os.environ["LAB_REPO"], "policies/examples")
 
 

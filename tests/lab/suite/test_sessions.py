@@ -2,9 +2,13 @@
 
 import shutil
 
+import pytest
+
 from harness.brain import Turn, await_event
 from harness.install import call, finish, script
 from harness.shell import eventually
+
+pytestmark = pytest.mark.ordinary_hands
 
 
 def drive(install, name, command, *flags, code=0):

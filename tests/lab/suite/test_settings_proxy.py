@@ -5,6 +5,8 @@ import pytest
 from harness.images import NO_DOCKER, new_repository
 from harness.proxy import forward_proxy
 
+pytestmark = pytest.mark.ordinary_hands
+
 AWS, CLUSTER = "10.100.0.3:4566", "10.244.0.1:6443"
 
 

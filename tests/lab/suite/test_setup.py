@@ -24,6 +24,8 @@ from harness.mcp import Mcp
 from harness.shell import apply, kubectl
 from standins.control import Rule
 
+pytestmark = pytest.mark.ordinary_hands
+
 ACTIONS = ["bedrock:InvokeModel", "bedrock:InvokeModelWithResponseStream"]
 PROFILE = "arn:aws:bedrock:us-west-2:111122223333:inference-profile/us.anthropic.claude-sonnet-5-5"
 RESOURCES = [

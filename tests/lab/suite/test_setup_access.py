@@ -10,6 +10,8 @@ import pytest
 from harness.condition import FRONT, namespace_exists, states, without_writes
 from standins.lab import API_SERVER
 
+pytestmark = pytest.mark.ordinary_hands
+
 
 def with_profiles(install, **keys):
     text = "".join(

@@ -1,5 +1,7 @@
 """The brain's AWS identity, where that takes a real pod or a real push."""
 
+import pytest
+
 from harness.condition import (
     FRONT,
     assert_healthy,
@@ -8,6 +10,8 @@ from harness.condition import (
 )
 from harness.install import finish, script
 from harness.shell import eventually
+
+pytestmark = pytest.mark.ordinary_hands
 
 
 def test_a_brain_admitted_before_its_credentials_is_replaced(new_install):

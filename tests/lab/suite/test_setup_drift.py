@@ -22,6 +22,8 @@ from harness.condition import (
 from harness.mcp import Mcp
 from harness.shell import eventually
 
+pytestmark = pytest.mark.ordinary_hands
+
 ALIASES = {"hostAliases": [{"ip": "10.100.0.2", "hostnames": ["elsewhere.lab.test"]}]}
 ANYONE = {"kind": "Group", "name": "somebody", "apiGroup": "rbac.authorization.k8s.io"}
 EXEC = {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"]}

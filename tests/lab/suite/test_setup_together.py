@@ -1,5 +1,7 @@
 """Installs and runs that overlap."""
 
+import pytest
+
 from harness.condition import (
     FRONT,
     assert_cleans_up,
@@ -13,6 +15,8 @@ from harness.condition import (
 from harness.install import finish
 from harness.shell import eventually
 from standins.control import Rule
+
+pytestmark = pytest.mark.ordinary_hands
 
 STOCK_NAMES = "ECR_REPOSITORY=brain-and-hands\nPOD_IDENTITY_ROLE_NAME=brain-and-hands-brain\n"
 

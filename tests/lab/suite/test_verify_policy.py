@@ -5,7 +5,9 @@ import json
 import pytest
 
 from harness.admin import BRAIN, add, replace
-from harness.sabotage import Table, Victim
+from harness.sabotage import Table
+
+pytestmark = pytest.mark.ordinary_hands
 
 table = Table()
 
@@ -51,14 +53,13 @@ TURNED_RED = table.turned_red()
 
 
 @pytest.fixture(scope="module")
-def victim(new_shared_install):
-    return Victim(
-        new_shared_install,
-        HTTP_DESTINATIONS="https://orders.lab.test private credential=ORDERS",
-        HTTP_CREDENTIAL_ORDERS=f"Authorization: Bearer {SECRET}",
-        BRAIN_EGRESS="restricted",
-        BRAIN_EGRESS_RANGES="10.100.0.3/32, 10.100.0.3/32:8443, 10.100.0.2/32:53",
-    )
+def victim_settings():
+    return {
+        "HTTP_DESTINATIONS": "https://orders.lab.test private credential=ORDERS",
+        "HTTP_CREDENTIAL_ORDERS": f"Authorization: Bearer {SECRET}",
+        "BRAIN_EGRESS": "restricted",
+        "BRAIN_EGRESS_RANGES": "10.100.0.3/32, 10.100.0.3/32:8443, 10.100.0.2/32:53",
+    }
 
 
 @pytest.mark.parametrize("sabotage", table, ids=str)

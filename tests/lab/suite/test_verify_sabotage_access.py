@@ -6,6 +6,8 @@ from harness.admin import EVERYTHING, add, document, remove, replace
 from harness.sabotage import Table
 from harness.shell import kubectl
 
+pytestmark = pytest.mark.ordinary_hands
+
 table = Table()
 
 

@@ -10,6 +10,8 @@ from harness.admin import BRAIN, add, replace
 from harness.sabotage import Table
 from harness.shell import eventually
 
+pytestmark = pytest.mark.ordinary_hands
+
 table = Table()
 
 SETTINGS = "/etc/claude-code/managed-settings.json"
