@@ -21,6 +21,7 @@ class Sabotage:
     fails: str
     saying: str
     spares: str
+    lives_in_pods: bool
     settings: Settings
 
     def __str__(self) -> str:
@@ -29,22 +30,23 @@ class Sabotage:
 
 class Table(list[Sabotage]):
     def row(
-        self, fails: str, *, saying: str, spares: str = "", **settings: str
+        self, fails: str, *, saying: str, spares: str = "", lives_in_pods: bool = False, **settings: str
     ) -> Callable[[Breakage], None]:
         """The checks in `fails` must fail, with `saying` in the evidence; those in `spares` must pass.
 
-        Ids are separated by spaces. `settings` apply while the install is broken.
+        Ids are separated by spaces. `settings` apply while the install is broken. Set `lives_in_pods` for
+        damage that ends with the running pods: a later row may replace them, and so hide a failed repair.
         """
-        return lambda breakage: self.append(Sabotage(breakage, fails, saying, spares, settings))
+        return lambda breakage: self.append(Sabotage(breakage, fails, saying, spares, lives_in_pods, settings))
 
     def turned_red(self) -> set[str]:
         return {check for sabotage in self for check in sabotage.fails.split()}
 
 
 class Victim:
-    """One install for many sabotages. It is replaced whenever a repair did not work.
+    """One install for many sabotages. It is replaced when a test leaves it broken.
 
-    Unless `verify_each_repair` is set, one run of `verify_repairs` at the end covers all the repairs.
+    Unless `verify_each_repair` is set, most repairs are verified together, by `verify_repairs`.
     """
 
     def __init__(self, make: Callable[..., Install], settings: Settings, *, verify_each_repair: bool) -> None:
@@ -64,7 +66,7 @@ class Victim:
             sabotage.breakage(Admin(install, undo))
             broken = verify(install, "--only", ",".join(results), "--with-model", **sabotage.settings)
         install.bh("setup")
-        if self.verify_each_repair:
+        if self.verify_each_repair or sabotage.lives_in_pods:
             verify_only(install, 0, each("pass", sabotage.fails))
         else:
             self.must_pass_again |= each("pass", sabotage.fails)

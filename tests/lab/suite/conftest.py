@@ -43,6 +43,13 @@ def brain_image(binary):
         return run(str(binary), "image", "push").strip().removeprefix("BRAIN_IMAGE=")
 
 
+@pytest.fixture
+def idle_machine():
+    """Waits for the cargo test that tests/lab/run starts beside the exclusive tests."""
+    with open(Path(os.environ["LAB_STATE"], "cargo-test.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+
 def installs(request, binary, brain_image, tmp_path_factory):
     defaults = {"BRAIN_IMAGE": brain_image}
     if request.node.get_closest_marker("ordinary_hands") and not request.config.getoption("--slow"):

@@ -21,6 +21,7 @@ def models_called(install):
 
 # Claude Code kills its MCP server after 500 ms, and a busy lab takes longer to delete a claim.
 @pytest.mark.exclusive
+@pytest.mark.usefixtures("idle_machine")
 def test_a_bare_claude_has_only_the_hands_and_leaves_no_claim(healthy):
     turn = Turn(healthy, call("create_sandbox"), call("execute_command", command="expr 40 + 2"))
     assert '"stdout":"42\\n"' in in_brain(healthy, "claude", "-p", turn.prompt)

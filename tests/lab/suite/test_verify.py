@@ -54,7 +54,8 @@ def test_a_healthy_install_passes_beside_a_running_agent_and_is_left_as_it_was(h
         report = verify(healthy, "--junit", str(files[0]), "--html", str(files[1]), BH_LOG="warn")
         report.expect(0, full_pass(healthy))
         # A warning means that something was given up on, such as a server that did not exit.
-        assert "log:" not in report.result.err
+        events = [json.loads(line) for line in report.result.err.splitlines()]
+        assert [event for event in events if event["event"] == "log"] == []
 
         texts = report.result.out, report.result.err, *(file.read_text() for file in files)
         assert [token_of(healthy) in text for text in texts] == [False] * 4

@@ -74,13 +74,13 @@ def sidecar_that_listens(admin):
     admin.edit_brain(add("/spec/template/spec/containers/-", sidecar))
 
 
-@table.row("brain.image", saying="2 containers")
+@table.row("brain.image", saying="2 containers", lives_in_pods=True)
 def debug_container_left_in_the_pod(admin):
     image = f"--image={os.environ['HANDS_IMAGE']}"
     admin.kubectl("debug", admin.brain_pod(), image, "--profile=restricted", "--", "sleep", "900")
 
 
-@table.row("brain.image", saying="but it has")
+@table.row("brain.image", saying="but it has", lives_in_pods=True)
 def image_changed_on_the_pod_itself(admin):
     pod = admin.brain_pod()
     admin.kubectl("set", "image", f"pod/{pod}", f"brain={admin.derive_brain({'/note': 'patched'})}")

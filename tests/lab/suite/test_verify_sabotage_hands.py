@@ -51,7 +51,7 @@ def sandboxd_without_its_token_flag(admin):
     admin.edit_template(replace(f"{HANDS}/command", [word for word in command if "token" not in word]))
 
 
-@table.row("token.digest", saying="demands another token")
+@table.row("token.digest", saying="demands another token", lives_in_pods=True)
 def token_changed_in_the_secret_alone(admin):
     admin.patch("secret/hands-token", add("/stringData", {"token": "0123456789abcdef" * 4}))
 
