@@ -37,7 +37,9 @@ class Table(list[Sabotage]):
         Ids are separated by spaces. `settings` apply while the install is broken. Set `lives_in_pods` for
         damage that ends with the running pods: a later row may replace them, and so hide a failed repair.
         """
-        return lambda breakage: self.append(Sabotage(breakage, fails, saying, spares, lives_in_pods, settings))
+        return lambda breakage: self.append(
+            Sabotage(breakage, fails, saying, spares, lives_in_pods, settings)
+        )
 
     def turned_red(self) -> set[str]:
         return {check for sabotage in self for check in sabotage.fails.split()}

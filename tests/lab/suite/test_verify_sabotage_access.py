@@ -80,7 +80,9 @@ def brain_runs_as_an_account_with_a_powerful_role(admin):
     admin.edit_brain(replace("/spec/template/spec/serviceAccountName", "operations"))
 
 
-@table.row("brain.pod-identity iam.associations", saying="lacks the Pod Identity variables", lives_in_pods=True)
+@table.row(
+    "brain.pod-identity iam.associations", saying="lacks the Pod Identity variables", lives_in_pods=True
+)
 def brain_restarted_without_its_association(admin):
     admin.eks.delete_pod_identity_association(**admin.brain_association())
     admin.kubectl("rollout", "restart", "deploy/brain")
