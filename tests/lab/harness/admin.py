@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from .condition import warm_pods
 from .install import Install
 from .shell import eventually, kubectl, run
 
@@ -18,7 +19,6 @@ CLUSTER = "lab"
 POD = "/spec/podTemplate/spec"
 HANDS = f"{POD}/containers/0"
 BRAIN = "/spec/template/spec/containers/0"
-WARM = "agents.x-k8s.io/warm-pool-sandbox"
 EVERYTHING = {"Effect": "Allow", "Action": "*", "Resource": "*"}
 
 
@@ -65,11 +65,6 @@ def is_ready(pod: Json) -> bool:
 
 def token_of(install: Install) -> str:
     return base64.b64decode(install.get("secret", "hands-token")["data"]["token"]).decode().strip()
-
-
-def warm_pods(install: Install) -> list[Json]:
-    pods = install.get("pods", "--selector", WARM)["items"]
-    return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
 
 class Admin:

@@ -60,8 +60,13 @@ def token_flag(install: Install) -> str:
     return f"--auth-token-sha256={hashlib.sha256(token(install)).hexdigest()}"
 
 
-def warm_pods(install: Install) -> list[Any]:
+def unclaimed_pods(install: Install) -> list[Any]:
+    """The warm pods, and those that have been replaced but have not stopped yet."""
     return list(install.get("pods", "-l", WARM)["items"])
+
+
+def warm_pods(install: Install) -> list[Any]:
+    return [pod for pod in unclaimed_pods(install) if "deletionTimestamp" not in pod["metadata"]]
 
 
 def brain_pod(install: Install) -> Any:
@@ -100,7 +105,7 @@ def assert_healthy(install: Install) -> None:
     assert role_policy(install)["Statement"]
     assert "eks-pod-identity-token" in [volume["name"] for volume in brain_pod(install)["spec"]["volumes"]]
     flag = token_flag(install)
-    assert {flag in pod["spec"]["containers"][0]["command"] for pod in warm_pods(install)} == {True}
+    assert {flag in pod["spec"]["containers"][0]["command"] for pod in unclaimed_pods(install)} == {True}
     eventually("the hands' network policy", lambda: install.get("networkpolicies")["items"])
     with Mcp.in_brain(install) as mcp:
         claim = mcp.create()

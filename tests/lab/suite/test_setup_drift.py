@@ -16,6 +16,7 @@ from harness.condition import (
     states,
     token,
     token_flag,
+    unclaimed_pods,
     warm_pods,
     without_writes,
 )
@@ -139,13 +140,13 @@ def test_no_warm_pod_keeps_a_field_that_was_added_to_the_template(install):
         pods = [pod for pod in warm_pods(install) if "hostAliases" in pod["spec"]]
         return (
             pods
-            and len(warm_pods(install)) == 1
+            and len(unclaimed_pods(install)) == 1
             and install.get("sandboxwarmpool/hands-pool")["status"].get("readyReplicas")
         )
 
     eventually("a warm pod from the edited template", ready_with_the_field)
     install.bh("setup")
-    live = [pod for pod in warm_pods(install) if "deletionTimestamp" not in pod["metadata"]]
+    live = warm_pods(install)
     assert [("hostAliases" in pod["spec"], pod["status"]["phase"]) for pod in live] == [(False, "Running")]
 
 
@@ -156,7 +157,7 @@ def test_rotation_leaves_the_old_token_only_with_live_claims_and_names_them(inst
         without_writes(install, "setup", "--rotate-token", "--dry-run")
         result = install.bh("setup", "--rotate-token")
     assert token(install) != old
-    assert old_flag not in json.dumps([pod["spec"] for pod in warm_pods(install)])
+    assert old_flag not in json.dumps([pod["spec"] for pod in unclaimed_pods(install)])
     assert brain_pod(install)["metadata"]["uid"] != old_brain
     assert f"the old token still opens 1 live claim, which the brain can no longer use: {held}" in result.err
     assert old.decode() not in result.err and token(install).decode() not in result.err

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.admin import POD, Admin, is_ready, remove, replace, token_of, warm_pods
+from harness.admin import POD, Admin, is_ready, remove, replace, token_of
+from harness.condition import warm_pods
 from harness.install import call, finish, script
 from harness.shell import eventually, kubectl
 from harness.verdicts import each, listed, verify

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from harness.admin import HANDS, POD, add, derive_image, remove, replace, token_of, warm_pods
+from harness.admin import HANDS, POD, add, derive_image, remove, replace, token_of
+from harness.condition import warm_pods
 from harness.mcp import Mcp
 from harness.sabotage import Table
 from harness.shell import eventually
