@@ -18,7 +18,7 @@ BENCHMARKS = {
     "transfer": False,
     "policy": False,
     "sessions": True,
-    "sessions_runc": False,
+    "sessions_ordinary": False,
 }
 
 

@@ -2,6 +2,7 @@
 # Installs the lab's parts. A step runs again only when its inputs or its recipe change.
 
 KUBERNETES_VERSION=1.34.3
+CRUN_VERSION=1.27
 ACTIONLINT_VERSION=1.7.12
 CLAUDE_CODE_VERSION=2.1.310
 GO_TOOLCHAIN=go1.27.4
@@ -23,6 +24,8 @@ TEST_PACKAGES=(chromium git groff-base shellcheck)
 
 kubernetes_steps() {
   "$1" kubernetes install_kubernetes "$KUBERNETES_VERSION"
+  # Debian's crun is too old for this containerd.
+  "$1" crun install_conda_packages "crun=$CRUN_VERSION"
 }
 
 go_steps() {

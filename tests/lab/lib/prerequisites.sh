@@ -54,7 +54,9 @@ check_step() {
   case $2 in
     build_*) check_go ;;
     fetch_claude_code) has npm || missing "npm: install Node.js" ;;
-    install_kubernetes | install_actionlint) has micromamba || missing "micromamba: see https://mamba.readthedocs.io" ;;
+    install_kubernetes | install_conda_packages | install_actionlint)
+      has micromamba || missing "micromamba: see https://mamba.readthedocs.io"
+      ;;
     install_released) check_history ;;
   esac
 }

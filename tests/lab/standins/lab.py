@@ -36,6 +36,8 @@ def pki(name: str) -> Path:
 def server_tls() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pki("cloud.crt"), pki("cloud.key"))
+    # Each run of bh opens dozens of connections at once, and would leave their session tickets unused.
+    context.num_tickets = 0
     return context
 
 

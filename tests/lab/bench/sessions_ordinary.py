@@ -1,4 +1,4 @@
-"""Many sessions with plain containers, where no kernel per pod hides what bh itself costs."""
+"""Many sessions with ordinary containers, where no kernel per pod hides what bh itself costs."""
 
 import copy
 import statistics
@@ -22,7 +22,7 @@ def measure(shared: Rig) -> list[Row]:
 
     try:
         rig.install.bh("setup")
-        (few, small), (many, large), faults = few_then_many(rig, "runc", figures)
+        (few, small), (many, large), faults = few_then_many(rig, "ordinary containers", figures)
     finally:
         rig.install.bh("cleanup", "--yes")
     return [
