@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::FromArgMatches;
+use clap::{FromArgMatches, Parser};
 use tracing::level_filters::LevelFilter;
 
 use super::cli::{self, Cli, Command};
@@ -17,6 +17,10 @@ use crate::shared::signals::Signals;
 
 /// The entry point of the operator's side. The brain can run this same binary, so its commands go to `run_in_pod`.
 pub fn main(run_in_pod: fn(PodCommand) -> ExitCode) -> ExitCode {
+    // The full parser has a flag for every setting, and building it would slow each start of `bh mcp`.
+    if let Ok(command) = PodCommand::try_parse() {
+        return run_in_pod(command);
+    }
     let matches = cli::parser().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let command = match cli.command {
