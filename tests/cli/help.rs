@@ -54,6 +54,16 @@ fn bad_usage_is_explained() {
 }
 
 #[test]
+fn the_brains_commands_run_with_or_without_a_global_flag() {
+    let context = TestContext::new();
+    for flag in ["", "--verbose "] {
+        assert_eq!(context.bh(&format!("{flag}pod dial")).succeeds().stdout, "[]\n");
+        let refusal = context.bh(&format!("{flag}mcp")).exits(1).stderr;
+        assert!(refusal.contains("use `bh mcp --connect`"), "{refusal}");
+    }
+}
+
+#[test]
 fn verify_lists_its_checks_without_a_call() {
     let context = TestContext::new();
     assert!(context.bh("verify --list").succeeds().calls.is_empty());
