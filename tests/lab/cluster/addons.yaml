@@ -3,7 +3,7 @@ kind: RuntimeClass
 metadata: { name: gvisor }
 handler: runsc
 ---
-# Its pods are ordinary containers, which cost far less to start. Setup would refuse the handler's usual name, runc.
+# Its pods are ordinary containers, which cost far less to start. Setup would refuse the handler's usual name, crun.
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata: { name: ordinary }
