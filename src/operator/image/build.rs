@@ -175,3 +175,6 @@ fn wrong_architecture(built: &str, wanted: Arch) -> Failure {
     Failure::failed(format!("the daemon built the image for {built}, not {wanted}; nothing was pushed"))
         .hint("check that BRAIN_BASE_IMAGE exists for NODE_ARCH, or set BRAIN_IMAGE")
 }
+
+#[cfg(test)]
+mod tests;

@@ -123,4 +123,6 @@ fn push_detail(report: PushImageInfo) -> String {
 }
 
 #[cfg(test)]
+pub(super) mod fake;
+#[cfg(test)]
 mod tests;

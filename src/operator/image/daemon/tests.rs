@@ -9,8 +9,9 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::net::UnixListener;
 
+use super::fake::{FakeDaemon, Outcome};
 use super::*;
-use crate::operator::ui::Exit;
+use crate::operator::ui::{Exit, Format, Printer};
 use crate::shared::digest::sha256;
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -154,4 +155,12 @@ async fn slow_work_goes_on_while_it_reports_and_fails_once_it_is_silent() {
     let error = daemon.follow(slow_reports.chain(stream::pending()), |number| seen.push(number)).await.unwrap_err();
     assert_eq!(seen, [1, 2, 3]);
     assert_eq!(error.to_string(), "it stalled: the daemon said nothing for 15 s (WAIT_TIMEOUT)");
+}
+
+#[tokio::test]
+async fn a_push_fails_with_the_error_inside_a_successful_response() {
+    let fake = FakeDaemon::start([Outcome::Failed { last_line: "Preparing", error: "denied: not yours" }]);
+    let progress = Printer::new(Format::Json).spinner("pushing");
+    let error = fake.daemon.push("team/brain", "1", None, &progress).await.unwrap_err();
+    assert_eq!(format!("{error:#}"), "push team/brain:1: denied: not yours");
 }
