@@ -48,6 +48,8 @@ class LongestFirst:
         expected = seconds_by_file((item.nodeid for item in items), self.earlier)
         # The sort is stable, so the tests of one file keep their order.
         items.sort(key=lambda item: (-expected[file_of(item.nodeid)], item.path))
+        # A test that waits for `cargo test` to end would hold up all that follow it.
+        items.sort(key=lambda item: "idle_machine" in getattr(item, "fixturenames", ()))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.measured[report.nodeid] += report.duration

@@ -72,7 +72,8 @@ def aws_leftovers(namespace: str | None = None) -> list[str]:
 
 
 def kube_leftovers(namespace: str | None = None) -> list[str]:
-    command = ["kubectl", "get", _KINDS, "--all-namespaces", "--selector", _LABEL, "--output", "json"]
+    scope = f"--namespace={namespace}" if namespace else "--all-namespaces"
+    command = ["kubectl", "get", _KINDS, scope, "--selector", _LABEL, "--output", "json"]
     listing = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120).stdout
     found = []
     for item in json.loads(listing)["items"]:

@@ -59,9 +59,9 @@ def test_setup_mends_a_cleanup_killed_at_any_write(new_install, writes):
     in_threads(cycles, [(new_install(CLUSTER_NAME=FRONT), others[start::3]) for start in range(3)])
 
 
-def test_the_repositorys_writes_can_go_wrong_in_every_manner(new_install, writes):
+def test_the_repositorys_writes_can_go_wrong_in_every_manner(new_install):
     install = new_install(CLUSTER_NAME=FRONT, BRAIN_IMAGE="")
-    [create], [delete] = ([each for each in writes[name] if "Repository" in each] for name in COMMANDS)
+    create, delete = "CreateRepository", "DeleteRepository"
     crash_at(install, "setup", "fails", create)
     crash_at(install, "setup", "killed", create)
     crash_at(install, "cleanup", "fails", delete)

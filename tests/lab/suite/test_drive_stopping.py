@@ -103,6 +103,8 @@ def test_a_turn_keeps_its_sandbox_through_restarts_of_the_api_server_and_the_con
 
     old = leader()
     kubectl(*controller, "delete", "pod", "-l", "app=agent-sandbox-controller")
+    # The new controller would otherwise wait for the old one's lease to run out.
+    kubectl(*controller, "delete", "leases", "--all")
     eventually("a new controller to lead", lambda: leader() not in ("", old))
 
     healthy.kubectl("exec", pod_of(healthy, claim), "-c", "hands", "--", "touch", "/workspace/go")

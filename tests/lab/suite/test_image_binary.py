@@ -60,9 +60,8 @@ def foreign_base(tmp_path_factory):
     return base
 
 
-@pytest.mark.parametrize(
-    "given", [pytest.param("", marks=pytest.mark.slow), "/bin/busybox"], ids=["own", "given"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("given", ["", "/bin/busybox"], ids=["own", "given"])
 def test_an_image_on_a_base_of_another_architecture_is_not_pushed(publisher, foreign_base, given):
     result = publisher.bh("image", "push", code=1, BRAIN_BASE_IMAGE=foreign_base, BRAIN_BINARY=given)
     assert "arm64" in result.err
@@ -75,6 +74,7 @@ def bare_base(tmp_path_factory):
     return base_without_libgcc(tmp_path_factory.mktemp("base"))
 
 
+@pytest.mark.slow
 def test_the_builder_takes_over_when_our_executable_does_not_run(publisher, bare_base, tmp_path):
     builder = pretend_builder(tmp_path, "echo compiled")
     result = push(publisher, BRAIN_BASE_IMAGE=bare_base, BUILDER_IMAGE=builder)

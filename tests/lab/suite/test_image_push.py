@@ -16,8 +16,8 @@ def install(new_shared_install):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("error-detail", "denied: the lab refused this push"),
-        ("bare-error", "the registry does not have it"),
+        pytest.param("error-detail", "denied: the lab refused this push", marks=pytest.mark.slow),
+        pytest.param("bare-error", "the registry does not have it", marks=pytest.mark.slow),
         ("end-early", "the registry does not have it"),
     ],
 )
@@ -29,6 +29,7 @@ def test_a_spoilt_push_fails_setup_before_the_brain_exists(install, fault, messa
     assert tags(install.namespace) == []
 
 
+@pytest.mark.slow
 def test_a_stalled_push_ends_at_the_deadline(install):
     name = f"{install.namespace}-stalled"
     install.control.push_fault(name, "stall")
