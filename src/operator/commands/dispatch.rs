@@ -24,7 +24,7 @@ pub fn main(run_in_pod: fn(PodCommand) -> ExitCode) -> ExitCode {
     let matches = cli::parser().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let command = match cli.command {
-        // Only this parser takes the brain's commands when they come with a global flag.
+        // With a global flag, the brain's commands get past the short parser above.
         Command::Pod(command) => return run_in_pod(PodCommand::Pod(command)),
         Command::Mcp(mcp::Mcp { connect: false, options }) => return run_in_pod(PodCommand::Mcp(options)),
         command => command,

@@ -46,7 +46,7 @@ class LongestFirst:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         expected = seconds_by_file((item.nodeid for item in items), self.earlier)
-        # The sort is stable, so the tests of one file keep their order.
+        # The sorts are stable, so the other tests of one file keep their order.
         items.sort(key=lambda item: (-expected[file_of(item.nodeid)], item.path))
         # A test that waits for `cargo test` to end would hold up all that follow it.
         items.sort(key=lambda item: "idle_machine" in getattr(item, "fixturenames", ()))

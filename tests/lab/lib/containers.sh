@@ -22,5 +22,6 @@ start_containerd() {
 
 start_docker() {
   render docker.json >/etc/docker/daemon.json
-  daemon docker env PATH=/usr/sbin:/usr/bin:/sbin:/bin dockerd --host "$DOCKER_HOST" --oom-score-adjust 0
+  # Docker compresses an image's layers side by side, so it may use every core.
+  daemon docker env -u GOMAXPROCS PATH=/usr/sbin:/usr/bin:/sbin:/bin dockerd --host "$DOCKER_HOST" --oom-score-adjust 0
 }

@@ -27,8 +27,10 @@ def leave_a_claim(install):
     apply(ours)
 
 
-# `cargo test` refuses each write too, against mocks.
-@pytest.mark.parametrize("manner", [pytest.param("fails", marks=pytest.mark.slow), "reply-lost", "killed"])
+# Refused writes can wait for the slow tier, because `cargo test` refuses each write against mocks.
+@pytest.mark.parametrize(
+    "manner", [pytest.param(each, marks=pytest.mark.slow if each == "fails" else []) for each in MANNERS]
+)
 def test_setup_and_cleanup_get_past_a_crash_at_each_write(new_install, manner):
     install = new_install(CLUSTER_NAME=FRONT)
     struck = crash_at_each_write(install, ["setup"], manner)

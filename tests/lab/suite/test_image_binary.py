@@ -1,6 +1,7 @@
 """Where the image's bh comes from, and that it fits the nodes."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,18 @@ def test_an_image_on_a_base_of_another_architecture_is_not_pushed(publisher, for
     assert "arm64" in result.err
     assert "BRAIN_BASE_IMAGE" in result.err
     assert tags(publisher.settings["IMAGE_REPOSITORY"]) == []
+
+
+def test_the_compiling_stage_gives_cargo_the_pods_source(tmp_path):
+    builder = pretend_builder(tmp_path, "echo compiled")
+    context, image = tmp_path / "context", f"{new_repository()}:1"
+    shutil.copytree(CACHE / "embedded-source", context / "source")
+    shutil.copy(
+        Path(os.environ["LAB_REPO"], "templates/bh-stage/compiled.Dockerfile"), context / "Dockerfile"
+    )
+    bases = [f"--build-arg=BASE_IMAGE={BASE}", f"--build-arg=BUILDER_IMAGE={builder}"]
+    run("docker", "build", "--quiet", "--tag", image, *bases, str(context))
+    assert inside(image, "/bh") == "compiled\n"
 
 
 @pytest.fixture(scope="module")

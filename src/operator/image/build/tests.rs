@@ -43,7 +43,9 @@ async fn build(outcomes: impl Into<Vec<Outcome>>) -> Run {
     package.append_path_with_name(&own_bh, PATH_IN_PACKAGE).unwrap();
     package.into_inner().unwrap().finish().unwrap();
 
-    let settings = &Settings::from_file("NODE_ARCH=amd64").unwrap().image;
+    // No login is sought for ECR Public, so the developer's own Docker config is never read.
+    let file = format!("NODE_ARCH=amd64\nBRAIN_BASE_IMAGE={ECR_PUBLIC}/base:1\nBUILDER_IMAGE={ECR_PUBLIC}/builder:1");
+    let settings = &Settings::from_file(&file).unwrap().image;
     let binary = Binary::Own(own_bh);
     let attempt = Attempt { settings, image: "brain:1", claude_tarball, binary, pull_bases: false };
     let printer = Printer::new(Format::Json);
@@ -81,10 +83,14 @@ async fn a_cached_base_of_another_architecture_is_pulled_again() {
 
 #[tokio::test]
 async fn a_base_that_lacks_the_architecture_is_pulled_only_once() {
-    for outcomes in [[BUILT_FOR_ARM, BUILT_FOR_ARM], [WRONG_PLATFORM, WRONG_PLATFORM]] {
+    for (outcomes, cause) in [
+        ([BUILT_FOR_ARM, BUILT_FOR_ARM], "built the image for arm64, not amd64; nothing was pushed"),
+        ([WRONG_PLATFORM, WRONG_PLATFORM], "no match for platform"),
+    ] {
         let run = build(outcomes).await;
         assert_eq!(run.pulls(), [false, true]);
         assert!(run.hint().starts_with("check that BRAIN_BASE_IMAGE exists for NODE_ARCH"));
+        assert!(run.failure.unwrap().message.contains(cause));
     }
 }
 
