@@ -89,6 +89,19 @@ async fn download(url: &str, file: &mut impl Write, step: &Progress) -> Result<(
     Ok(())
 }
 
+/// A tarball that is laid out like the real package, with `binary` as Claude Code.
+#[cfg(test)]
+pub fn fake_tarball(binary: &str) -> NamedTempFile {
+    let gzip = flate2::write::GzEncoder::new(NamedTempFile::new().unwrap(), flate2::Compression::fast());
+    let mut package = tar::Builder::new(gzip);
+    for (path, content) in [("package/README.md", "not wanted"), (PATH_IN_PACKAGE, binary)] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        package.append_data(&mut header, path, content.as_bytes()).unwrap();
+    }
+    package.into_inner().unwrap().finish().unwrap()
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;

@@ -88,19 +88,12 @@ mod tests {
     use std::collections::BTreeMap;
     use std::fs;
 
-    use flate2::Compression;
-    use flate2::write::GzEncoder;
-
     use super::*;
+    use crate::operator::image::claude::fake_tarball;
 
     /// The mode and the text of each file in the context for `binary`.
     fn context(binary: &Binary) -> BTreeMap<String, (u32, String)> {
-        let mut package = Archive(tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast())));
-        package.add_file("package/README.md", b"not wanted").unwrap();
-        package.add_file(PATH_IN_PACKAGE, b"the agent").unwrap();
-        let tarball = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&tarball, package.0.into_inner().unwrap().finish().unwrap()).unwrap();
-
+        let tarball = fake_tarball("the agent");
         let mut archive = Vec::new();
         write(binary, tarball.path(), &mut archive).unwrap();
         let mut files = BTreeMap::new();

@@ -1,12 +1,9 @@
 //! Tests of when a failed build is tried again, and in what way.
 
-use std::fs::{self, File};
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
+use std::fs;
 
 use super::*;
-use crate::operator::image::claude::PATH_IN_PACKAGE;
+use crate::operator::image::claude::fake_tarball;
 use crate::operator::image::daemon::fake::{Build, FakeDaemon, Outcome};
 use crate::operator::settings::Settings;
 use crate::operator::ui::Format;
@@ -38,10 +35,8 @@ async fn build(outcomes: impl Into<Vec<Outcome>>) -> Run {
     let folder = tempfile::tempdir().unwrap();
     let own_bh = folder.path().join("bh");
     fs::write(&own_bh, "the binary").unwrap();
-    let claude_tarball = folder.path().join("claude.tgz");
-    let mut package = tar::Builder::new(GzEncoder::new(File::create(&claude_tarball).unwrap(), Compression::fast()));
-    package.append_path_with_name(&own_bh, PATH_IN_PACKAGE).unwrap();
-    package.into_inner().unwrap().finish().unwrap();
+    let tarball = fake_tarball("the agent");
+    let claude_tarball = tarball.path().to_owned();
 
     // No login is sought for ECR Public, so the developer's own Docker config is never read.
     let file = format!("NODE_ARCH=amd64\nBRAIN_BASE_IMAGE={ECR_PUBLIC}/base:1\nBUILDER_IMAGE={ECR_PUBLIC}/builder:1");

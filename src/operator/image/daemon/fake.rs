@@ -1,7 +1,7 @@
 //! A Docker daemon for tests, which answers each build or push as its script says.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -60,12 +60,11 @@ struct BuildQuery {
 
 impl FakeDaemon {
     pub fn start(outcomes: impl Into<VecDeque<Outcome>>) -> Self {
-        // The usual temporary folder of macOS is too long for a socket's address.
-        let folder = tempfile::tempdir_in("/tmp").unwrap();
+        let folder = socket_folder();
         let socket = folder.path().join("docker.sock");
         let script = Arc::new(Mutex::new(Script { outcomes: outcomes.into(), ..Script::default() }));
         let routes = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(script.clone());
-        tokio::spawn(axum::serve(UnixListener::bind(&socket).unwrap(), routes).into_future());
+        serve(&socket, routes);
 
         let address = socket.to_str().unwrap();
         let docker = Docker::connect_with_unix(address, STALL_TIMEOUT.as_secs(), API_DEFAULT_VERSION).unwrap();
@@ -76,6 +75,15 @@ impl FakeDaemon {
     pub fn take_builds(&self) -> Vec<Build> {
         std::mem::take(&mut self.script.lock().unwrap().builds)
     }
+}
+
+/// The usual temporary folder of macOS is too long for a socket's address.
+pub fn socket_folder() -> TempDir {
+    tempfile::tempdir_in("/tmp").unwrap()
+}
+
+pub fn serve(socket: &Path, routes: Router) {
+    tokio::spawn(axum::serve(UnixListener::bind(socket).unwrap(), routes).into_future());
 }
 
 async fn answer(script: State<Arc<Mutex<Script>>>, uri: Uri, Query(query): Query<BuildQuery>, body: Bytes) -> String {

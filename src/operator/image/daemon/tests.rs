@@ -7,9 +7,8 @@ use axum::{Json, Router};
 use futures::stream;
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::net::UnixListener;
 
-use super::fake::{FakeDaemon, Outcome};
+use super::fake::{FakeDaemon, Outcome, serve, socket_folder};
 use super::*;
 use crate::operator::ui::{Exit, Format, Printer};
 use crate::shared::digest::sha256;
@@ -23,8 +22,7 @@ struct Laptop {
 
 impl Laptop {
     fn new() -> Self {
-        // The usual temporary folder of macOS is too long for a socket's address.
-        let home = tempfile::tempdir_in("/tmp").unwrap();
+        let home = socket_folder();
         let environment = DockerEnvironment {
             docker_host: None,
             certificates: None,
@@ -48,7 +46,7 @@ impl Laptop {
     fn start_engine(&self, socket: &str) -> String {
         let path = self.path(socket);
         let engine = Router::new().fallback(async || Json(json!({"ApiVersion": "1.41"})));
-        tokio::spawn(axum::serve(UnixListener::bind(&path).unwrap(), engine).into_future());
+        serve(&path, engine);
         format!("unix://{}", path.display())
     }
 
