@@ -1,4 +1,4 @@
-"""A crash of one command, followed by the other. The writes come from a recorded healthy run."""
+"""A crash of one command, followed by the other. The slow tests take the writes from a recorded healthy run."""
 
 import pytest
 
@@ -8,6 +8,7 @@ from harness.crashes import MANNERS, crash, one_of
 pytestmark = pytest.mark.ordinary_hands
 
 COMMANDS = {"setup": ["setup"], "cleanup": ["cleanup", "--yes"]}
+REPOSITORY_WRITES = ["CreateRepository", "DeleteRepository"]
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,6 @@ def writes(new_shared_install):
         install.bh(*command)
         found[name] = [call.signature.replace(install.namespace, "{}") for call in install.control.writes()]
     assert install.leftovers() == []
-    assert "CreateRepository" in found["setup"] and "DeleteRepository" in found["cleanup"]
     return found
 
 
@@ -61,7 +61,7 @@ def test_setup_mends_a_cleanup_killed_at_any_write(new_install, writes):
 
 def test_the_repositorys_writes_can_go_wrong_in_every_manner(new_install):
     install = new_install(CLUSTER_NAME=FRONT, BRAIN_IMAGE="")
-    create, delete = "CreateRepository", "DeleteRepository"
+    create, delete = REPOSITORY_WRITES
     crash_at(install, "setup", "fails", create)
     crash_at(install, "setup", "killed", create)
     crash_at(install, "cleanup", "fails", delete)
@@ -71,6 +71,11 @@ def test_the_repositorys_writes_can_go_wrong_in_every_manner(new_install):
     assert_healthy(install)
     crash_at(install, "cleanup", "reply-lost", delete)
     assert_cleans_up(install)
+
+
+@pytest.mark.slow
+def test_the_repository_has_no_write_but_those_two(writes):
+    assert [write for name in COMMANDS for write in writes[name] if "Repository" in write] == REPOSITORY_WRITES
 
 
 @pytest.mark.slow
