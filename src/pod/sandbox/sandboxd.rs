@@ -13,6 +13,7 @@ use super::error::SandboxError;
 use super::process::{Process, Processes};
 
 const OTHER_POD: &str = "another pod has its address";
+const RESTARTED: &str = "it has restarted";
 
 pub struct Sandboxd {
     pub pod_uid: String,
@@ -50,7 +51,7 @@ impl PodCheck {
             return Err(SandboxError::lost(OTHER_POD));
         }
         if self.endpoint.restarted_since(first.time).await? {
-            return Err(SandboxError::lost("it has restarted"));
+            return Err(SandboxError::lost(RESTARTED));
         }
         Ok(())
     }
@@ -86,6 +87,15 @@ impl Sandboxd {
     /// Whether this sandboxd started after `earlier` was connected to the same pod.
     pub(super) async fn is_restart_of(&self, earlier: &Self) -> Result<bool, SandboxError> {
         self.endpoint.restarted_since(earlier.connected).await
+    }
+
+    /// Checks that the very sandboxd which this connection reached still answers.
+    pub(super) async fn confirm_running(&self) -> Result<(), SandboxError> {
+        let ((), has_restarted) = tokio::try_join!(self.confirm_pod(), self.endpoint.restarted_since(self.connected))?;
+        if has_restarted {
+            return Err(SandboxError::lost(RESTARTED));
+        }
+        Ok(())
     }
 
     /// Checks that the address is still this pod's. REST connections come and go unseen, so each file call needs it.

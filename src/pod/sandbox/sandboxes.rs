@@ -193,7 +193,18 @@ impl Sandboxes {
         }
         match current.is_restart_of(earlier).await {
             Ok(true) => SandboxError::Crashed { memory: self.config.limits.memory.clone() },
-            Ok(false) | Err(_) => SandboxError::Reconnected { loss: Box::new(error) },
+            Ok(false) => SandboxError::Reconnected { loss: Box::new(error) },
+            Err(error) => error,
+        }
+    }
+
+    /// Checks that a call which has run out of time was only slow. A sandbox that dies may just fall silent.
+    pub async fn confirm_timeout(&self, name: &ClaimName, sandboxd: &Sandboxd) -> Result<(), SandboxError> {
+        let Err(error) = sandboxd.confirm_running().await else { return Ok(()) };
+        match self.explain(name, sandboxd, error).await {
+            // The call itself may have kept the sandbox too busy to answer.
+            SandboxError::Reconnected { .. } => Ok(()),
+            error => Err(error),
         }
     }
 

@@ -173,6 +173,22 @@ async fn a_lost_sandbox_is_found_to_be_the_same_restarted_or_replaced() {
 }
 
 #[tokio::test]
+async fn a_timeout_holds_for_a_sandbox_that_was_busy_but_not_for_one_that_crashed() {
+    let cluster = FakeCluster::start().await;
+    let sandboxes = sandboxes(&cluster, "chat");
+    let claim = create(&sandboxes).await.unwrap();
+    let sandboxd = sandboxes.get(&claim).await.unwrap();
+    cluster.sandboxd.pod().failing_health_checks = 1;
+    sandboxes.confirm_timeout(&claim, &sandboxd).await.unwrap();
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(10)).await;
+    tokio::time::resume();
+    cluster.sandboxd.pod().uptime_seconds = 0;
+    assert!(matches!(sandboxes.confirm_timeout(&claim, &sandboxd).await, Err(SandboxError::Crashed { .. })));
+}
+
+#[tokio::test]
 async fn a_rotated_token_and_a_foreign_template_are_named() {
     let cluster = FakeCluster::start().await;
     let sandboxes = sandboxes(&cluster, "chat");

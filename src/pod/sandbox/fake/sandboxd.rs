@@ -51,6 +51,8 @@ pub struct PodState {
     pub uptime_seconds: u64,
     pub files: BTreeMap<String, Bytes>,
     pub is_full: bool,
+    /// This many questions about the uptime fail before one is answered.
+    pub failing_health_checks: u32,
     scripts: HashMap<String, Script>,
     /// Each running command holds a clone.
     running: Arc<()>,
@@ -95,7 +97,12 @@ impl FakeSandboxd {
 }
 
 async fn health(State(pod): State<SharedState>) -> Response {
-    Json(json!({"status": "ok", "uptime_seconds": pod.lock().unwrap().uptime_seconds})).into_response()
+    let mut pod = pod.lock().unwrap();
+    if pod.failing_health_checks > 0 {
+        pod.failing_health_checks -= 1;
+        return refusal(StatusCode::SERVICE_UNAVAILABLE, "not now");
+    }
+    Json(json!({"status": "ok", "uptime_seconds": pod.uptime_seconds})).into_response()
 }
 
 async fn metadata(State(pod): State<SharedState>, headers: HeaderMap) -> Response {

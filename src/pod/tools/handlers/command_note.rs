@@ -22,17 +22,21 @@ pub fn command_note(end: CommandEnd, output: &CapturedOutput, timeout: Duration,
             limits.command_seconds
         )
     } else if output.stderr.lines().any(|line| line.contains(NO_SPACE)) {
-        workspace_is_full(limits)
+        failed_write(limits)
     } else if end == CommandEnd::SIGKILL {
         format!("Killed by SIGKILL. Unless the command sent that itself, {}", out_of_memory(limits))
     } else if any_line(reports_a_failed_write) {
-        format!("The output tells of a failed write. The likely cause: {}", workspace_is_full(limits))
+        failed_write(limits)
     } else if any_line(reports_a_kill) {
         format!("The output tells of a killed process. Unless a command killed it, {}", out_of_memory(limits))
     } else {
         return None;
     };
     Some(note)
+}
+
+fn failed_write(limits: &Limits) -> String {
+    format!("The output tells of a failed write. The likely cause: {}", workspace_is_full(limits))
 }
 
 fn out_of_memory(limits: &Limits) -> String {

@@ -34,15 +34,17 @@ async fn execute(context: &ToolContext, call: &ExecuteCommand, limit: Duration) 
     let claim = sandboxes.parse_name(&call.claim)?;
     let sandboxd = sandboxes.get(&claim).await?;
     let mut output = CapturedOutput::new(call.max_output_chars);
-    match run_captured(&sandboxd, &call.command, limit, &mut output).await {
+    let outcome = match run_captured(&sandboxd, &call.command, limit, &mut output).await {
+        Ok(CommandEnd::TimedOut) => sandboxes.confirm_timeout(&claim, &sandboxd).await.map(|()| CommandEnd::TimedOut),
+        Ok(end) => Ok(end),
+        Err(error) => Err(sandboxes.explain(&claim, &sandboxd, error).await),
+    };
+    match outcome {
         Ok(end) => {
             let note = command_note(end, &output, limit, context.limits());
             Ok(result(end, &output, call.max_output_chars, note))
         }
-        Err(error) => {
-            let error = sandboxes.explain(&claim, &sandboxd, error).await;
-            Err(with_output_so_far(error.into(), &output, call.max_output_chars))
-        }
+        Err(error) => Err(with_output_so_far(error.into(), &output, call.max_output_chars)),
     }
 }
 

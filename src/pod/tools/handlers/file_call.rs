@@ -45,6 +45,7 @@ impl<'a> FileCall<'a> {
         let claim = sandboxes.parse_name(self.claim)?;
         let sandboxd = sandboxes.get(&claim).await?;
         let Ok(outcome) = tokio::time::timeout(self.limit, operation(Files::of(sandboxd.clone()))).await else {
+            sandboxes.confirm_timeout(&claim, &sandboxd).await?;
             return Err(self.timed_out());
         };
         match outcome {
