@@ -1,19 +1,25 @@
 //! Serves a toolbox over MCP.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
-    ServerCapabilities, ServerConfig,
+    ProgressNotificationParam, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 
 use super::toolbox::Toolbox;
 use crate::shared::tools::{ErrorCode, ToolError};
+
+/// Many clients give up on a call after a minute of silence.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Serves one client until it leaves or `stop` completes, and then releases the sandboxes that nothing else will.
 pub async fn serve_session(
@@ -64,11 +70,25 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let call = self.toolbox.call(&request.name, request.arguments.unwrap_or_default());
-        let outcome = match context.ct.run_until_cancelled(call).instrument(self.span.clone()).await {
-            Some(outcome) => outcome,
-            None => Err(ToolError::new(ErrorCode::Cancelled, "The call was cancelled.")),
+        let finished = tokio::select! {
+            finished = context.ct.run_until_cancelled(call).instrument(self.span.clone()) => finished,
+            never = report_progress(&context) => match never {},
         };
+        let outcome = finished.unwrap_or_else(|| Err(ToolError::new(ErrorCode::Cancelled, "The call was cancelled.")));
         Ok(outcome.unwrap_or_else(ToolError::into_result).into())
+    }
+}
+
+/// Tells a client that has asked for progress how many seconds its call has taken so far.
+async fn report_progress(context: &RequestContext<RoleServer>) -> Infallible {
+    let Some(token) = context.meta.get_progress_token() else { return std::future::pending().await };
+    let started = Instant::now();
+    loop {
+        sleep(PROGRESS_INTERVAL).await;
+        let progress = ProgressNotificationParam::new(token.clone(), started.elapsed().as_secs_f64().floor());
+        if let Err(error) = context.peer.notify_progress(progress).await {
+            tracing::debug!(%error, "mcp: the client was not told of a call's progress");
+        }
     }
 }
 

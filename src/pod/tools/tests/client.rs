@@ -108,7 +108,7 @@ impl Client {
         self.server.await.unwrap().unwrap();
     }
 
-    async fn send(&mut self, method: &str, params: Value) {
+    pub async fn send(&mut self, method: &str, params: Value) {
         self.last_id += 1;
         self.write(json!({"id": self.last_id, "method": method, "params": params})).await;
     }
@@ -119,8 +119,12 @@ impl Client {
     }
 
     async fn receive(&mut self) -> Value {
+        self.next_message().await["result"].take()
+    }
+
+    pub async fn next_message(&mut self) -> Value {
         let line = tokio::time::timeout(ANSWER_TIMEOUT, self.answers.next_line()).await.expect("an answer");
-        serde_json::from_str::<Value>(&line.unwrap().unwrap()).unwrap()["result"].take()
+        serde_json::from_str(&line.unwrap().unwrap()).unwrap()
     }
 }
 

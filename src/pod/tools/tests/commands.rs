@@ -24,6 +24,33 @@ async fn a_timeout_keeps_the_output_and_hangs_up_on_the_command() {
 }
 
 #[tokio::test]
+async fn a_command_whose_pod_went_silently_did_not_time_out() {
+    let cluster = FakeCluster::start().await;
+    cluster.sandboxd.script("hog", prints_then(ScriptEnd::Hang));
+    let mut client = Client::with_sandbox(&cluster).await;
+    client.use_sandbox("execute_command", json!({"command": "connect"})).await.unwrap();
+    cluster.sandboxd.pod().uid = "second-pod".into();
+    let outcome = client.use_sandbox("execute_command", json!({"command": "hog", "timeout": 1})).await;
+    assert_fails(outcome, ErrorCode::SandboxReplaced, "Output until then:\nearly\n");
+}
+
+#[tokio::test]
+async fn a_client_that_asks_for_progress_hears_that_a_silent_call_goes_on() {
+    let cluster = FakeCluster::start().await;
+    cluster.sandboxd.script("slow", prints_then(ScriptEnd::Hang));
+    let mut client = Client::with_sandbox(&cluster).await;
+    let arguments = json!({CLAIM_ARGUMENT: client.claim, "command": "slow", "timeout": 600});
+    let call = json!({"name": "execute_command", "arguments": arguments, "_meta": {"progressToken": "p"}});
+    client.send("tools/call", call).await;
+    eventually("the command to start", || cluster.sandboxd.running_commands() == 1).await;
+    tokio::time::pause();
+    let (first, second) = (client.next_message().await, client.next_message().await);
+    assert_eq!(first["method"], "notifications/progress");
+    assert_eq!(first["params"]["progressToken"], "p");
+    assert!(first["params"]["progress"].as_f64() < second["params"]["progress"].as_f64());
+}
+
+#[tokio::test]
 async fn a_cancelled_call_hangs_up_on_its_command_and_is_recorded() {
     let cluster = FakeCluster::start().await;
     cluster.sandboxd.script("slow", prints_then(ScriptEnd::Hang));
