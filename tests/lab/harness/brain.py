@@ -86,3 +86,14 @@ def await_event(drive: subprocess.Popen[str], kind: str, tool: str) -> Any:
         if event["event"] == kind and event["tool"] == tool:
             return event
     raise AssertionError(f"drive ended before a {kind} of {tool}:\n{''.join(seen)}")
+
+
+def await_message(drive: subprocess.Popen[str], words: str) -> None:
+    """Reads the progress of `drive --output json` up to the next message with these words."""
+    assert drive.stderr
+    seen = []
+    for line in drive.stderr:
+        seen.append(line)
+        if words in json.loads(line)["message"]:
+            return
+    raise AssertionError(f"drive ended before it said {words!r}:\n{''.join(seen)}")

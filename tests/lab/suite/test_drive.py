@@ -5,12 +5,13 @@ import json
 import os
 import pty
 import re
+import signal
 import subprocess
 
 import pytest
 
-from harness.brain import Turn
-from harness.install import call
+from harness.brain import Turn, await_message
+from harness.install import call, finish
 
 pytestmark = pytest.mark.ordinary_hands
 
@@ -116,7 +117,7 @@ REFUSALS = {
         "Model use case details have not been submitted for this account.",
         "use-case form",
     ),
-    "throttling": (429, "ThrottlingException", "Too many requests, please wait.", "higher quota"),
+    "expired token": (403, "ExpiredTokenException", "The security token is expired.", "bh doctor"),
 }
 
 
@@ -129,3 +130,14 @@ def test_a_refusal_by_bedrock_ends_the_turn_soon_with_a_hint(healthy, cause):
     assert hint in result.err.partition("\nnext: ")[2], result.err
     # Left to itself, Claude Code tries ten more times, for three minutes.
     assert result.err.count("trying again") < 10
+
+
+@pytest.mark.parametrize("status", [429, 529])
+def test_a_model_without_capacity_is_tried_more_often_than_one_that_refuses(healthy, status):
+    error = {"status": status, "type": "ThrottlingException", "message": "Not now."}
+    drive = Turn(healthy, {"error": error}).start()
+    # Any other failure gets three more attempts.
+    for _ in range(4):
+        await_message(drive, f"the model call failed ({status}")
+    drive.send_signal(signal.SIGINT)
+    finish(drive).expect(130)
