@@ -36,6 +36,22 @@ spec:
           env: ${environment}
           resources:
             requests: { cpu: 10m, memory: 384Mi }
+            limits:
+              memory: ${memory_limit}
+          # With no input, this command ends once the main process has taken its connection, in an image of any release.
+          # Turns run in other processes, so a brain that is busy still answers.
+          readinessProbe:
+            exec: { command: [bh, pod, attach] }
+            periodSeconds: 20
+            timeoutSeconds: 20
+            failureThreshold: 3
+          # A restart ends every turn, so it takes five minutes without an answer.
+          livenessProbe:
+            exec: { command: [bh, pod, attach] }
+            initialDelaySeconds: 60
+            periodSeconds: 60
+            timeoutSeconds: 50
+            failureThreshold: 5
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

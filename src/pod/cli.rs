@@ -1,5 +1,6 @@
 //! Runs the commands of the pod's side.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -28,8 +29,13 @@ async fn dispatch(command: PodCommand) -> Result<()> {
     }
     match command {
         PodCommand::Mcp(options) => tools::serve(options).await?,
-        PodCommand::Pod(InternalCommand::Serve) => supervisor::serve(Path::new(supervisor::SOCKET)).await?,
+        PodCommand::Pod(InternalCommand::Serve) => {
+            supervisor::serve(Path::new(supervisor::SOCKET), Path::new(supervisor::JOBS_SOCKET)).await?;
+        }
         PodCommand::Pod(InternalCommand::Attach) => supervisor::attach(Path::new(supervisor::SOCKET)).await?,
+        PodCommand::Pod(InternalCommand::Jobs) => {
+            print_json(&supervisor::list_jobs(Path::new(supervisor::JOBS_SOCKET)).await?)?;
+        }
         PodCommand::Pod(InternalCommand::Facts) => print_json(&readings::facts()?)?,
         PodCommand::Pod(InternalCommand::Dial { targets }) => print_json(&readings::dial(targets).await)?,
         PodCommand::Pod(InternalCommand::Tokens { address }) => print_json(&readings::try_tokens(address).await?)?,
@@ -38,6 +44,5 @@ async fn dispatch(command: PodCommand) -> Result<()> {
 }
 
 fn print_json(reading: &impl Serialize) -> Result<()> {
-    println!("{}", serde_json::to_string(reading)?);
-    Ok(())
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(reading)?)?)
 }

@@ -40,6 +40,8 @@ pub struct Limits {
     pub memory: String,
     /// The size of a sandbox's workspace, as the operator wrote it.
     pub workspace: String,
+    /// How many turns fit the brain's memory limit. A brain that an older `bh` set up has no such limit.
+    pub concurrent_turns: Option<usize>,
 }
 
 /// An origin that `http_request` may reach.
@@ -72,6 +74,7 @@ impl BrainConfig {
             sandboxes_per_install: 3,
             memory: "256Mi".into(),
             workspace: "16Mi".into(),
+            concurrent_turns: Some(2),
         };
         Self { namespace: "team".into(), limits, policy: super::policy::DEFAULT.into(), destinations: Vec::new() }
     }

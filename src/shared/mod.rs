@@ -6,6 +6,7 @@ pub mod config;
 pub mod digest;
 pub mod env;
 pub mod ids;
+pub mod job_list;
 pub mod kube;
 pub mod link;
 pub mod logging;

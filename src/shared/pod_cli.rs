@@ -26,8 +26,10 @@ pub struct McpOptions {
 pub enum InternalCommand {
     /// The brain's main process
     Serve,
-    /// Joins stdio to the main process
+    /// Joins stdio to the main process. With no input, it only shows that the process answers
     Attach,
+    /// Prints the turns and commands that are running or queued
+    Jobs,
     /// Prints the pod's kernel, sockets and MCP configuration
     Facts,
     /// Tries TCP connections

@@ -74,6 +74,7 @@ pub const GROUPS: &[Group] = &[
             keys::SANDBOX_LEASE.info,
             keys::MAX_SANDBOXES_PER_SESSION.info,
             keys::MAX_SANDBOXES.info,
+            keys::BRAIN_MEMORY_LIMIT.info,
         ],
     },
     Group {

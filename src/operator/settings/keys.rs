@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use super::brain_memory::BrainMemory;
 use super::choices::{Arch, DenialMode, EgressMode, LogLevel, Platform, PolicyEnforcer, PullSecretMode, SharedKernel};
 use super::destinations::destinations;
 use super::key::{Key, OptionalKey};
@@ -160,6 +161,12 @@ pub const MAX_SANDBOXES_PER_SESSION: Key<usize> =
     Key::new("MAX_SANDBOXES_PER_SESSION", "4", parse::count_up_to::<1000>, "Sandboxes that one session may hold.");
 pub const MAX_SANDBOXES: Key<usize> =
     Key::new("MAX_SANDBOXES", "64", parse::count_up_to::<100_000>, "Sandboxes that the whole install may hold.");
+pub const BRAIN_MEMORY_LIMIT: Key<BrainMemory> = Key::new(
+    "BRAIN_MEMORY_LIMIT",
+    "4Gi",
+    BrainMemory::from_str,
+    "The brain's memory limit. It runs one turn for each 120Mi above 384Mi, and further turns queue.",
+);
 
 // What the agent may do
 
@@ -199,7 +206,7 @@ pub const BRAIN_BASE_IMAGE: Key<ImageName> = Key::new(
     "BRAIN_BASE_IMAGE",
     "public.ecr.aws/docker/library/debian:trixie-slim",
     ImageName::from_str,
-    "The base image. It needs glibc.",
+    "The base image. It needs glibc, and /bin/sh if the brain calls Anthropic's API with no gateway.",
 );
 pub const BRAIN_BINARY: OptionalKey<PathBuf> =
     OptionalKey::new("BRAIN_BINARY", parse::path, "A Linux bh for the nodes' architecture, to put in the image.");

@@ -1,5 +1,6 @@
 //! Settings: taken from flags, the environment and `.env`, and parsed once into types.
 
+mod brain_memory;
 pub mod catalog;
 mod choices;
 mod destinations;

@@ -26,6 +26,7 @@ pub struct Settings {
     pub model: ModelSettings,
     pub hands: HandsSettings,
     pub limits: Limits,
+    pub brain_memory_limit: Size,
     pub image: ImageSettings,
     pub probes: ProbeSettings,
     pub policy_file: Option<PathBuf>,

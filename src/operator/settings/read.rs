@@ -47,7 +47,8 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let aws = read_aws(reader, platform, &namespace);
     let model = read_model(reader, platform);
     let hands = read_hands(reader);
-    let limits = read_limits(reader, &hands);
+    let brain_memory = reader.value(&keys::BRAIN_MEMORY_LIMIT);
+    let limits = read_limits(reader, &hands, brain_memory.concurrent_turns);
     let image = read_image(reader, platform);
     let probes = read_probes(reader);
     let policy_file = reader.optional(&keys::POLICY_FILE);
@@ -68,6 +69,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         model: model?,
         hands,
         limits: limits?,
+        brain_memory_limit: brain_memory.limit,
         image: image?,
         probes,
         policy_file,
@@ -152,7 +154,7 @@ fn read_hands(reader: &mut Reader) -> HandsSettings {
     }
 }
 
-fn read_limits(reader: &mut Reader, hands: &HandsSettings) -> Result<Limits, SettingsError> {
+fn read_limits(reader: &mut Reader, hands: &HandsSettings, concurrent_turns: usize) -> Result<Limits, SettingsError> {
     let memory = reader.optional(&keys::HANDS_MEMORY_LIMIT).unwrap_or_else(|| default_memory_limit(hands));
     let lifetime = reader.value(&keys::MAX_SANDBOX_LIFETIME);
     let limits = Limits {
@@ -163,6 +165,7 @@ fn read_limits(reader: &mut Reader, hands: &HandsSettings) -> Result<Limits, Set
         sandboxes_per_install: reader.value(&keys::MAX_SANDBOXES),
         memory: memory.to_string(),
         workspace: hands.storage.as_ref().unwrap_or(&hands.scratch).to_string(),
+        concurrent_turns: Some(concurrent_turns),
     };
     if memory.bytes() < hands.memory.bytes() {
         return Err(SettingsError::MemoryLimitBelowRequest);

@@ -37,10 +37,18 @@ const HINTS: &[Hint] = &[
         sign: "is not authorized to perform",
         advice: "see which role the error names, then run `bh verify --only iam,brain`; `bh setup` repairs the role",
     },
+    // Claude Code says this of any 404 from Anthropic's API, and `bh drive` has no such flag.
+    Hint { sign: "--model to pick a different model", advice: "correct ANTHROPIC_MODEL_ID, then run `bh setup`" },
+    Hint {
+        sign: "credit balance is too low",
+        advice: "add credit to the organisation of ANTHROPIC_API_KEY, or set another key and run `bh setup`",
+    },
     Hint { sign: "x-api-key", advice: "correct ANTHROPIC_API_KEY, then run `bh setup`" },
     Hint { sign: "api key", advice: "correct the model's API key, then run `bh setup`" },
     Hint { sign: "credential", advice: "the brain got no credentials: run `bh doctor`, then `bh setup`" },
-    Hint { sign: "429", advice: "the model is throttling this account; wait, or ask for a higher quota" },
+    // The digits alone also occur in request ids and account numbers.
+    Hint { sign: "(429)", advice: "the model is throttling this account; wait, or ask for a higher quota" },
+    Hint { sign: "overloaded", advice: "the model's provider is overloaded; try again later" },
 ];
 
 pub fn for_error(error: &str) -> Option<&'static str> {

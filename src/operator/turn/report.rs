@@ -84,7 +84,10 @@ impl Serialize for TurnReport {
 fn judge(outcome: Option<&AgentOutcome>, exit: &AgentExit) -> Result<String, Failure> {
     match outcome {
         Some(AgentOutcome::Answered(answer)) if exit.exit_code == Some(0) => Ok(answer.clone()),
-        Some(AgentOutcome::Answered(text) | AgentOutcome::Failed(text)) => {
+        Some(AgentOutcome::Answered(answer)) => {
+            Err(abnormal_end(&format!("the agent answered \"{answer}\", but then failed"), exit))
+        }
+        Some(AgentOutcome::Failed(text)) => {
             let hint = hints::for_error(text).map(str::to_owned);
             Err(Failure { hint, ..Failure::failed(format!("the agent failed: {text}")) })
         }
@@ -92,12 +95,19 @@ fn judge(outcome: Option<&AgentOutcome>, exit: &AgentExit) -> Result<String, Fai
         Some(AgentOutcome::OutOfBudget) => {
             Err(Failure::failed("the agent used up its budget").hint("raise --max-budget-usd"))
         }
-        None => {
-            let ending = match exit.exit_code {
-                Some(code) => format!("exit code {code}"),
-                None => "killed by a signal".to_owned(),
-            };
-            Err(Failure::failed(format!("the agent ended without a result ({ending}): {}", exit.stderr)))
-        }
+        None => Err(abnormal_end("the agent ended without a result", exit)),
     }
+}
+
+fn abnormal_end(what: &str, exit: &AgentExit) -> Failure {
+    let ending = match exit.exit_code {
+        Some(code) => format!("exit code {code}"),
+        None => "killed by a signal".to_owned(),
+    };
+    let last_words = if exit.stderr.is_empty() { String::new() } else { format!(": {}", exit.stderr) };
+    let hint = match exit.exit_code {
+        Some(_) => "bh logs",
+        None => "if the brain ran out of memory, raise BRAIN_MEMORY_LIMIT and run `bh setup`",
+    };
+    Failure::failed(format!("{what} ({ending}){last_words}")).hint(hint)
 }

@@ -12,6 +12,7 @@ use super::transcript::{Transcript, TurnEvent};
 use crate::operator::target::connection::{JobUpdate, Jobs};
 use crate::operator::ui::Failure;
 use crate::shared::ids::ConversationId;
+use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::jobs::Turn;
 
 /// How long an interrupted turn may take to report its end. The brain kills the agent after 3 s.
@@ -23,6 +24,8 @@ pub fn new_conversation() -> ConversationId {
 }
 
 /// Runs a turn until the agent ends, `limit` has passed, or `interrupted` resolves.
+///
+/// A turn may wait that long in the brain's queue, and then still has the whole limit.
 ///
 /// This fails only when the brain gives no account of the turn. The agent's own failure is in the report.
 pub async fn run(
@@ -42,6 +45,9 @@ pub async fn run(
         let may_go_on = tokio::select! {
             update = job.next() => match update? {
                 JobUpdate::Agent(events) => {
+                    if stopped_by.is_none() && events.contains(&AgentEvent::Admitted) {
+                        deadline = Instant::now() + limit;
+                    }
                     events.into_iter().try_for_each(|event| transcript.record(event, &mut observe))
                 }
                 JobUpdate::Done(exit) => return Ok(TurnReport::new(transcript, &exit, stopped_by, started.elapsed())),
@@ -49,7 +55,8 @@ pub async fn run(
             },
             () = &mut interrupted, if stopped_by.is_none() => Err(Failure::interrupted()),
             () = sleep_until(deadline) => match stopped_by {
-                Some(failure) => bail!(failure),
+                Some(failure) => bail!(unconfirmed(failure)),
+                None if transcript.is_queued => Err(never_started(limit)),
                 None => Err(timed_out(limit)),
             },
         };
@@ -66,4 +73,15 @@ pub async fn run(
 
 fn timed_out(limit: Duration) -> Failure {
     Failure::failed(format!("the turn timed out after {} s", limit.as_secs())).hint("raise --timeout")
+}
+
+fn never_started(limit: Duration) -> Failure {
+    Failure::failed(format!("the turn was still in the brain's queue after {} s", limit.as_secs()))
+        .hint("try again later, or raise BRAIN_MEMORY_LIMIT and run `bh setup`")
+}
+
+/// A brain that does not answer may have crashed long ago, so the failure's own hint may be beside the point.
+fn unconfirmed(failure: Failure) -> Failure {
+    Failure::new(failure.exit, format!("{failure}, and the brain did not confirm that the agent has stopped"))
+        .hint("bh status")
 }

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::report::TurnReport;
 use super::run::{new_conversation, run};
@@ -131,13 +131,14 @@ async fn each_refusal_by_bedrock_gets_its_own_hint() {
 async fn an_answer_needs_both_a_result_and_a_clean_exit() {
     let failure = play(Vec::new(), 0).await.failure();
     assert_eq!(failure.message, "the agent ended without a result (exit code 0): last words");
-    assert_eq!(play(recorded("answer"), 1).await.failure().message, "the agent failed: It is 42.");
+    let failure = play(recorded("answer"), 1).await.failure();
+    assert_eq!(failure.message, r#"the agent answered "It is 42.", but then failed (exit code 1): last words"#);
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_agent_without_its_hands_fails_although_it_reports_success() {
     let failure = play(recorded("no-hands"), 0).await.failure();
-    assert_eq!(failure.message, "the hands server did not connect (its status is failed), so the agent was stopped");
+    assert_eq!(failure.message, "the hands server did not connect (its status is failed), so the agent may not run");
 }
 
 #[tokio::test(start_paused = true)]
@@ -149,7 +150,7 @@ async fn an_agent_with_a_tool_of_its_own_is_stopped_at_once() {
         assert_eq!(brain.request().await, Request::Interrupt);
         end_with(brain, &[], 0);
     });
-    assert_eq!(played.await.failure().message, "the agent has tools of its own (Bash), so it was stopped");
+    assert_eq!(played.await.failure().message, "the agent has tools of its own (Bash), so it may not run");
 }
 
 #[tokio::test(start_paused = true)]
@@ -167,8 +168,33 @@ async fn an_interrupted_turn_still_reports_its_cost() {
 async fn a_turn_times_out_even_if_the_brain_never_reports_its_end() {
     let started = Instant::now();
     let played = play_with(pending(), async |brain| assert_eq!(brain.request().await, Request::Interrupt)).await;
-    assert_eq!(played.report.unwrap_err().to_string(), "the turn timed out after 60 s");
+    let expected = "the turn timed out after 60 s, and the brain did not confirm that the agent has stopped";
+    assert_eq!(played.report.unwrap_err().to_string(), expected);
     assert_eq!(started.elapsed().as_secs(), 68);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_turn_says_so_and_keeps_its_whole_time_limit() {
+    let played = play_with(pending(), async |brain| {
+        brain.link.send(&Reply::Event(AgentEvent::Queued { place: 2 }));
+        sleep(LIMIT * 3 / 4).await;
+        brain.link.send(&Reply::Event(AgentEvent::Admitted));
+        sleep(LIMIT * 3 / 4).await;
+        end_with(brain, &recorded("answer"), 0);
+    });
+    let played = played.await;
+    assert!(played.shown[0].ends_with("number 2 in the queue"), "{:?}", played.shown);
+    assert_eq!(played.report.unwrap().outcome.unwrap(), "It is 42.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_never_left_the_queue_did_not_time_out() {
+    let played = play_with(pending(), async |brain| {
+        brain.link.send(&Reply::Event(AgentEvent::Queued { place: 1 }));
+        assert_eq!(brain.request().await, Request::Interrupt);
+        brain.finish::<Turn>(AgentExit { exit_code: None, stderr: String::new() });
+    });
+    assert_eq!(played.await.failure().message, "the turn was still in the brain's queue after 60 s");
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,6 +9,10 @@ use crate::shared::link::agent::{AgentEvent, AgentResult, CallId, HandsStatus};
 /// What a user would want to see while a turn runs.
 #[derive(Debug)]
 pub enum TurnEvent<'a> {
+    Queued {
+        place: usize,
+    },
+    Admitted,
     ModelRetry {
         http_status: Option<u16>,
         error: &'a str,
@@ -39,6 +43,8 @@ pub struct RecordedCall {
 pub struct Transcript {
     pub calls: Vec<RecordedCall>,
     pub result: Option<AgentResult>,
+    /// The turn waits in the brain's queue, so the agent has not started.
+    pub is_queued: bool,
     /// Text is commentary if a tool call follows it, and otherwise the answer, which the result repeats.
     unshown_text: Vec<String>,
 }
@@ -47,6 +53,14 @@ impl Transcript {
     /// Takes the next event. Fails if the agent has started with the wrong tools, and must not go on.
     pub fn record(&mut self, event: AgentEvent, observe: &mut impl FnMut(TurnEvent)) -> Result<(), Failure> {
         match event {
+            AgentEvent::Queued { place } => {
+                self.is_queued = true;
+                observe(TurnEvent::Queued { place });
+            }
+            AgentEvent::Admitted => {
+                self.is_queued = false;
+                observe(TurnEvent::Admitted);
+            }
             AgentEvent::Started { hands, foreign_tools } => check_tools(&hands, &foreign_tools)?,
             AgentEvent::ModelRetry { http_status, error } => {
                 observe(TurnEvent::ModelRetry { http_status, error: &error });
@@ -79,10 +93,10 @@ fn check_tools(hands: &HandsStatus, foreign_tools: &[String]) -> Result<(), Fail
     let problem = match hands {
         HandsStatus::Connected if foreign_tools.is_empty() => return Ok(()),
         HandsStatus::Connected => {
-            format!("the agent has tools of its own ({}), so it was stopped", foreign_tools.join(", "))
+            format!("the agent has tools of its own ({}), so it may not run", foreign_tools.join(", "))
         }
         HandsStatus::NotConnected { status } => {
-            format!("the hands server did not connect (its status is {status}), so the agent was stopped")
+            format!("the hands server did not connect (its status is {status}), so the agent may not run")
         }
     };
     Err(Failure::failed(problem).hint("bh verify --only brain"))

@@ -17,16 +17,24 @@ const MAX_REMINDER_CHARS: usize = 40;
 /// Shows a turn's events, and a spinner for as long as it lives.
 pub struct TurnView<'a> {
     printer: &'a Printer,
-    _spinner: Progress,
+    spinner: Progress,
 }
 
 impl<'a> TurnView<'a> {
     pub fn new(printer: &'a Printer) -> Self {
-        Self { printer, _spinner: printer.spinner("the agent is working") }
+        Self { printer, spinner: printer.spinner("waiting for the agent") }
     }
 
     pub fn show(&self, event: TurnEvent) {
         let kind = match &event {
+            TurnEvent::Queued { .. } => {
+                self.spinner.detail("in the brain's queue");
+                Event::Note
+            }
+            TurnEvent::Admitted => {
+                self.spinner.detail("");
+                Event::Note
+            }
             TurnEvent::ModelRetry { .. } => Event::Warning,
             TurnEvent::Commentary(_) => Event::Commentary,
             TurnEvent::ToolCalled(RecordedCall { tool, input, .. }) => Event::ToolCall { tool, input },
@@ -40,6 +48,10 @@ impl<'a> TurnView<'a> {
 
 pub(super) fn describe(event: &TurnEvent) -> String {
     match event {
+        TurnEvent::Queued { place } => {
+            format!("the brain runs as many turns as fit its memory; this one is number {place} in the queue")
+        }
+        TurnEvent::Admitted => "the brain has room, and the turn starts".to_owned(),
         TurnEvent::ModelRetry { http_status: Some(status), error } => {
             format!("the model call failed ({status} {error}); trying again")
         }
@@ -84,7 +96,7 @@ fn describe_result(result: &Value) -> String {
         Ok(KnownResult::Text(text)) => text,
         Ok(KnownResult::Command { exit_code, stdout, stderr, note }) => {
             let ending = match exit_code {
-                0 => None,
+                0 => note,
                 code => Some(format!("exit {code} {}", note.unwrap_or_default())),
             };
             let parts = [stdout, stderr, ending];

@@ -25,4 +25,7 @@ pub trait Agent: Send + Sync {
 
     /// The file in which the program keeps a conversation.
     fn conversation_file(&self, conversation: &ConversationId) -> PathBuf;
+
+    /// The folders in which the program leaves something at each turn, which it never needs once that is old.
+    fn transcript_folders(&self) -> Vec<PathBuf>;
 }

@@ -10,18 +10,23 @@ use crate::shared::ids::ConversationId;
 use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::claude_stream;
 use crate::shared::link::jobs::Turn;
+use crate::shared::names::HANDS;
 
 pub struct ClaudeCode {
     program: PathBuf,
     conversations: PathBuf,
+    /// Claude Code logs each connection to the hands in a file of this folder.
+    mcp_logs: PathBuf,
 }
 
 impl ClaudeCode {
     /// `home` and `working_folder` are those that the program inherits from this process.
     pub fn new(program: impl Into<PathBuf>, home: &Path, working_folder: &str) -> Self {
         // Claude Code files a conversation under its working folder, with a dash for each slash.
-        let conversations = home.join(".claude/projects").join(working_folder.replace('/', "-"));
-        Self { program: program.into(), conversations }
+        let project = working_folder.replace('/', "-");
+        let conversations = home.join(".claude/projects").join(&project);
+        let mcp_logs = home.join(".cache/claude-cli-nodejs").join(&project).join(format!("mcp-logs-{HANDS}"));
+        Self { program: program.into(), conversations, mcp_logs }
     }
 }
 
@@ -60,5 +65,9 @@ impl Agent for ClaudeCode {
 
     fn conversation_file(&self, conversation: &ConversationId) -> PathBuf {
         self.conversations.join(format!("{conversation}.jsonl"))
+    }
+
+    fn transcript_folders(&self) -> Vec<PathBuf> {
+        vec![self.conversations.clone(), self.mcp_logs.clone()]
     }
 }

@@ -80,6 +80,10 @@ impl Agent for Script {
     fn conversation_file(&self, _: &ConversationId) -> PathBuf {
         PathBuf::new()
     }
+
+    fn transcript_folders(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 }
 
 struct RunningScript {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -15,12 +15,15 @@ use tokio::process::{ChildStdin, Command};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::brain::Brain;
 use super::runner::{JobControls, JobInput, JobRunner};
-use crate::pod::agents::{self, Agent, TurnControls};
+use super::transcripts::Hold;
+use crate::pod::agents::TurnControls;
 use crate::pod::journal::Journal;
 use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxes, Session, run_piped};
 use crate::shared::config::BrainConfig;
-use crate::shared::ids::SessionId;
+use crate::shared::ids::{ConversationId, SessionId};
+use crate::shared::job_list::ListedKind;
 use crate::shared::kube::{SandboxClaim, Select};
 use crate::shared::link::jobs::{
     ClaimSandbox, CommandEnd, Echo, FetchFile, HasFile, Job, JobKind, JobResult, Presence, RestoreFile, RunCommand,
@@ -39,7 +42,9 @@ const MAX_DATAGRAM_BYTES: usize = 512;
 pub struct SessionJobs {
     session: SessionId,
     sandboxes: Sandboxes,
-    agent: Arc<dyn Agent>,
+    brain: Arc<Brain>,
+    /// Keeps the transcript of the session's conversation, however long the user thinks between two turns.
+    transcript: Mutex<Option<Hold>>,
 }
 
 impl JobRunner for SessionJobs {
@@ -48,15 +53,16 @@ impl JobRunner for SessionJobs {
         match job {
             // A turn is not simply dropped at an interrupt, because the agent has yet to report what it spent.
             Job::Turn(turn) => {
+                self.hold_transcript(&turn.conversation);
                 let controls = TurnControls { interrupt, paused };
-                let exit = agents::run_turn(&*self.agent, turn, &self.session, controls, |reply| link.send(&reply));
+                let exit = self.brain.run_turn(turn, &self.session, controls, |reply| link.send(&reply));
                 exit.await.map(JobResult::of::<Turn>)
             }
             Job::Sandbox(job) => interruptible::<ClaimSandbox>(interrupt, self.claim_sandbox(job)).await,
             Job::Run(job) => interruptible::<RunCommand>(interrupt, self.run_command(job, link, input)).await,
             Job::Mcp => interruptible::<ServeMcp>(interrupt, self.serve_mcp(link, input)).await,
             Job::Echo => interruptible::<Echo>(interrupt, echo(link)).await,
-            Job::Has(HasFile(file)) => Ok(JobResult::of::<HasFile>(self.path_of(&file).exists().into())),
+            Job::Has(HasFile(file)) => Ok(JobResult::of::<HasFile>(self.path_of(&file).try_exists()?.into())),
             Job::Save(FetchFile(file)) => {
                 interruptible::<FetchFile>(interrupt, send_file(self.path_of(&file), link)).await
             }
@@ -78,10 +84,10 @@ impl JobRunner for SessionJobs {
 }
 
 impl SessionJobs {
-    pub fn new(config: BrainConfig, session: SessionId, agent: Arc<dyn Agent>) -> Self {
+    pub fn new(config: BrainConfig, session: SessionId, brain: Arc<Brain>) -> Self {
         let supervised = Session { id: session.clone(), supervised: true, pinned: None };
         let sandboxes = Sandboxes::new(config, supervised, ClusterAccess::in_pod());
-        Self { session, sandboxes, agent }
+        Self { session, sandboxes, brain, transcript: Mutex::default() }
     }
 
     async fn claim_sandbox(&self, job: ClaimSandbox) -> Result<SandboxIdentity> {
@@ -105,6 +111,7 @@ impl SessionJobs {
     }
 
     async fn run_command(&self, job: RunCommand, link: &Link, mut input: JobInput) -> Result<CommandEnd> {
+        let _listed = self.brain.workload.begin(&self.session, ListedKind::Command);
         let sandbox = self.sandboxes.reconnect_to_same_pod(&job.claim).await?;
         let stdin = futures::stream::poll_fn(|context| input.poll_recv(context)).map(|chunk| chunk.bytes.clone());
         let send = |output| match output {
@@ -115,11 +122,15 @@ impl SessionJobs {
         match timeout(limit, run_piped(&sandbox, job.command, stdin, send)).await {
             Ok(Ok(code)) => Ok(CommandEnd::Exited(code)),
             Ok(Err(error)) => Err(self.sandboxes.explain(&job.claim, &sandbox, error).await.into()),
-            Err(_) => Ok(CommandEnd::TimedOut),
+            Err(_) => {
+                self.sandboxes.confirm_timeout(&job.claim, &sandbox).await?;
+                Ok(CommandEnd::TimedOut)
+            }
         }
     }
 
     async fn serve_mcp(&self, link: &Link, input: JobInput) -> Result<()> {
+        let _listed = self.brain.workload.begin(&self.session, ListedKind::Mcp);
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("mcp").env(Session::ID_VARIABLE, self.session.as_str());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
@@ -135,11 +146,20 @@ impl SessionJobs {
         Ok(())
     }
 
+    /// A session that asks about a conversation is going to continue it, so its transcript is held from then on.
     fn path_of(&self, file: &SessionFile) -> PathBuf {
         match file {
             SessionFile::Journal => Journal::in_pod().path(&self.session),
-            SessionFile::Conversation(conversation) => self.agent.conversation_file(conversation),
+            SessionFile::Conversation(conversation) => {
+                self.hold_transcript(conversation);
+                self.brain.agent.conversation_file(conversation)
+            }
         }
+    }
+
+    fn hold_transcript(&self, conversation: &ConversationId) {
+        let hold = self.brain.transcripts.hold(conversation);
+        *self.transcript.lock().expect("nothing panics while it replaces the hold") = Some(hold);
     }
 }
 

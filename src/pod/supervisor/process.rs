@@ -1,17 +1,20 @@
-//! The brain's main process. It listens on Unix sockets only: one for operators, and one for audit records.
+//! The brain's main process. It listens on Unix sockets only: for operators, audit records and its list of jobs.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 
+use super::brain::Brain;
 use super::jobs::SessionJobs;
 use super::server::Server;
-use crate::pod::agents::{Agent, ClaudeCode};
+use crate::pod::agents::ClaudeCode;
 use crate::pod::journal::{self, AuditLog, Journal};
 use crate::shared::config::BrainConfig;
+use crate::shared::job_list::JobList;
 use crate::shared::names;
 use crate::shared::signals::Signals;
 use crate::shared::text::causes;
@@ -19,12 +22,16 @@ use crate::shared::text::causes;
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// Serves operators on `socket` until a signal comes.
-pub async fn serve(socket: &Path) -> Result<()> {
+pub async fn serve(socket: &Path, jobs_socket: &Path) -> Result<()> {
     let mut signals = Signals::listen()?;
-    let server = brain_server(BrainConfig::load()?)?;
+    let config = BrainConfig::load()?;
+    let home = std::env::home_dir().context("HOME is not set")?;
+    let brain = Arc::new(Brain::new(Arc::new(ClaudeCode::new("claude", &home, names::WORKSPACE)), &config.limits));
+    let server = brain_server(config, brain.clone());
     let audit_log = Arc::new(AuditLog::new(Journal::in_pod(), std::io::stdout()));
     // An operator's first job may already need the audit log, so that listens first.
     let recorders = listen(Path::new(journal::SOCKET))?;
+    let inquirers = listen(jobs_socket)?;
     let operators = listen(socket)?;
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
     loop {
@@ -35,7 +42,13 @@ pub async fn serve(socket: &Path) -> Result<()> {
             accepted = recorders.accept() => {
                 tokio::spawn(serve_recorder(server.clone(), audit_log.clone(), accepted?.0));
             }
-            _ = housekeeping.tick() => Journal::in_pod().forget_old_sessions(),
+            accepted = inquirers.accept() => {
+                tokio::spawn(send_jobs(brain.workload.list(), accepted?.0));
+            }
+            _ = housekeeping.tick() => {
+                Journal::in_pod().forget_old_sessions();
+                brain.transcripts.remove_old();
+            }
             () = signals.next() => break,
         }
     }
@@ -43,11 +56,9 @@ pub async fn serve(socket: &Path) -> Result<()> {
     Ok(())
 }
 
-fn brain_server(config: BrainConfig) -> Result<Arc<Server<SessionJobs>>> {
-    let home = std::env::home_dir().context("HOME is not set")?;
-    let agent: Arc<dyn Agent> = Arc::new(ClaudeCode::new("claude", &home, names::WORKSPACE));
+fn brain_server(config: BrainConfig, brain: Arc<Brain>) -> Arc<Server<SessionJobs>> {
     let lease = Duration::from_secs(config.limits.lease_seconds);
-    Ok(Server::new(lease, move |session| SessionJobs::new(config.clone(), session.clone(), agent.clone())))
+    Server::new(lease, move |session| SessionJobs::new(config.clone(), session.clone(), brain.clone()))
 }
 
 fn listen(path: &Path) -> Result<UnixListener> {
@@ -67,5 +78,12 @@ async fn serve_recorder(server: Arc<Server<SessionJobs>>, audit_log: Arc<AuditLo
     if let Err(error) = audit_log.serve(stream, |session, line| server.forward_audit_line(session.as_str(), line)).await
     {
         tracing::warn!(error = causes(error.as_ref()), "audit: a connection was dropped");
+    }
+}
+
+async fn send_jobs(jobs: JobList, mut stream: UnixStream) {
+    let json = serde_json::to_vec(&jobs).expect("a list of jobs is plain data");
+    if let Err(error) = stream.write_all(&json).await {
+        tracing::warn!(%error, "the list of jobs was not taken");
     }
 }

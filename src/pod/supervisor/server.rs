@@ -70,6 +70,10 @@ impl<R: JobRunner> Server<R> {
         let mut reader = BufReader::new(reader);
         let mut hello = String::new();
         timeout(GREETING_TIMEOUT, reader.read_line(&mut hello)).await.context("no greeting came")??;
+        if hello.is_empty() {
+            // The kubelet's probes say nothing, and only wait for the connection to be closed.
+            return Ok(());
+        }
         let link = self.link_for(&hello);
         let welcome = Welcome {
             protocol: VERSION,

@@ -276,6 +276,13 @@ async fn a_bad_greeting_is_refused_with_a_reason() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_probe_that_says_nothing_is_no_error() {
+    let mut answer = Vec::new();
+    Rig::new().server.serve_connection(tokio::io::empty(), &mut answer).await.unwrap();
+    assert!(answer.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unknown_request_fails_without_ending_the_link() {
     let rig = Rig::working(&[]).await;
     rig.link.send(&json!({"Start": "Dance"}));

@@ -5,6 +5,12 @@ use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum AgentEvent {
+    /// The brain runs as many turns as fit its memory, so this one waits. The turn that starts next has place 1.
+    Queued {
+        place: usize,
+    },
+    /// A turn that was queued now starts.
+    Admitted,
     /// The agent has loaded its tools.
     Started {
         hands: HandsStatus,

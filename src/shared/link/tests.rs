@@ -121,6 +121,8 @@ fn neutral_events_keep_their_form() {
         AgentEvent::ModelRetry { http_status: Some(429), error: "e".into() },
         r#"{"ModelRetry":{"http_status":429,"error":"e"}}"#,
     );
+    pin_event(AgentEvent::Queued { place: 2 }, r#"{"Queued":{"place":2}}"#);
+    pin_event(AgentEvent::Admitted, r#""Admitted""#);
     pin_event(AgentEvent::Text("t".into()), r#"{"Text":"t"}"#);
     pin_event(
         AgentEvent::ToolCall { id: id(), tool: "t".into(), input: json!({}) },

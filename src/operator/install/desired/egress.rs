@@ -20,6 +20,7 @@ use crate::shared::names;
 const ADDRESS_POLICY: &str = include_str!("../../../../manifests/brain-egress.yaml");
 const DOMAIN_POLICY: &str = include_str!("../../../../manifests/brain-egress-domains.yaml");
 
+pub(super) const ANTHROPIC_HOST: &str = "api.anthropic.com";
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 /// Where the Pod Identity agent listens on every node.
@@ -133,7 +134,7 @@ impl EgressFacts {
 
     fn model_host(&self, settings: &Settings, provider: Option<Provider>) -> HostAndPort {
         let (endpoint, usual_host) = match provider {
-            Some(Provider::Anthropic) => (&settings.model.anthropic_endpoint, "api.anthropic.com".to_owned()),
+            Some(Provider::Anthropic) => (&settings.model.anthropic_endpoint, ANTHROPIC_HOST.to_owned()),
             Some(Provider::Bedrock) | None => {
                 let host = format!("bedrock-runtime.{}.{}", settings.aws.region, self.aws_domain);
                 (&settings.model.bedrock_endpoint, host)

@@ -11,7 +11,7 @@ use k8s_openapi::api::rbac::v1::{PolicyRule, Role};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::egress::EgressFacts;
+use super::egress::{ANTHROPIC_HOST, EgressFacts};
 use super::iam;
 use super::manifest::{Manifest, PENDING, secret_body, short_digest};
 use crate::operator::aws::Profile;
@@ -34,6 +34,8 @@ const POOL: &str = include_str!("../../../../manifests/hands-pool.yaml");
 
 const OPAQUE: &str = "Opaque";
 const GROUP_READABLE: u32 = 0o440;
+/// The variable from which Claude Code's key helper takes the model's key.
+const HELPER_KEY_VARIABLE: &str = "MODEL_KEY";
 
 /// The settings, and the facts that had to be looked up to go with them.
 #[derive(Clone, Debug)]
@@ -232,9 +234,6 @@ impl<'a> Desired<'a> {
             policy: self.policy.clone(),
             destinations: settings.destinations.clone(),
         };
-        // Without the allow-list, Claude Code tries other models at each start, and the role refuses them.
-        let model = self.model_name();
-        let model_settings = json!({"model": model, "availableModels": [model], "enforceAvailableModels": true});
         let mut credentials_volume = None;
         let mut credentials_mount = None;
         if !self.credentials.is_empty() {
@@ -246,12 +245,13 @@ impl<'a> Desired<'a> {
         let compute_type = self.body(Resource::DomainPolicy).map(|_| "auto");
         let values = json!({
             "config": json!(config).to_string(),
-            "model_settings": model_settings.to_string(),
+            "model_settings": self.model_settings().to_string(),
             "secrets_digest": self.secrets_digest(),
             "credentials_volume": credentials_volume,
             "credentials_mount": credentials_mount,
             "image": self.image.pinned.present().map_or(PENDING, String::as_str),
             "arch": settings.image.arch,
+            "memory_limit": settings.brain_memory_limit,
             "compute_type": compute_type,
             "environment": self.environment(),
             "pull_secrets": self.pull_secrets(),
@@ -274,6 +274,24 @@ impl<'a> Desired<'a> {
 
     fn uses_anthropic_api(&self) -> bool {
         self.model_key.as_ref().is_some_and(|key| key.provider == Provider::Anthropic)
+    }
+
+    /// Given a key in its own variable, Claude Code asks Anthropic's API for the settings of the key's organisation,
+    /// which then replace the managed settings of the image. It does not ask a gateway, nor with a key from a helper.
+    fn needs_key_helper(&self) -> bool {
+        let endpoint = self.settings.model.anthropic_endpoint.as_ref();
+        self.uses_anthropic_api() && endpoint.is_none_or(|endpoint| endpoint.host() == ANTHROPIC_HOST)
+    }
+
+    /// The part of Claude Code's managed settings that differs between installs.
+    fn model_settings(&self) -> Value {
+        // Without the allow-list, Claude Code tries other models at each start, and the role refuses them.
+        let model = self.model_name();
+        let mut settings = json!({"model": model, "availableModels": [model], "enforceAvailableModels": true});
+        if self.needs_key_helper() {
+            settings["apiKeyHelper"] = format!(r#"printf %s "${HELPER_KEY_VARIABLE}""#).into();
+        }
+        settings
     }
 
     fn model_name(&self) -> &str {
@@ -302,7 +320,8 @@ impl<'a> Desired<'a> {
         if let Some(key) = &self.model_key {
             let name = key.provider.variable();
             let source = json!({"secretKeyRef": {"name": names::MODEL_SECRET, "key": name}});
-            variables.push(json!({"name": name, "valueFrom": source}));
+            let variable = if self.needs_key_helper() { HELPER_KEY_VARIABLE } else { name };
+            variables.push(json!({"name": variable, "valueFrom": source}));
         }
         variables.extend(self.settings.brain_log.map(|level| plain(logging::LEVEL_VARIABLE, level.as_str())));
         variables

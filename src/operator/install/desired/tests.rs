@@ -78,6 +78,18 @@ fn a_secret_that_the_settings_do_not_give_keeps_its_stored_value() {
 }
 
 #[test]
+fn claude_code_gets_its_key_from_a_helper_unless_a_gateway_stands_before_anthropics_api() {
+    let cases = [("", true), ("https://api.anthropic.com/", true), ("https://gateway.example.com", false)];
+    for (endpoint, has_helper) in cases {
+        let lines = format!("PLATFORM=kubernetes\nANTHROPIC_API_KEY=key\nANTHROPIC_ENDPOINT={endpoint}");
+        let manifests = yaml(&fixtures::desired(&fixtures::settings(&lines)));
+        assert_eq!(manifests.contains("apiKeyHelper"), has_helper, "{endpoint}");
+        assert_eq!(manifests.contains("name: MODEL_KEY"), has_helper, "{endpoint}");
+        assert_eq!(manifests.contains("name: ANTHROPIC_API_KEY"), !has_helper, "{endpoint}");
+    }
+}
+
+#[test]
 fn the_brain_gets_a_log_level_only_when_one_is_set() {
     let has_level = |lines| yaml(&fixtures::desired(&fixtures::settings(lines))).contains("name: BH_LOG");
     assert!(has_level("BRAIN_LOG=debug"));

@@ -60,6 +60,7 @@ pub fn config() -> BrainConfig {
         sandboxes_per_install: 4,
         memory: "1Gi".into(),
         workspace: "1Gi".into(),
+        concurrent_turns: None,
     };
     BrainConfig { namespace: "ns".into(), limits, policy: String::new(), destinations: Vec::new() }
 }

@@ -1,4 +1,4 @@
-//! Joins an exec stream to the socket of the brain's main process.
+//! The other processes' ways to the brain's main process: `bh pod attach` and `bh pod jobs`.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -6,21 +6,31 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::{ConstantBuilder, Retryable};
-use tokio::io::{BufReader, copy_buf, stdin, stdout};
+use tokio::io::{AsyncReadExt, BufReader, copy_buf, stdin, stdout};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedWriteHalf;
+use tokio::time::timeout;
 
+use crate::shared::job_list::JobList;
 use crate::shared::link::CHUNK_BYTES;
 
-/// The pod is Ready a moment before its process listens. These attempts last for ten seconds.
+/// A container runs a moment before its process listens. These attempts last for ten seconds.
 const UNTIL_IT_LISTENS: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(200);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Asks the main process for its jobs.
+pub async fn list_jobs(socket: &Path) -> Result<JobList> {
+    let mut stream = connect(socket).await?;
+    let mut answer = Vec::new();
+    let read = timeout(ANSWER_TIMEOUT, stream.read_to_end(&mut answer)).await;
+    read.context("the main process does not answer")?.context("ask the main process for its jobs")?;
+    serde_json::from_slice(&answer).context("read the main process's list of jobs")
+}
 
 /// Relays stdin and stdout until the main process ends the connection.
 pub async fn attach(socket: &Path) -> Result<()> {
-    let connected = (|| UnixStream::connect(socket)).retry(UNTIL_IT_LISTENS).await;
-    let stream = connected.with_context(|| format!("nothing listens on {}", socket.display()))?;
-    let (reader, writer) = stream.into_split();
+    let (reader, writer) = connect(socket).await?.into_split();
     let mut from_brain = BufReader::with_capacity(CHUNK_BYTES, reader);
     let mut to_operator = stdout();
     tokio::select! {
@@ -38,4 +48,9 @@ async fn relay_stdin(mut to_brain: OwnedWriteHalf) -> Infallible {
     }
     drop(to_brain);
     std::future::pending().await
+}
+
+async fn connect(socket: &Path) -> Result<UnixStream> {
+    let connected = (|| UnixStream::connect(socket)).retry(UNTIL_IT_LISTENS).await;
+    connected.with_context(|| format!("nothing listens on {}", socket.display()))
 }

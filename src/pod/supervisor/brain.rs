@@ -1,0 +1,61 @@
+//! What the sessions of one brain share: its agent, its room for turns and its transcripts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::transcripts::Transcripts;
+use super::workload::Workload;
+use crate::pod::agents::{self, Agent, TurnControls};
+use crate::shared::config::Limits;
+use crate::shared::ids::SessionId;
+use crate::shared::link::agent::AgentEvent;
+use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
+use crate::shared::link::protocol::Reply;
+
+pub struct Brain {
+    pub agent: Arc<dyn Agent>,
+    pub workload: Workload,
+    pub transcripts: Transcripts,
+}
+
+impl Brain {
+    pub fn new(agent: Arc<dyn Agent>, limits: &Limits) -> Self {
+        Self {
+            workload: Workload::new(limits.concurrent_turns.unwrap_or(usize::MAX)),
+            transcripts: Transcripts::new(agent.clone(), Duration::from_secs(limits.lifetime_seconds)),
+            agent,
+        }
+    }
+
+    /// Runs a turn once there is room for it. A turn that is interrupted in the queue never starts the agent.
+    pub async fn run_turn(
+        &self,
+        turn: Turn,
+        session: &SessionId,
+        controls: TurnControls,
+        send: impl Fn(Reply),
+    ) -> Result<AgentExit> {
+        // An operator that asks for the agent's own lines can read no other event.
+        let format = turn.events;
+        let announce = |event| {
+            if format == EventFormat::Neutral {
+                send(Reply::Event(event));
+            }
+        };
+        let mut was_queued = false;
+        let admission = self.workload.admit_turn(session, |place| {
+            tracing::info!(place, "turn: queued");
+            was_queued = true;
+            announce(AgentEvent::Queued { place });
+        });
+        let Some(_running) = controls.interrupt.run_until_cancelled(admission).await else {
+            return Ok(AgentExit { exit_code: None, stderr: String::new() });
+        };
+        if was_queued {
+            announce(AgentEvent::Admitted);
+        }
+        agents::run_turn(&*self.agent, turn, session, controls, &send).await
+    }
+}
