@@ -23,8 +23,10 @@ pub const INSTALL: &str = "brain-and-hands/install";
 pub const PROBE_LABEL: &str = "brain-and-hands/probe";
 /// The digest of the manifest last applied. It reveals fields that a later manifest dropped.
 pub const APPLIED_ANNOTATION: &str = "brain-and-hands/applied";
-/// On the namespace: the ECR repository that setup made, for a cleanup whose settings no longer name it.
+/// On the namespace: the ECR repository that the latest setup used.
 pub const REPOSITORY_ANNOTATION: &str = "brain-and-hands/repository";
+/// On the namespace: the names of every IAM role and ECR repository that a setup has made, as JSON.
+pub const RECORD_ANNOTATION: &str = "brain-and-hands/aws";
 pub const IMAGE_ANNOTATION: &str = "brain-and-hands/image";
 pub const CONFIG_ANNOTATION: &str = "brain-and-hands/config";
 pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";

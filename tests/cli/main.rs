@@ -20,6 +20,7 @@ mod help;
 mod image;
 mod init;
 mod logging;
+mod names;
 mod ownership;
 mod policy;
 mod preflight;

@@ -18,6 +18,9 @@ use tokio::time::Instant;
 use super::error::{AwsError, CallError};
 use crate::shared::text::causes;
 
+/// How many reads of a list's items run at once.
+pub const MAX_CONCURRENT_READS: usize = 8;
+
 pub fn read<T, E: Into<CallError>>(
     action: &str,
     call: impl Future<Output = Result<T, E>>,

@@ -15,7 +15,6 @@ use crate::shared::random::random_hex;
 
 const NOT_FOUND: &str = "ResourceNotFoundException";
 const ASSOCIATION_EXISTS: &str = "ResourceInUseException";
-const MAX_CONCURRENT_READS: usize = 8;
 /// How long EKS may take to see a change in IAM.
 const IAM_LAG: Duration = Duration::from_secs(120);
 const IAM_LAG_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -48,6 +47,13 @@ pub struct Association {
     pub owner: Option<String>,
     /// A phrase for each option that changes what the pod is given. `bh` never sets one.
     pub extras: Vec<&'static str>,
+}
+
+impl Association {
+    /// The role's ARN ends with its path and its name.
+    pub fn role_name(&self) -> &str {
+        self.role_arn.rsplit('/').next().unwrap_or_default()
+    }
 }
 
 /// Whether EKS may still see an older trust policy on a role.
@@ -99,7 +105,7 @@ impl Aws {
         // A summary has neither the role nor the tags. An association that has gone since the listing is left out.
         let ids: Vec<String> = summaries.into_iter().filter_map(|summary| summary.association_id).collect();
         let reads = stream::iter(ids).map(|id| async move { self.association(cluster, &id).await });
-        let associations: Vec<Option<Association>> = reads.buffered(MAX_CONCURRENT_READS).try_collect().await?;
+        let associations: Vec<Option<Association>> = reads.buffered(call::MAX_CONCURRENT_READS).try_collect().await?;
         Ok(associations.into_iter().flatten().collect())
     }
 

@@ -5,12 +5,12 @@ use serde::Serialize;
 
 use super::context::Context;
 use crate::operator::install::desired::Desired;
+use crate::operator::install::discovery::{self, Discovered};
 use crate::operator::install::execute::Executor;
 use crate::operator::install::finding::Finding;
 use crate::operator::install::foreign;
 use crate::operator::install::observe::Observed;
 use crate::operator::install::plan::{self, Plan, Scope, Step};
-use crate::operator::install::resource::Resource;
 use crate::operator::settings::ImageSource;
 use crate::operator::target::Target;
 use crate::operator::ui::{Failure, Printer};
@@ -34,6 +34,8 @@ struct Report<'a> {
     steps: Vec<&'a Step>,
     skipped: &'a [Finding],
     waits: Vec<&'a Step>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    unseen: &'a [String],
 }
 
 impl Cleanup {
@@ -48,72 +50,88 @@ impl Cleanup {
         {
             bail!(failure.clone());
         }
-        let (observed, plan) = read_and_plan(&target, Scope::Everything).await;
+        let survey = Survey::take(&target, Scope::Everything).await;
         if target.cluster_is_deleted() {
             printer.note("EKS says that this cluster does not exist, so only the account is cleaned");
         }
         if self.dry_run {
-            return self.preview(&plan, printer);
+            return self.preview(&survey, printer);
         }
-        if self.yes || !plan.has_changes() {
-            return self.execute(&plan, &target, &observed, printer).await;
+        if self.yes || !survey.plan.has_changes() {
+            return self.execute(&survey, &target, printer).await;
         }
 
-        printer.note(plan.text());
+        printer.note(survey.plan.text());
         if !printer.confirm(&format!("Delete these from {}?", target.namespace())).await? {
             bail!(Failure::failed("nothing was deleted"));
         }
         // The question may have stood for hours.
-        let (observed, plan) = read_and_plan(&target, Scope::Agreed(&plan)).await;
-        self.execute(&plan, &target, &observed, printer).await
+        let survey = Survey::take(&target, Scope::Agreed(&survey.plan)).await;
+        self.execute(&survey, &target, printer).await
     }
 
-    fn report<'a>(&self, plan: &'a Plan) -> Report<'a> {
-        Report { dry_run: self.dry_run, steps: plan.changes(), skipped: &plan.obstacles, waits: plan.waits() }
+    fn report<'a>(&self, survey: &'a Survey) -> Report<'a> {
+        let plan = &survey.plan;
+        Report {
+            dry_run: self.dry_run,
+            steps: plan.changes(),
+            skipped: &plan.obstacles,
+            waits: plan.waits(),
+            unseen: &survey.unseen,
+        }
     }
 
-    fn preview(&self, plan: &Plan, printer: &Printer) -> Result<()> {
-        if plan.is_undetermined() {
-            printer.result(&self.report(plan), String::new);
+    fn preview(&self, survey: &Survey, printer: &Printer) -> Result<()> {
+        let plan = &survey.plan;
+        if plan.is_undetermined() && !plan.has_changes() {
+            printer.result(&self.report(survey), String::new);
             return Ok(plan.require_no_obstacles(NOTHING_DELETED, OBSTACLE_HINT)?);
         }
-        printer.result(&self.report(plan), || plan.text());
+        printer.result(&self.report(survey), || plan.text());
+        survey.warn_of_the_unseen(printer);
         printer.note("nothing was changed; run it without --dry-run to apply this");
         Ok(plan.require_no_obstacles("cleanup would leave:", OBSTACLE_HINT)?)
     }
 
-    async fn execute(&self, plan: &Plan, target: &Target, observed: &Observed, printer: &Printer) -> Result<()> {
+    async fn execute(&self, survey: &Survey, target: &Target, printer: &Printer) -> Result<()> {
+        let Survey { observed, plan, .. } = survey;
         Executor::new(target, observed, Desired::new(&target.settings, observed), printer).run(plan).await?;
-        printer.result(&self.report(plan), String::new);
-        if plan.has_changes() {
-            plan.require_no_obstacles("these were left:", OBSTACLE_HINT)?;
+        printer.result(&self.report(survey), String::new);
+        let outcome = if plan.has_changes() { "these were left:" } else { NOTHING_DELETED };
+        plan.require_no_obstacles(outcome, OBSTACLE_HINT)?;
+        survey.warn_of_the_unseen(printer);
+        if !plan.has_changes() {
+            printer.done("nothing of this install was found");
+        } else if survey.unseen.is_empty() {
             printer.done("the install is gone");
         } else {
-            plan.require_no_obstacles(NOTHING_DELETED, OBSTACLE_HINT)?;
-            printer.done("nothing of this install was found");
+            printer.done("everything that was found has been deleted");
         }
-        note_remaining_images(target, observed, printer);
+        if let ImageSource::Registry(repository) = &target.settings.image.source {
+            printer.note(format!("images in {repository} stay: bh did not create that repository"));
+        }
         Ok(())
     }
 }
 
-async fn read_and_plan(target: &Target, scope: Scope<'_>) -> (Observed, Plan) {
-    let observed = Observed::read_with_recorded_repository(target).await;
-    let foreign_objects = foreign::read(target, &observed).await;
-    let plan = plan::cleanup(&target.settings, &observed, &foreign_objects, scope);
-    (observed, plan)
+/// One look at the install, and the plan that follows from it.
+struct Survey {
+    observed: Observed,
+    unseen: Vec<String>,
+    plan: Plan,
 }
 
-fn note_remaining_images(target: &Target, observed: &Observed, printer: &Printer) {
-    // Without the namespace, nothing records whether an earlier `setup` made a repository.
-    let ecr_is_unchecked = target.account.is_some() && observed.object(Resource::Namespace).is_none();
-    match &target.settings.image.source {
-        ImageSource::Registry(repository) => {
-            printer.note(format!("images in {repository} stay: bh did not create that repository"));
+impl Survey {
+    async fn take(target: &Target, scope: Scope<'_>) -> Self {
+        let Discovered { observed, unseen } = discovery::everything(target).await;
+        let foreign_objects = foreign::read(target, &observed).await;
+        let plan = plan::cleanup(&target.settings, &observed, &foreign_objects, scope);
+        Self { observed, unseen, plan }
+    }
+
+    fn warn_of_the_unseen(&self, printer: &Printer) {
+        for sentence in &self.unseen {
+            printer.warn(sentence);
         }
-        ImageSource::Published(_) if ecr_is_unchecked => {
-            printer.note("ECR was not looked at, since BRAIN_IMAGE is set");
-        }
-        ImageSource::Published(_) | ImageSource::Ecr | ImageSource::Unset => {}
     }
 }

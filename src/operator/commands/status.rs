@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
 use super::context::Context;
-use crate::operator::install::finding::{Finding, State, detect_drift};
+use crate::operator::install::finding::{Finding, State, detect_drift, find_others};
 use crate::operator::install::inventory::Inventory;
 use crate::operator::install::resource::Resource;
 use crate::operator::target::{Target, brain_pod, pods};
@@ -52,7 +52,7 @@ struct ClaimStatus {
 pub(super) async fn run(context: &Context) -> Result<()> {
     let printer = &context.printer;
     let target = context.target().await?;
-    let report = Report::new(&target, &Inventory::read(&target).await?);
+    let report = Report::new(&target, &Inventory::read_as_installed(&target).await?);
     printer.result(&report, || report.text());
 
     if report.has(State::is_undetermined) {
@@ -72,6 +72,8 @@ impl Report {
     fn new(target: &Target, inventory: &Inventory) -> Self {
         let observed = &inventory.observed;
         let mut resources = detect_drift(&inventory.desired, observed);
+        resources.extend(find_others(&target.settings, observed));
+        resources.sort_by_key(|finding| finding.resource);
         // Claims that could be read get a table of their own.
         resources.retain(|finding| !(finding.resource == Resource::Claims && finding.state.is_ours()));
         let pool = observed.typed::<SandboxWarmPool>(Resource::Pool);

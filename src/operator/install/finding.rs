@@ -125,6 +125,22 @@ fn aws_findings(aws: &AwsResources, owner: &Owner, namespace: &str) -> Vec<Findi
     findings
 }
 
+/// The roles and repositories that earlier setups made under other names, as far as they may still exist.
+pub fn find_others(settings: &Settings, observed: &Observed) -> Vec<Finding> {
+    let Some(aws) = &observed.aws else { return Vec::new() };
+    let owner = observed.owner(settings);
+    let mut findings = Vec::new();
+    for repository in &aws.other_repositories {
+        let state = State::of(&repository.reading, |found| owner.tagged(&found.tags));
+        findings.push(Finding::new(Resource::Repository, &repository.name, state));
+    }
+    for role in &aws.other_roles {
+        findings.push(Finding::new(Resource::IamRole, &role.name, State::of(&role.reading, |found| owner.role(found))));
+    }
+    findings.retain(|finding| finding.state != State::Absent);
+    findings
+}
+
 fn claims_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
     let ours = observed.claims.items().iter().filter(|claim| owner.claim(claim).is_ours());
     collection_finding(Resource::Claims, observed.claims.failure(), ours.count(), "live claim")
@@ -168,6 +184,9 @@ pub fn detect_drift(desired: &Desired, observed: &Observed) -> Vec<Finding> {
 
 /// The state of a resource that is present and ours.
 fn judge(resource: Resource, desired: &Desired, observed: &Observed) -> State {
+    if let Some(configured) = configured_name(resource, observed) {
+        return State::Drifted(format!("the settings name {configured}, to which setup would switch"));
+    }
     if let Some(why) = missing_evidence(resource, desired, observed) {
         return State::Undetermined(why.into());
     }
@@ -180,6 +199,15 @@ fn judge(resource: Resource, desired: &Desired, observed: &Observed) -> State {
         _ => object_drift(resource, desired, observed),
     };
     drift.map_or(State::Present, State::Drifted)
+}
+
+/// The name that the settings give to a resource, if the install has it under another.
+fn configured_name(resource: Resource, observed: &Observed) -> Option<&str> {
+    match resource {
+        Resource::IamRole => observed.aws.as_ref()?.role.instead_of.as_deref(),
+        Resource::Repository => observed.repository()?.instead_of.as_deref(),
+        _ => None,
+    }
 }
 
 /// The failure of another read, without which this resource cannot be judged.

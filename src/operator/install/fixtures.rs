@@ -35,11 +35,8 @@ pub fn desired(settings: &Settings) -> Desired<'_> {
 
 /// Every read has succeeded, and has found nothing.
 pub fn absent() -> Observed {
-    let aws = AwsResources {
-        role: Named { name: "ns-brain".into(), reading: Reading::Absent },
-        association: Reading::Absent,
-        repository: Some(Named { name: "ns".into(), reading: Reading::Absent }),
-    };
+    let repository = Named::new("ns", Reading::Absent);
+    let aws = AwsResources::new(Named::new("ns-brain", Reading::Absent), Reading::Absent, Some(repository));
     Observed {
         objects: Resource::objects("ns").map(|(resource, _)| (resource, Reading::Absent)).collect(),
         aws: Some(aws),
@@ -77,7 +74,7 @@ pub fn healthy(desired: &Desired) -> Observed {
         ..Association::default()
     });
     let repository = Repository { arn: "arn:repository".into(), uri: "registry.test/ns".into(), tags };
-    aws.repository = Some(Named { name: "ns".into(), reading: Reading::Present(repository) });
+    aws.repository = Some(Named::new("ns", Reading::Present(repository)));
     observed
 }
 

@@ -7,6 +7,7 @@ use kube::api::DynamicObject;
 use secrecy::SecretString;
 
 use super::desired::{Desired, DesiredImage, EgressFacts, policy_text};
+use super::discovery;
 use super::observe::Observed;
 use super::preflight::Preflight;
 use super::publish::ImageRepository;
@@ -31,6 +32,11 @@ pub struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     pub async fn read(target: &'a Target) -> Result<Self> {
         Self::read_beside(target, Observed::read(target)).await
+    }
+
+    /// Like `read`, with the role and the repository that the install has, whatever the settings call them.
+    pub async fn read_as_installed(target: &'a Target) -> Result<Self> {
+        Self::read_beside(target, discovery::recorded(target)).await
     }
 
     /// Reads everything else while `observing` reads the install.

@@ -1,9 +1,10 @@
 //! An install: observe it, plan the changes, and execute that plan.
 //!
-//! `observe` and `inventory` only read. `ownership`, `drift`, `finding` and `plan` are pure functions of what was read
-//! and of what is `desired`. `execute` makes the writes that a plan names, and no others.
+//! `observe`, `discovery` and `inventory` only read. `ownership`, `drift`, `finding` and `plan` are pure functions of
+//! what was read and of what is `desired`. `execute` makes the writes that a plan names, and no others.
 
 pub mod desired;
+pub mod discovery;
 mod drift;
 pub mod execute;
 pub mod finding;
@@ -18,4 +19,5 @@ pub mod permissions;
 pub mod plan;
 pub mod preflight;
 pub mod publish;
+mod record;
 pub mod resource;

@@ -9,7 +9,8 @@ use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
 use kube::api::{ApiResource, DynamicObject};
 use serde::de::DeserializeOwned;
 
-use super::ownership::{Origin, Owner, is_blueprint_namespace};
+use super::ownership::{Origin, Owner, Ownership, is_blueprint_namespace};
+use super::record::Record;
 use super::resource::Resource;
 use crate::operator::aws::{Association, Repository, Role, Tags};
 use crate::operator::reading::Reading;
@@ -38,6 +39,23 @@ pub struct AwsResources {
     pub association: Reading<Association>,
     /// `None` when the image comes from elsewhere.
     pub repository: Option<Named<Repository>>,
+    /// What earlier setups made under other names. No brain needs these, and only `cleanup` writes to them.
+    pub other_roles: Vec<Named<Role>>,
+    pub other_repositories: Vec<Named<Repository>>,
+}
+
+impl AwsResources {
+    pub fn new(role: Named<Role>, association: Reading<Association>, repository: Option<Named<Repository>>) -> Self {
+        Self { role, association, repository, other_roles: Vec::new(), other_repositories: Vec::new() }
+    }
+
+    pub fn roles(&self) -> impl Iterator<Item = &Named<Role>> {
+        std::iter::once(&self.role).chain(&self.other_roles)
+    }
+
+    pub fn repositories(&self) -> impl Iterator<Item = &Named<Repository>> {
+        self.repository.iter().chain(&self.other_repositories)
+    }
 }
 
 /// An AWS resource, and the name under which it was looked for.
@@ -45,6 +63,14 @@ pub struct AwsResources {
 pub struct Named<T> {
     pub name: String,
     pub reading: Reading<T>,
+    /// The name that the settings give, if this one was taken from the install instead.
+    pub instead_of: Option<String>,
+}
+
+impl<T> Named<T> {
+    pub fn new(name: &str, reading: Reading<T>) -> Self {
+        Self { name: name.into(), reading, instead_of: None }
+    }
 }
 
 impl Observed {
@@ -77,9 +103,41 @@ impl Observed {
         self.aws.as_ref()?.repository.as_ref()
     }
 
-    /// The ECR repository that `setup` noted on the namespace.
+    /// The ECR repository that the latest `setup` noted on the namespace.
     pub fn recorded_repository(&self) -> Option<&str> {
         self.object(Resource::Namespace)?.annotation(names::REPOSITORY_ANNOTATION)
+    }
+
+    fn stored_record(&self) -> Option<Record> {
+        Record::stored_on(self.object(Resource::Namespace)?)
+    }
+
+    /// Every name that the namespace holds.
+    pub fn record(&self) -> Record {
+        let mut record = self.stored_record().unwrap_or_default();
+        record.repositories.extend(self.recorded_repository().map(Into::into));
+        record
+    }
+
+    /// The record that `setup` leaves on the namespace.
+    ///
+    /// An install from before the record needs none for as long as its association and its repository's annotation
+    /// say all that it would.
+    pub fn record_after_setup(&self) -> Option<Record> {
+        let Some(aws) = &self.aws else { return self.stored_record() };
+        let mut record = self.record();
+        let earlier_roles = aws.other_roles.iter().filter(|role| !matches!(role.reading, Reading::Absent));
+        record.roles.extend(earlier_roles.chain([&aws.role]).map(|role| role.name.clone()));
+        record.repositories.extend(aws.repository.iter().map(|repository| repository.name.clone()));
+        if self.object(Resource::Namespace).is_none() {
+            // An association without a namespace is the remainder of an install whose record is lost.
+            return Some(Record { complete: self.association().is_none(), ..record });
+        }
+        let is_associated = self.association().is_some_and(|association| association.role_name() == aws.role.name);
+        if self.stored_record().is_none() && is_associated && record.repositories.len() <= 1 {
+            return None;
+        }
+        Some(record)
     }
 
     pub fn is_blueprint(&self) -> bool {
@@ -126,23 +184,26 @@ impl Observed {
                 observed.blueprint_neighbours = neighbours.map(Some).into();
             }
             observed.avoid_stock_names(&target.settings, account).await;
+            observed.read_associated_role(&target.settings, account).await;
         }
         observed
     }
 
-    /// Like `read`, and also finds the repository that `setup` made before the image came from elsewhere.
-    pub async fn read_with_recorded_repository(target: &Target) -> Self {
-        let mut observed = Self::read(target).await;
-        let recorded = observed.recorded_repository().map(str::to_owned);
-        if let Some(name) = recorded
-            && let Some(account) = &target.account
-            && let Some(aws) = &mut observed.aws
-            && aws.repository.is_none()
-        {
-            aws.repository = Some(read_repository(account, &name).await);
-            observed.avoid_stock_names(&target.settings, account).await;
+    /// An install from before the record names its role only in its association.
+    async fn read_associated_role(&mut self, settings: &Settings, account: &Account) {
+        let owner = self.owner(settings);
+        let has_record = self.stored_record().is_some();
+        let Some(aws) = &mut self.aws else { return };
+        let Some(association) = aws.association.present() else { return };
+        if association.role_name() == aws.role.name || owner.tagged(&association.tags) != Ownership::Ours {
+            return;
         }
-        observed
+        let role = read_role(account, association.role_name()).await;
+        // Somebody may have pointed the association at a role of their own.
+        let may_be_ours = role.reading.present().map_or(!has_record, |found| owner.may_own(&found.tags));
+        if may_be_ours {
+            aws.other_roles.push(role);
+        }
     }
 
     /// The blueprint's `.env` spells out its default names. With only `NAMESPACE` changed, they stand for that
@@ -225,15 +286,15 @@ async fn read_aws(target: &Target) -> Option<AwsResources> {
         brain_association(account, target.namespace()),
         repository
     );
-    Some(AwsResources { role, association: association.into(), repository })
+    Some(AwsResources::new(role, association.into(), repository))
 }
 
-async fn read_role(account: &Account, name: &str) -> Named<Role> {
-    Named { name: name.into(), reading: account.aws.role(name).await.into() }
+pub(super) async fn read_role(account: &Account, name: &str) -> Named<Role> {
+    Named::new(name, account.aws.role(name).await.into())
 }
 
-async fn read_repository(account: &Account, name: &str) -> Named<Repository> {
-    Named { name: name.into(), reading: account.aws.repository(name).await.into() }
+pub(super) async fn read_repository(account: &Account, name: &str) -> Named<Repository> {
+    Named::new(name, account.aws.repository(name).await.into())
 }
 
 /// EKS allows one association for a ServiceAccount, and deletes it with the cluster.

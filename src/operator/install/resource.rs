@@ -69,12 +69,11 @@ impl Resource {
     fn prerequisites(self) -> &'static [Self] {
         match self {
             Self::Namespace => &[],
-            // The namespace records the repository's name, so that `cleanup` finds it under any settings.
-            Self::Repository => &[Self::Namespace],
+            // The namespace records their names, so that `cleanup` finds them under any settings.
+            Self::Repository | Self::IamRole => &[Self::Namespace],
             Self::Image => &[Self::Repository],
             Self::Association => &[Self::IamRole],
-            Self::IamRole
-            | Self::ServiceAccount
+            Self::ServiceAccount
             | Self::Role
             | Self::Token
             | Self::ModelKey

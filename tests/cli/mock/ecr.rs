@@ -2,13 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::account::{Account, Repository, Tags, arn};
+use super::account::{Account, Page, Repository, Tags, arn};
 use super::call::{Answer, Call, Refusal};
 
 pub fn answer(account: &mut Account, call: &Call) -> Answer {
     let name = repository_name(call);
     if call.operation == "CreateRepository" {
         return create(account, name, call);
+    }
+    if call.operation == "DescribeRepositories" && name.is_empty() {
+        let page = Page::of(account.repositories.keys().map(|name| describe(name, call)), &call.params["nextToken"]);
+        return Ok(json!({"repositories": page.items, "nextToken": page.next}));
     }
     let Some(repository) = account.repositories.get_mut(name) else {
         return Err(Refusal::new(400, "RepositoryNotFoundException", format!("There is no repository {name}.")));

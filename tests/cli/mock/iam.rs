@@ -10,6 +10,7 @@ pub fn answer(account: &mut Account, call: &Call) -> Answer<String> {
     match call.operation.as_str() {
         "GetCallerIdentity" => Ok(caller_identity(account, call)),
         "SimulatePrincipalPolicy" => simulate(account, call),
+        "ListRoles" => Ok(page("Roles", account.roles.iter().map(|(name, role)| summarise(name, role)), call)),
         "CreateRole" => create_role(account, call),
         "DeleteRole" => delete_role(account, call),
         _ if call.is_write => change_role(named_role(account, call)?, call).map(|()| String::new()),
@@ -103,6 +104,11 @@ fn read_role(role: &Role, call: &Call) -> Answer<String> {
         }
         other => panic!("the mock IAM does not know {other}"),
     })
+}
+
+/// A role as a list shows it, which is without its tags.
+fn summarise(name: &str, role: &Role) -> String {
+    element("RoleName", name) + &element("AssumeRolePolicyDocument", &encode(&role.trust))
 }
 
 fn describe(role: &Role) -> String {

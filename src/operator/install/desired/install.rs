@@ -16,6 +16,7 @@ use super::iam;
 use super::manifest::{Manifest, PENDING, secret_body, short_digest};
 use crate::operator::aws::Profile;
 use crate::operator::install::observe::Observed;
+use crate::operator::install::record::Record;
 use crate::operator::install::resource::Resource;
 use crate::operator::reading::Reading;
 use crate::operator::settings::{ModelKey, Platform, Provider, Settings};
@@ -48,6 +49,7 @@ pub struct Desired<'a> {
     pub model_key: Option<ModelKey>,
     /// The ECR repository to record on the namespace.
     pub repository: Option<String>,
+    pub record: Option<Record>,
     /// The text of the brain's policy.
     pub policy: String,
     /// Each credential that a destination names, with its value if that is known.
@@ -123,6 +125,7 @@ impl<'a> Desired<'a> {
             token: stored_token.map_or(Token::Missing, |token| Token::Known(token.into())),
             model_key: model_key(settings, observed),
             repository: repository.map(Into::into),
+            record: observed.record_after_setup(),
             policy: policy::DEFAULT.into(),
             credentials: credentials(settings, observed),
             egress: None,
@@ -156,10 +159,13 @@ impl<'a> Desired<'a> {
     pub fn manifest(&self, resource: Resource) -> Option<Manifest> {
         let namespace = &self.settings.namespace;
         let mut manifest = Manifest::new(resource.object(namespace)?, namespace, self.body(resource)?);
-        if resource == Resource::Namespace
-            && let Some(repository) = &self.repository
-        {
-            manifest.annotate(names::REPOSITORY_ANNOTATION, repository);
+        if resource == Resource::Namespace {
+            if let Some(repository) = &self.repository {
+                manifest.annotate(names::REPOSITORY_ANNOTATION, repository);
+            }
+            if let Some(record) = &self.record {
+                manifest.annotate(names::RECORD_ANNOTATION, &record.to_annotation());
+            }
         }
         Some(manifest)
     }

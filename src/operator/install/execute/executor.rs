@@ -73,6 +73,7 @@ impl<'a> Executor<'a> {
             Operation::Delete(seen) => objects::delete(context, seen).await,
             Operation::DeleteClaims => objects::delete_claims(context).await,
             Operation::LabelClaims => objects::label_claims(context).await,
+            Operation::StoreRecord { namespace, record } => objects::store_record(context, namespace, record).await,
 
             Operation::CreateRepository => aws::create_repository(context, step).await,
             Operation::TagRepository(repository) => aws::tag_repository(context, step, repository).await,

@@ -15,6 +15,7 @@ use crate::operator::install::managed_fields;
 use crate::operator::install::observe::typed;
 use crate::operator::install::ownership::Ownership;
 use crate::operator::install::plan::{Preparation, Seen, Step, TokenSource, TokenWrite};
+use crate::operator::install::record::Record;
 use crate::operator::install::resource::ObjectId;
 use crate::operator::target::pods;
 use crate::operator::ui::Failure;
@@ -136,5 +137,11 @@ pub async fn label_claims(context: &RunContext<'_>) -> Result<()> {
             api.merge(&claim.metadata, json!({"metadata": {"labels": names::install_labels(namespace)}})).await?;
         }
     }
+    Ok(())
+}
+
+pub async fn store_record(context: &RunContext<'_>, namespace: &Seen, record: &Record) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {names::RECORD_ANNOTATION: record.to_annotation()}}});
+    namespace.id.api(context.target.kube()?).merge(&namespace.metadata, patch).await?;
     Ok(())
 }

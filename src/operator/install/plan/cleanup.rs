@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use super::graph::{Plan, Purpose};
 use super::operation::{Operation, Seen};
 use super::step::{Action, Step, StepId};
-use crate::operator::install::finding::{Finding, State, classify_ownership};
+use crate::operator::install::finding::{Finding, State, classify_ownership, find_others};
 use crate::operator::install::observe::Observed;
 use crate::operator::install::ownership::{Owner, is_on_our_pool};
 use crate::operator::install::resource::{ObjectId, Resource};
@@ -27,41 +27,62 @@ pub enum Scope<'a> {
 }
 
 impl Scope<'_> {
-    fn covers(self, resource: Resource) -> bool {
-        match self {
-            Self::Everything => true,
+    fn covers(self, finding: &Finding) -> bool {
+        let Self::Agreed(plan) = self else { return true };
+        match finding.resource {
             // Claims come and go all the time, and none can outlive the install.
-            Self::Agreed(plan) => resource == Resource::Claims || plan.change(resource).is_some(),
+            Resource::Claims => true,
+            Resource::IamRole | Resource::Repository => plan.steps().iter().any(|step| step.title() == finding.title()),
+            resource => plan.change(resource).is_some(),
         }
     }
 }
 
-/// Skips what is foreign. After any failed read, the plan has no steps.
+/// Skips what is foreign. After a failed read, the plan has no steps, unless only an earlier setup's role or repository
+/// is unread. The operator's policy need not cover that any more, so it stays, with the namespace that records it.
 ///
 /// `foreign_objects` names what others have put in the namespace.
 pub fn cleanup(settings: &Settings, observed: &Observed, foreign_objects: &Reading<Vec<String>>, scope: Scope) -> Plan {
-    let findings = classify_ownership(settings, observed);
+    let current = classify_ownership(settings, observed);
+    let others = others(settings, observed);
+    let findings = [current.as_slice(), others.as_slice()].concat();
     let owner = observed.owner(settings);
     let namespace = &settings.namespace;
-    let planner = Planner { namespace, observed, foreign_objects, findings: &findings, owner, scope };
+    let planner = Planner { namespace, observed, foreign_objects, findings: &findings, others: &others, owner, scope };
 
     let mut steps = Vec::new();
     let mut obstacles = Vec::new();
     if let Some(why) = observed.warm_sandboxes.failure() {
         obstacles.push(Finding::new(Resource::Pool, names::POOL, State::Undetermined(why.into())));
     }
-    for finding in findings.iter().rev().filter(|finding| finding.state != State::Absent) {
+    let current_ids = current.iter().map(|finding| StepId::Change(finding.resource));
+    let ids: Vec<StepId> = current_ids.chain((1..=others.len()).map(StepId::Other)).collect();
+    for (finding, id) in findings.iter().zip(ids).rev().filter(|(finding, _)| finding.state != State::Absent) {
         if let Some(state) = planner.obstacle(finding) {
             obstacles.push(Finding { state, ..finding.clone() });
-        } else {
-            steps.extend(planner.deletion(finding));
+        } else if let Some(operation) = planner.operation(finding.resource) {
+            steps.push(Step::new(Action::Delete, finding.resource, &finding.name, operation).with_id(id));
         }
     }
-    if obstacles.iter().any(|finding| finding.state.is_undetermined()) {
+    if obstacles.iter().any(|finding| finding.state.is_undetermined() && !others.contains(finding)) {
         steps.clear();
     }
+    order_after_dependents(&mut steps);
     add_waits_for_pods(&mut steps);
+    planner.add_record(&mut steps);
     Plan::new(Purpose::Cleanup, steps, obstacles)
+}
+
+/// Without an account, whatever the namespace records of AWS is out of sight.
+fn others(settings: &Settings, observed: &Observed) -> Vec<Finding> {
+    if observed.aws.is_some() {
+        return find_others(settings, observed);
+    }
+    let record = observed.record();
+    let unread = State::Undetermined("AWS is read only with PLATFORM=eks".into());
+    let repositories = record.repositories.iter().map(|name| Finding::new(Resource::Repository, name, unread.clone()));
+    let roles = record.roles.iter().map(|name| Finding::new(Resource::IamRole, name, unread.clone()));
+    repositories.chain(roles).collect()
 }
 
 struct Planner<'a> {
@@ -69,6 +90,8 @@ struct Planner<'a> {
     observed: &'a Observed,
     foreign_objects: &'a Reading<Vec<String>>,
     findings: &'a [Finding],
+    /// Those of the findings that are about an earlier setup's roles and repositories.
+    others: &'a [Finding],
     owner: Owner,
     scope: Scope<'a>,
 }
@@ -79,17 +102,17 @@ impl Planner<'_> {
         if !finding.state.is_ours() {
             return Some(finding.state.clone());
         }
-        self.held_by_others(finding.resource).or_else(|| self.held_by_scope(finding.resource))
+        self.held_by_others(finding).or_else(|| self.held_by_scope(finding))
     }
 
-    fn held_by_others(&self, resource: Resource) -> Option<State> {
-        match resource {
+    fn held_by_others(&self, finding: &Finding) -> Option<State> {
+        match finding.resource {
             Resource::Namespace => match self.foreign_objects.failure() {
                 Some(why) => Some(State::Undetermined(why.into())),
                 None => self.what_holds_the_namespace().map(State::Foreign),
             },
             Resource::Template => self.what_holds_the_template().map(State::Foreign),
-            Resource::IamRole if self.foreign_association_uses_the_role() => {
+            Resource::IamRole if self.foreign_association_uses(&finding.name) => {
                 Some(State::Foreign("an association that is not ours uses it".into()))
             }
             _ => None,
@@ -97,16 +120,16 @@ impl Planner<'_> {
     }
 
     /// What the operator did not agree to stays, and so does all that it needs.
-    fn held_by_scope(&self, resource: Resource) -> Option<State> {
+    fn held_by_scope(&self, held: &Finding) -> Option<State> {
         let is_unagreed = |finding: &&Finding| {
             let is_deletable = finding.state.is_ours() && self.operation(finding.resource).is_some();
-            is_deletable && self.held_by_others(finding.resource).is_none() && !self.scope.covers(finding.resource)
+            is_deletable && self.held_by_others(finding).is_none() && !self.scope.covers(finding)
         };
         let unagreed: Vec<&Finding> = self.findings.iter().filter(is_unagreed).collect();
-        if unagreed.iter().any(|finding| finding.resource == resource) {
+        if unagreed.contains(&held) {
             return Some(State::Foreign("it was not in the plan that you agreed to".into()));
         }
-        let dependent = unagreed.iter().find(|finding| finding.resource.needs(resource))?;
+        let dependent = unagreed.iter().find(|finding| finding.resource.needs(held.resource))?;
         Some(State::Foreign(format!("{} stays, and needs it", dependent.title())))
     }
 
@@ -121,6 +144,9 @@ impl Planner<'_> {
         // The namespace is the only evidence that the blueprint's resources are this install's.
         if self.observed.is_blueprint() && self.is_foreign(Resource::IamRole) {
             return Some("its IAM role stays".into());
+        }
+        if let Some(unread) = self.others.iter().find(|finding| finding.state.is_undetermined()) {
+            return Some(format!("it records the name of {}", unread.title()));
         }
         let foreign =
             self.findings.iter().find(|finding| finding.resource.is_object() && finding.state.is_foreign())?;
@@ -137,17 +163,32 @@ impl Planner<'_> {
         Some(format!("its network policy confines the claim {}, which is not ours", foreign.name()))
     }
 
-    fn foreign_association_uses_the_role(&self) -> bool {
+    fn foreign_association_uses(&self, role: &str) -> bool {
         let Some(association) = self.observed.association() else { return false };
-        self.is_foreign(Resource::Association)
-            && self.observed.role().is_some_and(|role| role.arn == association.role_arn)
+        self.is_foreign(Resource::Association) && association.role_name() == role
     }
 
-    /// A resource goes after everything that needs it.
-    fn deletion(&self, finding: &Finding) -> Option<Step> {
-        let resource = finding.resource;
-        let step = Step::new(Action::Delete, resource, &finding.name, self.operation(resource)?);
-        Some(step.after(resource.dependents().map(StepId::Change)))
+    /// An install from before the record loses its role's name with its association. If `cleanup` were then cut off,
+    /// the next run would find the role only under the default name.
+    fn add_record(&self, steps: &mut Vec<Step>) {
+        let Some(namespace) = self.observed.object(Resource::Namespace) else { return };
+        let Some(association) = self.observed.association() else { return };
+        let Some(deletion) = steps.iter_mut().find(|step| step.resource == Resource::Association) else { return };
+        let role = association.role_name();
+        let mut record = self.observed.record();
+        let is_findable = record.roles.contains(role) || role == format!("{}-brain", self.namespace);
+        let is_ours = self.findings.iter().any(|finding| finding.resource == Resource::IamRole && finding.name == role);
+        if is_findable || !is_ours || namespace.is_terminating() || !self.owner.labelled(namespace).is_ours() {
+            return;
+        }
+        deletion.after.push(StepId::Record);
+        record.roles.insert(role.into());
+        let namespace = Seen::new(ObjectId::new::<Namespace>(self.namespace, None), namespace);
+        let operation = Operation::StoreRecord { namespace, record };
+        let step = Step::new(Action::Update, Resource::Namespace, self.namespace, operation)
+            .with_id(StepId::Record)
+            .with_reason("to note the name of its IAM role, in case this run is cut off");
+        steps.insert(0, step);
     }
 
     fn operation(&self, resource: Resource) -> Option<Operation> {
@@ -188,6 +229,15 @@ impl Planner<'_> {
             probes.push(Seen::new(ObjectId::new::<Namespace>(namespace.name(), None), namespace));
         }
         probes
+    }
+}
+
+/// A resource goes after everything that needs it.
+fn order_after_dependents(steps: &mut [Step]) {
+    let deletions = steps.to_vec();
+    for step in steps {
+        let dependents = deletions.iter().filter(|other| other.resource.needs(step.resource));
+        step.after.extend(dependents.map(|other| other.id));
     }
 }
 

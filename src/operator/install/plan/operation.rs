@@ -6,6 +6,7 @@ use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use super::write::{Service, Write};
 use crate::operator::aws::{Association, Repository, TrustPolicy};
 use crate::operator::install::desired::Manifest;
+use crate::operator::install::record::Record;
 use crate::operator::install::resource::ObjectId;
 use crate::operator::install::{drift, managed_fields};
 use crate::shared::digest::sha256;
@@ -29,6 +30,10 @@ pub enum Operation {
     DeleteClaims,
     /// Lists the claims, and labels those that the blueprint's brain made.
     LabelClaims,
+    StoreRecord {
+        namespace: Seen,
+        record: Record,
+    },
 
     CreateRepository,
     TagRepository(Repository),
@@ -165,6 +170,7 @@ impl Operation {
             Self::Delete(objects) => objects.iter().map(|object| Write::object("delete", &object.id)).collect(),
             Self::DeleteClaims => vec![Write::each("delete", &claims, "deletes each claim that is ours by then")],
             Self::LabelClaims => vec![Write::each("patch", &claims, "labels each claim that is unlabelled by then")],
+            Self::StoreRecord { namespace, .. } => vec![Write::object("patch", &namespace.id)],
 
             Self::CreateRepository => vec![ecr("CreateRepository")],
             Self::TagRepository(_) => vec![ecr("TagResource")],

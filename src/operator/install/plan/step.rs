@@ -1,6 +1,6 @@
 //! One step of a plan: what it does, to what, why, and after which other steps.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::operation::Operation;
 use super::write::Write;
@@ -31,9 +31,17 @@ pub enum StepId {
     BrainVersion,
     BrainStopped,
     HandsStopped,
+    Record,
     /// The step that creates, updates or deletes this resource.
     #[serde(untagged)]
     Change(Resource),
+    /// The step that deletes one of the roles and repositories of earlier setups, counted from 1.
+    #[serde(untagged, serialize_with = "serialize_other")]
+    Other(usize),
+}
+
+fn serialize_other<S: Serializer>(number: &usize, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("other-{number}"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -1,0 +1,30 @@
+//! The names of an install's IAM roles and ECR repositories, which `setup` notes on the namespace before it makes them.
+//!
+//! A name only says where to look. Whose a resource is still follows from its tags.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::shared::kube::Object;
+use crate::shared::names;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub roles: BTreeSet<String>,
+    pub repositories: BTreeSet<String>,
+    /// Whether the record has been kept since the install began, so that it lacks no name.
+    pub complete: bool,
+}
+
+impl Record {
+    /// `None` for a namespace that an earlier release or the blueprint made, and for a record that was garbled.
+    pub fn stored_on(namespace: &impl Object) -> Option<Self> {
+        serde_json::from_str(namespace.annotation(names::RECORD_ANNOTATION)?).ok()
+    }
+
+    pub fn to_annotation(&self) -> String {
+        serde_json::to_string(self).expect("a record is plain data")
+    }
+}
