@@ -135,3 +135,25 @@ fn whichever_write_is_refused_the_next_run_finishes_the_install() {
         assert_healthy(&context);
     });
 }
+
+#[test]
+fn an_evicted_brain_pod_is_passed_over_and_an_evicted_warm_pod_is_replaced() {
+    let context = fixtures::installed();
+    let evicted = json!({"phase": "Failed", "reason": "Evicted", "conditions": []});
+    let brain = fixtures::pods_with_label(&context, "pod-template-hash").remove(0);
+    let mut dead = brain.clone();
+    dead["metadata"]["name"] = json!("brain-evicted");
+    dead["metadata"]["annotations"] = json!({});
+    dead["spec"]["volumes"] = json!([]);
+    dead["status"] = evicted.clone();
+    context.world().put(dead);
+    context.bh("setup").exits_without_writes(0).assert_says("nothing to change");
+    let status = context.bh("status --output json").succeeds().json();
+    assert_eq!(status["brain"], json!({"pod": brain["metadata"]["name"], "ready": true}));
+
+    let warm = fixtures::pods_with_label(&context, "agents.x-k8s.io/warm-pool-sandbox").remove(0);
+    let warm = warm["metadata"]["name"].as_str().unwrap();
+    context.world().cluster.edit("pods", NAMESPACE, warm, &json!({"status": evicted}));
+    assert!(context.bh("setup").succeeds().writes().contains(&format!("DELETE pods/{warm}").as_str()));
+    fixtures::assert_cleans_up(&context);
+}

@@ -116,10 +116,8 @@ impl Report {
 }
 
 impl BrainStatus {
-    /// During a rollout there are two brain pods, and the ready one counts.
     fn among(all: &[Pod]) -> Option<Self> {
-        let brains = all.iter().filter(|pod| brain_pod::is_brain(pod) && !pod.is_terminating());
-        let pod = brains.max_by_key(|pod| pods::is_ready(pod))?;
+        let pod = brain_pod::best_of(all).filter(|pod| !pod.is_terminating())?;
         Some(Self { pod: pod.name().into(), ready: pods::is_ready(pod), waiting_for: pods::waiting_for(pod) })
     }
 }

@@ -172,6 +172,7 @@ pub fn association(live: &Association, role: Option<&Role>) -> Option<String> {
 /// Why a running pod must be replaced, although the object that made it is right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodFault {
+    Ended,
     DebugContainer,
     OtherImage,
     NoPodIdentity,
@@ -180,6 +181,7 @@ pub enum PodFault {
 impl PodFault {
     pub fn describe(self, pod: &Pod) -> String {
         let what = match self {
+            Self::Ended => "has failed",
             Self::DebugContainer => "was given a debug container",
             Self::OtherImage => "was given another image",
             Self::NoPodIdentity => "was admitted before its credentials",
@@ -190,13 +192,21 @@ impl PodFault {
 
 /// `None` also for a pod that is not warm.
 pub fn warm_pod_fault(pod: &Pod) -> Option<PodFault> {
-    let is_warm = pod.is_selected_by(names::WARM_SELECTOR) && !pod.is_terminating();
-    if is_warm && has_debug_container(pod) { Some(PodFault::DebugContainer) } else { None }
+    if !pod.is_selected_by(names::WARM_SELECTOR) || pod.is_terminating() {
+        None
+    } else if pods::has_ended(pod) {
+        // The controller takes minutes to give up on such a pod, and makes a new one as soon as it is deleted.
+        Some(PodFault::Ended)
+    } else if has_debug_container(pod) {
+        Some(PodFault::DebugContainer)
+    } else {
+        None
+    }
 }
 
-/// `None` also for a pod that is not the brain's.
+/// `None` also for a pod that is not the brain's, and for one that has ended, which its Deployment replaces.
 pub fn brain_pod_fault(pod: &Pod, desired: &Desired) -> Option<PodFault> {
-    if !brain_pod::is_brain(pod) || pod.is_terminating() {
+    if !brain_pod::is_brain(pod) || !pods::is_live(pod) {
         None
     } else if has_debug_container(pod) {
         Some(PodFault::DebugContainer)

@@ -39,7 +39,12 @@ pub async fn find_in_any_state(kube: &Kube, namespace: &str) -> Result<Pod> {
 
 async fn best(kube: &Kube, namespace: &str) -> Result<Option<Pod>, KubeError> {
     let labelled = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::BRAIN_SELECTOR)).await?;
-    Ok(labelled.into_iter().filter(is_brain).max_by_key(|pod| (pods::is_ready(pod), pod.created())))
+    Ok(best_of(&labelled).cloned())
+}
+
+/// The pod that counts as the brain. There are several during a rollout, and after an eviction.
+pub fn best_of(all: &[Pod]) -> Option<&Pod> {
+    all.iter().filter(|pod| is_brain(pod)).max_by_key(|pod| (pods::is_ready(pod), pods::is_live(pod), pod.created()))
 }
 
 /// Hands each line of the pod's log to `on_line`. With `follow` it goes on until the log ends, which is a failure.

@@ -53,12 +53,22 @@ pub fn phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
 }
 
+/// Whether the pod will never run again. Kubernetes keeps such a pod, an evicted one say, until somebody deletes it.
+pub fn has_ended(pod: &Pod) -> bool {
+    matches!(phase(pod), Some("Failed" | "Succeeded"))
+}
+
+/// Whether the pod runs or may yet run, and is not being deleted.
+pub fn is_live(pod: &Pod) -> bool {
+    !pod.is_terminating() && !has_ended(pod)
+}
+
 pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
 
 pub fn is_ready(pod: &Pod) -> bool {
-    condition(pod, "Ready").is_some_and(|ready| ready.status == "True") && !pod.is_terminating()
+    condition(pod, "Ready").is_some_and(|ready| ready.status == "True") && is_live(pod)
 }
 
 /// The state of the first container that has not started.
@@ -71,7 +81,9 @@ pub fn waiting_container(pod: &Pod) -> Option<&ContainerStateWaiting> {
 /// One line on why a pod is not ready.
 pub fn waiting_for(pod: &Pod) -> String {
     let mut words = vec![phase(pod)];
-    if let Some(waiting) = waiting_container(pod) {
+    if let Some(status) = pod.status.as_ref().filter(|_| has_ended(pod)) {
+        words.extend([status.reason.as_deref(), status.message.as_deref()]);
+    } else if let Some(waiting) = waiting_container(pod) {
         words.extend([waiting.reason.as_deref(), waiting.message.as_deref()]);
     } else if let Some(scheduled) = condition(pod, "PodScheduled") {
         words.extend([scheduled.reason.as_deref(), scheduled.message.as_deref()]);

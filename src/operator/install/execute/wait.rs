@@ -58,7 +58,7 @@ impl<'a> PodWait<'a> {
         }
         let progress = self.progress.get_or_insert_with(|| self.printer.step(format!("waiting for {}", self.awaited)));
         let check = |found: &[Pod]| {
-            let unready = found.iter().find(|pod| !pods::is_ready(pod));
+            let unready = found.iter().find(|pod| !pods::is_ready(pod) && !pods::has_ended(pod));
             progress.detail(&unready.map(pods::waiting_for).unwrap_or_default());
             is_worth_a_look(found).then_some(())
         };
@@ -159,7 +159,7 @@ fn is_rolled_out(deployment: &Deployment) -> bool {
 }
 
 fn has_one_ready_brain(found: &[Pod]) -> bool {
-    let live: Vec<&Pod> = found.iter().filter(|pod| brain_pod::is_brain(pod) && !pod.is_terminating()).collect();
+    let live: Vec<&Pod> = found.iter().filter(|pod| brain_pod::is_brain(pod) && pods::is_live(pod)).collect();
     matches!(live[..], [only] if pods::is_ready(only))
 }
 
@@ -169,7 +169,8 @@ pub async fn brain_stopped(context: &RunContext<'_>) -> Result<()> {
     let _progress = context.printer.step("waiting for the brain's pod to stop");
     let mut remaining = String::new();
     let has_stopped = |found: &[Pod]| {
-        remaining = join(found.iter().filter(|pod| brain_pod::is_brain(pod)).map(Object::name));
+        let running = found.iter().filter(|pod| brain_pod::is_brain(pod) && !pods::has_ended(pod));
+        remaining = join(running.map(Object::name));
         remaining.is_empty().then_some(())
     };
     if api.wait(Select::Labels(names::BRAIN_SELECTOR), limit, has_stopped).await?.is_none() {
@@ -185,8 +186,8 @@ pub async fn hands_stopped(context: &RunContext<'_>) -> Result<()> {
     let _progress = context.printer.step("waiting for the hands' pods to stop");
     let mut remaining = String::new();
     let have_stopped = |found: &[Pod]| {
-        remaining = join(found.iter().map(Object::name));
-        found.is_empty().then_some(())
+        remaining = join(found.iter().filter(|pod| !pods::has_ended(pod)).map(Object::name));
+        remaining.is_empty().then_some(())
     };
     if api.wait(Select::Labels(names::HANDS_SELECTOR), limit, have_stopped).await?.is_none() {
         let message = format!(

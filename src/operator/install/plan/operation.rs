@@ -192,7 +192,7 @@ impl Operation {
             Self::WaitForPool => {
                 let sandboxes = ApiResource::erase::<Sandbox>(&());
                 vec![
-                    Write::each("delete", &pods, "deletes any warm pod that was given a debug container"),
+                    Write::each("delete", &pods, "deletes any warm pod that has failed or was given a debug container"),
                     Write::each("delete", &sandboxes, "deletes any warm Sandbox that differs from the template"),
                 ]
             }
