@@ -21,6 +21,8 @@ const IMMUTABLE_FIELDS: [&str; 3] = ["/roleRef", "/spec/selector", "/type"];
 const QUANTITY_KEYS: [&str; 4] = ["cpu", "memory", "storage", "sizeLimit"];
 /// Two spellings of one quantity can differ by a rounding error of this relative size.
 const QUANTITY_TOLERANCE: f64 = 1e-14;
+/// Kubernetes rounds a quantity up to a multiple of this.
+const QUANTITY_STEP: f64 = 1e-9;
 
 /// How an object differs from its manifest, if it does.
 pub fn object(manifest: &Manifest, live: &DynamicObject) -> Option<String> {
@@ -71,7 +73,7 @@ fn first_difference(wanted: &Value, live: &Value) -> Option<String> {
 /// The server and the controller respell quantities: `0.5` becomes `500m`, and `1024Mi` becomes `1Gi`.
 fn is_same_quantity(a: &Value, b: &Value) -> bool {
     match (amount(a), amount(b)) {
-        (Some(a), Some(b)) => (a - b).abs() <= a.abs() * QUANTITY_TOLERANCE,
+        (Some(a), Some(b)) => (a - b).abs() <= a.abs() * QUANTITY_TOLERANCE + QUANTITY_STEP,
         _ => false,
     }
 }
@@ -246,6 +248,10 @@ mod tests {
     fn quantities_compare_by_their_amount() {
         let same = [("0.02", "20m"), ("0.007", "7m"), ("1000m", "1"), ("1.5Gi", "1536Mi"), ("1000M", "1G")];
         for (a, b) in same.into_iter().chain([("1Gi", "1073741824"), ("2000k", "2M"), ("1024Gi", "1Ti")]) {
+            assert!(is_same_quantity(&json!(a), &json!(b)), "{a} and {b}");
+        }
+        let respelt = [("1.1Gi", "1181116006400m"), ("1.0001Mi", "1048680857600u"), ("1.5e9", "1500e6")];
+        for (a, b) in respelt.into_iter().chain([("0.1234567891", "123456790n"), ("+.5Gi", "512Mi")]) {
             assert!(is_same_quantity(&json!(a), &json!(b)), "{a} and {b}");
         }
         for (a, b) in [("1G", "1Gi"), ("1Gi", "1073741825"), ("20m", "21m"), ("much", "much")] {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use kube_quantity::ParsedQuantity;
 use serde::{Serialize, Serializer};
 use url::Url;
 
@@ -10,9 +11,10 @@ use super::error::Expected;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
-const SIZE_UNITS: [(&str, u64); 6] =
-    [("Ki", 1 << 10), ("Mi", MIB), ("Gi", GIB), ("Ti", 1 << 40), ("M", 1_000_000), ("G", 1_000_000_000)];
-const MAX_DECIMAL_LENGTH: usize = 12;
+/// The suffixes of a quantity that do not say that it is a size.
+const FRACTION_SUFFIXES: [char; 3] = ['n', 'u', 'm'];
+/// A quantity's amount is a float, which can be off by this share.
+const FLOAT_ERROR: f64 = 1e-14;
 const MAX_IMAGE_LENGTH: usize = 512;
 
 /// Gives a type with a `text` field its `as_str`, and shows and serialises it as that text.
@@ -40,7 +42,7 @@ macro_rules! spelt_as_text {
 
 spelt_as_text!(Size, Cpu, ImageName, Endpoint);
 
-/// A Kubernetes quantity of bytes. It needs a unit: a bare `512` would mean bytes, which nobody intends.
+/// A Kubernetes quantity of bytes. Below 1 MiB it needs a unit: nobody means 512 bytes by `512`, or less by `512m`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Size {
     text: String,
@@ -70,16 +72,19 @@ impl FromStr for Size {
     type Err = Expected;
 
     fn from_str(text: &str) -> Result<Self, Expected> {
-        for (unit, unit_bytes) in SIZE_UNITS {
-            if let Some(amount) = text.strip_suffix(unit).and_then(positive_decimal) {
-                return Ok(Self { text: text.to_owned(), bytes: (amount * unit_bytes as f64) as u64 });
-            }
+        let expected = || Expected::new("a size with a unit, such as 512Mi or 2Gi");
+        let amount = positive_quantity(text).ok_or_else(expected)?;
+        // Kubernetes rounds a fraction of a byte up.
+        let bytes = (amount * (1.0 - FLOAT_ERROR)).ceil() as u64;
+        let has_unit = text.ends_with(|c: char| c.is_ascii_alphabetic() && !FRACTION_SUFFIXES.contains(&c));
+        if !has_unit && bytes < MIB {
+            return Err(expected());
         }
-        Err(Expected::new("a size with a unit, such as 512Mi or 2Gi"))
+        Ok(Self { text: text.to_owned(), bytes })
     }
 }
 
-/// A Kubernetes quantity of CPU, in cores or thousandths of a core.
+/// A Kubernetes quantity of CPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cpu {
     text: String,
@@ -89,19 +94,22 @@ impl FromStr for Cpu {
     type Err = Expected;
 
     fn from_str(text: &str) -> Result<Self, Expected> {
-        match positive_decimal(text.strip_suffix('m').unwrap_or(text)) {
+        match positive_quantity(text) {
             Some(_) => Ok(Self { text: text.to_owned() }),
             None => Err(Expected::new("a CPU quantity such as 500m or 2")),
         }
     }
 }
 
-/// Digits and a point only: `f64` alone would also take a sign, an exponent and `inf`.
-fn positive_decimal(text: &str) -> Option<f64> {
-    if text.len() > MAX_DECIMAL_LENGTH || !text.chars().all(|c| c.is_ascii_digit() || c == '.') {
+/// The amount of a quantity that Kubernetes accepts.
+fn positive_quantity(text: &str) -> Option<f64> {
+    // The library also takes a second sign, and an exponent beside a suffix.
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let has_exponent_and_suffix = number.contains(['e', 'E']) && number != text;
+    if number.parse::<f64>().is_err() || has_exponent_and_suffix {
         return None;
     }
-    text.parse().ok().filter(|number| *number > 0.0)
+    ParsedQuantity::try_from(text).ok()?.to_bytes_f64().filter(|amount| *amount > 0.0)
 }
 
 /// The name of an image or of its repository: `[registry/]name[:tag][@digest]`.
@@ -181,14 +189,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_size_needs_a_unit_and_keeps_its_spelling() {
-        for (text, bytes) in [("1.5Ki", 1536), ("500M", 500_000_000), ("1024Mi", GIB)] {
+    fn a_size_is_any_quantity_that_can_be_meant_as_one_and_keeps_its_spelling() {
+        let whole =
+            [("1.5Ki", 1536), ("500M", 500_000_000), ("1024Mi", GIB), ("1.1G", 1_100_000_000), ("1Ti", 1 << 40)];
+        let fractional = [("1.1Gi", 1_181_116_007), ("1181116006400m", 1_181_116_007), ("+.5Gi", GIB / 2)];
+        let decimal = [("2e9", 2_000_000_000), ("1048576", MIB), ("64000k", 64_000_000), ("1T", 1_000_000_000_000)];
+        for (text, bytes) in whole.into_iter().chain(fractional).chain(decimal) {
             let size: Size = text.parse().unwrap();
             assert_eq!(size.bytes(), bytes);
             assert_eq!(serde_json::to_value(size).unwrap(), text);
         }
-        for text in ["512", "2GB", "0Gi", "512m", "-1Gi", "1e3Mi", "Gi"] {
+        for text in ["512", "2GB", "0Gi", "512m", "-1Gi", "1e3Mi", "Gi", "--1Gi", "inf", "1e999", "1 Gi", ""] {
             assert!(text.parse::<Size>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_cpu_is_any_positive_quantity() {
+        for text in ["2", "0.25", ".5", "250m", "1e-1", "1500u", "0.1234567891"] {
+            assert_eq!(text.parse::<Cpu>().unwrap().as_str(), text);
+        }
+        for text in ["0", "-1", "m", "two", "1core"] {
+            assert!(text.parse::<Cpu>().is_err(), "{text}");
         }
     }
 
