@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::thread;
 
 use crate::mock::account::{Repository, Tags};
+use crate::mock::fault::{Effect, Fault};
 use crate::support::fixtures::{self, blueprint_tags};
 use crate::support::{NAMESPACE, TestContext, assert_filtered_snapshot};
 
@@ -68,4 +69,17 @@ fn a_tampered_npm_package_stops_a_push_before_the_build() {
     let output = context.bh(&format!("image push --npm-registry {}", tampered_mirror())).exits(1);
     output.assert_says("does not have the pinned digest").assert_never_says("building");
     assert!(!context.world().account.repositories[SHARED_REPOSITORY].has_image);
+}
+
+#[test]
+fn a_new_repository_that_ecr_does_not_show_at_once_is_waited_for() {
+    for command in ["image push", "setup"] {
+        let mut context = TestContext::new();
+        context.use_mock_docker();
+        let late = Effect::error(400, "RepositoryNotFoundException", "not yet");
+        // The mock daemon cannot build, so the run ends there.
+        let output =
+            context.bh(command).fault(Fault::at("DescribeRepositories", late).after_a_write().times(3)).exits(1);
+        output.assert_says("created ECR repository");
+    }
 }

@@ -97,7 +97,7 @@ impl Aws {
         let action = format!("look for the image {repository}:{tag}");
         let image_id = ImageIdentifier::builder().image_tag(tag).build();
         let request = self.ecr.describe_images().repository_name(repository).image_ids(image_id);
-        let Some(answer) = call::find(&action, &[NO_IMAGE], request.send()).await? else {
+        let Some(answer) = call::find(&action, &[NO_IMAGE, NO_REPOSITORY], request.send()).await? else {
             return Ok(None);
         };
         Ok(answer.image_details().first().and_then(|image| image.image_digest.clone()))

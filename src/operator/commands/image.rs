@@ -1,12 +1,13 @@
 //! `bh image push`: publishes the brain image once, so that others can install without Docker.
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use serde::Serialize;
 use tokio::sync::OnceCell;
 
 use super::context::Context;
 use crate::operator::aws::{Aws, Repository};
 use crate::operator::image::{Daemon, Recipe};
+use crate::operator::install::consistency;
 use crate::operator::install::publish::ImageRepository;
 use crate::operator::settings::{Arch, Platform, Settings, parse};
 use crate::operator::target::tags;
@@ -89,7 +90,7 @@ impl Publisher<'_> {
             Some(repository) => repository,
             None => self.create_repository(&aws, &name).await?,
         };
-        if repository.tags.get(names::INSTALL).map(String::as_str) != Some(SHARED_INSTALL_ID) {
+        if !is_shared(&repository) {
             let message = format!("the ECR repository {name} was not made by `bh image push`");
             bail!(Failure::failed(message).hint("choose another with --shared-repository"));
         }
@@ -100,8 +101,12 @@ impl Publisher<'_> {
         // Without a daemon, the repository would stay empty, and nothing would remove it.
         self.daemon().await?;
         aws.create_repository(name, &tags(SHARED_INSTALL_ID)).await?;
-        self.printer.done(format!("created ECR repository {name}; no cleanup removes it"));
-        aws.repository(name).await?.context("ECR does not show the repository that it just made")
+        let repository = consistency::new_repository(aws, name, self.settings.request_timeout).await?;
+        // The call succeeds too if somebody else has just taken the name.
+        if is_shared(&repository) {
+            self.printer.done(format!("created ECR repository {name}; no cleanup removes it"));
+        }
+        Ok(repository)
     }
 
     async fn publish(&self, repository: ImageRepository<'_>) -> Result<String> {
@@ -115,4 +120,8 @@ impl Publisher<'_> {
     async fn daemon(&self) -> Result<&Daemon> {
         self.daemon.get_or_try_init(|| Daemon::find(self.settings.wait_timeout)).await
     }
+}
+
+fn is_shared(repository: &Repository) -> bool {
+    repository.tags.get(names::INSTALL).is_some_and(|install| install == SHARED_INSTALL_ID)
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use super::consistency;
 use crate::operator::aws::Aws;
 use crate::operator::image::registry::{self, Lookup};
 use crate::operator::image::{Daemon, Login, Recipe, Reference};
@@ -13,6 +14,8 @@ use crate::operator::ui::{Failure, Printer};
 
 /// How registries word a refused login. Docker passes on a push's error only as text.
 const REFUSALS: [&str; 4] = ["unauthorized", "authentication required", "no basic auth", "denied"];
+/// How long a registry may take to show an image that it has accepted.
+const PUSH_LAG: Duration = Duration::from_secs(10);
 
 pub enum ImageRepository<'a> {
     Ecr { aws: &'a Aws, name: String, uri: String },
@@ -51,14 +54,19 @@ impl<'a> ImageRepository<'a> {
         let login = self.login().await?;
         let pushed = daemon.push(self.uri(), &recipe.tag, login.as_ref(), &progress).await;
         // The registry decides. A push can fail in silence, or because another run pushed the same tag first.
-        let Some(pinned) = self.find(&recipe.tag).await? else {
+        let lag = if pushed.is_ok() { PUSH_LAG } else { Duration::ZERO };
+        let found = consistency::poll(lag, "the registry to show the image", async || self.find(&recipe.tag).await);
+        let Some(pinned) = found.await? else {
             let cause = match pushed {
                 Ok(()) => format!("the push of {image} ended without an error, but the registry does not have it"),
                 Err(error) => format!("{error:#}"),
             };
             bail!(Failure::failed(&cause).hint(self.hint_after_failed_push(&cause)));
         };
-        progress.done(format!("pushed {image}"));
+        match pushed {
+            Ok(()) => progress.done(format!("pushed {image}")),
+            Err(error) => progress.done(format!("the registry has {image}, although this push failed: {error:#}")),
+        }
         Ok(pinned)
     }
 

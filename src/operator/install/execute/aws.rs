@@ -1,24 +1,16 @@
 //! The operations on AWS. A create call tolerates a name that is taken, so each reads back whose the resource is.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, bail};
-use backon::{BackoffBuilder, ExponentialBuilder};
-use tokio::time::{Instant, sleep};
 
 use super::context::{RunContext, changed_since_planned, require_ours};
 use crate::operator::aws::{Association, Repository, TrustPolicy};
+use crate::operator::install::consistency;
 use crate::operator::install::drift::{self, RoleDrift};
 use crate::operator::install::observe::brain_association;
 use crate::operator::install::ownership::Ownership;
 use crate::operator::install::plan::{RoleUpdate, Step};
 use crate::operator::ui::Failure;
 use crate::shared::names;
-
-const POLL_PAUSES: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(100))
-    .with_max_delay(Duration::from_secs(2))
-    .without_max_times();
 
 pub async fn create_repository(context: &RunContext<'_>, step: &Step) -> Result<()> {
     context.target.eks()?.aws.create_repository(&step.name, &context.tags()).await?;
@@ -31,8 +23,8 @@ pub async fn tag_repository(context: &RunContext<'_>, step: &Step, repository: &
 }
 
 async fn read_back_repository(context: &RunContext<'_>, step: &Step) -> Result<()> {
-    let repository = context.target.eks()?.aws.repository(&step.name).await?;
-    let repository = repository.context("ECR does not show the repository that it just made")?;
+    let aws = &context.target.eks()?.aws;
+    let repository = consistency::new_repository(aws, &step.name, context.settings.request_timeout).await?;
     require_ours(context.owner.tagged(&repository.tags), step)?;
     context.outputs().repository_uri = Some(repository.uri);
     Ok(())
@@ -143,20 +135,6 @@ async fn wait_gone<T>(context: &RunContext<'_>, step: &Step, read: impl AsyncFn(
     poll(context, &format!("{} to go", step.title()), read_absence).await
 }
 
-/// Repeats an eventually consistent read until it finds something.
 async fn poll<T>(context: &RunContext<'_>, awaited: &str, read: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
-    let limit = context.settings.request_timeout;
-    let deadline = Instant::now() + limit;
-    for pause in POLL_PAUSES.build() {
-        if let Some(found) = read().await? {
-            return Ok(found);
-        }
-        if Instant::now() >= deadline {
-            break;
-        }
-        tracing::info!(?pause, "aws: waiting for {awaited}");
-        sleep(pause).await;
-    }
-    let failure = Failure::undetermined(format!("waited {} s for {awaited}", limit.as_secs()));
-    bail!(failure.hint("run this command again"))
+    consistency::require(context.settings.request_timeout, awaited, read).await
 }
