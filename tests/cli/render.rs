@@ -1,5 +1,7 @@
 //! The manifests and IAM documents. A change to one, or to its digest, makes every install in the field drift.
 
+use serde_json::json;
+
 use crate::support::fixtures::{PUBLISHED_IMAGE, use_plain_kubernetes};
 use crate::support::{TestContext, assert_snapshot};
 
@@ -65,4 +67,30 @@ fn iam_documents_for_a_company() {
         &format!("render operator-policy --brain-image {PUBLISHED_IMAGE}"),
     ];
     assert_snapshot("render_iam", TestContext::new().transcript(&commands));
+}
+
+#[test]
+fn auto_modes_resolver_is_in_both_policies_whatever_a_dns_service_says() {
+    let context = TestContext::new();
+    let metadata = json!({"name": "kube-dns", "namespace": "kube-system"});
+    let spec = json!({"clusterIPs": ["192.0.2.77"]});
+    context.world().put(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}));
+    let manifests = context.bh("render manifests --brain-egress restricted").succeeds().stdout;
+    assert_eq!(manifests.matches("192.0.2.10/32").count(), 2, "{manifests}");
+    assert!(manifests.contains("192.0.2.77/32"));
+}
+
+#[test]
+fn the_api_servers_endpoints_are_left_out_where_the_vpc_cni_enforces() {
+    let mut context = TestContext::new();
+    context.set("BRAIN_EGRESS", "restricted");
+    context.set("BRAIN_EGRESS_RANGES", "203.0.113.0/24");
+    let has_endpoint = |command| context.bh(command).succeeds().stdout.contains("198.51.100.7/32");
+    assert!(!has_endpoint("render manifests"));
+    assert!(has_endpoint("render manifests --network-policy-enforcer other"));
+
+    context.world().account.cluster().auto_mode = Some(false);
+    let metadata = json!({"name": "aws-node", "namespace": "kube-system"});
+    context.world().put(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata}));
+    assert!(!has_endpoint("render manifests"));
 }

@@ -1,6 +1,6 @@
 //! EKS Auto Mode's custom resources, with the fields that `bh` uses.
 
-use k8s_openapi::api::networking::v1::NetworkPolicyPort;
+use k8s_openapi::api::networking::v1::{IPBlock, NetworkPolicyPort};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,10 @@ pub struct DomainRule {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DomainPeer {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub domain_names: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ip_block: Option<IPBlock>,
 }
 
 /// The settings of a group of nodes.

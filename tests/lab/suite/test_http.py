@@ -147,7 +147,8 @@ def test_egress_goes_by_domain_where_the_cluster_has_the_kind(new_install):
         kubectl("wait", "--for=condition=Established", f"crd/{name}")
         install = new_install(HTTP_DESTINATIONS="https://orders.lab.test:8443")
         install.bh("setup", BRAIN_EGRESS="restricted")
-        rules = install.get(name, "brain-egress-domains")["spec"]["egress"]
+        *rules, dns = install.get(name, "brain-egress-domains")["spec"]["egress"]
+        assert dns["to"] == [{"ipBlock": {"cidr": "10.96.0.10/32"}}]
         allowed = [(rule["to"][0]["domainNames"], rule["ports"][0]["port"]) for rule in rules]
         assert allowed == [(["aws.lab.test"], 443), (["orders.lab.test"], 8443)]
         install.bh("setup")

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Result, bail};
 use ipnet::IpNet;
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ApiResource;
@@ -14,7 +15,7 @@ use crate::operator::settings::{BrainEgress, Provider, Settings};
 use crate::operator::target::{Target, cluster};
 use crate::operator::template::fill;
 use crate::operator::ui::Failure;
-use crate::shared::kube::{ApplicationNetworkPolicy, Select};
+use crate::shared::kube::{ApplicationNetworkPolicy, Kube, KubeError, Select};
 use crate::shared::names;
 
 const ADDRESS_POLICY: &str = include_str!("../../../../manifests/brain-egress.yaml");
@@ -30,7 +31,7 @@ const POD_IDENTITY_AGENT: [IpAddr; 2] =
 /// What must be read from the cluster to write the policies.
 #[derive(Clone, Debug)]
 pub struct EgressFacts {
-    /// Enforcers differ on whether they see a Service's address or its endpoints', so this has both.
+    /// The API's Service, and its endpoints too unless the enforcer is known to see only the Service's address.
     pub(super) api: BTreeSet<SocketAddr>,
     pub(super) dns: BTreeSet<IpAddr>,
     pub(super) uses_pod_identity: bool,
@@ -50,12 +51,10 @@ impl EgressFacts {
     pub async fn read(target: &Target) -> Result<Option<Self>> {
         let BrainEgress::Restricted(ranges) = &target.settings.egress else { return Ok(None) };
         let Ok(kube) = target.kube() else { return Ok(None) };
-        let slices = kube.namespaced::<EndpointSlice>("default");
         let system_services = kube.namespaced::<Service>("kube-system");
         let domain_policies = ApiResource::erase::<ApplicationNetworkPolicy>(&());
-        let (api_addresses, api_slices, dns_service, has_domain_policies) = tokio::try_join!(
+        let (api_addresses, dns_service, has_domain_policies) = tokio::try_join!(
             cluster::api_addresses(kube),
-            async { Ok(slices.list(Select::Labels("kubernetes.io/service-name=kubernetes")).await?) },
             async { Ok(system_services.get("kube-dns").await?) },
             async { Ok(cluster::has_crd(kube, &domain_policies).await?) },
         )?;
@@ -63,20 +62,28 @@ impl EgressFacts {
         let account = target.account.as_ref();
         let eks_cluster = account.and_then(|account| account.cluster.present());
         // Only Auto Mode's nodes enforce domain names.
-        let enforces_domains = has_domain_policies && eks_cluster.is_some_and(|cluster| cluster.auto_mode);
+        let is_auto_mode = eks_cluster.is_some_and(|cluster| cluster.auto_mode);
+        let enforces_domains = has_domain_policies && is_auto_mode;
         if !enforces_domains && ranges.is_empty() {
             bail!(
                 Failure::usage("this cluster cannot limit egress by domain, so the brain would not reach its model")
                     .hint("set BRAIN_EGRESS_RANGES to the addresses of the model and the destinations")
             );
         }
-        let dns = match dns_service {
-            Some(service) => cluster_ips(&service),
-            None => api_addresses.iter().map(|api| auto_mode_dns_address(api.ip())).collect(),
-        };
+        let mut dns = dns_service.as_ref().map(cluster_ips).unwrap_or_default();
+        // Auto Mode's nodes ignore the Service, which may be a dummy or serve the cluster's other nodes.
+        if is_auto_mode || dns_service.is_none() {
+            dns.extend(api_addresses.iter().map(|api| auto_mode_dns_address(api.ip())));
+        }
+        let mut api = BTreeSet::from_iter(api_addresses);
+        // The VPC CNI judges a packet before the Service's address is translated. EKS replaces the endpoints over time.
+        let has_vpc_cni = !target.settings.probe_enforcement && (enforces_domains || has_vpc_cni_agent(kube).await?);
+        if !has_vpc_cni {
+            api.extend(api_endpoints(kube).await?);
+        }
         let identity = account.and_then(|account| account.identity.as_ref().ok());
         Ok(Some(Self {
-            api: api_slices.iter().flat_map(endpoints).chain(api_addresses).collect(),
+            api,
             dns,
             uses_pod_identity: account.is_some(),
             enforces_domains,
@@ -88,7 +95,7 @@ impl EgressFacts {
     pub(super) fn address_policy(&self, settings: &Settings, provider: Option<Provider>) -> Value {
         let named = self.named_hosts(settings, provider);
         let mut rules = Vec::new();
-        rules.extend(self.dns.iter().map(|&server| address_rule(server, &[names::DNS_PORT])));
+        rules.extend(self.dns_rules());
         rules.extend(self.api.iter().map(|api| address_rule(api.ip(), &[api.port()])));
         if self.uses_pod_identity {
             rules.extend(POD_IDENTITY_AGENT.map(|agent| address_rule(agent, &[HTTP_PORT])));
@@ -120,7 +127,21 @@ impl EgressFacts {
         if !self.enforces_domains || rules.is_empty() {
             return None;
         }
+        rules.extend(self.dns_rules());
         Some(fill(DOMAIN_POLICY, &json!({"domains": rules})))
+    }
+
+    fn dns_rules(&self) -> impl Iterator<Item = Value> {
+        self.dns.iter().map(|&server| address_rule(server, &[names::DNS_PORT]))
+    }
+
+    /// Unless it is given a URL, Claude Code begins each turn by waiting for a second host, which is not allowed.
+    pub(super) fn bedrock_url(&self, settings: &Settings) -> String {
+        format!("https://{}", self.bedrock_host(settings))
+    }
+
+    fn bedrock_host(&self, settings: &Settings) -> String {
+        format!("bedrock-runtime.{}.{}", settings.aws.region, self.aws_domain)
     }
 
     /// The model and the destinations of `http_request`.
@@ -135,10 +156,7 @@ impl EgressFacts {
     fn model_host(&self, settings: &Settings, provider: Option<Provider>) -> HostAndPort {
         let (endpoint, usual_host) = match provider {
             Some(Provider::Anthropic) => (&settings.model.anthropic_endpoint, ANTHROPIC_HOST.to_owned()),
-            Some(Provider::Bedrock) | None => {
-                let host = format!("bedrock-runtime.{}.{}", settings.aws.region, self.aws_domain);
-                (&settings.model.bedrock_endpoint, host)
-            }
+            Some(Provider::Bedrock) | None => (&settings.model.bedrock_endpoint, self.bedrock_host(settings)),
         };
         match endpoint {
             Some(endpoint) => HostAndPort { host: endpoint.host().into(), port: endpoint.port() },
@@ -165,6 +183,16 @@ fn cluster_ips(service: &Service) -> BTreeSet<IpAddr> {
     listed.filter_map(|address| address.parse().ok()).collect()
 }
 
+async fn has_vpc_cni_agent(kube: &Kube) -> Result<bool, KubeError> {
+    Ok(kube.namespaced::<DaemonSet>("kube-system").get("aws-node").await?.is_some())
+}
+
+async fn api_endpoints(kube: &Kube) -> Result<Vec<SocketAddr>, KubeError> {
+    let slices = kube.namespaced::<EndpointSlice>("default");
+    let slices = slices.list(Select::Labels("kubernetes.io/service-name=kubernetes")).await?;
+    Ok(slices.iter().flat_map(endpoints).collect())
+}
+
 fn endpoints(slice: &EndpointSlice) -> Vec<SocketAddr> {
     let first_port = slice.ports.iter().flatten().next().and_then(|port| port.port);
     let port = first_port.and_then(|port| u16::try_from(port).ok()).unwrap_or(HTTPS_PORT);
@@ -172,7 +200,7 @@ fn endpoints(slice: &EndpointSlice) -> Vec<SocketAddr> {
     addresses.filter_map(|address| Some(SocketAddr::new(address.parse().ok()?, port))).collect()
 }
 
-/// EKS Auto Mode has no DNS Service, and answers at the tenth address of the range that holds the API's.
+/// EKS Auto Mode needs no DNS Service, and answers at the tenth address of the range that holds the API's.
 fn auto_mode_dns_address(api: IpAddr) -> IpAddr {
     match api {
         IpAddr::V4(api) => Ipv4Addr::from_bits(api.to_bits() & !0xff | 10).into(),

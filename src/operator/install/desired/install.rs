@@ -320,8 +320,11 @@ impl<'a> Desired<'a> {
             variables.push(plain("AWS_REGION", &self.settings.aws.region));
             // Without its own credentials, the brain must not fall back on the node's role.
             variables.push(plain("AWS_EC2_METADATA_DISABLED", "true"));
-            let endpoint = model.bedrock_endpoint.as_ref();
-            variables.extend(endpoint.map(|url| plain("ANTHROPIC_BEDROCK_BASE_URL", url.as_str())));
+            let endpoint = match &model.bedrock_endpoint {
+                Some(given) => Some(given.to_string()),
+                None => self.egress.as_ref().map(|egress| egress.bedrock_url(self.settings)),
+            };
+            variables.extend(endpoint.map(|url| plain("ANTHROPIC_BEDROCK_BASE_URL", &url)));
         }
         if let Some(key) = &self.model_key {
             let name = key.provider.variable();
