@@ -29,5 +29,6 @@ mod sessions;
 mod settings;
 mod setup;
 mod setup_aws;
+mod setup_live;
 mod status;
 mod stored;

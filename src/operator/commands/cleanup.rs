@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::context::Context;
+use crate::operator::install::activity::{Activity, Work};
 use crate::operator::install::desired::Desired;
 use crate::operator::install::discovery::{self, Discovered};
 use crate::operator::install::execute::Executor;
@@ -11,6 +12,7 @@ use crate::operator::install::finding::Finding;
 use crate::operator::install::foreign;
 use crate::operator::install::observe::Observed;
 use crate::operator::install::plan::{self, Plan, Scope, Step};
+use crate::operator::install::resource::Resource;
 use crate::operator::settings::ImageSource;
 use crate::operator::target::Target;
 use crate::operator::ui::{Failure, Printer};
@@ -34,6 +36,7 @@ struct Report<'a> {
     steps: Vec<&'a Step>,
     skipped: &'a [Finding],
     waits: Vec<&'a Step>,
+    running: &'a [Work],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     unseen: &'a [String],
 }
@@ -62,6 +65,7 @@ impl Cleanup {
         }
 
         printer.note(survey.plan.text());
+        survey.warn_of_losses(printer);
         if !printer.confirm(&format!("Delete these from {}?", target.namespace())).await? {
             bail!(Failure::failed("nothing was deleted"));
         }
@@ -77,6 +81,7 @@ impl Cleanup {
             steps: plan.changes(),
             skipped: &plan.obstacles,
             waits: plan.waits(),
+            running: &survey.activity.work,
             unseen: &survey.unseen,
         }
     }
@@ -88,6 +93,7 @@ impl Cleanup {
             return Ok(plan.require_no_obstacles(NOTHING_DELETED, OBSTACLE_HINT)?);
         }
         printer.result(&self.report(survey), || plan.text());
+        survey.warn_of_losses(printer);
         survey.warn_of_the_unseen(printer);
         printer.note("nothing was changed; run it without --dry-run to apply this");
         Ok(plan.require_no_obstacles("cleanup would leave:", OBSTACLE_HINT)?)
@@ -95,6 +101,7 @@ impl Cleanup {
 
     async fn execute(&self, survey: &Survey, target: &Target, printer: &Printer) -> Result<()> {
         let Survey { observed, plan, .. } = survey;
+        survey.warn_of_losses(printer);
         Executor::new(target, observed, Desired::new(&target.settings, observed), printer).run(plan).await?;
         printer.result(&self.report(survey), String::new);
         let outcome = if plan.has_changes() { "these were left:" } else { NOTHING_DELETED };
@@ -119,6 +126,7 @@ struct Survey {
     observed: Observed,
     unseen: Vec<String>,
     plan: Plan,
+    activity: Activity,
 }
 
 impl Survey {
@@ -126,7 +134,23 @@ impl Survey {
         let Discovered { observed, unseen } = discovery::everything(target).await;
         let foreign_objects = foreign::read(target, &observed).await;
         let plan = plan::cleanup(&target.settings, &observed, &foreign_objects, scope);
-        Self { observed, unseen, plan }
+        // A turn that holds no sandbox has nothing to lose.
+        let activity = match (plan.change(Resource::Claims), target.kube()) {
+            (Some(_), Ok(kube)) => Activity::read(kube, observed.pods.items(), &[]).await,
+            _ => Activity::default(),
+        };
+        Self { observed, unseen, plan, activity }
+    }
+
+    fn warn_of_losses(&self, printer: &Printer) {
+        if let Some(claims) = self.plan.change(Resource::Claims) {
+            printer.warn(format!("cleanup destroys {}", claims.reason));
+        }
+        if let Some(cause) = &self.activity.unanswered {
+            printer.warn(format!("cannot tell which turns are running ({cause})"));
+        } else if !self.activity.work.is_empty() {
+            printer.warn(format!("cleanup interrupts {}", self.activity.describe()));
+        }
     }
 
     fn warn_of_the_unseen(&self, printer: &Printer) {

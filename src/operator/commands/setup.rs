@@ -4,14 +4,17 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::context::Context;
+use crate::operator::install::activity::{Activity, Work, is_running_brain};
 use crate::operator::install::desired::Token;
 use crate::operator::install::execute::Executor;
 use crate::operator::install::inventory::{Inventory, require_image_source};
+use crate::operator::install::observe::Observed;
 use crate::operator::install::plan::{self, Plan, Step};
+use crate::operator::install::resource::Resource;
 use crate::operator::reading::Reading;
 use crate::operator::target::Target;
 use crate::operator::ui::Printer;
-use crate::shared::kube::{Object, SandboxClaim};
+use crate::shared::kube::{Object, SandboxClaim, Select};
 use crate::shared::text::{count, join};
 
 const OBSTACLE_HINT: &str =
@@ -25,6 +28,9 @@ pub struct Setup {
     /// Replace the sandboxd token, the warm pods and the brain
     #[arg(long)]
     rotate_token: bool,
+    /// Do not wait for the running turns that a change would end
+    #[arg(long)]
+    interrupt: bool,
 }
 
 #[derive(Serialize)]
@@ -32,6 +38,8 @@ struct Report<'a> {
     dry_run: bool,
     steps: Vec<&'a Step>,
     waits: Vec<&'a Step>,
+    /// The work that the plan would interrupt, when it was made.
+    running: &'a [Work],
 }
 
 impl Setup {
@@ -48,7 +56,8 @@ impl Setup {
         if !target.settings.destinations.is_empty() && target.settings.policy_file.is_none() {
             printer.warn("HTTP_DESTINATIONS is set, but the default policy allows no HTTP; set POLICY_FILE");
         }
-        let report = Report { dry_run: self.dry_run, steps: plan.changes(), waits: plan.waits() };
+        let (plan, running) = self.spare_running_work(plan, &target, &inventory.observed, printer).await?;
+        let report = Report { dry_run: self.dry_run, steps: plan.changes(), waits: plan.waits(), running: &running };
         if self.dry_run {
             printer.result(&report, || plan.text());
             printer.note("nothing was changed; run it without --dry-run to apply this");
@@ -56,8 +65,8 @@ impl Setup {
         }
 
         execute(&plan, &target, &inventory, printer).await?;
-        if plan.mints_token() {
-            warn_of_old_claims(inventory.observed.claims.items(), printer);
+        if plan.mints_token() && inventory.observed.object(Resource::Template).is_some() {
+            warn_of_old_claims(&target, printer).await;
         }
         printer.result(&report, String::new);
         if plan.has_changes() {
@@ -67,6 +76,32 @@ impl Setup {
         }
         printer.note("next: bh drive \"Create a sandbox and print its kernel\", or bh verify");
         Ok(())
+    }
+
+    /// Returns the plan with its waits for the work that it would interrupt, and that work.
+    async fn spare_running_work(
+        &self,
+        plan: Plan,
+        target: &Target,
+        observed: &Observed,
+        printer: &Printer,
+    ) -> Result<(Plan, Vec<Work>)> {
+        let pods = observed.pods.items();
+        if !plan.interrupts_work() || !pods.iter().any(is_running_brain) {
+            return Ok((plan, Vec::new()));
+        }
+        let activity = Activity::read(target.kube()?, pods, observed.claims.items()).await;
+        // The wait says this itself, when it runs.
+        if let Some(caveat) = activity.caveat().filter(|_| self.dry_run || self.interrupt) {
+            printer.warn(caveat);
+        }
+        if !self.interrupt {
+            return Ok((plan.after_waiting_for(&activity), activity.work));
+        }
+        if !activity.work.is_empty() {
+            printer.warn(format!("with --interrupt, setup does not wait for {}", activity.describe()));
+        }
+        Ok((plan, activity.work))
     }
 
     async fn read<'a>(&self, target: &'a Target, printer: &Printer) -> Result<Inventory<'a>> {
@@ -97,7 +132,14 @@ async fn execute(plan: &Plan, target: &Target, inventory: &Inventory<'_>, printe
     executor.run(plan).await
 }
 
-fn warn_of_old_claims(claims: &[SandboxClaim], printer: &Printer) {
+/// Claims come and go while `setup` runs, so they are listed again.
+async fn warn_of_old_claims(target: &Target, printer: &Printer) {
+    let list =
+        async { anyhow::Ok(target.kube()?.namespaced::<SandboxClaim>(target.namespace()).list(Select::All).await?) };
+    let claims = match list.await {
+        Ok(claims) => claims,
+        Err(error) => return printer.warn(format!("the old token may still open live claims: {error:#}")),
+    };
     if claims.is_empty() {
         return;
     }

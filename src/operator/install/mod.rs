@@ -3,6 +3,7 @@
 //! `observe`, `discovery` and `inventory` only read. `ownership`, `drift`, `finding` and `plan` are pure functions of
 //! what was read and of what is `desired`. `execute` makes the writes that a plan names, and no others.
 
+pub mod activity;
 pub mod consistency;
 pub mod desired;
 pub mod discovery;

@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod call;
+pub mod exec;
 pub mod fault;
 pub mod server;
 pub mod world;

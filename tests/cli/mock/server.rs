@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use super::call::{Answer, Call};
 use super::fault::{Effect, Fault};
 use super::world::World;
-use super::{aws, kubernetes};
+use super::{aws, exec, kubernetes};
 
 const WATCH_POLL: Duration = Duration::from_millis(10);
 
@@ -77,8 +77,12 @@ async fn handle(State(shared): State<Shared>, request: Parts, body: Bytes) -> Re
         let answer = shared.intercept(&call).await.unwrap_or_else(|| aws::answer(&mut shared.world(), &call));
         return answer.unwrap_or_else(|refusal| aws::refuse(&call, &refusal));
     }
-    if let Some(request) = kubernetes::Request::parse(&request, &body) {
-        let answer = shared.intercept(&request.call()).await.unwrap_or_else(|| shared.answer_kubernetes(request));
+    if let Some(parsed) = kubernetes::Request::parse(&request, &body) {
+        let answer = match (shared.intercept(&parsed.call()).await, shared.outcome_of_exec(&request)) {
+            (Some(fault), _) => fault,
+            (None, Some(outcome)) => Ok(exec::answer(request, outcome)),
+            (None, None) => shared.answer_kubernetes(parsed),
+        };
         return answer.unwrap_or_else(|refusal| kubernetes::refuse(&refusal));
     }
     answer_docker(request.uri.path())
@@ -114,6 +118,11 @@ impl Shared {
                 None
             }
         }
+    }
+
+    fn outcome_of_exec(&self, request: &Parts) -> Option<exec::Outcome> {
+        let command = exec::command(request)?;
+        self.world().commands.iter().find(|(start, _)| command.starts_with(**start)).map(|(_, outcome)| outcome.clone())
     }
 
     fn answer_kubernetes(&self, request: kubernetes::Request) -> Answer<Response> {

@@ -1,9 +1,12 @@
 //! All that the mock services hold. A new world is an EKS Auto Mode cluster that meets every requirement.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::account::Account;
 use super::controllers;
+use super::exec::Outcome;
 use super::store::Store;
 
 const CRDS: [&str; 6] = [
@@ -23,6 +26,8 @@ pub struct World {
     pub late_admissions: usize,
     /// The resources on which an access review denies every verb.
     pub forbidden_resources: Vec<&'static str>,
+    /// What a command does in any pod, by its first words. No other command can be started.
+    pub commands: BTreeMap<&'static str, Outcome>,
 }
 
 impl World {
@@ -31,7 +36,8 @@ impl World {
         for object in shared_objects() {
             cluster.put(object);
         }
-        Self { account: Account::new(), cluster, late_admissions: 0, forbidden_resources: Vec::new() }
+        let commands = BTreeMap::from([("bh pod jobs", Outcome::Prints(json!({"jobs": []}).to_string()))]);
+        Self { account: Account::new(), cluster, late_admissions: 0, forbidden_resources: Vec::new(), commands }
     }
 
     /// Stores an object as somebody other than `bh` would, and lets the controllers react.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::context::RunContext;
 use super::schedule::{OnFailure, run_steps};
-use super::{aws, enforcement, objects, wait};
+use super::{aws, enforcement, idle, objects, wait};
 use crate::operator::image::{Daemon, Recipe};
 use crate::operator::install::desired::Desired;
 use crate::operator::install::observe::Observed;
@@ -91,6 +91,7 @@ impl<'a> Executor<'a> {
             Operation::DeleteOldAssociation { id } => aws::request_association_deletion(context, id).await,
             Operation::DeleteAssociation { id } => aws::delete_association(context, step, id).await,
 
+            Operation::WaitUntilIdle => idle::brain_idle(context).await,
             Operation::WaitForPool => wait::pool_ready(context).await,
             Operation::WaitForBrain => wait::brain_ready(context).await,
             Operation::ProbeEnforcement => enforcement::probe(context).await,

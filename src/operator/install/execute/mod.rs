@@ -4,6 +4,7 @@ mod aws;
 mod context;
 mod enforcement;
 mod executor;
+mod idle;
 mod objects;
 mod schedule;
 #[cfg(test)]

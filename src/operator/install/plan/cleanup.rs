@@ -11,7 +11,7 @@ use crate::operator::install::ownership::{Owner, is_on_our_pool};
 use crate::operator::install::resource::{ObjectId, Resource};
 use crate::operator::reading::Reading;
 use crate::operator::settings::Settings;
-use crate::shared::kube::Object;
+use crate::shared::kube::{Object, SandboxClaim};
 use crate::shared::names;
 use crate::shared::text::join;
 
@@ -61,7 +61,8 @@ pub fn cleanup(settings: &Settings, observed: &Observed, foreign_objects: &Readi
         if let Some(state) = planner.obstacle(finding) {
             obstacles.push(Finding { state, ..finding.clone() });
         } else if let Some(operation) = planner.operation(finding.resource) {
-            steps.push(Step::new(Action::Delete, finding.resource, &finding.name, operation).with_id(id));
+            let step = Step::new(Action::Delete, finding.resource, &finding.name, operation).with_id(id);
+            steps.push(step.with_reason(&planner.what_is_lost(finding.resource)));
         }
     }
     if obstacles.iter().any(|finding| finding.state.is_undetermined() && !others.contains(finding)) {
@@ -166,6 +167,19 @@ impl Planner<'_> {
     fn foreign_association_uses(&self, role: &str) -> bool {
         let Some(association) = self.observed.association() else { return false };
         self.is_foreign(Resource::Association) && association.role_name() == role
+    }
+
+    /// Names the sandboxes, since only their sessions know whether their work has been collected.
+    fn what_is_lost(&self, resource: Resource) -> String {
+        if resource != Resource::Claims {
+            return String::new();
+        }
+        let describe = |claim: &SandboxClaim| match claim.label(names::SESSION_LABEL) {
+            Some(session) => format!("{} of session {session}", claim.name()),
+            None => claim.name().to_owned(),
+        };
+        let ours = self.observed.claims.items().iter().filter(|claim| self.owner.claim(claim).is_ours());
+        format!("any uncollected work in {}", join(ours.map(describe)))
     }
 
     /// An install from before the record loses its role's name with its association. If `cleanup` were then cut off,

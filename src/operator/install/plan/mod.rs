@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod graph;
+mod interruption;
 mod operation;
 mod setup;
 mod step;

@@ -62,6 +62,8 @@ pub enum Operation {
         id: String,
     },
 
+    /// Waits until the brain runs no turn, nor anything else that a change would interrupt.
+    WaitUntilIdle,
     /// Waits until the pool is full of current pods, and deletes the warm pods and Sandboxes that are not.
     WaitForPool,
     /// Waits until one brain pod is ready, and deletes each that has a fault.
@@ -206,7 +208,7 @@ impl Operation {
             Self::WaitForBrainToStop => {
                 vec![Write::each("delete", &claims, "deletes any claim that it made meanwhile")]
             }
-            Self::ProbeBrainVersion | Self::WaitForHandsToStop => Vec::new(),
+            Self::WaitUntilIdle | Self::ProbeBrainVersion | Self::WaitForHandsToStop => Vec::new(),
         }
     }
 }

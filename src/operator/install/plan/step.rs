@@ -24,6 +24,8 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StepId {
+    Idle,
+    StillIdle,
     OldAssociation,
     PoolReady,
     Enforcement,

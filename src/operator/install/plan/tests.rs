@@ -6,6 +6,7 @@ use serde_json::json;
 use super::step::StepId;
 use super::{Action, Plan, Scope, cleanup, setup};
 use crate::operator::aws::Tags;
+use crate::operator::install::activity::Activity;
 use crate::operator::install::desired::{Desired, Token};
 use crate::operator::install::fixtures::{self, aws, object, present};
 use crate::operator::install::observe::Observed;
@@ -106,6 +107,20 @@ fn a_rotation_changes_the_token_and_all_that_holds_it() {
     assert_eq!(changed(&plan), [Resource::Token, Resource::Template, Resource::Pool, Resource::Brain]);
     assert!(plan.changes().iter().all(|step| step.action == Action::Update && step.reason == "the token is rotated"));
     assert!(plan.mints_token());
+}
+
+#[test]
+fn a_live_install_is_changed_after_the_build_and_a_wait_and_its_brain_after_another() {
+    let settings = fixtures::settings("NETWORK_POLICY_ENFORCER=other");
+    let installed = fixtures::desired(&settings);
+    let mut desired = Desired { token: Token::Rotated, ..installed.clone() };
+    desired.image.pinned = Reading::Absent;
+    let plan = setup(&desired, &fixtures::healthy(&installed));
+    assert!(plan.interrupts_work());
+    insta::assert_snapshot!(outline(&plan.after_waiting_for(&Activity::default())));
+
+    let adoption = setup(&installed, &blueprint(&installed)).after_waiting_for(&Activity::default());
+    assert_eq!(adoption.steps().last().unwrap().resource, Resource::Namespace);
 }
 
 #[test]

@@ -36,7 +36,7 @@ impl BrainConnection {
         options: LinkOptions,
         audit: Arc<dyn AuditReceiver>,
     ) -> Result<Self> {
-        let pod = brain_pod::find(kube, namespace).await?;
+        let pod = brain_pod::find_for_new_work(kube, namespace).await?;
         let config = brain_pod::config(&pod);
         // A brain of another protocol may have another configuration too, and the protocol is the better explanation.
         let carried = CarriedLink::open(PodExec { kube: kube.clone(), pod }, options.clone()).await?;
