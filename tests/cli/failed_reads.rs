@@ -24,9 +24,7 @@ fn spoil(command: &str, read: &str, effect: &Effect, timeouts: &[&str]) -> Outpu
     for timeout in timeouts {
         let signature = read.to_owned();
         let fault = Fault::when(move |call| call.signature == signature, effect.clone());
-        let mut context = fixtures::installed();
-        // While the repository cannot be read, `setup` assumes that it has to build the image, and asks for Docker.
-        context.use_mock_docker();
+        let context = fixtures::installed();
         let output = context.bh(command).env("REQUEST_TIMEOUT", timeout).fault(fault).output();
         assert!(output.code == 3 && output.writes().is_empty(), "{read} led to {:?}\n{output}", output.writes());
         if output.calls.iter().any(|call| call.faulted) {

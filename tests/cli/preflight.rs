@@ -245,3 +245,13 @@ fn doctor_names_each_missing_kubernetes_permission() {
         get pods, list pods, watch pods, create pods, patch pods, delete pods";
     assert_eq!(requirements(&context.bh(DOCTOR).exits(1))["kubernetes-permissions"]["detail"], lacking);
 }
+
+#[test]
+fn doctor_counts_the_lists_that_cleanup_needs() {
+    let context = fixtures::with_image();
+    context.world().forbidden_resources = vec!["cronjobs"];
+    assert_eq!(
+        requirements(&context.bh(DOCTOR).exits(1))["kubernetes-permissions"]["detail"],
+        "you lack list cronjobs"
+    );
+}

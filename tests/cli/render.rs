@@ -94,3 +94,11 @@ fn the_api_servers_endpoints_are_left_out_where_the_vpc_cni_enforces() {
     context.world().put(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata}));
     assert!(!has_endpoint("render manifests"));
 }
+
+#[test]
+fn a_restricted_brains_policies_are_not_left_out_when_the_cluster_cannot_be_reached() {
+    let context = TestContext::new();
+    context.world().account.cluster().status = "CREATING";
+    let output = context.bh("render manifests --brain-egress restricted").exits(3);
+    assert_eq!(output.stdout, "");
+}

@@ -44,3 +44,29 @@ fn without_a_brain_a_command_that_needs_one_says_so() {
     let commands = ["drive hello", "drive hello --output json", "run -- true", "audit"];
     assert_snapshot("no_brain", TestContext::new().transcript(&commands));
 }
+
+#[test]
+fn what_depends_on_a_failed_read_is_called_neither_absent_nor_drifted() {
+    let context = fixtures::installed();
+    let cases = [
+        ("DescribeRepositories", ["image", "brain"]),
+        ("GetRole", ["iam-role", "association"]),
+        ("DescribeCluster", ["iam-role", "namespace"]),
+        ("LIST pods", ["pool", "brain"]),
+    ];
+    for (read, dependents) in cases {
+        let states = context.bh("status --output json").fault(Fault::at(read, Effect::status(403))).exits(3).states();
+        assert_eq!(dependents.map(|resource| states[resource].as_str()), ["undetermined"; 2], "{read}");
+    }
+}
+
+#[test]
+fn logs_says_when_the_log_is_not_that_of_a_healthy_brains_whole_life() {
+    let context = fixtures::installed();
+    let brain = fixtures::pods_with_label(&context, "pod-template-hash").remove(0);
+    let brain = brain["metadata"]["name"].as_str().unwrap();
+    let status = json!({"phase": "Failed", "reason": "Evicted", "containerStatuses": [{"restartCount": 2}]});
+    context.world().cluster.edit("pods", NAMESPACE, brain, &json!({"status": status}));
+    let log = Fault::at(&format!("GET pods/{brain}/log"), Effect::Reply(json!("its last words")));
+    context.bh("logs").fault(log).succeeds().assert_says("not ready: Failed Evicted").assert_says("2 restarts");
+}

@@ -178,19 +178,22 @@ impl Aws {
     pub async fn denied_actions(
         &self,
         principal: &str,
-        actions: Vec<String>,
+        mut actions: Vec<String>,
         resource: &str,
     ) -> Result<Vec<String>, AwsError> {
         let pages = self
             .iam
             .simulate_principal_policy()
             .policy_source_arn(principal)
-            .set_action_names(Some(actions))
+            .set_action_names(Some(actions.clone()))
             .resource_arns(resource)
             .into_paginator();
         let results = call::read("simulate your permissions", pages.items().send().try_collect()).await?;
-        let denied = results.into_iter().filter(|result| result.eval_decision != PolicyEvaluationDecisionType::Allowed);
-        Ok(denied.map(|result| result.eval_action_name).collect())
+        // An action that the answer leaves out was not seen to be allowed.
+        for allowed in results.iter().filter(|result| result.eval_decision == PolicyEvaluationDecisionType::Allowed) {
+            actions.retain(|action| !action.eq_ignore_ascii_case(&allowed.eval_action_name));
+        }
+        Ok(actions)
     }
 }
 

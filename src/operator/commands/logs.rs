@@ -1,14 +1,16 @@
 //! `bh logs`: shows the brain's log.
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
 use super::context::Context;
-use crate::operator::target::brain_pod;
+use crate::operator::target::{brain_pod, pods};
 use crate::operator::ui::Printer;
 use crate::shared::audit;
+use crate::shared::kube::Object;
 use crate::shared::logging::LogEntry;
-use crate::shared::text::{one_line, terminal_safe_json};
+use crate::shared::text::{count, one_line, terminal_safe_json};
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -58,6 +60,7 @@ impl Logs {
         let target = context.target().await?;
         let kube = target.kube()?;
         let pod = brain_pod::find_in_any_state(kube, target.namespace()).await?;
+        warn_of_gaps(&pod, target.namespace(), &context.printer);
         let mut is_empty = true;
         let print = |text: &str| {
             if let Some(line) = Line::parse(text) {
@@ -67,9 +70,25 @@ impl Logs {
         };
         brain_pod::read_log(kube, &pod, self.follow, print).await?;
         if is_empty {
-            context.printer.note("the brain has logged nothing; with BRAIN_LOG=debug, `bh setup` makes it log more");
+            context.printer.note("this log has no entries; with BRAIN_LOG=debug, `bh setup` makes the brain log more");
         }
         Ok(())
+    }
+}
+
+/// Kubernetes shows the log of one run of one container, which may not be the run that the operator has in mind.
+fn warn_of_gaps(pod: &Pod, namespace: &str, printer: &Printer) {
+    let name = pod.name();
+    if !pods::is_ready(pod) {
+        printer.warn(format!("this is the log of pod {name}, which is not ready: {}", pods::waiting_for(pod)));
+    }
+    let containers = pod.status.iter().filter_map(|status| status.container_statuses.as_ref()).flatten();
+    let restarts: usize = containers.map(|container| usize::try_from(container.restart_count).unwrap_or(0)).sum();
+    if restarts > 0 {
+        printer.warn(format!(
+            "the log begins after the brain's {}; `kubectl -n {namespace} logs --previous {name}` shows the run before",
+            count(restarts, "restart")
+        ));
     }
 }
 

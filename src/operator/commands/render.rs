@@ -74,6 +74,10 @@ impl Documents {
         let settings = &target.settings;
         let mut desired = Desired::new(settings, &Observed::default());
         desired.policy = desired::policy_text(settings)?;
+        if !settings.egress.is_open() {
+            // Without the cluster, the brain's network policies would be left out in silence.
+            target.kube()?;
+        }
         desired.egress = EgressFacts::read(target).await?;
         if let ImageSource::Published(image) = &settings.image.source {
             desired.image.pinned = Reading::Present(image.to_string());

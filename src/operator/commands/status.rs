@@ -95,6 +95,10 @@ impl Report {
         self.resources.iter().any(|finding| test(&finding.state))
     }
 
+    fn has_deployment(&self) -> bool {
+        self.resources.iter().any(|finding| finding.resource == Resource::Brain && finding.state.is_ours())
+    }
+
     fn text(&self) -> String {
         let row = |finding: &Finding| [finding.state.name().into(), finding.title(), finding.state.detail().into()];
         let rows: Vec<[String; 3]> = self.resources.iter().map(row).collect();
@@ -102,6 +106,8 @@ impl Report {
         if let Some(brain) = &self.brain {
             let state = if brain.ready { "is ready" } else { &brain.waiting_for };
             text += &format!("\nbrain: {} {state}", brain.pod);
+        } else if self.has_deployment() && !self.has(State::is_undetermined) {
+            text += "\nbrain: it has no pod";
         }
         if let Some(pool) = &self.pool {
             text += &format!("\npool: {} of {} warm", pool.ready, pool.size);

@@ -211,11 +211,16 @@ fn configured_name(resource: Resource, observed: &Observed) -> Option<&str> {
 }
 
 /// The failure of another read, without which this resource cannot be judged.
-fn missing_evidence<'a>(resource: Resource, desired: &Desired, observed: &'a Observed) -> Option<&'a str> {
+fn missing_evidence<'a>(resource: Resource, desired: &'a Desired, observed: &'a Observed) -> Option<&'a str> {
     let token = observed.reading(Resource::Token).failure();
+    let pods = observed.pods.failure();
     match resource {
-        Resource::Template | Resource::Brain => token,
-        Resource::Pool => token.or(observed.warm_sandboxes.failure()),
+        Resource::Template => token,
+        Resource::Pool => token.or(observed.warm_sandboxes.failure()).or(pods),
+        Resource::Brain => token.or(desired.image.pinned.failure()).or(pods),
+        Resource::Association => observed.aws.as_ref()?.role.reading.failure(),
+        // Without the cluster's ARN, the trust policy would seem to differ.
+        Resource::IamRole if desired.cluster_arn.is_empty() => observed.reading(Resource::Namespace).failure(),
         Resource::IamRole if desired.profile.is_none() && role_drift(desired, observed).is_none() => {
             Some("its policy cannot be judged without the inference profile")
         }

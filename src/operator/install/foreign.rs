@@ -50,7 +50,7 @@ async fn find(target: &Target, observed: &Observed) -> Result<Vec<String>> {
 }
 
 /// A fixed list avoids discovery, which one broken API can fail. Claims are left out, since they are observed already.
-fn searched_kinds() -> Vec<ApiResource> {
+pub(super) fn searched_kinds() -> Vec<ApiResource> {
     vec![
         ApiResource::erase::<Pod>(&()),
         ApiResource::erase::<Deployment>(&()),

@@ -124,6 +124,9 @@ async fn read_image(target: &Target, recipe: Option<&Recipe>, observed: &Observe
 
 async fn find_built_image(target: &Target, tag: &str, observed: &Observed) -> Reading<String> {
     let in_ecr = observed.repository();
+    if let Some(why) = in_ecr.and_then(|repository| repository.reading.failure()) {
+        return Reading::Undetermined(why.into());
+    }
     let name = in_ecr.map_or("", |repository| &repository.name);
     let uri = in_ecr.and_then(|repository| repository.reading.present()).map(|found| found.uri.clone());
     match ImageRepository::of_install(target, name, uri) {

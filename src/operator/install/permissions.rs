@@ -9,12 +9,12 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
 };
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
-use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
 use kube::api::ApiResource;
 use serde::Deserialize;
 
 use super::desired::operator_policy;
+use super::foreign::searched_kinds;
 use super::resource::Resource;
 use crate::operator::aws::Profile;
 use crate::operator::settings::Settings;
@@ -127,8 +127,11 @@ fn needs(namespace: &str) -> Vec<Need> {
     needs.extend([
         Need::new::<ClusterRole>("list", None),
         Need::new::<ClusterRoleBinding>("list", None),
-        Need::new::<NetworkPolicy>("list", inside),
         Need::new::<Event>("list", inside),
     ]);
+    // `cleanup` deletes nothing unless it can see what else the namespace holds.
+    for kind in searched_kinds() {
+        needs.push(Need { verb: "list", kind, subresource: None, namespace: Some(namespace.into()) });
+    }
     needs.into_iter().unique().collect()
 }

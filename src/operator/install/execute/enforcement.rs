@@ -58,7 +58,10 @@ async fn require_denial(context: &RunContext<'_>, probe_pods: &ProbePods<'_>) ->
 }
 
 fn not_enforced(seen: &str) -> Failure {
-    let message = format!("this cluster does not enforce network policies ({seen}), so the brain was not deployed");
+    let message = format!(
+        "this cluster does not enforce network policies ({seen}), so the brain was not deployed; \
+         any earlier one goes on running"
+    );
     Failure::failed(message).hint(
         "install an enforcer, or set PROBE_DENIAL=reject if yours refuses connections; \
          then `bh setup` again, or `bh cleanup`",
