@@ -1,12 +1,13 @@
 //! Runs the commands of the pod's side.
 
-use std::io::Write;
+use std::io::{BufWriter, Write, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use serde::Serialize;
 
+use super::journal::Journal;
 use super::{log, readings, supervisor, tools};
 use crate::shared::pod_cli::{InternalCommand, PodCommand};
 use crate::shared::runtime::block_on;
@@ -37,6 +38,7 @@ async fn dispatch(command: PodCommand) -> Result<()> {
             print_json(&supervisor::list_jobs(Path::new(supervisor::JOBS_SOCKET)).await?)?;
         }
         PodCommand::Pod(InternalCommand::Facts) => print_json(&readings::facts()?)?,
+        PodCommand::Pod(InternalCommand::Audit) => Journal::in_pod().print(&mut BufWriter::new(stdout()))?,
         PodCommand::Pod(InternalCommand::Dial { targets }) => print_json(&readings::dial(targets).await)?,
         PodCommand::Pod(InternalCommand::Tokens { address }) => print_json(&readings::try_tokens(address).await?)?,
     }
@@ -44,5 +46,5 @@ async fn dispatch(command: PodCommand) -> Result<()> {
 }
 
 fn print_json(reading: &impl Serialize) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(reading)?)?)
+    Ok(writeln!(stdout(), "{}", serde_json::to_string(reading)?)?)
 }

@@ -19,6 +19,9 @@ const HTTPS_PORT: u16 = 443;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BrainConfig {
     pub namespace: String,
+    /// The install's name in AWS. One that is not on EKS has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub install: Option<String>,
     pub limits: Limits,
     /// The text of the Dogwood policy.
     pub policy: String,
@@ -63,6 +66,11 @@ impl BrainConfig {
         serde_json::from_str(&text).with_context(|| format!("parse {CONFIG_FILE}"))
     }
 
+    /// How the audit log names the install.
+    pub fn install_name(&self) -> &str {
+        self.install.as_deref().unwrap_or(&self.namespace)
+    }
+
     /// A configuration with the default policy and no destination.
     #[cfg(test)]
     pub fn example() -> Self {
@@ -76,7 +84,13 @@ impl BrainConfig {
             workspace: "16Mi".into(),
             concurrent_turns: Some(2),
         };
-        Self { namespace: "team".into(), limits, policy: super::policy::DEFAULT.into(), destinations: Vec::new() }
+        Self {
+            namespace: "team".into(),
+            install: None,
+            limits,
+            policy: super::policy::DEFAULT.into(),
+            destinations: Vec::new(),
+        }
     }
 }
 

@@ -32,6 +32,8 @@ pub enum InternalCommand {
     Jobs,
     /// Prints the pod's kernel, sockets and MCP configuration
     Facts,
+    /// Prints the audit lines of every session in the journal
+    Audit,
     /// Tries TCP connections
     Dial { targets: Vec<SocketAddr> },
     /// Tries a sandbox with no token, a wrong one and the right one

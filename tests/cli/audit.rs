@@ -46,3 +46,22 @@ fn a_broken_chain_fails_and_a_missing_start_is_undetermined() {
     ];
     assert_snapshot("audit_broken", context.transcript(&commands));
 }
+
+#[test]
+fn a_call_without_an_outcome_is_pointed_out() {
+    let context = TestContext::new();
+    context.write("log", audit_lines()[..5].concat());
+    context.bh("audit --check --file log").succeeds().assert_says("there is no outcome of 1 call");
+}
+
+#[test]
+fn no_file_crashes_a_reader_and_one_without_an_end_is_refused() {
+    let context = TestContext::new();
+    context.write("all.dw", "permit (principal, action, resource);");
+    context.write("nested", format!(r#"{{"bh_audit":1,"input":{}"#, "[".repeat(100_000)));
+    for command in ["audit --check --file", "policy replay all.dw"] {
+        context.bh(&format!("{command} nested")).exits(1).assert_says("a line is damaged");
+        context.bh(&format!("{command} /dev/zero")).exits(2).assert_says("a line is longer than 64 MiB");
+        context.bh(&format!("{command} .")).exits(2).assert_says("read .");
+    }
+}

@@ -3,20 +3,33 @@
 use itertools::Itertools;
 
 use crate::shared::audit::{AuditRecord, RecordKind};
+use crate::shared::digest::abbreviated;
 use crate::shared::text::{one_line, shorten};
 
 const MAX_SUBJECT_CHARS: usize = 100;
 
-/// A record as one line that is safe for a terminal.
-pub fn describe(record: &AuditRecord) -> String {
+/// A record as one line that is safe for a terminal. A piece of an input has none, since its decision shows the start.
+pub fn describe(record: &AuditRecord) -> Option<String> {
     let (status, detail) = match (record.event, &record.error) {
-        (RecordKind::Decision, Some(error)) => (record.decision.to_string(), format!("[{error}]")),
-        (RecordKind::Decision, None) => (record.decision.to_string(), format!("[{}]", record.rule)),
+        (RecordKind::Input, _) => return None,
+        (RecordKind::Decision, _) => (record.decision.to_string(), grounds(record)),
         (RecordKind::Outcome, Some(error)) => ("error".to_owned(), format!("→ {error}")),
         (RecordKind::Outcome, None) => ("done".to_owned(), format!("→ {}", result(record))),
     };
     let call = [&record.tool, &subject(record), &detail].into_iter().filter(|part| !part.is_empty()).join(" ");
-    one_line(&format!("{:.0} {} {status:6} {call}", record.time, record.session))
+    Some(one_line(&format!("{:.0} {} {status:6} {call}", record.time, record.session)))
+}
+
+/// What decided a call, and for whom.
+fn grounds(record: &AuditRecord) -> String {
+    let mut text = format!("[{}]", record.error.as_ref().unwrap_or(&record.rule));
+    if let Some(policy) = &record.policy {
+        text += &format!(" policy {}", abbreviated(policy));
+    }
+    if let Some(caller) = &record.caller {
+        text += &format!(" by {caller}");
+    }
+    text
 }
 
 /// What a call was about: its request, command, path or claim.

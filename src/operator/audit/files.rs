@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,11 +11,13 @@ use anyhow::{Context, Result};
 use crate::operator::ui::Failure;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
+/// The brain's lines are far shorter, but an older brain wrote whatever the model had sent in one line.
+const MAX_LINE_MIB: u64 = 64;
 
 /// Audit logs on this machine.
 pub enum LogFiles {
     File(PathBuf),
-    /// Every file in a folder, the least recently written first.
+    /// Every log in a folder, the least recently written first.
     Folder(PathBuf),
 }
 
@@ -23,9 +25,7 @@ impl LogFiles {
     /// Hands each line to `on_line`.
     pub fn read(&self, mut on_line: impl FnMut(&str)) -> Result<()> {
         for path in self.paths()? {
-            for line in open(&path)?.split(b'\n') {
-                on_line(&String::from_utf8_lossy(&line?));
-            }
+            read_lines(&path, &mut on_line).with_context(|| unreadable(&path))?;
         }
         Ok(())
     }
@@ -36,7 +36,7 @@ impl LogFiles {
         loop {
             for path in self.paths()? {
                 let offset = offsets.entry(path.clone()).or_insert(0);
-                *offset = read_whole_lines(&path, *offset, &mut on_line)?;
+                *offset = read_whole_lines(&path, *offset, &mut on_line).with_context(|| unreadable(&path))?;
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
@@ -48,30 +48,43 @@ impl LogFiles {
             Self::Folder(folder) => folder,
         };
         let mut paths = Vec::new();
-        for entry in fs::read_dir(folder)? {
+        for entry in fs::read_dir(folder).with_context(|| unreadable(folder))? {
             paths.push(entry?.path());
         }
+        // A copy that is being replaced has a second, temporary file, whose lines would look repeated.
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
         paths.sort_by_cached_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
         Ok(paths)
     }
 }
 
-fn open(path: &Path) -> Result<BufReader<File>> {
-    let file = File::open(path).with_context(|| Failure::usage(format!("read {}", path.display())))?;
-    Ok(BufReader::new(file))
+fn unreadable(path: &Path) -> Failure {
+    Failure::usage(format!("read {}", path.display()))
+}
+
+fn read_lines(path: &Path, on_line: &mut impl FnMut(&str)) -> io::Result<()> {
+    let mut file = BufReader::new(File::open(path)?);
+    loop {
+        let line = next_line(&mut file)?;
+        if line.is_empty() {
+            return Ok(());
+        }
+        on_line(&String::from_utf8_lossy(&line));
+    }
 }
 
 /// Reads the lines from `offset` on, and returns the offset at which to go on later.
-fn read_whole_lines(path: &Path, mut offset: u64, on_line: &mut impl FnMut(&str)) -> Result<u64> {
-    let mut file = open(path)?;
-    // The file may be a pipe, which refuses even to seek to its start.
+fn read_whole_lines(path: &Path, mut offset: u64, on_line: &mut impl FnMut(&str)) -> io::Result<u64> {
+    let mut file = BufReader::new(File::open(path)?);
+    // A file that has shrunk was rotated, and a pipe has no length and refuses to seek. Both are read from the start.
+    if file.get_ref().metadata()?.len() < offset {
+        offset = 0;
+    }
     if offset > 0 {
         file.seek(SeekFrom::Start(offset))?;
     }
-    let mut line = Vec::new();
     loop {
-        line.clear();
-        file.read_until(b'\n', &mut line)?;
+        let line = next_line(&mut file)?;
         // A line without its line feed may still be being written.
         if !line.ends_with(b"\n") {
             return Ok(offset);
@@ -79,4 +92,14 @@ fn read_whole_lines(path: &Path, mut offset: u64, on_line: &mut impl FnMut(&str)
         offset += line.len() as u64;
         on_line(&String::from_utf8_lossy(&line));
     }
+}
+
+/// The line has its line feed, if the file has one there. It is empty at the end of the file.
+fn next_line(file: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let max_bytes = MAX_LINE_MIB << 20;
+    let mut line = Vec::new();
+    if file.take(max_bytes + 1).read_until(b'\n', &mut line)? as u64 > max_bytes {
+        return Err(io::Error::other(format!("a line is longer than {MAX_LINE_MIB} MiB, so this is no audit log")));
+    }
+    Ok(line)
 }

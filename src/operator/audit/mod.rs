@@ -1,5 +1,6 @@
 //! Reads audit logs on the operator's side: where they come from, how they are shown, and their replay.
 
+mod brain;
 mod describe;
 mod files;
 mod filter;
@@ -7,6 +8,7 @@ mod replay;
 #[cfg(test)]
 mod tests;
 
+pub use brain::{BrainLog, Coverage};
 pub use describe::describe;
 pub use files::LogFiles;
 pub use filter::Filter;

@@ -1,16 +1,18 @@
 //! Works out what a policy would have decided for the calls in an audit log.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::time::Instant;
 
+use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::describe::subject;
-use crate::shared::audit::{AuditRecord, ChainVerifier, Decision, RecordKind};
+use super::files::LogFiles;
+use crate::shared::audit::{AuditRecord, ChainVerifier, Decision, InputJoiner, RecordKind};
 use crate::shared::ids::SessionId;
-use crate::shared::policy::{Engine, Policy, PolicyError};
+use crate::shared::policy::{Engine, Policy};
 
 /// A recorded call, decided again. The fields are part of `bh policy replay --output json`.
 #[derive(Debug, Serialize)]
@@ -36,48 +38,57 @@ impl ReplayedCall {
     }
 }
 
+/// Decides the calls of a log again, with a history for each session.
+///
+/// A call that is now denied loses its recorded outcome. One that is now allowed has none, since it never ran.
+#[derive(Default)]
 pub struct Replay {
     pub calls: Vec<ReplayedCall>,
     /// What the log's hash chains say about how far it can be trusted.
     pub chains: ChainVerifier,
+    /// The calls that could not be decided again, because the log lacks a part of their input.
+    pub incomplete_calls: usize,
 }
 
 impl Replay {
-    /// Decides every call in `log` again, with a history for each session.
-    ///
-    /// A call that is now denied loses its recorded outcome. One that is now allowed has none, since it never ran.
-    pub fn run(policy: &Policy, log: &str) -> Result<Self, PolicyError> {
-        let mut replay = Self { calls: Vec::new(), chains: ChainVerifier::default() };
-        let mut engines = HashMap::new();
-        let mut awaiting_outcome = HashSet::new();
-        for line in log.lines() {
-            let Some(line) = replay.chains.read(line) else { continue };
-            let record = line.record;
-            if record.decision == Decision::Refuse {
-                // No policy ever sees a call that was refused.
-                continue;
-            }
-            let engine = match engines.entry(record.session.clone()) {
-                Entry::Occupied(engine) => engine.into_mut(),
-                // An engine consumes its policy, and Dogwood cannot clone one.
-                Entry::Vacant(place) => place.insert(Engine::new(Policy::parse("the policy", &policy.text)?)),
-            };
-            match record.event {
-                RecordKind::Decision => {
-                    let id = record.call.clone();
-                    let call = decide_again(engine, record);
-                    if call.decision == Decision::Allow {
-                        awaiting_outcome.insert(id);
-                    }
-                    replay.calls.push(call);
-                }
-                RecordKind::Outcome => {
+    pub fn run(policy: &Policy, log: &LogFiles) -> Result<Self> {
+        let mut replay = Self::default();
+        let mut inputs = InputJoiner::default();
+        let mut records = Vec::new();
+        log.read(|line| {
+            let record = replay.chains.read(line).and_then(|line| inputs.join(line.record));
+            records.extend(record.filter(AuditRecord::was_policed));
+        })?;
+
+        // An engine is large, so the sessions take turns. Without history, one engine serves them all.
+        let reads_history = policy.reads_history();
+        let histories = records
+            .into_iter()
+            .enumerate()
+            .into_group_map_by(|(_, record)| if reads_history { Some(record.session.clone()) } else { None });
+        let mut calls = BTreeMap::new();
+        for history in histories.into_values() {
+            // An engine consumes its policy, and Dogwood cannot clone one.
+            let mut engine = Engine::new(Policy::parse("the policy", &policy.text)?);
+            let mut awaiting_outcome = HashSet::new();
+            for (place, record) in history {
+                if record.event == RecordKind::Outcome {
                     if awaiting_outcome.remove(&record.call) {
                         engine.observe(record.policy_call(), record.policy_outcome());
                     }
+                } else if record.cut.is_empty() {
+                    let id = record.call.clone();
+                    let call = decide_again(&mut engine, record);
+                    if call.decision == Decision::Allow {
+                        awaiting_outcome.insert(id);
+                    }
+                    calls.insert(place, call);
+                } else {
+                    replay.incomplete_calls += 1;
                 }
             }
         }
+        replay.calls = calls.into_values().collect();
         Ok(replay)
     }
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::brain::merge;
 use super::{Filter, LogFiles, Replay, describe};
-use crate::shared::audit::{AuditRecord, ChainHead, Decision, RecordKind};
+use crate::shared::audit::{AuditRecord, ChainHead, Decision, RUN_TOOL, RecordKind, UNPOLICED_RULE, split};
 use crate::shared::policy::Policy;
 
 const CHECK_BEFORE_DISPATCH: &str = include_str!("../../../policies/examples/check-before-dispatch.dw");
@@ -41,8 +42,14 @@ fn dispatch_log() -> String {
     lines.join("\n")
 }
 
+fn replay(policy: &str, log: &str) -> Replay {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, log).unwrap();
+    Replay::run(&Policy::parse("test", policy).unwrap(), &LogFiles::File(file.path().into())).unwrap()
+}
+
 fn replayed_decisions(policy: &str) -> Vec<Decision> {
-    let replay = Replay::run(&Policy::parse("test", policy).unwrap(), &dispatch_log()).unwrap();
+    let replay = replay(policy, &dispatch_log());
     assert_eq!(replay.chains.faults, []);
     replay.calls.iter().map(|call| call.decision).collect()
 }
@@ -58,13 +65,15 @@ fn each_record_is_one_safe_line() {
         outcome(&request, json!({"status": 200})),
         AuditRecord { error: Some("cancelled".into()), ..outcome(&status, Value::Null) },
         AuditRecord { decision: Decision::Refuse, error: Some("no such tool".into()), ..allowed("s", "x", json!({})) },
+        AuditRecord { policy: Some("0123456789abcdef".into()), caller: Some("alice".into()), ..status.clone() },
     ];
-    insta::assert_snapshot!(records.map(|record| describe(&record)).join("\n"), @r"
+    insta::assert_snapshot!(records.map(|record| describe(&record).unwrap()).join("\n"), @r"
     1970-01-01T00:00:00Z s allow  execute_command ls\n\u{1b}[2J [all]
     1970-01-01T00:00:00Z s done   execute_command ls\n\u{1b}[2J → exit code 3, 7 ms
     1970-01-01T00:00:00Z s done   http_request GET orders.example.com:443/orders/1/dispatch → status 200, 7 ms
     1970-01-01T00:00:00Z s error  get_sandbox_status c → cancelled
     1970-01-01T00:00:00Z s refuse x [no such tool]
+    1970-01-01T00:00:00Z s allow  get_sandbox_status c [all] policy 0123456789ab by alice
     ");
 }
 
@@ -119,4 +128,48 @@ async fn following_waits_for_the_end_of_a_line_and_repeats_none() {
     fs::write(&path, "one\ntwo\n").unwrap();
     tokio::time::timeout(Duration::from_secs(1), &mut following).await.unwrap_err();
     assert_eq!(*seen.borrow(), ["one\n", "two\n"]);
+
+    fs::write(&path, "new\n").unwrap();
+    tokio::time::timeout(Duration::from_secs(1), &mut following).await.unwrap_err();
+    assert_eq!(*seen.borrow(), ["one\n", "two\n", "new\n"]);
+}
+
+#[test]
+fn a_rule_about_history_tells_long_inputs_apart_by_their_ends() {
+    let on_order = |method, order| {
+        let mut record = dispatch("s", method);
+        record.input["path"] = format!("/orders/{}{order}", "0".repeat(30_000)).into();
+        record
+    };
+    let check = on_order("GET", 1);
+    let records = [check.clone(), outcome(&check, json!({"status": 200})), on_order("POST", 2), on_order("POST", 1)];
+    let mut head = ChainHead::default();
+    let lines: Vec<String> = records.into_iter().flat_map(split).map(|record| head.seal(record)).collect();
+
+    let whole = replay(CHECK_BEFORE_DISPATCH, &lines.join("\n"));
+    let decisions: Vec<Decision> = whole.calls.iter().map(|call| call.decision).collect();
+    assert_eq!(decisions, [Decision::Allow, Decision::Deny, Decision::Allow]);
+    assert_eq!(replay(CHECK_BEFORE_DISPATCH, &lines[1..].join("\n")).incomplete_calls, 1);
+}
+
+#[test]
+fn a_replay_leaves_out_what_no_policy_is_asked_about() {
+    let named_verify = |session| AuditRecord { rule: UNPOLICED_RULE.into(), ..dispatch(session, "GET") };
+    let records = [allowed("run-1", RUN_TOOL, json!({"command": "ls"})), named_verify("verify-1"), named_verify("s")];
+    let log = records.map(|record| ChainHead::default().seal(record)).join("\n");
+    let calls = replay(CHECK_BEFORE_DISPATCH, &log).calls;
+    assert_eq!(calls.iter().map(|call| call.session.as_str()).collect::<Vec<_>>(), ["s"]);
+}
+
+#[test]
+fn the_journal_and_the_log_give_each_line_once_by_time_and_no_session_is_reordered() {
+    let line = |session, second| {
+        let time = Timestamp::from_second(second).unwrap();
+        ChainHead::default().seal(AuditRecord { time, ..dispatch(session, "GET") })
+    };
+    let [forgotten, first, between, late, stepped_back] =
+        [line("old", 0), line("a", 1), line("b", 2), line("a", 4), line("a", 3)];
+    let journal = format!("{first}\n{late}\n{stepped_back}\n{between}\n");
+    let printed = [forgotten.clone(), "an entry of the log".into(), late.clone()];
+    assert_eq!(merge(&journal, &printed), [forgotten, first, between, late, stepped_back]);
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::arguments::parse_duration;
 use super::context::Context;
-use crate::operator::audit::{Filter, LogFiles, describe};
+use crate::operator::audit::{BrainLog, Coverage, Filter, LogFiles, describe};
 use crate::operator::session::audit_log;
 use crate::operator::target::brain_pod;
 use crate::operator::ui::{Failure, Printer};
@@ -49,23 +49,32 @@ impl Audit {
         let printer = &context.printer;
         let filter = self.filter();
         let mut chains = ChainVerifier::default();
-        let on_line = |log_line: &str| {
+        let mut on_line = |log_line: &str| {
             // Every line is checked, even one that the filter hides.
             let Some(line) = check_line(&mut chains, log_line, printer) else { return };
             if !self.check && filter.includes(&line.record, Timestamp::now()) {
                 print_line(&line, printer);
             }
         };
+        let mut coverage = None;
         match self.log_files()? {
             Some(files) if self.follow => files.follow(on_line).await?,
             Some(files) => files.read(on_line)?,
             None => {
                 let target = context.target().await?;
                 let pod = brain_pod::find(target.kube()?, target.namespace()).await?;
-                brain_pod::read_log(target.kube()?, &pod, self.follow, on_line).await?;
+                let log = BrainLog::read(target.kube()?, &pod, target.settings.wait_timeout).await?;
+                for line in &log.lines {
+                    on_line(line);
+                }
+                report_coverage(&log.coverage, printer);
+                if self.follow {
+                    log.follow(on_line).await?;
+                }
+                coverage = Some(log.coverage);
             }
         }
-        self.report_chains(&chains, &filter, printer)
+        self.report_chains(&chains, coverage.as_ref(), &filter, printer)
     }
 
     fn filter(&self) -> Filter {
@@ -81,31 +90,63 @@ impl Audit {
     }
 
     /// A broken chain always fails. With `--check`, so does a log that proves too little.
-    fn report_chains(&self, chains: &ChainVerifier, filter: &Filter, printer: &Printer) -> Result<()> {
+    fn report_chains(
+        &self,
+        chains: &ChainVerifier,
+        coverage: Option<&Coverage>,
+        filter: &Filter,
+        printer: &Printer,
+    ) -> Result<()> {
         if !chains.faults.is_empty() {
             bail!(Failure::failed(format!("the chain is broken in {}", count(chains.faults.len(), "place"))));
         }
 
         let sessions = chains.heads.keys().filter(|id| filter.includes_session(id)).count();
         if sessions == 0 {
+            let of_session = self.session.as_ref().map(|name| format!(" of session {name}")).unwrap_or_default();
             if self.check {
-                bail!(Failure::undetermined("there is no audit line to check"));
+                bail!(Failure::undetermined(format!("there is no audit line{of_session} to check")));
             }
-            printer.note("there are no audit lines");
+            printer.note(format!("there are no audit lines{of_session}"));
             return Ok(());
         }
 
+        let unfinished = chains.unfinished.iter().filter(|(id, _call)| filter.includes_session(id)).count();
+        if unfinished > 0 {
+            let calls = count(unfinished, "call");
+            printer
+                .warn(format!("there is no outcome of {calls}: still running, or cut off with the brain or the log"));
+        }
+
         let incomplete = chains.missing_start.iter().filter(|id| filter.includes_session(id)).join(", ");
-        if incomplete.is_empty() {
+        let missing = if !incomplete.is_empty() {
+            format!("the first lines are missing for: {incomplete}")
+        } else if let Some(Coverage::LogOnly(_)) = coverage {
+            "whole sessions may be missing".to_owned()
+        } else {
             printer.done(format!("the chain is whole in {}", count(sessions, "session")));
             return Ok(());
-        }
-        let missing = format!("the first lines are missing for: {incomplete}");
+        };
         if self.check {
-            bail!(Failure::undetermined(missing).hint("bh audit --local --check"));
+            let elsewhere = if self.local { "bh audit --check" } else { "bh audit --local --check" };
+            bail!(Failure::undetermined(missing).hint(elsewhere));
         }
         printer.warn(format!("{missing}; the rest of the chain is whole"));
         Ok(())
+    }
+}
+
+/// A chain cannot show that a whole session is missing, so the user is told which ones the brain can have.
+fn report_coverage(coverage: &Coverage, printer: &Printer) {
+    match coverage {
+        Coverage::Since(start) => printer.note(format!(
+            "this brain's record starts at {start:.0}, and earlier sessions are missing from it; \
+             `bh audit --local` has those that this machine drove"
+        )),
+        Coverage::LogOnly(why) => printer.warn(format!(
+            "the brain's journal cannot be read, so what came before the last restart or rotation of its log \
+             is missing: {why}"
+        )),
     }
 }
 
@@ -123,7 +164,7 @@ fn print_line(line: &AuditLine<'_>, printer: &Printer) {
     if printer.is_json() {
         // The line goes out as it was written, so that its hash can be checked again.
         printer.styled_data(terminal_safe_json(line.text));
-    } else {
-        printer.styled_data(describe(&line.record));
+    } else if let Some(text) = describe(&line.record) {
+        printer.styled_data(text);
     }
 }

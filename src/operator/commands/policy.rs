@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
-use crate::operator::audit::{Replay, ReplayedCall};
+use crate::operator::audit::{LogFiles, Replay, ReplayedCall};
 use crate::operator::ui::{Exit, Failure, Printer, table};
-use crate::shared::audit::ChainVerifier;
-use crate::shared::policy::{self, Policy};
+use crate::shared::audit::{ChainVerifier, Decision};
+use crate::shared::policy::{self, Policy, PolicyError};
 use crate::shared::text::count;
 
 #[derive(clap::Subcommand)]
@@ -52,7 +52,7 @@ impl PolicyCommand {
 fn check(file: &Path, printer: &Printer) -> Result<()> {
     let policy = Policy::read(file).map_err(|error| {
         // To other commands an invalid policy is a bad setting. Here it is the answer to the user's question.
-        let exit = if file.is_file() { Exit::Failed } else { Exit::Usage };
+        let exit = if matches!(error, PolicyError::Read { .. }) { Exit::Usage } else { Exit::Failed };
         Failure { exit, ..Failure::of(&error.into()) }
     })?;
     for warning in &policy.warnings {
@@ -72,8 +72,7 @@ fn check(file: &Path, printer: &Printer) -> Result<()> {
 
 fn replay(file: &Path, log_file: &Path, printer: &Printer) -> Result<()> {
     let policy = Policy::read(file)?;
-    let log = std::fs::read(log_file).with_context(|| Failure::usage(format!("read {}", log_file.display())))?;
-    let Replay { calls, chains } = Replay::run(&policy, &String::from_utf8_lossy(&log))?;
+    let Replay { calls, chains, incomplete_calls } = Replay::run(&policy, &LogFiles::File(log_file.to_owned()))?;
     if chains.heads.is_empty() && chains.faults.is_empty() {
         let empty = Failure::usage(format!("{} holds no audit line", log_file.display()));
         bail!(empty.hint("bh audit --output json > FILE"));
@@ -82,6 +81,13 @@ fn replay(file: &Path, log_file: &Path, printer: &Printer) -> Result<()> {
     let changed = calls.iter().filter(|call| call.is_changed()).count();
     printer.result(&ReplayReport { calls: &calls, changed }, || table(&calls.iter().map(row).collect::<Vec<_>>()));
     printer.note(format!("{changed} of {} would be decided differently", count(calls.len(), "call")));
+    if incomplete_calls > 0 {
+        printer
+            .warn(format!("the log lacks a part of the input of {}, left out here", count(incomplete_calls, "call")));
+    }
+    if policy.reads_history() && calls.iter().any(|call| call.is_changed() && call.decision == Decision::Allow) {
+        printer.warn("a call that is now allowed never ran, so the rules about history did not see its outcome");
+    }
     report_chains(&chains, printer)
 }
 

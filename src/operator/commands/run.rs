@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -11,6 +12,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use super::arguments::parse_duration;
 use super::context::Context;
 use crate::operator::changes::{Review, review_changes};
+use crate::operator::session::audit_log::OptionalAuditLogs;
 use crate::operator::session::{ActiveSession, SessionKind, SessionOptions, SessionServices, SessionView};
 use crate::operator::ui::{Exit, Failure};
 use crate::shared::link::Stream;
@@ -43,7 +45,9 @@ impl Run {
         let view = SessionView::new(printer);
         let kind = SessionKind::Unnamed { purpose: "run", keep: false };
         let options = SessionOptions { kind, folder: self.workspace.as_deref() };
-        let mut session = signals.interrupt(ActiveSession::open(options, SessionServices::of(&target, &view)?)).await?;
+        let audit_logs = Arc::new(OptionalAuditLogs(printer.clone()));
+        let services = SessionServices { audit_logs, ..SessionServices::of(&target, &view)? };
+        let mut session = signals.interrupt(ActiveSession::open(options, services)).await?;
         let ran = signals.interrupt(self.execute(&mut session)).await;
         let mut end = session.collect_and_close(signals).await;
         if let Ok(Some(collected)) = &mut end.changes {
@@ -60,6 +64,7 @@ impl Run {
             claim: session.claim()?.clone(),
             command: self.command.clone(),
             seconds: self.timeout.map(|limit| limit.as_secs()),
+            audited: true,
         };
         let mut stdout = Output::new(tokio::io::stdout(), &io::stdout());
         let mut stderr = Output::new(tokio::io::stderr(), &io::stderr());

@@ -10,6 +10,7 @@ use super::local_store::read_if_present;
 use super::store::AuditLogs;
 use crate::operator::folders;
 use crate::operator::target::connection::AuditReceiver;
+use crate::operator::ui::Printer;
 use crate::shared::ids::SessionId;
 
 /// The folder is made only when it is first used, so a command that records nothing needs no writable home.
@@ -39,5 +40,27 @@ impl AuditLogs for LocalAuditLogs {
 
     fn replace(&self, session: &SessionId, lines: &[u8]) -> Result<()> {
         folders::write_whole(&path(session)?, lines)
+    }
+}
+
+/// Like `LocalAuditLogs`, but a line that cannot be kept is only a warning, so `bh run` works without a writable home.
+pub struct OptionalAuditLogs(pub Printer);
+
+impl AuditReceiver for OptionalAuditLogs {
+    fn append(&self, session: &SessionId, line: &str) -> Result<()> {
+        if let Err(error) = LocalAuditLogs.append(session, line) {
+            self.0.warn(error.context("only the brain has this audit line"));
+        }
+        Ok(())
+    }
+}
+
+impl AuditLogs for OptionalAuditLogs {
+    fn read(&self, session: &SessionId) -> Result<Vec<u8>> {
+        LocalAuditLogs.read(session)
+    }
+
+    fn replace(&self, session: &SessionId, lines: &[u8]) -> Result<()> {
+        LocalAuditLogs.replace(session, lines)
     }
 }

@@ -96,7 +96,7 @@ impl SessionOptions<'_> {
             SessionKind::Named(_) => true,
             SessionKind::Unnamed { keep, .. } => keep,
         };
-        LinkOptions { session: state.id.clone(), keep, holds_work: state.folder.is_some() }
+        LinkOptions { keep, holds_work: state.folder.is_some(), ..LinkOptions::temporary(state.id.clone()) }
     }
 }
 

@@ -126,7 +126,8 @@ impl Workspace<'_> {
         mut on_stdout: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<ScriptOutcome> {
         let command = ["/bin/sh", "-c", script].map(String::from).into();
-        let job = RunCommand { claim: self.claim.clone(), command, seconds: Some(SCRIPT_TIMEOUT_SECONDS) };
+        let job =
+            RunCommand { claim: self.claim.clone(), command, seconds: Some(SCRIPT_TIMEOUT_SECONDS), audited: false };
         let mut stderr = Vec::new();
         let on_output = async |stream, bytes: Bytes| match stream {
             Stream::Main => on_stdout(&bytes),

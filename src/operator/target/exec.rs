@@ -58,12 +58,17 @@ impl<'a> Container<'a> {
 
     /// Runs a command to its end and returns its stdout. Anything but a reported success is an error.
     pub async fn output(&self, command: &[&str], limit: Duration) -> Result<String, ExecError> {
+        self.output_up_to(MAX_OUTPUT_BYTES, command, limit).await
+    }
+
+    /// Like `output`, and keeps the first `max_bytes` of stdout.
+    pub async fn output_up_to(&self, max_bytes: u64, command: &[&str], limit: Duration) -> Result<String, ExecError> {
         let program = command[0].to_owned();
         let pod = self.pod.name().to_owned();
         let mut process = self.start(command, AttachParams::default()).await?;
         let status = process.take_status().expect(PIPES_EXIST);
-        let stdout = drain(process.stdout().expect(PIPES_EXIST));
-        let stderr = drain(process.stderr().expect(PIPES_EXIST));
+        let stdout = drain(process.stdout().expect(PIPES_EXIST), max_bytes);
+        let stderr = drain(process.stderr().expect(PIPES_EXIST), MAX_OUTPUT_BYTES);
         let Ok((status, stdout, stderr)) = timeout(limit, async { tokio::join!(status, stdout, stderr) }).await else {
             return Err(ExecError::TimedOut { program, pod, limit });
         };
@@ -82,7 +87,7 @@ impl<'a> Container<'a> {
     pub async fn attach(&self, command: &[&str]) -> Result<Attached, ExecError> {
         let mut process = self.start(command, AttachParams::default().stdin(true)).await?;
         let status = process.take_status().expect(PIPES_EXIST);
-        let stderr = drain(process.stderr().expect(PIPES_EXIST));
+        let stderr = drain(process.stderr().expect(PIPES_EXIST), MAX_OUTPUT_BYTES);
         // The pipes share one connection, so stdout stops flowing unless a task reads stderr.
         let ended = tokio::spawn(async move {
             let (status, stderr) = tokio::join!(status, stderr);
@@ -130,8 +135,8 @@ impl<'a> Container<'a> {
 }
 
 /// Reads a pipe to its end and keeps the start. If the pipe breaks, the command's status says why.
-async fn drain(pipe: impl AsyncRead + Unpin) -> String {
-    let mut start = pipe.take(MAX_OUTPUT_BYTES);
+async fn drain(pipe: impl AsyncRead + Unpin, max_bytes: u64) -> String {
+    let mut start = pipe.take(max_bytes);
     let mut bytes = Vec::new();
     let _ = start.read_to_end(&mut bytes).await;
     let _ = tokio::io::copy(&mut start.into_inner(), &mut tokio::io::sink()).await;

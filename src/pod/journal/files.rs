@@ -1,28 +1,28 @@
 //! The files that hold each session's audit lines.
 
 use std::fs::{self, DirEntry, File};
-use std::io::{self, ErrorKind};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::shared::audit::{AuditRecord, ChainHead, ChainVerifier};
+use crate::shared::audit::{AuditRecord, ChainHead, ChainVerifier, InputJoiner, JOURNAL_FOLDER, RETENTION};
 use crate::shared::ids::SessionId;
 
-const FOLDER: &str = "/tmp/bh-audit";
-/// This is longer than any window that a policy can look back over.
-const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+const EXTENSION: &str = "jsonl";
 
-/// A folder with one file of audit lines for each session.
+/// A folder with one file of audit lines for each session. It outlasts the container, but not the pod.
 #[derive(Clone)]
 pub struct Journal {
     folder: PathBuf,
 }
 
-pub(super) struct History {
-    pub records: Vec<AuditRecord>,
-    pub head: ChainHead,
+/// A session's file, open at the end of its chain.
+pub(super) struct OpenChain {
+    file: File,
+    /// How much of the file is whole lines.
+    length: u64,
+    head: ChainHead,
 }
 
 impl Journal {
@@ -32,11 +32,11 @@ impl Journal {
 
     /// The journal of the brain pod.
     pub fn in_pod() -> Self {
-        Self::new(FOLDER.into())
+        Self::new(JOURNAL_FOLDER.into())
     }
 
     pub fn path(&self, session: &SessionId) -> PathBuf {
-        self.folder.join(format!("{session}.jsonl"))
+        self.folder.join(format!("{session}.{EXTENSION}"))
     }
 
     /// Removes the file of each session that has long been idle.
@@ -50,20 +50,82 @@ impl Journal {
         }
     }
 
-    pub(super) fn history(&self, session: &SessionId) -> Result<History> {
-        let text = match fs::read_to_string(self.path(session)) {
-            Ok(text) => text,
-            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-            Err(error) => return Err(error).context("read the session's history"),
+    /// Writes out the lines of every session, one session after another.
+    pub fn print(&self, output: &mut impl Write) -> io::Result<()> {
+        let entries = match fs::read_dir(&self.folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            entries => entries?,
         };
-        let mut verifier = ChainVerifier::default();
-        let records = text.lines().filter_map(|line| verifier.read(line)).map(|line| line.record).collect();
-        Ok(History { records, head: verifier.heads.remove(session).unwrap_or_default() })
+        for entry in entries {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == EXTENSION) {
+                read_whole_lines(&path, |line| output.write_all(line))?;
+            }
+        }
+        output.flush()
     }
 
-    pub(super) fn open_to_append(&self, session: &SessionId) -> io::Result<File> {
+    /// The session's records, each with its whole input.
+    pub(super) fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>> {
+        let mut chains = ChainVerifier::default();
+        let mut inputs = InputJoiner::default();
+        let mut records = Vec::new();
+        let collect = |line: &[u8]| {
+            if let Some(line) = chains.read(&String::from_utf8_lossy(line)) {
+                records.extend(inputs.join(line.record));
+            }
+            Ok(())
+        };
+        read_whole_lines(&self.path(session), collect).context("read the session's history")?;
+        Ok(records)
+    }
+
+    pub(super) fn open(&self, session: &SessionId) -> io::Result<OpenChain> {
+        let path = self.path(session);
+        let mut chains = ChainVerifier::default();
+        let length = read_whole_lines(&path, |line| {
+            chains.read(&String::from_utf8_lossy(line));
+            Ok(())
+        })?;
         fs::create_dir_all(&self.folder)?;
-        File::options().create(true).append(true).open(self.path(session))
+        let file = File::options().create(true).append(true).open(path)?;
+        Ok(OpenChain { file, length, head: chains.heads.remove(session).unwrap_or_default() })
+    }
+}
+
+impl OpenChain {
+    /// Seals and stores the records, and returns their lines. After a failure, the chain goes on without them.
+    pub fn append(&mut self, records: Vec<AuditRecord>) -> io::Result<Vec<String>> {
+        // A crash or a full disk can leave the start of a line, which nobody was told is stored.
+        if self.file.metadata()?.len() > self.length {
+            self.file.set_len(self.length)?;
+        }
+        let mut head = self.head.clone();
+        let lines: Vec<String> = records.into_iter().map(|record| head.seal(record)).collect();
+        let text = lines.join("\n") + "\n";
+        self.file.write_all(text.as_bytes())?;
+        self.length += text.len() as u64;
+        self.head = head;
+        Ok(lines)
+    }
+}
+
+/// Hands on each line with its line feed, and returns their total length. A file that does not exist has no lines.
+fn read_whole_lines(path: &Path, mut on_line: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<u64> {
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
+        file => BufReader::new(file?),
+    };
+    let mut length = 0;
+    let mut line = Vec::new();
+    loop {
+        line.clear();
+        file.read_until(b'\n', &mut line)?;
+        if !line.ends_with(b"\n") {
+            return Ok(length);
+        }
+        on_line(&line)?;
+        length += line.len() as u64;
     }
 }
 

@@ -1,7 +1,6 @@
-//! The main process's end of the audit socket. It alone extends a session's chain.
+//! The main process's audit log. It alone extends a session's chain, and names the caller and the install in each line.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -9,73 +8,87 @@ use anyhow::{Context, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::files::Journal;
-use crate::shared::audit::{AuditRecord, ChainHead};
+use super::files::{Journal, OpenChain};
+use crate::shared::audit::{self, AuditRecord};
 use crate::shared::ids::SessionId;
+
+/// Stands for whoever reached the brain without giving a name, as `kubectl exec` does.
+const UNKNOWN_CALLER: &str = "unknown";
 
 pub struct AuditLog {
     journal: Journal,
+    install: String,
     container_log: Mutex<Box<dyn Write + Send>>,
-    /// The connections of a session share its head. When the last one ends, the head is forgotten, so that the next
+    /// The writers of a session share its chain. When the last one ends, the chain is closed, so that the next
     /// reads it from a file that the operator may have restored meanwhile.
-    heads: Mutex<HashMap<SessionId, Weak<Mutex<ChainHead>>>>,
+    chains: Mutex<HashMap<SessionId, Weak<Mutex<OpenChain>>>>,
 }
 
-/// The chain that one connection writes to.
-struct OpenChain {
-    session: SessionId,
-    head: Arc<Mutex<ChainHead>>,
-    file: File,
+/// Writes what one caller does in one session.
+pub(super) struct SessionWriter<'a> {
+    log: &'a AuditLog,
+    caller: String,
+    chain: Arc<Mutex<OpenChain>>,
 }
 
 impl AuditLog {
     /// Every line goes to the journal and to `container_log`.
-    pub fn new(journal: Journal, container_log: impl Write + Send + 'static) -> Self {
-        Self { journal, container_log: Mutex::new(Box::new(container_log)), heads: Mutex::default() }
+    pub fn new(journal: Journal, install: String, container_log: impl Write + Send + 'static) -> Self {
+        Self { journal, install, container_log: Mutex::new(Box::new(container_log)), chains: Mutex::default() }
     }
 
     /// Serves one `bh mcp`. Each record is answered with a line feed once it is stored, printed and forwarded.
-    pub async fn serve(&self, stream: UnixStream, forward: impl Fn(&SessionId, &str)) -> Result<()> {
-        let (reader, mut writer) = stream.into_split();
+    pub async fn serve(
+        &self,
+        stream: UnixStream,
+        caller_of: impl Fn(&SessionId) -> Option<String>,
+        forward: impl Fn(&SessionId, &str),
+    ) -> Result<()> {
+        let (reader, mut confirmations) = stream.into_split();
         let mut lines = BufReader::new(reader).lines();
-        let mut open_chain = None;
+        let mut open_writer = None;
         while let Some(line) = lines.next_line().await.context("receive a record")? {
             let record: AuditRecord = serde_json::from_str(&line).context("parse a record")?;
-            let chain = match &mut open_chain {
-                Some(chain) => chain,
-                None => open_chain.insert(self.open(&record.session)?),
+            let session = record.session.clone();
+            let writer = match &mut open_writer {
+                Some(writer) => writer,
+                None => open_writer.insert(self.writer(&session, caller_of(&session))?),
             };
-            let sealed = self.append(chain, record)?;
-            forward(&chain.session, &sealed);
-            writer.write_all(b"\n").await.context("confirm a record")?;
+            writer.write(record, |line| forward(&session, line))?;
+            confirmations.write_all(b"\n").await.context("confirm a record")?;
         }
         Ok(())
     }
 
-    fn open(&self, session: &SessionId) -> Result<OpenChain> {
-        let file = self.journal.open_to_append(session).context("open the session's history")?;
-        Ok(OpenChain { session: session.clone(), head: self.head(session)?, file })
+    pub(super) fn writer(&self, session: &SessionId, caller: Option<String>) -> Result<SessionWriter<'_>> {
+        let caller = caller.unwrap_or_else(|| UNKNOWN_CALLER.into());
+        Ok(SessionWriter { log: self, caller, chain: self.chain(session)? })
     }
 
-    fn head(&self, session: &SessionId) -> Result<Arc<Mutex<ChainHead>>> {
-        let mut heads = self.heads.lock().unwrap();
-        heads.retain(|_, head| head.strong_count() > 0);
-        if let Some(head) = heads.get(session).and_then(Weak::upgrade) {
-            return Ok(head);
+    fn chain(&self, session: &SessionId) -> Result<Arc<Mutex<OpenChain>>> {
+        let mut chains = self.chains.lock().unwrap();
+        chains.retain(|_, chain| chain.strong_count() > 0);
+        if let Some(chain) = chains.get(session).and_then(Weak::upgrade) {
+            return Ok(chain);
         }
-        let head = Arc::new(Mutex::new(self.journal.history(session)?.head));
-        heads.insert(session.clone(), Arc::downgrade(&head));
-        Ok(head)
+        let chain = Arc::new(Mutex::new(self.journal.open(session).context("open the session's history")?));
+        chains.insert(session.clone(), Arc::downgrade(&chain));
+        Ok(chain)
     }
+}
 
-    /// Returns the sealed line.
-    fn append(&self, chain: &mut OpenChain, record: AuditRecord) -> Result<String> {
-        let mut head = chain.head.lock().unwrap();
-        let sealed = head.seal(record);
-        // A line goes out in one write, so that no entry of the brain's own log can land inside it.
-        let line = format!("{sealed}\n");
-        chain.file.write_all(line.as_bytes()).context("store a record")?;
-        self.container_log.lock().unwrap().write_all(line.as_bytes()).context("print a record")?;
-        Ok(sealed)
+impl SessionWriter<'_> {
+    /// Stores and prints the record, and hands each of its lines to `forward`.
+    pub fn write(&self, record: AuditRecord, forward: impl Fn(&str)) -> Result<()> {
+        let record =
+            AuditRecord { caller: Some(self.caller.clone()), install: Some(self.log.install.clone()), ..record };
+        let mut chain = self.chain.lock().unwrap();
+        for line in chain.append(audit::split(record)).context("store a record")? {
+            // A line goes out in one write, so that no entry of the brain's own log can land inside it.
+            let printed = self.log.container_log.lock().unwrap().write_all(format!("{line}\n").as_bytes());
+            printed.context("print a record")?;
+            forward(&line);
+        }
+        Ok(())
     }
 }

@@ -39,7 +39,7 @@ struct SocketWriter(UnixStream);
 
 impl AuditSink for SocketSink {
     fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>> {
-        Ok(self.journal.history(session)?.records)
+        self.journal.history(session)
     }
 
     fn connect(&self) -> Result<Box<dyn AuditWriter>> {

@@ -19,7 +19,7 @@ use super::brain::Brain;
 use super::runner::{JobControls, JobInput, JobRunner};
 use super::transcripts::Hold;
 use crate::pod::agents::TurnControls;
-use crate::pod::journal::Journal;
+use crate::pod::journal::{CommandRecorder, Journal};
 use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxes, Session, run_piped};
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::{ConversationId, SessionId};
@@ -43,6 +43,7 @@ pub struct SessionJobs {
     session: SessionId,
     sandboxes: Sandboxes,
     brain: Arc<Brain>,
+    recorder: CommandRecorder,
     /// Keeps the transcript of the session's conversation, however long the user thinks between two turns.
     transcript: Mutex<Option<Hold>>,
 }
@@ -59,7 +60,11 @@ impl JobRunner for SessionJobs {
                 exit.await.map(JobResult::of::<Turn>)
             }
             Job::Sandbox(job) => interruptible::<ClaimSandbox>(interrupt, self.claim_sandbox(job)).await,
-            Job::Run(job) => interruptible::<RunCommand>(interrupt, self.run_command(job, link, input)).await,
+            Job::Run(job) => {
+                let forward = |line: &str| link.send(&Reply::Audit(line.into()));
+                let run = self.recorder.record(job, forward, |job| self.run_command(job, link, input));
+                interruptible::<RunCommand>(interrupt, run).await
+            }
             Job::Mcp => interruptible::<ServeMcp>(interrupt, self.serve_mcp(link, input)).await,
             Job::Echo => interruptible::<Echo>(interrupt, echo(link)).await,
             Job::Has(HasFile(file)) => Ok(JobResult::of::<HasFile>(self.path_of(&file).try_exists()?.into())),
@@ -84,10 +89,10 @@ impl JobRunner for SessionJobs {
 }
 
 impl SessionJobs {
-    pub fn new(config: BrainConfig, session: SessionId, brain: Arc<Brain>) -> Self {
+    pub fn new(config: BrainConfig, session: SessionId, brain: Arc<Brain>, recorder: CommandRecorder) -> Self {
         let supervised = Session { id: session.clone(), supervised: true, pinned: None };
         let sandboxes = Sandboxes::new(config, supervised, ClusterAccess::in_pod());
-        Self { session, sandboxes, brain, transcript: Mutex::default() }
+        Self { session, sandboxes, brain, recorder, transcript: Mutex::default() }
     }
 
     async fn claim_sandbox(&self, job: ClaimSandbox) -> Result<SandboxIdentity> {

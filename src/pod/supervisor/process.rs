@@ -12,8 +12,9 @@ use super::brain::Brain;
 use super::jobs::SessionJobs;
 use super::server::Server;
 use crate::pod::agents::ClaudeCode;
-use crate::pod::journal::{self, AuditLog, Journal};
+use crate::pod::journal::{self, AuditLog, CommandRecorder, Journal};
 use crate::shared::config::BrainConfig;
+use crate::shared::ids::SessionId;
 use crate::shared::job_list::JobList;
 use crate::shared::names;
 use crate::shared::signals::Signals;
@@ -27,8 +28,8 @@ pub async fn serve(socket: &Path, jobs_socket: &Path) -> Result<()> {
     let config = BrainConfig::load()?;
     let home = std::env::home_dir().context("HOME is not set")?;
     let brain = Arc::new(Brain::new(Arc::new(ClaudeCode::new("claude", &home, names::WORKSPACE)), &config.limits));
-    let server = brain_server(config, brain.clone());
-    let audit_log = Arc::new(AuditLog::new(Journal::in_pod(), std::io::stdout()));
+    let audit_log = Arc::new(AuditLog::new(Journal::in_pod(), config.install_name().into(), std::io::stdout()));
+    let server = brain_server(config, brain.clone(), audit_log.clone());
     // An operator's first job may already need the audit log, so that listens first.
     let recorders = listen(Path::new(journal::SOCKET))?;
     let inquirers = listen(jobs_socket)?;
@@ -56,9 +57,12 @@ pub async fn serve(socket: &Path, jobs_socket: &Path) -> Result<()> {
     Ok(())
 }
 
-fn brain_server(config: BrainConfig, brain: Arc<Brain>) -> Arc<Server<SessionJobs>> {
+fn brain_server(config: BrainConfig, brain: Arc<Brain>, audit_log: Arc<AuditLog>) -> Arc<Server<SessionJobs>> {
     let lease = Duration::from_secs(config.limits.lease_seconds);
-    Server::new(lease, move |session| SessionJobs::new(config.clone(), session.clone(), brain.clone()))
+    Server::new(lease, move |link| {
+        let recorder = CommandRecorder::new(audit_log.clone(), link);
+        SessionJobs::new(config.clone(), link.session.clone(), brain.clone(), recorder)
+    })
 }
 
 fn listen(path: &Path) -> Result<UnixListener> {
@@ -75,8 +79,8 @@ async fn serve_operator(server: Arc<Server<SessionJobs>>, stream: UnixStream) {
 }
 
 async fn serve_recorder(server: Arc<Server<SessionJobs>>, audit_log: Arc<AuditLog>, stream: UnixStream) {
-    if let Err(error) = audit_log.serve(stream, |session, line| server.forward_audit_line(session.as_str(), line)).await
-    {
+    let forward = |session: &SessionId, line: &str| server.forward_audit_line(session.as_str(), line);
+    if let Err(error) = audit_log.serve(stream, |session| server.caller_of(session), forward).await {
         tracing::warn!(error = causes(error.as_ref()), "audit: a connection was dropped");
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -16,7 +16,7 @@ use super::link::LinkSupervisor;
 use super::runner::JobRunner;
 use crate::shared::ids::SessionId;
 use crate::shared::link::Link;
-use crate::shared::link::greeting::{self, Hello, LinkId, Welcome};
+use crate::shared::link::greeting::{self, Hello, LinkId, LinkOptions, Welcome};
 use crate::shared::link::protocol::{Reply, VERSION};
 use crate::shared::logging::session_span;
 
@@ -38,10 +38,12 @@ enum Refusal {
 struct OpenLink {
     link: Link,
     session: SessionId,
+    caller: Option<String>,
+    opened: Instant,
 }
 
 pub struct Server<R> {
-    new_runner: Box<dyn Fn(&SessionId) -> R + Send + Sync>,
+    new_runner: Box<dyn Fn(&LinkOptions) -> R + Send + Sync>,
     /// How long a claim outlives its last renewal.
     lease: Duration,
     links: Mutex<HashMap<LinkId, OpenLink>>,
@@ -51,7 +53,7 @@ pub struct Server<R> {
 
 impl<R: JobRunner> Server<R> {
     /// `new_runner` makes the runner of each new link's session.
-    pub fn new(lease: Duration, new_runner: impl Fn(&SessionId) -> R + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(lease: Duration, new_runner: impl Fn(&LinkOptions) -> R + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self {
             new_runner: Box::new(new_runner),
             lease,
@@ -94,6 +96,13 @@ impl<R: JobRunner> Server<R> {
         }
     }
 
+    /// Who drives a session. The link of an operator who was killed lingers beside the next, so the newest counts.
+    pub fn caller_of(&self, session: &SessionId) -> Option<String> {
+        let links = self.links();
+        let newest = links.values().filter(|open| open.session == *session).max_by_key(|open| open.opened)?;
+        newest.caller.clone()
+    }
+
     /// Ends every link, and gives each a moment to release its claims.
     pub async fn shut_down(&self) {
         self.shutdown.cancel();
@@ -116,11 +125,12 @@ impl<R: JobRunner> Server<R> {
         }
         let options = hello.open.ok_or(Refusal::UnknownLink)?;
         let link = Link::default();
-        links.insert(hello.link.clone(), OpenLink { link: link.clone(), session: options.session.clone() });
+        let LinkOptions { session, caller, .. } = options.clone();
+        links.insert(hello.link.clone(), OpenLink { link: link.clone(), session, caller, opened: Instant::now() });
 
         tracing::info!(session = %options.session, "link: opened");
         let span = session_span(&options.session);
-        let runner = (self.new_runner)(&options.session);
+        let runner = (self.new_runner)(&options);
         let supervisor = LinkSupervisor::new(link.clone(), runner, options, self.lease);
         let server = self.clone();
         let supervise = async move {

@@ -11,18 +11,20 @@ use tokio::time::Instant;
 
 use super::summary::{PolicyOutput, Summary};
 use crate::pod::journal::{AuditSink, AuditWriter};
-use crate::shared::audit::{AuditRecord, Decision, RecordKind};
+use crate::shared::audit::{AuditRecord, Decision, RecordKind, UNPOLICED_RULE};
+use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
 use crate::shared::policy::{Engine, Policy, Ruling};
 use crate::shared::text::{causes, shorten};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
 const DENIED: &str = "Denied by the operator's policy";
-/// These two stand in a record in place of a rule, when the policy was not asked.
-const UNPOLICED_RULE: &str = "verify";
+/// This stands in a record in place of a rule, when the policy was not asked.
 const REFUSED_RULE: &str = "refused";
 const MAX_ERROR_CHARS: usize = 300;
 const MAX_TOOL_NAME_CHARS: usize = 64;
+/// The log keeps all that a policy has seen, so there is a limit to that. No command or path that can work is as long.
+const MAX_INPUT_KIB: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Enforcement {
@@ -67,6 +69,10 @@ impl Gate {
         work: impl Future<Output = Result<T, ToolError>>,
     ) -> Result<T, ToolError> {
         let input = to_json(input);
+        if text_bytes(&input) > MAX_INPUT_KIB * 1024 {
+            let message = format!("The arguments are longer than {MAX_INPUT_KIB} KiB. Put long text in a file.");
+            return Err(self.refuse(tool.as_str(), input, ToolError::invalid_argument(message)));
+        }
         let _turn = self.wait_for_turn(tool, &input).await?;
         let decision = self.decide(AuditRecord::request(&self.session, tool.as_str(), input))?;
         let mut running = RunningCall::start(self, decision);
@@ -108,7 +114,10 @@ impl Gate {
     fn decide(&self, mut record: AuditRecord) -> Result<AuditRecord, ToolError> {
         let ruling = self.with_state(|state| {
             let ruling = match self.enforcement {
-                Enforcement::Policed => state.engine.decide(record.policy_call()),
+                Enforcement::Policed => {
+                    record.policy = Some(sha256(&self.policy));
+                    state.engine.decide(record.policy_call())
+                }
                 Enforcement::Unpoliced => Ruling { allowed: true, rule: UNPOLICED_RULE.into(), reason: String::new() },
             };
             record.decision = if ruling.allowed { Decision::Allow } else { Decision::Deny };
@@ -209,7 +218,7 @@ impl Drop for RunningCall<'_> {
 
 /// Shows the engine an earlier record, as it saw that at the time.
 fn replay(engine: &mut Engine, record: &AuditRecord) {
-    if record.decision == Decision::Refuse {
+    if !record.was_policed() {
         return;
     }
     match record.event {
@@ -217,7 +226,13 @@ fn replay(engine: &mut Engine, record: &AuditRecord) {
             engine.decide(record.policy_call());
         }
         RecordKind::Outcome => engine.observe(record.policy_call(), record.policy_outcome()),
+        RecordKind::Input => {}
     }
+}
+
+fn text_bytes(input: &Value) -> usize {
+    let fields = input.as_object().into_iter().flat_map(|fields| fields.values());
+    fields.filter_map(Value::as_str).map(str::len).sum()
 }
 
 fn denial(Ruling { rule, reason, .. }: Ruling) -> ToolError {

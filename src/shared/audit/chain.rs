@@ -2,9 +2,9 @@
 //!
 //! A line's last field is the SHA-256 of all its bytes before that field, which include the previous line's hash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::record::{AuditRecord, FORMAT};
+use super::record::{AuditRecord, FORMAT, RecordKind};
 use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
 use crate::shared::text::terminal_safe_json;
@@ -27,7 +27,7 @@ impl ChainHead {
         record.prev = self.hash.clone();
         let json = terminal_safe_json(&serde_json::to_string(&record).expect("records serialise"));
         let body = json.strip_suffix('}').expect("a record is a JSON object");
-        self.length += 1;
+        self.length = self.length.saturating_add(1);
         self.hash = sha256(body);
         format!("{body}{HASH_START}{}{LINE_END}", self.hash)
     }
@@ -100,6 +100,8 @@ pub struct ChainVerifier {
     pub faults: Vec<ChainFault>,
     /// The sessions whose first lines are not in the log, as after a log rotation.
     pub missing_start: Vec<SessionId>,
+    /// The calls that were allowed and have no outcome yet, each by its session and its id.
+    pub unfinished: BTreeSet<(SessionId, String)>,
 }
 
 impl ChainVerifier {
@@ -122,6 +124,13 @@ impl ChainVerifier {
             self.faults.push(ChainFault::Broken { session: session.clone(), seq, defect });
         } else if previous_head.is_none() && seq > 0 {
             self.missing_start.push(session.clone());
+        }
+
+        let call = (session.clone(), line.record.call.clone());
+        if line.record.awaits_outcome() {
+            self.unfinished.insert(call);
+        } else if line.record.event == RecordKind::Outcome {
+            self.unfinished.remove(&call);
         }
         Some(line)
     }

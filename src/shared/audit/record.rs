@@ -1,5 +1,6 @@
 //! One line of the audit log. The order and the spelling of its fields are a stored format.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -12,7 +13,12 @@ use crate::shared::random::random_hex;
 
 pub(super) const FORMAT: u32 = 1;
 
-/// Which of a call's two lines a record is.
+/// Stands in place of a tool's name for the command of `bh run`.
+pub const RUN_TOOL: &str = "run";
+/// Stands in place of a rule's name for the calls of `bh verify` that skip the policy.
+pub const UNPOLICED_RULE: &str = "verify";
+
+/// Which of a call's lines a record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RecordKind {
@@ -20,6 +26,8 @@ pub enum RecordKind {
     Decision,
     /// This line is written when a call that was allowed has ended.
     Outcome,
+    /// A piece of an input that is too long for one line. The pieces come just before their decision.
+    Input,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +35,7 @@ pub enum RecordKind {
 pub enum Decision {
     Allow,
     Deny,
-    /// The call was turned down before the policy was asked, for bad arguments or a destination that is not named.
+    /// The call was turned down before the policy was asked, as for bad arguments or an unnamed destination.
     Refuse,
 }
 
@@ -61,8 +69,14 @@ pub struct AuditRecord {
     pub claim: Option<String>,
     /// Exactly what the policy sees. No file content, header or body is in it.
     pub input: Value,
+    /// The fields of `input` of which this line has only the start, each with its whole length in bytes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cut: BTreeMap<String, usize>,
     pub decision: Decision,
     pub rule: String,
+    /// The digest of the policy that decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
     /// What the policy sees of the result.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub output: Value,
@@ -73,6 +87,11 @@ pub struct AuditRecord {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub millis: Option<u64>,
+    /// The operator who drove the session, as their own `bh` named them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub install: Option<String>,
     /// The hash of the session's previous line. It is empty on the first.
     pub prev: String,
 }
@@ -90,14 +109,31 @@ impl AuditRecord {
             tool: tool.to_owned(),
             claim: input["sandbox_claim_name"].as_str().map(str::to_owned),
             input,
+            cut: BTreeMap::new(),
             decision: Decision::Refuse,
             rule: String::new(),
+            policy: None,
             output: Value::Null,
             sizes: Value::Null,
             error: None,
             millis: None,
+            caller: None,
+            install: None,
             prev: String::new(),
         }
+    }
+
+    /// Whether this is the decision on a call that then ran.
+    pub fn awaits_outcome(&self) -> bool {
+        self.event == RecordKind::Decision && self.decision == Decision::Allow
+    }
+
+    /// Whether a policy was asked about the call, so that it is part of the session's history.
+    pub fn was_policed(&self) -> bool {
+        // An operator's rule can have the same name, and an older brain's lines never name their policy.
+        let is_verifys =
+            self.rule == UNPOLICED_RULE && self.policy.is_none() && self.session.as_str().starts_with("verify-");
+        self.decision != Decision::Refuse && self.tool != RUN_TOOL && !is_verifys
     }
 
     /// The call, for `Engine::decide` and `Engine::observe`.

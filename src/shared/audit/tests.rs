@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::chain::{ChainFault, LineDefect};
-use super::{AuditRecord, ChainHead, ChainVerifier};
+use super::{AuditRecord, ChainHead, ChainVerifier, Decision, InputJoiner, RecordKind, split};
 use crate::shared::ids::SessionId;
 
 const STORED_LOG: &str = include_str!("../../../tests/stored/format-1/bh/audit/fix-faf8c694a838.jsonl");
@@ -101,4 +101,65 @@ fn a_forged_line_with_a_right_hash_shows_in_the_next_line() {
         lines[1] = head.seal(AuditRecord::request(&session(), "other", json!({})));
     });
     assert_eq!(faults, [broken(2, LineDefect::OtherPredecessor)]);
+}
+
+fn allowed(input: serde_json::Value) -> AuditRecord {
+    AuditRecord { decision: Decision::Allow, ..AuditRecord::request(&session(), "execute_command", input) }
+}
+
+fn sealed(records: impl IntoIterator<Item = AuditRecord>) -> Vec<String> {
+    let mut head = ChainHead::default();
+    records.into_iter().flat_map(split).map(|record| head.seal(record)).collect()
+}
+
+fn joined(lines: &[String]) -> Vec<AuditRecord> {
+    let mut inputs = InputJoiner::default();
+    lines.iter().filter_map(|line| inputs.join(serde_json::from_str(line).unwrap())).collect()
+}
+
+#[test]
+fn no_text_makes_a_line_of_16_kib_and_every_input_is_joined_again() {
+    for character in ["x", "\"", "\n", "\0", "\u{7f}", "é", "\u{e0041}"] {
+        for length in [170, 1024, 2048, 2049, 20_000] {
+            let text = character.repeat(length);
+            let input = json!({"sandbox_claim_name": text, "host": text, "path": text, "query": text, "port": 1});
+            let long = Some(text.repeat(3));
+            let decision = AuditRecord {
+                tool: text.clone(),
+                rule: text.clone(),
+                error: long.clone(),
+                caller: long.clone(),
+                install: long,
+                ..allowed(input.clone())
+            };
+            let lines = sealed([decision.clone(), AuditRecord { event: RecordKind::Outcome, ..decision }]);
+
+            let longest = lines.iter().map(String::len).max().unwrap();
+            assert!(longest < 16 * 1024, "{length} of {character:?} make {longest} bytes");
+            assert_eq!(verify(&lines).faults, []);
+            let [decision, outcome] = &joined(&lines)[..] else { panic!("there are not two records") };
+            assert!(decision.input == input && outcome.input == input, "{length} of {character:?}");
+            assert!(decision.cut.is_empty() && outcome.cut.is_empty());
+        }
+    }
+}
+
+#[test]
+fn an_input_that_lacks_a_piece_stays_marked_as_cut() {
+    let lines = sealed([allowed(json!({"command": "x".repeat(20_000)}))]);
+    assert_eq!(joined(&lines[1..])[0].cut["command"], 20_000);
+}
+
+#[test]
+fn a_refused_call_is_one_line_however_long_it_was() {
+    let refused = AuditRecord::request(&session(), "execute_command", json!({"command": "x".repeat(1 << 20)}));
+    assert_eq!(sealed([refused]).len(), 1);
+}
+
+#[test]
+fn a_call_is_unfinished_until_its_outcome() {
+    let decision = allowed(json!({}));
+    let lines = sealed([decision.clone(), AuditRecord { event: RecordKind::Outcome, ..decision }]);
+    assert_eq!(verify(&lines[..1]).unfinished.len(), 1);
+    assert_eq!(verify(&lines).unfinished.len(), 0);
 }

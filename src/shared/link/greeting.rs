@@ -36,12 +36,15 @@ pub struct LinkOptions {
     pub keep: bool,
     /// The sandbox holds the only copy of some work, so the brain waits a whole lease for the operator to come back.
     pub holds_work: bool,
+    /// The operator's name for the audit log. The brain cannot check it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
 }
 
 impl LinkOptions {
     /// The options of a session whose claims end with its link.
     pub fn temporary(session: SessionId) -> Self {
-        Self { session, keep: false, holds_work: false }
+        Self { session, keep: false, holds_work: false, caller: None }
     }
 }
 

@@ -88,6 +88,9 @@ pub struct RunCommand {
     pub command: Vec<String>,
     /// The time limit. Without one, the sandbox's lifetime is the limit.
     pub seconds: Option<u64>,
+    /// The command is the user's own, which the audit log records, and not one by which `bh` moves a workspace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub audited: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

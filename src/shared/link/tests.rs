@@ -34,7 +34,7 @@ fn pin_result<J: JobKind<Output: PartialEq + Debug>>(output: J::Output, json: &s
 #[test]
 fn greetings_keep_their_form() {
     let link = serde_json::from_str(r#""ab""#).unwrap();
-    let open = Some(LinkOptions { session: "s-1".parse().unwrap(), keep: true, holds_work: false });
+    let open = Some(LinkOptions { session: "s-1".parse().unwrap(), keep: true, holds_work: false, caller: None });
     pin(
         Hello { protocol: 1, link, open },
         r#"{"protocol":1,"link":"ab","open":{"session":"s-1","keep":true,"holds_work":false}}"#,
@@ -59,8 +59,12 @@ fn requests_keep_their_form() {
     pin(Request::Close { keep: true }, r#"{"Close":{"keep":true}}"#);
     pin_job(ClaimSandbox { claim: None, ready_seconds: 9 }, r#"{"Sandbox":{"claim":null,"ready_seconds":9}}"#);
     pin_job(
-        RunCommand { claim: "c".parse().unwrap(), command: vec!["ls".into()], seconds: None },
+        RunCommand { claim: "c".parse().unwrap(), command: vec!["ls".into()], seconds: None, audited: false },
         r#"{"Run":{"claim":"c","command":["ls"],"seconds":null}}"#,
+    );
+    pin_job(
+        RunCommand { claim: "c".parse().unwrap(), command: vec!["ls".into()], seconds: None, audited: true },
+        r#"{"Run":{"claim":"c","command":["ls"],"seconds":null,"audited":true}}"#,
     );
     pin_job(ServeMcp, r#""Mcp""#);
     pin_job(Echo, r#""Echo""#);

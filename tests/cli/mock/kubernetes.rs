@@ -37,7 +37,7 @@ impl Request {
             "GET" if query.contains_key("watch") => "WATCH",
             "GET" if key.name.is_empty() => "LIST",
             "GET" => "GET",
-            "POST" if key.plural.ends_with("accessreviews") => "REVIEW",
+            "POST" if key.plural.ends_with("reviews") => "REVIEW",
             "POST" => "CREATE",
             "PATCH" if header(header::CONTENT_TYPE).contains("apply-patch") => "APPLY",
             "PATCH" => "PATCH",

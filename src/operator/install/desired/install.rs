@@ -20,6 +20,7 @@ use crate::operator::install::record::Record;
 use crate::operator::install::resource::Resource;
 use crate::operator::reading::Reading;
 use crate::operator::settings::{ModelKey, Platform, Provider, Settings};
+use crate::operator::target::install_id;
 use crate::operator::template::fill;
 use crate::shared::config::{BrainConfig, CREDENTIALS_FOLDER};
 use crate::shared::digest::sha256;
@@ -236,6 +237,7 @@ impl<'a> Desired<'a> {
         let settings = self.settings;
         let config = BrainConfig {
             namespace: settings.namespace.clone(),
+            install: (settings.platform == Platform::Eks).then(|| install_id(settings)),
             limits: settings.limits.clone(),
             policy: self.policy.clone(),
             destinations: settings.destinations.clone(),

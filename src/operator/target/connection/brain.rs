@@ -11,7 +11,7 @@ use super::jobs::{AuditReceiver, Jobs};
 use super::lease::Lease;
 use super::reconnect::CarriedLink;
 use super::transport::PodExec;
-use crate::operator::target::brain_pod;
+use crate::operator::target::{brain_pod, caller};
 use crate::operator::ui::Failure;
 use crate::shared::config::BrainConfig;
 use crate::shared::kube::Kube;
@@ -38,6 +38,7 @@ impl BrainConnection {
     ) -> Result<Self> {
         let pod = brain_pod::find_for_new_work(kube, namespace).await?;
         let config = brain_pod::config(&pod);
+        let options = LinkOptions { caller: caller::name(kube).await, ..options };
         // A brain of another protocol may have another configuration too, and the protocol is the better explanation.
         let carried = CarriedLink::open(PodExec { kube: kube.clone(), pod }, options.clone()).await?;
         Ok(Self::new(carried, kube, config?, options, audit))

@@ -62,7 +62,7 @@ pub fn config() -> BrainConfig {
         workspace: "1Gi".into(),
         concurrent_turns: None,
     };
-    BrainConfig { namespace: "ns".into(), limits, policy: String::new(), destinations: Vec::new() }
+    BrainConfig { namespace: "ns".into(), install: None, limits, policy: String::new(), destinations: Vec::new() }
 }
 
 pub fn session() -> SessionId {

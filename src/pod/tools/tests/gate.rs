@@ -145,3 +145,12 @@ async fn a_later_gate_replays_its_own_sessions_history() {
     let other_session = Gate::new(session("other").id, COOLDOWN.into(), Enforcement::Policed, sink.clone());
     deploy(&other_session, failing_deployment()).await.unwrap();
 }
+
+#[tokio::test]
+async fn an_input_past_the_limit_is_refused_before_the_policy_sees_it() {
+    let sink = MemorySink::default();
+    let input = request("GET", &"/".repeat(256 * 1024));
+    let error = gate(ALLOW_ALL, &sink).pass(ToolName::HttpRequest, input, must_not_run()).await.unwrap_err();
+    assert_eq!(error.code, ErrorCode::InvalidArgument);
+    assert_eq!(log(&sink), [format!("Decision refuse {}", error.message)]);
+}
