@@ -6,6 +6,7 @@ use dogwood_language::{Authorizer, DogwoodRuleRef, Event, EventBuilder, Value};
 
 use super::call::{PolicyCall, PolicyOutcome};
 use super::parse::Policy;
+use super::stack::with_room;
 
 /// Stands in for a rule's name when a rule could not be evaluated.
 pub const EVALUATION_ERROR: &str = "evaluation-error";
@@ -63,7 +64,7 @@ impl Engine {
             labels.insert(rule.cedar_policy_id.clone(), RuleLabel::of(&policy, &rule));
         }
         let reads_history = policy.reads_history();
-        Self { authorizer: Authorizer::new(policy.rules), labels, reads_history, latest_second: 0 }
+        Self { authorizer: with_room(|| Authorizer::new(policy.rules)), labels, reads_history, latest_second: 0 }
     }
 
     /// Whether any rule looks at the session's earlier calls.
@@ -74,7 +75,7 @@ impl Engine {
     /// Decides a call. The call joins the history whatever the answer is.
     pub fn decide(&mut self, call: PolicyCall<'_>) -> Ruling {
         let event = self.event(call, "request").build();
-        let Some(response) = self.authorizer.is_authorized(&event) else {
+        let Some(response) = with_room(|| self.authorizer.is_authorized(&event)) else {
             return Ruling::deny(EVALUATION_ERROR, "the policy gave no decision");
         };
         // Cedar skips a rule that it cannot evaluate. Skipping a `forbid` would allow the call, so any error denies.
@@ -106,7 +107,7 @@ impl Engine {
             }
         };
         // Dogwood takes every event through this method, and answers only requests.
-        self.authorizer.is_authorized(&event.build());
+        with_room(|| self.authorizer.is_authorized(&event.build()));
     }
 
     fn event(&mut self, call: PolicyCall<'_>, kind: &str) -> EventBuilder {

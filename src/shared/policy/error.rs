@@ -33,12 +33,16 @@ impl Problem {
     pub(super) fn locate(file: &str, text: &str, diagnostic: &dyn Diagnostic) -> Self {
         let first_label = diagnostic.labels().and_then(|mut labels| labels.next());
         let offset = first_label.map_or(0, |label| label.offset());
-        let before = &text[..text.floor_char_boundary(offset)];
-        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let message = match diagnostic.help() {
             Some(help) => format!("{diagnostic} ({help})"),
             None => diagnostic.to_string(),
         };
+        Self::at(file, text, offset, message)
+    }
+
+    pub(super) fn at(file: &str, text: &str, offset: usize, message: String) -> Self {
+        let before = &text[..text.floor_char_boundary(offset)];
+        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
         Self {
             file: file.to_owned(),
             line: before.matches('\n').count() + 1,

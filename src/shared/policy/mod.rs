@@ -4,6 +4,8 @@ mod call;
 mod engine;
 mod error;
 mod parse;
+mod shape;
+mod stack;
 #[cfg(test)]
 mod tests;
 

@@ -6,6 +6,8 @@ use dogwood_language::{LoweredPolicySet, PolicySchema, ServiceSchema, UNPINNED_E
 use miette::Diagnostic;
 
 use super::error::{PolicyError, Problem};
+use super::shape::{self, TooComplex};
+use super::stack::with_room;
 
 /// The policy of an install that sets no `POLICY_FILE`.
 pub const DEFAULT: &str = include_str!("../../../policies/default.dw");
@@ -45,11 +47,18 @@ impl Policy {
 
     /// Validates a policy's text. Errors and warnings call the text `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self, PolicyError> {
+        let with_canary = format!("{text}\n{CANARY}");
+        if let Err(TooComplex { offset, excess }) = shape::check(&with_canary) {
+            return Err(PolicyError::Invalid(vec![Problem::at(name, text, offset, excess.to_string())]));
+        }
+        with_room(|| Self::lower(name, text, &with_canary))
+    }
+
+    fn lower(name: &str, text: &str, with_canary: &str) -> Result<Self, PolicyError> {
         let locate = |diagnostic: &dyn Diagnostic| Problem::locate(name, text, diagnostic);
         let (events, actions) = schemas().map_err(PolicyError::Schema)?;
 
-        let with_canary = format!("{text}\n{CANARY}");
-        let rules = LoweredPolicySet::from_str(&with_canary, &events, &actions).map_err(|error| {
+        let rules = LoweredPolicySet::from_str(with_canary, &events, &actions).map_err(|error| {
             let mut problems = vec![locate(&error)];
             problems.extend(error.related().into_iter().flatten().map(locate));
             PolicyError::Invalid(problems)
