@@ -62,7 +62,8 @@ spec:
             - { name: model, mountPath: /etc/claude-code/managed-settings.d, readOnly: true }
             - { name: home, mountPath: /home/brain }
             - { name: tmp, mountPath: /tmp }
-            - ${credentials_mount}
+            - { name: http, mountPath: /var/run/http, readOnly: true }
+            - { name: rules, mountPath: /var/run/rules, readOnly: true }
       volumes:
         - name: token
           secret: { secretName: hands-token, defaultMode: 288 }
@@ -80,4 +81,8 @@ spec:
           emptyDir: {}
         - name: tmp
           emptyDir: {}
-        - ${credentials_volume}
+        # These two can come, change and go while the pod runs.
+        - name: http
+          secret: { secretName: http-credentials, defaultMode: 288, optional: true }
+        - name: rules
+          secret: { secretName: brain-rules, defaultMode: 288, optional: true }

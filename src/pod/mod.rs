@@ -6,6 +6,7 @@ mod egress;
 mod journal;
 mod log;
 mod readings;
+mod rules;
 mod sandbox;
 mod supervisor;
 mod tools;

@@ -10,11 +10,16 @@ use futures::future::join_all;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::egress::{Broker, EgressConfig};
+use super::rules::RulesSource;
 use super::sandbox::{Endpoint, Ports, token_answers};
-use crate::shared::config;
+use crate::shared::config::{self, BrainConfig};
 use crate::shared::link::protocol::VERSION;
+use crate::shared::policy::Policy;
 use crate::shared::random::random_hex;
 use crate::shared::readings::{BrainFacts, DialOutcome, TokenAnswers};
+use crate::shared::rules::{Rules, RulesInForce};
+use crate::shared::text::causes;
 
 const MCP_CONFIG_FILE: &str = "/etc/claude-code/managed-mcp.json";
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -35,7 +40,25 @@ pub fn facts() -> Result<BrainFacts> {
         disks: disks(),
         listening: ipv4_sockets.lines().chain(ipv6_sockets.lines()).filter_map(listening_port).collect(),
         mcp: read(MCP_CONFIG_FILE).and_then(|text| serde_json::from_str(&text).ok()),
+        rules: Some(rules_in_force()),
     })
+}
+
+/// Reads and tries the rules as `bh mcp` does for each call.
+fn rules_in_force() -> RulesInForce {
+    match BrainConfig::load().and_then(|config| RulesSource::in_pod(config.rules).current()) {
+        Ok(rules) => {
+            let fault = try_rules(&rules).err().map(|error| causes(error.as_ref()));
+            RulesInForce { rules: Some(rules), fault }
+        }
+        Err(error) => RulesInForce { rules: None, fault: Some(causes(error.as_ref())) },
+    }
+}
+
+fn try_rules(rules: &Rules) -> Result<()> {
+    Policy::parse("the policy", &rules.policy)?;
+    Broker::new(rules, &EgressConfig::in_pod())?;
+    Ok(())
 }
 
 /// Tries all of `targets` at once, and returns their outcomes in the same order.

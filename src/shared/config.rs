@@ -1,20 +1,18 @@
 //! What `setup` tells the `bh` inside the brain. It travels as an annotation of the pod, mounted as a file.
 
-use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use url::Url;
+
+pub use super::destination::Destination;
+use super::rules::Rules;
 
 pub const CONFIG_FILE: &str = "/etc/bh/config.json";
 /// Holds a file for each credential of a destination, with one header line in it.
 pub const CREDENTIALS_FOLDER: &str = "/var/run/http";
 /// Holds the token that every sandboxd of the install accepts.
 pub const TOKEN_FILE: &str = "/var/run/hands/token";
-
-const HTTP_PORT: u16 = 80;
-const HTTPS_PORT: u16 = 443;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BrainConfig {
@@ -23,9 +21,9 @@ pub struct BrainConfig {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub install: Option<String>,
     pub limits: Limits,
-    /// The text of the Dogwood policy.
-    pub policy: String,
-    pub destinations: Vec<Destination>,
+    /// The rules that the pod was made with. Those in force may be newer.
+    #[serde(flatten)]
+    pub rules: Rules,
 }
 
 /// Ceilings that the model cannot raise.
@@ -45,18 +43,6 @@ pub struct Limits {
     pub workspace: String,
     /// How many turns fit the brain's memory limit. A brain that an older `bh` set up has no such limit.
     pub concurrent_turns: Option<usize>,
-}
-
-/// An origin that `http_request` may reach.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Destination {
-    pub tls: bool,
-    pub host: String,
-    pub port: u16,
-    /// Whether the host may resolve to a private or cluster address.
-    pub private: bool,
-    /// The credential's name, never its value.
-    pub credential: Option<String>,
 }
 
 impl BrainConfig {
@@ -84,47 +70,7 @@ impl BrainConfig {
             workspace: "16Mi".into(),
             concurrent_turns: Some(2),
         };
-        Self {
-            namespace: "team".into(),
-            install: None,
-            limits,
-            policy: super::policy::DEFAULT.into(),
-            destinations: Vec::new(),
-        }
-    }
-}
-
-impl Destination {
-    /// The scheme, host and port, spelt as a URL's origin is.
-    pub fn origin(&self) -> String {
-        let scheme = if self.tls { "https" } else { "http" };
-        let default_port = if self.tls { HTTPS_PORT } else { HTTP_PORT };
-        let is_ipv6 = self.host.contains(':');
-        let host = if is_ipv6 { format!("[{}]", self.host) } else { self.host.clone() };
-        if self.port == default_port {
-            format!("{scheme}://{host}")
-        } else {
-            format!("{scheme}://{host}:{}", self.port)
-        }
-    }
-
-    pub fn serves(&self, url: &Url) -> bool {
-        // A `blob:` URL has the origin of the URL inside it, so the scheme is checked too.
-        matches!(url.scheme(), "http" | "https") && url.origin().ascii_serialization() == self.origin()
-    }
-}
-
-/// Spells the destination as the setting `HTTP_DESTINATIONS` does.
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.origin())?;
-        if self.private {
-            f.write_str(" private")?;
-        }
-        if let Some(name) = &self.credential {
-            write!(f, " credential={name}")?;
-        }
-        Ok(())
+        Self { namespace: "team".into(), install: None, limits, rules: Rules::with_policy(super::policy::DEFAULT) }
     }
 }
 

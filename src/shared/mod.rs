@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod claims;
 pub mod config;
+mod destination;
 pub mod digest;
 pub mod env;
 pub mod ids;
@@ -15,6 +16,7 @@ pub mod pod_cli;
 pub mod policy;
 pub mod random;
 pub mod readings;
+pub mod rules;
 pub mod runtime;
 pub mod signals;
 pub mod text;

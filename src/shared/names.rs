@@ -10,6 +10,7 @@ pub const TOKEN_SECRET: &str = "hands-token";
 pub const MODEL_SECRET: &str = "model-key";
 pub const PULL_SECRET: &str = "registry-pull";
 pub const HTTP_SECRET: &str = "http-credentials";
+pub const RULES_SECRET: &str = "brain-rules";
 pub const EGRESS_POLICY: &str = "brain-egress";
 pub const DOMAIN_POLICY: &str = "brain-egress-domains";
 pub const ROLE_POLICY: &str = "bedrock-invoke";
@@ -29,6 +30,8 @@ pub const REPOSITORY_ANNOTATION: &str = "brain-and-hands/repository";
 pub const RECORD_ANNOTATION: &str = "brain-and-hands/aws";
 pub const IMAGE_ANNOTATION: &str = "brain-and-hands/image";
 pub const CONFIG_ANNOTATION: &str = "brain-and-hands/config";
+/// On the brain's pod: when `setup` last had the kubelet update its mounted Secrets.
+pub const REFRESH_ANNOTATION: &str = "brain-and-hands/refreshed";
 pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";
 
 /// The controller's labels hold the FNV-1a hash of `hands` and of `hands-pool`.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::names;
+use super::rules::RulesInForce;
 
 /// The fields of [`BrainFacts`] that every version of `bh` prints, whatever its protocol.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -31,6 +32,9 @@ pub struct BrainFacts {
     pub listening: Vec<u16>,
     /// Claude Code's `managed-mcp.json`, passed through whole.
     pub mcp: Option<Value>,
+    /// An older `bh` does not print this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<RulesInForce>,
 }
 
 /// How Claude Code starts an MCP server.

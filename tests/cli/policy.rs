@@ -67,3 +67,28 @@ fn replay_shows_what_another_policy_would_have_decided() {
     transcript += &context.transcript(&["policy replay strict.dw altered", "policy replay strict.dw empty"]);
     assert_snapshot("policy_replay", transcript);
 }
+
+#[test]
+fn the_plan_shows_what_changes_in_the_rules_and_warns_of_a_removal() {
+    let context = fixtures::with_image();
+    context.write("strict.dw", NO_COMMANDS);
+    context.write("stricter.dw", NO_COMMANDS.replace("execute_command", "upload_file"));
+    context.bh("setup --policy-file strict.dw --http-destinations https://old.test").succeeds();
+    let changed = "setup --dry-run --policy-file stricter.dw --http-destinations https://new.test";
+    assert_snapshot("policy_plan", context.transcript(&[changed, "setup --dry-run"]));
+
+    let removal = context.bh("setup --dry-run --output json").exits_without_writes(0).json();
+    assert_eq!(removal["rules"]["policy"]["removed"], true);
+    assert_eq!(removal["rules"]["removed_destinations"], json!(["https://old.test"]));
+}
+
+#[test]
+fn setup_fails_if_it_cannot_see_that_the_brain_has_the_new_policy() {
+    let context = fixtures::installed();
+    context.write("strict.dw", NO_COMMANDS);
+    // The mock cluster runs no commands in its pods.
+    let unconfirmed = context.bh("setup --policy-file strict.dw").exits(3);
+    assert_eq!(unconfirmed.writes(), ["APPLY secrets/brain-rules"]);
+    context.bh("status --policy-file strict.dw").exits(3);
+    context.bh("cleanup --yes").succeeds();
+}

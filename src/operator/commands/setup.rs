@@ -11,6 +11,7 @@ use crate::operator::install::inventory::{Inventory, require_image_source};
 use crate::operator::install::observe::Observed;
 use crate::operator::install::plan::{self, Plan, Step};
 use crate::operator::install::resource::Resource;
+use crate::operator::install::rules::RulesChange;
 use crate::operator::reading::Reading;
 use crate::operator::target::Target;
 use crate::operator::ui::Printer;
@@ -40,6 +41,8 @@ struct Report<'a> {
     waits: Vec<&'a Step>,
     /// The work that the plan would interrupt, when it was made.
     running: &'a [Work],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rules: Option<RulesChange>,
 }
 
 impl Setup {
@@ -56,8 +59,13 @@ impl Setup {
         if !target.settings.destinations.is_empty() && target.settings.policy_file.is_none() {
             printer.warn("HTTP_DESTINATIONS is set, but the default policy allows no HTTP; set POLICY_FILE");
         }
+        let rules = RulesChange::of(&inventory.desired, &inventory.observed);
+        if let Some(change) = &rules {
+            change.show(self.dry_run, printer);
+        }
         let (plan, running) = self.spare_running_work(plan, &target, &inventory.observed, printer).await?;
-        let report = Report { dry_run: self.dry_run, steps: plan.changes(), waits: plan.waits(), running: &running };
+        let report =
+            Report { dry_run: self.dry_run, steps: plan.changes(), waits: plan.waits(), running: &running, rules };
         if self.dry_run {
             printer.result(&report, || plan.text());
             printer.note("nothing was changed; run it without --dry-run to apply this");

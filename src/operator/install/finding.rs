@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use super::desired::Desired;
-use super::drift;
 use super::observe::{AwsResources, Observed};
 use super::ownership::{Owner, Ownership};
 use super::resource::Resource;
+use super::{drift, rules};
 use crate::operator::reading::Reading;
 use crate::operator::settings::Settings;
 use crate::shared::names;
@@ -170,6 +170,9 @@ pub fn detect_drift(desired: &Desired, observed: &Observed) -> Vec<Finding> {
         match finding.state {
             // An optional object that this install does not want is no concern of it, unless it made that object.
             State::Absent | State::Foreign(_) if is_unwanted => continue,
+            State::Absent if finding.resource == Resource::Rules => {
+                finding.state = State::Drifted(rules::absence(desired))
+            }
             State::Present => finding.state = judge(finding.resource, desired, observed),
             _ => {}
         }
@@ -196,6 +199,7 @@ fn judge(resource: Resource, desired: &Desired, observed: &Observed) -> State {
         Resource::Association => observed.association().and_then(|live| drift::association(live, observed.role())),
         Resource::Pool => object_drift(resource, desired, observed).or_else(|| warm_pod_drift(desired, observed)),
         Resource::Brain => object_drift(resource, desired, observed).or_else(|| brain_pod_drift(desired, observed)),
+        Resource::Rules => rules::drift(desired, observed).or_else(|| object_drift(resource, desired, observed)),
         _ => object_drift(resource, desired, observed),
     };
     drift.map_or(State::Present, State::Drifted)
@@ -216,6 +220,7 @@ fn missing_evidence<'a>(resource: Resource, desired: &'a Desired, observed: &'a 
     let pods = observed.pods.failure();
     match resource {
         Resource::Template => token,
+        Resource::Rules => token.or(observed.live_rules.failure()),
         Resource::Pool => token.or(observed.warm_sandboxes.failure()).or(pods),
         Resource::Brain => token.or(desired.image.pinned.failure()).or(pods),
         Resource::Association => observed.aws.as_ref()?.role.reading.failure(),

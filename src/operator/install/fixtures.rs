@@ -45,6 +45,7 @@ pub fn absent() -> Observed {
         claims: Reading::Present(Vec::new()),
         probe_namespaces: Reading::Present(Vec::new()),
         blueprint_neighbours: Reading::default(),
+        live_rules: Reading::Absent,
     }
 }
 

@@ -12,6 +12,7 @@ use super::observe::Observed;
 use super::preflight::Preflight;
 use super::publish::ImageRepository;
 use super::resource::Resource;
+use super::rules;
 use crate::operator::image::registry::{self, Lookup};
 use crate::operator::image::{Login, Recipe, Reference};
 use crate::operator::reading::Reading;
@@ -52,11 +53,11 @@ impl<'a> Inventory<'a> {
             let image = read_image(target, recipe.as_ref(), &observed).await;
             (observed, image)
         };
-        let (preflight, (observed, image), egress) =
+        let (preflight, (mut observed, image), egress) =
             tokio::join!(Preflight::run(target), install, EgressFacts::read(target));
 
         let cluster = target.account.as_ref().and_then(|account| account.cluster.present());
-        let desired = Desired {
+        let mut desired = Desired {
             cluster_arn: cluster.map(|cluster| cluster.arn.clone()).unwrap_or_default(),
             profile: preflight.profile.clone(),
             image: image?,
@@ -64,6 +65,7 @@ impl<'a> Inventory<'a> {
             egress: egress?,
             ..Desired::new(settings, &observed)
         };
+        rules::keep_the_brain_running(target, &mut desired, &mut observed).await;
         Ok(Self { preflight, observed, desired, recipe })
     }
 

@@ -23,3 +23,4 @@ pub mod preflight;
 pub mod publish;
 mod record;
 pub mod resource;
+pub mod rules;

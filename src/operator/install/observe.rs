@@ -15,6 +15,7 @@ use super::resource::Resource;
 use crate::operator::aws::{Association, Repository, Role, Tags};
 use crate::operator::reading::Reading;
 use crate::operator::settings::{ImageSource, Settings};
+use crate::operator::target::rules::LiveRules;
 use crate::operator::target::{Account, Target, pods};
 use crate::shared::kube::{Kube, KubeError, Object, Sandbox, SandboxClaim, Select};
 use crate::shared::names;
@@ -31,6 +32,8 @@ pub struct Observed {
     pub probe_namespaces: Reading<Vec<Namespace>>,
     /// The other installs that may share the role and the repository. This is read only for a blueprint install.
     pub blueprint_neighbours: Reading<Vec<String>>,
+    /// What the brain says of its rules. This is absent when there was no need to ask, or no brain to answer.
+    pub live_rules: Reading<LiveRules>,
 }
 
 #[derive(Clone, Debug)]

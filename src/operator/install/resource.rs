@@ -32,6 +32,8 @@ pub enum Resource {
     HttpCredentials,
     EgressPolicy,
     DomainPolicy,
+    /// The policy and the destinations, once they have changed under a running brain.
+    Rules,
     Template,
     Pool,
     /// The claims that the brain has made.
@@ -57,6 +59,7 @@ impl Resource {
         Self::HttpCredentials,
         Self::EgressPolicy,
         Self::DomainPolicy,
+        Self::Rules,
         Self::Template,
         Self::Pool,
         Self::Claims,
@@ -84,6 +87,8 @@ impl Resource {
             Self::RoleBinding => &[Self::ServiceAccount, Self::Role],
             // Without the rules by domain, this policy would cut a running brain off from its model.
             Self::EgressPolicy => &[Self::DomainPolicy],
+            // A new destination needs its credential and its way out first.
+            Self::Rules => &[Self::Token, Self::HttpCredentials, Self::EgressPolicy],
             Self::Template => &[Self::Token, Self::PullSecret],
             Self::Pool | Self::Claims => &[Self::Template],
             Self::Brain => &[
@@ -93,6 +98,7 @@ impl Resource {
                 Self::ModelKey,
                 Self::HttpCredentials,
                 Self::EgressPolicy,
+                Self::Rules,
                 Self::Pool,
                 Self::Claims,
             ],
@@ -122,6 +128,7 @@ impl Resource {
             Self::HttpCredentials => ObjectId::new::<Secret>(names::HTTP_SECRET, Some(namespace)),
             Self::EgressPolicy => ObjectId::new::<NetworkPolicy>(names::EGRESS_POLICY, Some(namespace)),
             Self::DomainPolicy => ObjectId::new::<ApplicationNetworkPolicy>(names::DOMAIN_POLICY, Some(namespace)),
+            Self::Rules => ObjectId::new::<Secret>(names::RULES_SECRET, Some(namespace)),
             Self::Template => ObjectId::new::<SandboxTemplate>(names::HANDS, Some(namespace)),
             Self::Pool => ObjectId::new::<SandboxWarmPool>(names::POOL, Some(namespace)),
             Self::Brain => ObjectId::new::<Deployment>(names::BRAIN, Some(namespace)),
@@ -145,7 +152,12 @@ impl Resource {
     pub fn is_optional(self) -> bool {
         matches!(
             self,
-            Self::ModelKey | Self::PullSecret | Self::HttpCredentials | Self::EgressPolicy | Self::DomainPolicy
+            Self::ModelKey
+                | Self::PullSecret
+                | Self::HttpCredentials
+                | Self::EgressPolicy
+                | Self::DomainPolicy
+                | Self::Rules
         )
     }
 

@@ -92,7 +92,7 @@ pub async fn read_log(kube: &Kube, pod: &Pod, follow: bool, mut on_line: impl Fn
     Ok(())
 }
 
-/// What `setup` configured this brain pod with.
+/// What `setup` configured this brain pod with when it was made. `LiveRules` has the rules that are in force.
 pub fn config(pod: &Pod) -> Result<BrainConfig> {
     match pod.annotation(names::CONFIG_ANNOTATION).map(serde_json::from_str) {
         Some(Ok(config)) => Ok(config),

@@ -9,6 +9,7 @@ pub mod connection;
 pub mod exec;
 mod locate;
 pub mod pods;
+pub mod rules;
 
 pub use account::{Account, install_id, tags};
 pub use locate::Target;

@@ -67,8 +67,8 @@ fn limits(live: &LiveSettings) -> Vec<String> {
     let mut ceiling = String::new();
     if let Some(config) = &live.config {
         ceiling = format!(", and holds the install to {} sandboxes", config.limits.sandboxes_per_install);
-        if !config.destinations.is_empty() {
-            let origins = join(config.destinations.iter().map(Destination::origin));
+        if !config.rules.destinations.is_empty() {
+            let origins = join(config.rules.destinations.iter().map(Destination::origin));
             limits.push(format!("Within the policy, the agent can send what it reads to {origins}."));
         }
     }

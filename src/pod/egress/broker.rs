@@ -12,14 +12,16 @@ use super::credentials::Credentials;
 use super::error::{RequestError, SendError};
 use super::exchange::{HttpReply, exchange};
 use super::hop::Hop;
-use crate::shared::config::{CREDENTIALS_FOLDER, Destination};
+use crate::shared::config::{CREDENTIALS_FOLDER, Destination, TOKEN_FILE};
 use crate::shared::env::env_var;
+use crate::shared::rules::Rules;
 use crate::shared::text::causes;
 use crate::shared::tools::HttpRequest;
 
 /// What the broker needs to know of the pod that it runs in.
 pub struct EgressConfig {
     pub credentials_folder: PathBuf,
+    pub token_file: PathBuf,
     /// The address of the API server's Service, which tells the cluster's ranges.
     pub api_server: Option<IpAddr>,
 }
@@ -27,7 +29,7 @@ pub struct EgressConfig {
 impl EgressConfig {
     pub fn in_pod() -> Self {
         let api_server = env_var("KUBERNETES_SERVICE_HOST").and_then(|host| host.parse().ok());
-        Self { credentials_folder: CREDENTIALS_FOLDER.into(), api_server }
+        Self { credentials_folder: CREDENTIALS_FOLDER.into(), token_file: TOKEN_FILE.into(), api_server }
     }
 }
 
@@ -38,9 +40,9 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(destinations: &[Destination], config: &EgressConfig) -> anyhow::Result<Self> {
-        let credentials = Credentials::load(&config.credentials_folder, destinations)?;
-        Ok(Self { destinations: destinations.to_vec(), credentials, api_server: config.api_server })
+    pub fn new(rules: &Rules, config: &EgressConfig) -> anyhow::Result<Self> {
+        let credentials = Credentials::load(rules, &config.credentials_folder, &config.token_file)?;
+        Ok(Self { destinations: rules.destinations.clone(), credentials, api_server: config.api_server })
     }
 
     pub fn first_hop(&self, call: &HttpRequest) -> Result<Hop, RequestError> {

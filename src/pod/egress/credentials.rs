@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use reqwest::header::{HeaderName, HeaderValue};
 
 use super::redact::Redactor;
-use crate::shared::config::Destination;
+use crate::shared::config::{Destination, read_token};
+use crate::shared::rules::{Rules, credentials_digest};
 
 pub struct Credentials {
     by_name: BTreeMap<String, Credential>,
@@ -21,13 +22,26 @@ pub struct Credential {
 }
 
 impl Credentials {
-    pub fn load(folder: &Path, destinations: &[Destination]) -> Result<Self> {
-        let mut by_name = BTreeMap::new();
-        for name in destinations.iter().filter_map(|destination| destination.credential.as_ref()) {
+    /// Fails unless the files hold the very credentials that go with the rules.
+    pub fn load(rules: &Rules, folder: &Path, token_file: &Path) -> Result<Self> {
+        let mut lines = BTreeMap::new();
+        for name in rules.destinations.iter().filter_map(|destination| destination.credential.as_deref()) {
             let line = std::fs::read_to_string(folder.join(name));
-            let line = line.with_context(|| format!("read the credential {name}"))?;
+            lines.insert(name, line.with_context(|| format!("read the credential {name}"))?);
+        }
+        if let Some(expected) = &rules.credentials_digest {
+            let token = read_token(token_file).context("read the token")?;
+            ensure!(
+                credentials_digest(&token, &lines) == *expected,
+                "the credentials do not go with the destinations, as for a moment while `bh setup` changes them. \
+                 If this lasts, the operator must run `bh setup`"
+            );
+        }
+
+        let mut by_name = BTreeMap::new();
+        for (name, line) in lines {
             let credential = parse(&line).with_context(|| format!("the credential {name} is not a header"))?;
-            by_name.insert(name.clone(), credential);
+            by_name.insert(name.to_owned(), credential);
         }
         let redactor = Redactor::new(by_name.values().filter_map(|credential| credential.value.to_str().ok()));
         Ok(Self { by_name, redactor })

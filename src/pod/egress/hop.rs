@@ -119,6 +119,10 @@ impl Hop {
         Ok(Self { request, destination: destination.clone(), path })
     }
 
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
     pub fn url(&self) -> &Url {
         &self.request.url
     }

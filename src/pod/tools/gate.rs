@@ -3,18 +3,20 @@
 use std::sync::Mutex;
 
 use anyhow::{Result, anyhow};
+use itertools::Either;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::{Mutex as AsyncMutex, MutexGuard as AsyncMutexGuard};
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::Instant;
 
+use super::decider::Decider;
 use super::summary::{PolicyOutput, Summary};
 use crate::pod::journal::{AuditSink, AuditWriter};
+use crate::pod::rules::RulesSource;
 use crate::shared::audit::{AuditRecord, Decision, RecordKind, UNPOLICED_RULE};
-use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
-use crate::shared::policy::{Engine, Policy, Ruling};
+use crate::shared::policy::Ruling;
 use crate::shared::text::{causes, shorten};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
@@ -35,30 +37,38 @@ pub enum Enforcement {
 
 pub struct Gate {
     session: SessionId,
-    policy: String,
+    pub rules: RulesSource,
     enforcement: Enforcement,
     sink: Box<dyn AuditSink>,
     /// This is `None` until the first use, and again after any failure.
     state: Mutex<Option<State>>,
-    /// Held from decision to outcome when rules read history, so that parallel calls cannot all pass on the same count.
-    turn: AsyncMutex<()>,
+    /// Held from decision to outcome. When rules read history a call holds it alone, so that parallel calls cannot all
+    /// pass on the same count.
+    turns: RwLock<()>,
 }
 
-/// A policy engine that has seen the same history as the log behind the writer holds.
+type Turn<'a> = Either<RwLockReadGuard<'a, ()>, RwLockWriteGuard<'a, ()>>;
+
 struct State {
-    engine: Engine,
+    /// It has seen the same history as the log behind the writer holds.
+    decider: Option<Decider>,
     writer: Box<dyn AuditWriter>,
 }
 
 impl Gate {
-    pub fn new(session: SessionId, policy: String, enforcement: Enforcement, sink: impl AuditSink + 'static) -> Self {
+    pub fn new(
+        session: SessionId,
+        rules: RulesSource,
+        enforcement: Enforcement,
+        sink: impl AuditSink + 'static,
+    ) -> Self {
         let sink = Box::new(sink);
-        Self { session, policy, enforcement, sink, state: Mutex::default(), turn: AsyncMutex::default() }
+        Self { session, rules, enforcement, sink, state: Mutex::default(), turns: RwLock::default() }
     }
 
     /// Does the slow part ahead of the first call, which reports any error.
     pub fn warm_up(&self) {
-        let _ = self.with_state(|_| Ok(()));
+        let _ = self.reads_history();
     }
 
     /// Runs `work` if the policy allows `input`. A call that cannot be decided or recorded does not run.
@@ -98,26 +108,44 @@ impl Gate {
         }
     }
 
-    /// Returns `None` if calls need not take turns.
-    async fn wait_for_turn(&self, tool: ToolName, input: &Value) -> Result<Option<AsyncMutexGuard<'_, ()>>, ToolError> {
-        let reads_history = self.with_state(|state| Ok(state.engine.reads_history())).map_err(unavailable)?;
-        if !reads_history {
-            return Ok(None);
+    async fn wait_for_turn(&self, tool: ToolName, input: &Value) -> Result<Turn<'_>, ToolError> {
+        let reads_history =
+            || self.reads_history().map_err(|error| self.refuse(tool.as_str(), input, unavailable(error)));
+        loop {
+            let must_be_alone = reads_history()?;
+            let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
+            let turn =
+                if must_be_alone { Turn::Right(self.turns.write().await) } else { Turn::Left(self.turns.read().await) };
+            queued.is_waiting = false;
+            // The policy may have changed during the wait.
+            if reads_history()? == must_be_alone {
+                return Ok(turn);
+            }
         }
-        let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
-        let turn = self.turn.lock().await;
-        queued.is_waiting = false;
-        Ok(Some(turn))
+    }
+
+    fn reads_history(&self) -> Result<bool> {
+        match self.enforcement {
+            Enforcement::Policed => self.with_state(|state| Ok(self.decider(state)?.reads_history())),
+            Enforcement::Unpoliced => Ok(false),
+        }
+    }
+
+    /// The policy that is in force now.
+    fn decider<'a>(&self, state: &'a mut State) -> Result<&'a mut Decider> {
+        let policy = self.rules.current()?.policy;
+        let decider = match state.decider.take().filter(|decider| decider.applies(&policy)) {
+            Some(decider) => decider,
+            None => Decider::load(policy, &self.session, &*self.sink)?,
+        };
+        Ok(state.decider.insert(decider))
     }
 
     /// Asks the policy and records its answer. Returns the record if the call is allowed.
     fn decide(&self, mut record: AuditRecord) -> Result<AuditRecord, ToolError> {
         let ruling = self.with_state(|state| {
             let ruling = match self.enforcement {
-                Enforcement::Policed => {
-                    record.policy = Some(sha256(&self.policy));
-                    state.engine.decide(record.policy_call())
-                }
+                Enforcement::Policed => self.decider(state)?.decide(&mut record),
                 Enforcement::Unpoliced => Ruling { allowed: true, rule: UNPOLICED_RULE.into(), reason: String::new() },
             };
             record.decision = if ruling.allowed { Decision::Allow } else { Decision::Deny };
@@ -134,22 +162,12 @@ impl Gate {
         let mut slot = self.state.lock().map_err(|_| anyhow!("the policy engine crashed"))?;
         let mut state = match slot.take() {
             Some(state) => state,
-            None => self.load_state()?,
+            None => State { decider: None, writer: self.sink.connect()? },
         };
         // A failure drops the state, so that the next call starts again from what the log really holds.
         let value = work(&mut state)?;
         *slot = Some(state);
         Ok(value)
-    }
-
-    fn load_state(&self) -> Result<State> {
-        let mut engine = Engine::new(Policy::parse("the policy", &self.policy)?);
-        if engine.reads_history() {
-            for record in self.sink.history(&self.session)? {
-                replay(&mut engine, &record);
-            }
-        }
-        Ok(State { engine, writer: self.sink.connect()? })
     }
 }
 
@@ -207,26 +225,14 @@ impl Drop for RunningCall<'_> {
         outcome.time = Timestamp::now();
         outcome.millis = self.started.elapsed().as_millis().try_into().ok();
         let recorded = self.gate.with_state(|state| {
-            state.engine.observe(outcome.policy_call(), outcome.policy_outcome());
+            if let Some(decider) = &mut state.decider {
+                decider.observe(outcome);
+            }
             state.writer.write(outcome)
         });
         if let Err(error) = recorded {
             tracing::warn!(error = causes(error.as_ref()), "the outcome of call {} is not recorded", outcome.call);
         }
-    }
-}
-
-/// Shows the engine an earlier record, as it saw that at the time.
-fn replay(engine: &mut Engine, record: &AuditRecord) {
-    if !record.was_policed() {
-        return;
-    }
-    match record.event {
-        RecordKind::Decision => {
-            engine.decide(record.policy_call());
-        }
-        RecordKind::Outcome => engine.observe(record.policy_call(), record.policy_outcome()),
-        RecordKind::Input => {}
     }
 }
 

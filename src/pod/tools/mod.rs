@@ -1,6 +1,7 @@
 //! `bh mcp`: the hands' tools, served to an agent over MCP.
 
 mod context;
+mod decider;
 mod errors;
 mod gate;
 mod handlers;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Context;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    ProgressNotificationParam, ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep};
@@ -51,8 +51,26 @@ struct Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new("bh", env!("CARGO_PKG_VERSION")))
+    }
+
+    /// A client of the protocols up to 2025 is told of new tools without asking.
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let toolbox = self.toolbox.clone();
+        tokio::spawn(async move { toolbox.watch_catalog(|| context.peer.notify_tool_list_changed()).await });
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(requested.clone())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        tokio::select! {
+            () = self.toolbox.watch_catalog(|| context.sink().notify_tool_list_changed()) => {}
+            () = context.cancelled() => {}
+        }
+        Ok(())
     }
 
     async fn list_tools(
@@ -61,7 +79,7 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         warm_up(self.toolbox.clone());
-        Ok(ListToolsResult::with_all_items(self.toolbox.catalog.listing()))
+        Ok(ListToolsResult::with_all_items(self.toolbox.catalog().listing()))
     }
 
     async fn call_tool(

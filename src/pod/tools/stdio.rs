@@ -14,6 +14,7 @@ use super::server::serve_session;
 use super::toolbox::Toolbox;
 use crate::pod::egress::EgressConfig;
 use crate::pod::journal::{Journal, SOCKET, SocketSink};
+use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::{ClusterAccess, Sandboxes, Session};
 use crate::shared::config::BrainConfig;
 use crate::shared::logging::session_span;
@@ -36,7 +37,7 @@ pub async fn serve(options: McpOptions) -> Result<()> {
 
 fn toolbox_in_pod(config: BrainConfig, session: Session, enforcement: Enforcement) -> Toolbox {
     let sink = SocketSink { socket: SOCKET.into(), journal: Journal::in_pod() };
-    let gate = Gate::new(session.id.clone(), config.policy.clone(), enforcement, sink);
+    let gate = Gate::new(session.id.clone(), RulesSource::in_pod(config.rules.clone()), enforcement, sink);
     let sandboxes = Sandboxes::new(config, session, ClusterAccess::in_pod());
     Toolbox::new(ToolContext::new(sandboxes, gate, EgressConfig::in_pod()))
 }

@@ -1,5 +1,7 @@
 //! Checks a call, and hands it to its tool.
 
+use std::time::Duration;
+
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use serde::Serialize;
 
@@ -11,19 +13,44 @@ use super::handlers::{
 use super::summary::NoInput;
 use crate::shared::tools::{Catalog, ToolCall, ToolError};
 
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+
 pub struct Toolbox {
-    pub catalog: Catalog,
     pub context: ToolContext,
 }
 
 impl Toolbox {
     pub fn new(context: ToolContext) -> Self {
-        Self { catalog: Catalog::new(&context.sandboxes.config), context }
+        Self { context }
+    }
+
+    /// The tools on offer, which follow the destinations.
+    pub fn catalog(&self) -> Catalog {
+        let mut config = self.context.sandboxes.config.clone();
+        config.rules.destinations = self.context.destinations();
+        Catalog::new(&config)
+    }
+
+    /// Calls `announce` after each change of the catalog, until that fails.
+    pub async fn watch_catalog<Announcement, E>(&self, announce: impl Fn() -> Announcement)
+    where
+        Announcement: Future<Output = Result<(), E>>,
+    {
+        let mut announced = self.context.destinations();
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            let current = self.context.destinations();
+            if current != announced && announce().await.is_err() {
+                return;
+            }
+            announced = current;
+        }
     }
 
     pub async fn call(&self, tool: &str, arguments: JsonObject) -> Result<CallToolResult, ToolError> {
         let context = &self.context;
-        let call = self.catalog.parse(tool, arguments).map_err(|error| context.gate.refuse(tool, NoInput {}, error))?;
+        let call =
+            self.catalog().parse(tool, arguments).map_err(|error| context.gate.refuse(tool, NoInput {}, error))?;
         match call {
             ToolCall::CreateSandbox(call) => create_sandbox::run(context, call).await.map(structured),
             ToolCall::DeleteSandbox(call) => delete_sandbox::run(context, call).await.map(|()| done()),

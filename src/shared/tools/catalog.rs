@@ -22,7 +22,7 @@ struct Definition {
 
 impl Catalog {
     pub fn new(config: &BrainConfig) -> Self {
-        let is_offered = |name: &ToolName| *name != ToolName::HttpRequest || !config.destinations.is_empty();
+        let is_offered = |name: &ToolName| *name != ToolName::HttpRequest || !config.rules.destinations.is_empty();
         let define = |name| Definition {
             name,
             description: description(name, config),
@@ -119,7 +119,7 @@ fn description(tool: ToolName, config: &BrainConfig) -> String {
         ToolName::FileExists => "Tells whether a path exists.".into(),
         ToolName::GetSandboxStatus => "Tells whether a sandbox is ready.".into(),
         ToolName::HttpRequest => {
-            let origins = config.destinations.iter().map(Destination::origin).join(", ");
+            let origins = config.rules.destinations.iter().map(Destination::origin).join(", ");
             format!(
                 "Makes an HTTP request from outside the sandbox, to one of: {origins}. Credentials are added for you. \
                  Up to {MAX_INLINE_BYTES} bytes of the body come back."

@@ -11,7 +11,7 @@ use crate::shared::config::{BrainConfig, Destination};
 fn with_destinations() -> BrainConfig {
     let mut config = BrainConfig::example();
     config.limits.command_seconds = 45;
-    config.destinations = vec![
+    config.rules.destinations = vec![
         Destination { tls: true, host: "api.example".into(), port: 443, private: false, credential: None },
         Destination { tls: false, host: "orders.example".into(), port: 8080, private: true, credential: None },
     ];

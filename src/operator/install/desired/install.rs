@@ -22,9 +22,10 @@ use crate::operator::reading::Reading;
 use crate::operator::settings::{ModelKey, Platform, Provider, Settings};
 use crate::operator::target::install_id;
 use crate::operator::template::fill;
-use crate::shared::config::{BrainConfig, CREDENTIALS_FOLDER};
+use crate::shared::config::BrainConfig;
 use crate::shared::digest::sha256;
 use crate::shared::policy::{self, Policy};
+use crate::shared::rules::{self, RULES_KEY, Rules};
 use crate::shared::{logging, names};
 
 const BRAIN: &str = include_str!("../../../../manifests/brain.yaml");
@@ -35,7 +36,6 @@ const VOLUME: &str = include_str!("../../../../manifests/hands-volume.yaml");
 const POOL: &str = include_str!("../../../../manifests/hands-pool.yaml");
 
 const OPAQUE: &str = "Opaque";
-const GROUP_READABLE: u32 = 0o440;
 /// The variable from which Claude Code's key helper takes the model's key.
 const HELPER_KEY_VARIABLE: &str = "MODEL_KEY";
 
@@ -53,6 +53,10 @@ pub struct Desired<'a> {
     pub record: Option<Record>,
     /// The text of the brain's policy.
     pub policy: String,
+    /// Older rules that stay in the pod's template, so that the pod stays too.
+    pub template_rules: Option<Rules>,
+    /// The Secret of the rules outranks the template, so once it exists it is kept up to date.
+    pub has_rules_secret: bool,
     /// Each credential that a destination names, with its value if that is known.
     pub credentials: BTreeMap<String, Option<SecretString>>,
     /// `None` when the brain's egress is open.
@@ -128,6 +132,8 @@ impl<'a> Desired<'a> {
             repository: repository.map(Into::into),
             record: observed.record_after_setup(),
             policy: policy::DEFAULT.into(),
+            template_rules: None,
+            has_rules_secret: observed.object(Resource::Rules).is_some(),
             credentials: credentials(settings, observed),
             egress: None,
         }
@@ -149,6 +155,20 @@ impl<'a> Desired<'a> {
     /// What the hands are given in place of the token.
     pub fn token_digest(&self) -> String {
         self.token.value().map_or(PENDING.into(), |token| sha256(token.expose_secret()))
+    }
+
+    pub fn rules(&self) -> Rules {
+        let credentials_digest = if self.credentials.is_empty() { None } else { Some(self.credentials_digest()) };
+        Rules { policy: self.policy.clone(), destinations: self.settings.destinations.clone(), credentials_digest }
+    }
+
+    fn credentials_digest(&self) -> String {
+        let Some(token) = self.token.value() else { return PENDING.into() };
+        let mut lines = BTreeMap::new();
+        for (name, line) in &self.credentials {
+            lines.insert(name.as_str(), line.as_ref().map_or(PENDING, ExposeSecret::expose_secret));
+        }
+        rules::credentials_digest(token.expose_secret(), &lines)
     }
 
     /// The manifest of every object that this install should have.
@@ -193,6 +213,8 @@ impl<'a> Desired<'a> {
             }
             Resource::EgressPolicy => self.egress.as_ref()?.address_policy(settings, provider),
             Resource::DomainPolicy => self.egress.as_ref()?.domain_policy(settings, provider)?,
+            Resource::Rules if self.template_rules.is_none() && !self.has_rules_secret => return None,
+            Resource::Rules => secret_body(OPAQUE, [(RULES_KEY, Some(&json!(self.rules()).to_string().into()))]),
             Resource::Template => self.template(),
             Resource::Pool => fill(POOL, &json!({"size": settings.hands.pool_size})),
             Resource::Brain => self.brain(),
@@ -239,24 +261,14 @@ impl<'a> Desired<'a> {
             namespace: settings.namespace.clone(),
             install: (settings.platform == Platform::Eks).then(|| install_id(settings)),
             limits: settings.limits.clone(),
-            policy: self.policy.clone(),
-            destinations: settings.destinations.clone(),
+            rules: self.template_rules.clone().unwrap_or_else(|| self.rules()),
         };
-        let mut credentials_volume = None;
-        let mut credentials_mount = None;
-        if !self.credentials.is_empty() {
-            let secret = json!({"secretName": names::HTTP_SECRET, "defaultMode": GROUP_READABLE});
-            credentials_volume = Some(json!({"name": "http", "secret": secret}));
-            credentials_mount = Some(json!({"name": "http", "mountPath": CREDENTIALS_FOLDER, "readOnly": true}));
-        }
         // Only Auto Mode's nodes enforce rules by domain, and a cluster may have other nodes too.
         let compute_type = self.body(Resource::DomainPolicy).map(|_| "auto");
         let values = json!({
             "config": json!(config).to_string(),
             "model_settings": self.model_settings().to_string(),
             "secrets_digest": self.secrets_digest(),
-            "credentials_volume": credentials_volume,
-            "credentials_mount": credentials_mount,
             "image": self.image.pinned.present().map_or(PENDING, String::as_str),
             "arch": settings.image.arch,
             "memory_limit": settings.brain_memory_limit,
@@ -271,12 +283,11 @@ impl<'a> Desired<'a> {
         self.image.pull_secret.as_ref().map(|_| [LocalObjectReference { name: names::PULL_SECRET.into() }])
     }
 
-    /// Replaces the brain when a secret changes. Mixed with the random token, it reveals nothing of a weak credential.
+    /// Replaces the brain when the token or the model's key changes. Mixed with the token, it reveals nothing of the key.
     fn secrets_digest(&self) -> String {
         let Some(token) = self.token.value() else { return PENDING.into() };
         let mut secrets = vec![token];
         secrets.extend(self.model_key.as_ref().map(|key| &key.secret));
-        secrets.extend(self.credentials.values().flatten());
         short_digest(&secrets.into_iter().map(ExposeSecret::expose_secret).join("\n"))
     }
 

@@ -24,6 +24,7 @@ BRAIN_EGRESS_RANGES=198.51.100.0/24";
 fn with_every_option(settings: &Settings) -> Desired<'_> {
     let mut desired = fixtures::desired(settings);
     desired.image.pull_secret = Some("{}".into());
+    desired.has_rules_secret = true;
     desired.egress = Some(EgressFacts {
         api: BTreeSet::from(["192.0.2.1:443".parse().unwrap()]),
         dns: BTreeSet::from(["192.0.2.10".parse().unwrap()]),

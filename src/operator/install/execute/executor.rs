@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::context::RunContext;
 use super::schedule::{OnFailure, run_steps};
-use super::{aws, enforcement, idle, objects, wait};
+use super::{aws, enforcement, idle, objects, rules, wait};
 use crate::operator::image::{Daemon, Recipe};
 use crate::operator::install::desired::Desired;
 use crate::operator::install::observe::Observed;
@@ -94,6 +94,7 @@ impl<'a> Executor<'a> {
             Operation::WaitUntilIdle => idle::brain_idle(context).await,
             Operation::WaitForPool => wait::pool_ready(context).await,
             Operation::WaitForBrain => wait::brain_ready(context).await,
+            Operation::WaitForRules => rules::in_force(context).await,
             Operation::ProbeEnforcement => enforcement::probe(context).await,
             Operation::ProbeBrainVersion => self.probe_brain_version().await,
             Operation::WaitForBrainToStop => {

@@ -6,6 +6,7 @@ mod enforcement;
 mod executor;
 mod idle;
 mod objects;
+mod rules;
 mod schedule;
 #[cfg(test)]
 mod tests;

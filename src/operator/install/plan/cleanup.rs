@@ -224,6 +224,7 @@ impl Planner<'_> {
             | Resource::HttpCredentials
             | Resource::EgressPolicy
             | Resource::DomainPolicy
+            | Resource::Rules
             | Resource::Template
             | Resource::Pool
             | Resource::Brain => {

@@ -68,6 +68,8 @@ pub enum Operation {
     WaitForPool,
     /// Waits until one brain pod is ready, and deletes each that has a fault.
     WaitForBrain,
+    /// Waits until the brain says that it applies the desired rules, and has the kubelet bring them to it.
+    WaitForRules,
     /// Tries a connection from a warm pod, beside the same from a short-lived control pod.
     ProbeEnforcement,
     /// Asks the brain for its version, since the `bh` that made a published image may not understand this one.
@@ -200,6 +202,9 @@ impl Operation {
             }
             Self::WaitForBrain => {
                 vec![Write::each("delete", &pods, "deletes any brain pod that was edited or lacks its credentials")]
+            }
+            Self::WaitForRules => {
+                vec![Write::each("patch", &pods, "annotates the brain's pod, which goes on running")]
             }
             Self::ProbeEnforcement => vec![
                 Write::each("create", &pods, "creates two probe pods"),

@@ -90,6 +90,7 @@ impl Planner<'_> {
             | Resource::HttpCredentials
             | Resource::EgressPolicy
             | Resource::DomainPolicy
+            | Resource::Rules
             | Resource::Template
             | Resource::Pool
             | Resource::Brain => self.object_operation(resource),
@@ -99,6 +100,7 @@ impl Planner<'_> {
             (Operation::Apply { preparation: Preparation::Delete(_), .. }, _) => Action::Replace,
             (Operation::StoreToken { write: TokenWrite::Replace(_), .. }, _) => Action::Replace,
             (_, State::Absent) => Action::Create,
+            _ if resource == Resource::Rules && !self.desired.has_rules_secret => Action::Create,
             _ => Action::Update,
         };
         let mut step = self.change(action, finding, operation);
@@ -250,6 +252,14 @@ impl Planner<'_> {
             .after(brain_can_start)
             .after([StepId::Change(Resource::Brain), StepId::Enforcement]);
         self.steps.push(brain_ready);
+
+        if self.desired.manifest(Resource::Rules).is_some() {
+            let in_force = Step::new(Action::Wait, Resource::Rules, names::RULES_SECRET, Operation::WaitForRules)
+                .with_id(StepId::RulesInForce)
+                .with_reason("until the brain applies it")
+                .after([StepId::BrainReady]);
+            self.steps.push(in_force);
+        }
     }
 
     /// This goes before the brain, so that no agent ever has hands that can reach the network.

@@ -31,6 +31,7 @@ pub enum StepId {
     Enforcement,
     BrainReady,
     BrainVersion,
+    RulesInForce,
     BrainStopped,
     HandsStopped,
     Record,

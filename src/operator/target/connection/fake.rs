@@ -21,6 +21,7 @@ use crate::shared::link::greeting::{self, LinkOptions, Welcome};
 use crate::shared::link::jobs::{Job, JobKind, JobResult};
 use crate::shared::link::protocol::{Reply, Request, VERSION};
 use crate::shared::link::{CHUNK_BYTES, Incoming, Link};
+use crate::shared::rules::Rules;
 
 /// What a new connection meets.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -62,7 +63,7 @@ pub fn config() -> BrainConfig {
         workspace: "1Gi".into(),
         concurrent_turns: None,
     };
-    BrainConfig { namespace: "ns".into(), install: None, limits, policy: String::new(), destinations: Vec::new() }
+    BrainConfig { namespace: "ns".into(), install: None, limits, rules: Rules::with_policy("") }
 }
 
 pub fn session() -> SessionId {

@@ -34,7 +34,10 @@ pub const CHECKS: &[Check] = &[
 
 async fn destinations(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let settings = fixtures.install.settings;
-    judge_destinations(evidence, &settings.destinations, &fixtures.install.brain_config().await?.destinations);
+    judge_destinations(evidence, &settings.destinations, &fixtures.install.brain_config().await?.rules.destinations);
+    if let Some(fault) = fixtures.install.rules_in_force().await?.fault {
+        evidence.fail(format!("the brain can make no request: {fault}"));
+    }
     // This session skips the policy, so only the list of destinations can refuse the request.
     let session = fixtures.sessions.other().await?;
     let url = format!("http://{}/", settings.probes.tcp);
@@ -102,7 +105,7 @@ mod tests {
 
     #[test]
     fn the_brain_must_have_the_destinations_of_the_settings() {
-        let live = brain_config().destinations;
+        let live = brain_config().rules.destinations;
         judged(|evidence| judge_destinations(evidence, &live, &live)).assert(Pass, "[https://orders.test]");
         judged(|evidence| judge_destinations(evidence, &[], &live)).assert(Fail, "the settings name []");
     }

@@ -10,6 +10,7 @@ use crate::operator::verify::fixtures::Fixtures;
 use crate::operator::verify::mcp::first_sentence;
 use crate::shared::digest::{abbreviated, sha256};
 use crate::shared::policy::{CANARY_CLAIM, CANARY_RULE, EVALUATION_ERROR, NO_RULE};
+use crate::shared::rules::RulesInForce;
 use crate::shared::tools::{GetSandboxStatus, ToolError};
 
 /// A claim's name that the canary rule does not forbid.
@@ -35,12 +36,16 @@ pub const CHECKS: &[Check] = &[
 async fn current(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let settings = fixtures.install.settings;
     let wanted = policy_text(settings)?;
-    let live = fixtures.install.brain_config().await?.policy;
+    let RulesInForce { rules, fault } = fixtures.install.rules_in_force().await?;
+    let Some(live) = rules else {
+        evidence.fail(format!("the brain has no policy, and denies every call: {}", fault.unwrap_or_default()));
+        return Ok(());
+    };
     let source = match &settings.policy_file {
         Some(path) => path.display().to_string(),
         None => "the default policy".into(),
     };
-    judge_current(evidence, &live, &wanted, &source);
+    judge_current(evidence, &live.policy, &wanted, &source);
     Ok(())
 }
 

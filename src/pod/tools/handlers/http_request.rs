@@ -40,7 +40,7 @@ struct Exchange {
 /// Sends the hops of one call, each through the gate.
 struct Sender<'a> {
     context: &'a ToolContext,
-    broker: &'a Broker,
+    broker: Broker,
     limit: Duration,
     max_bytes: usize,
 }
@@ -94,6 +94,11 @@ fn refuse(context: &ToolContext, call: &HttpRequest, error: ToolError) -> ToolEr
 impl Sender<'_> {
     async fn send(&self, hop: Hop) -> Result<Exchange, ToolError> {
         let send = async {
+            // The rules may have changed while the call waited for its turn, or for an earlier hop.
+            if !self.context.destinations().contains(hop.destination()) {
+                let message = format!("the operator has just changed the destination {}", hop.destination().origin());
+                return Err(ToolError::new(ErrorCode::UnknownDestination, message));
+            }
             match timeout(self.limit, self.broker.send(&hop, self.max_bytes)).await {
                 Ok(outcome) => outcome.map_err(ToolError::from),
                 Err(_) => Err(self.timed_out()),

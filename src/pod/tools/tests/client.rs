@@ -4,11 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Lines, duplex};
 use tokio::task::JoinHandle;
 
 use crate::pod::egress::EgressConfig;
 use crate::pod::journal::memory::MemorySink;
+use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::Session;
 use crate::pod::sandbox::fake::{FakeCluster, session};
 use crate::pod::tools::context::ToolContext;
@@ -16,6 +18,7 @@ use crate::pod::tools::gate::{Enforcement, Gate};
 use crate::pod::tools::server::serve_session;
 use crate::pod::tools::toolbox::Toolbox;
 use crate::shared::config::BrainConfig;
+use crate::shared::rules::{RULES_KEY, Rules};
 use crate::shared::tools::{CLAIM_ARGUMENT, ErrorCode, ToolError, error_of};
 
 const PIPE_BYTES: usize = 1 << 20;
@@ -23,6 +26,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Client {
     pub audit: MemorySink,
+    /// Holds the file of the rules, once `change_rules` has written one.
+    rules_folder: TempDir,
     /// The claim that `use_sandbox` names.
     pub claim: String,
     requests: DuplexStream,
@@ -50,19 +55,31 @@ impl Client {
         credentials: &Path,
     ) -> Self {
         let audit = MemorySink::default();
-        let gate = Gate::new(session.id.clone(), config.policy.clone(), Enforcement::Policed, audit.clone());
-        let egress = EgressConfig { credentials_folder: credentials.into(), api_server: None };
+        let rules_folder = tempfile::tempdir().unwrap();
+        let rules = RulesSource { file: rules_folder.path().join(RULES_KEY), initial: config.rules.clone() };
+        let gate = Gate::new(session.id.clone(), rules, Enforcement::Policed, audit.clone());
+        let token_file = cluster.token_file.path().into();
+        let egress = EgressConfig { credentials_folder: credentials.into(), token_file, api_server: None };
         let toolbox = Toolbox::new(ToolContext::new(cluster.sandboxes(config, session), gate, egress));
         let (requests, input) = duplex(PIPE_BYTES);
         let (output, answers) = duplex(PIPE_BYTES);
         let server = tokio::spawn(serve_session(toolbox, input, output, std::future::pending()));
         let answers = BufReader::new(answers).lines();
-        let mut client = Self { audit, claim: String::new(), requests, answers, last_id: 0, server };
+        let mut client = Self { audit, rules_folder, claim: String::new(), requests, answers, last_id: 0, server };
         let about = json!({"name": "test", "version": "1"});
         let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": about});
         client.request("initialize", hello).await;
         client.write(json!({"method": "notifications/initialized"})).await;
         client
+    }
+
+    pub fn change_rules(&self, rules: &Rules) {
+        std::fs::write(self.rules_folder.path().join(RULES_KEY), json!(rules).to_string()).unwrap();
+    }
+
+    /// Waits for the next message, which must be a notification, and returns its method.
+    pub async fn notification(&mut self) -> Value {
+        self.next_message().await["method"].take()
     }
 
     pub async fn request(&mut self, method: &str, params: Value) -> Value {
@@ -119,7 +136,11 @@ impl Client {
     }
 
     async fn receive(&mut self) -> Value {
-        self.next_message().await["result"].take()
+        loop {
+            if let Some(result) = self.next_message().await.get_mut("result") {
+                return result.take();
+            }
+        }
     }
 
     pub async fn next_message(&mut self) -> Value {

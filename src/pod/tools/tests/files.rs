@@ -6,6 +6,7 @@ use serde_json::json;
 use super::client::{Client, assert_fails};
 use crate::pod::sandbox::fake::{FakeCluster, session};
 use crate::shared::config::BrainConfig;
+use crate::shared::rules::Rules;
 use crate::shared::tools::ErrorCode;
 use crate::shared::tools::limits::MAX_RESULT_BYTES;
 
@@ -28,7 +29,7 @@ async fn a_rule_on_paths_sees_one_spelling() {
         @id("no_notes") forbid (principal, action == Bh::Action::"upload_file", resource)
         when { context.input.path like "notes/*" };"#;
     let cluster = FakeCluster::start().await;
-    let config = BrainConfig { policy: policy.into(), ..BrainConfig::example() };
+    let config = BrainConfig { rules: Rules::with_policy(policy), ..BrainConfig::example() };
     let mut client = Client::connect(&cluster, config, session("chat")).await;
     client.create().await;
     for path in ["notes/a", "./notes//a", "/workspace/notes/a"] {

@@ -6,12 +6,16 @@ use futures::FutureExt;
 use futures::future::join_all;
 use itertools::Itertools;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::pod::journal::memory::MemorySink;
+use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::fake::session;
 use crate::pod::tools::gate::{Enforcement, Gate};
 use crate::pod::tools::summary::{PolicyOutput, Summary};
 use crate::shared::audit::AuditRecord;
+use crate::shared::digest::sha256;
+use crate::shared::rules::Rules;
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
 const ALLOW_ALL: &str = r#"@id("all") permit (principal, action, resource);"#;
@@ -29,7 +33,21 @@ impl Summary for Answered {
 }
 
 fn gate(policy: &str, sink: &MemorySink) -> Gate {
-    Gate::new(session("chat").id, policy.into(), Enforcement::Policed, sink.clone())
+    Gate::new(session("chat").id, fixed(policy), Enforcement::Policed, sink.clone())
+}
+
+fn fixed(policy: &str) -> RulesSource {
+    RulesSource { file: "no-newer-rules".into(), initial: Rules::with_policy(policy) }
+}
+
+/// A gate that starts with `ALLOW_ALL`, and takes newer rules from a file in `folder`.
+fn changing_gate(folder: &TempDir, sink: &MemorySink) -> Gate {
+    let rules = RulesSource { file: folder.path().join("rules"), ..fixed(ALLOW_ALL) };
+    Gate::new(session("chat").id, rules, Enforcement::Policed, sink.clone())
+}
+
+fn change_policy(gate: &Gate, policy: &str) {
+    std::fs::write(&gate.rules.file, json!(Rules::with_policy(policy)).to_string()).unwrap();
 }
 
 fn request(method: &str, path: &str) -> Value {
@@ -78,7 +96,7 @@ async fn a_denied_call_does_not_run_unless_the_gate_is_unpoliced() {
     assert_eq!(error.message, "Denied by the operator's policy (rule: none). Not today.");
     assert_eq!(log(&sink), ["Decision deny -"]);
 
-    let unpoliced = Gate::new(session("chat").id, DENY_ALL.into(), Enforcement::Unpoliced, sink.clone());
+    let unpoliced = Gate::new(session("chat").id, fixed(DENY_ALL), Enforcement::Unpoliced, sink.clone());
     deploy(&unpoliced, failing_deployment()).await.unwrap();
     assert_eq!(sink.records()[1].rule, "verify");
 }
@@ -142,7 +160,7 @@ async fn a_later_gate_replays_its_own_sessions_history() {
     let error = deploy(&gate(COOLDOWN, &sink), must_not_run()).await.unwrap_err();
     assert_eq!(error.rule.as_deref(), Some("deployment_cooldown"));
 
-    let other_session = Gate::new(session("other").id, COOLDOWN.into(), Enforcement::Policed, sink.clone());
+    let other_session = Gate::new(session("other").id, fixed(COOLDOWN), Enforcement::Policed, sink.clone());
     deploy(&other_session, failing_deployment()).await.unwrap();
 }
 
@@ -153,4 +171,41 @@ async fn an_input_past_the_limit_is_refused_before_the_policy_sees_it() {
     let error = gate(ALLOW_ALL, &sink).pass(ToolName::HttpRequest, input, must_not_run()).await.unwrap_err();
     assert_eq!(error.code, ErrorCode::InvalidArgument);
     assert_eq!(log(&sink), [format!("Decision refuse {}", error.message)]);
+}
+
+#[tokio::test]
+async fn a_new_policy_decides_the_next_call_on_the_whole_history_and_is_named_in_its_record() {
+    let (folder, sink) = (TempDir::new().unwrap(), MemorySink::default());
+    let gate = changing_gate(&folder, &sink);
+    deploy(&gate, failing_deployment()).await.unwrap();
+    deploy(&gate, failing_deployment()).await.unwrap();
+    let mut third = Box::pin(deploy(&gate, failing_deployment()));
+    assert!(third.as_mut().now_or_never().is_none());
+
+    // The call under the new policy waits for the one that began under the old, whose failure then counts.
+    change_policy(&gate, COOLDOWN);
+    let (fourth, third) = tokio::join!(biased; deploy(&gate, must_not_run()), third);
+    third.unwrap();
+    assert_eq!(fourth.unwrap_err().rule.as_deref(), Some("deployment_cooldown"));
+    let policies: Vec<String> = sink.records().into_iter().filter_map(|record| record.policy).dedup().collect();
+    assert_eq!(policies, [sha256(ALLOW_ALL), sha256(COOLDOWN)]);
+}
+
+#[tokio::test]
+async fn rules_that_cannot_be_used_stop_every_call_on_the_record_until_they_are_mended() {
+    let (folder, sink) = (TempDir::new().unwrap(), MemorySink::default());
+    let gate = changing_gate(&folder, &sink);
+    let spoil_the_rules = async {
+        std::fs::write(&gate.rules.file, "{").unwrap();
+        Ok(Answered(201))
+    };
+    deploy(&gate, spoil_the_rules).await.unwrap();
+    assert_eq!(deploy(&gate, must_not_run()).await.unwrap_err().code, ErrorCode::GateUnavailable);
+    change_policy(&gate, "permit (");
+    assert_eq!(deploy(&gate, must_not_run()).await.unwrap_err().code, ErrorCode::GateUnavailable);
+    let decisions: Vec<String> = sink.records().iter().map(|record| record.decision.to_string()).collect();
+    assert_eq!(decisions, ["allow", "allow", "refuse", "refuse"]);
+
+    change_policy(&gate, ALLOW_ALL);
+    deploy(&gate, failing_deployment()).await.unwrap();
 }

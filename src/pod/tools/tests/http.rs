@@ -14,6 +14,7 @@ use tokio::net::TcpListener;
 use super::client::{Client, assert_fails};
 use crate::pod::sandbox::fake::{FakeCluster, session};
 use crate::shared::config::{BrainConfig, Destination};
+use crate::shared::rules::{Rules, credentials_digest};
 use crate::shared::tools::{ErrorCode, ToolError};
 
 const CREDENTIAL: &str = "Bearer sk-test/0123456789+abcdef";
@@ -77,7 +78,7 @@ struct Fixture {
     orders: Service,
     plain: Service,
     unnamed: Service,
-    _credentials: TempDir,
+    credentials: TempDir,
 }
 
 impl Fixture {
@@ -89,9 +90,10 @@ impl Fixture {
         let credentials = tempfile::tempdir().unwrap();
         std::fs::write(credentials.path().join("ORDERS"), format!("Authorization: {CREDENTIAL}\n")).unwrap();
         let destinations = vec![orders.destination.clone(), plain.destination.clone()];
-        let config = BrainConfig { policy: policy.into(), destinations, ..BrainConfig::example() };
+        let config =
+            BrainConfig { rules: Rules { destinations, ..Rules::with_policy(policy) }, ..BrainConfig::example() };
         let client = Client::connect_with_credentials(&cluster, config, session("chat"), credentials.path()).await;
-        Self { cluster, client, orders, plain, unnamed: Service::start().await, _credentials: credentials }
+        Self { cluster, client, orders, plain, unnamed: Service::start().await, credentials }
     }
 
     async fn get(&mut self, path: &str) -> Result<Value, ToolError> {
@@ -154,7 +156,7 @@ async fn a_loopback_destination_is_refused_unless_it_is_marked_private() {
     let cluster = FakeCluster::start().await;
     let service = Service::start().await;
     let destinations = vec![Destination { private: false, ..service.destination.clone() }];
-    let config = BrainConfig { policy: POLICY.into(), destinations, ..BrainConfig::example() };
+    let config = BrainConfig { rules: Rules { destinations, ..Rules::with_policy(POLICY) }, ..BrainConfig::example() };
     let mut client = Client::connect(&cluster, config, session("chat")).await;
     let outcome = client.call("http_request", json!({"url": service.url("/")})).await;
     assert_fails(outcome, ErrorCode::AddressRefused, "loopback or link-local");
@@ -196,7 +198,7 @@ async fn a_request_whose_body_could_not_be_saved_is_not_sent() {
 
 #[tokio::test]
 async fn parallel_deployments_stop_at_the_third_failure_while_status_goes_on() {
-    let Fixture { mut client, plain, _credentials, .. } =
+    let Fixture { mut client, plain, credentials: _credentials, .. } =
         Fixture::start(&COOLDOWN.replace("deploy.example.com", "127.0.0.1")).await;
     for _ in 0..8 {
         client.start_call("http_request", json!({"method": "POST", "url": plain.url("/deployments")})).await;
@@ -208,4 +210,39 @@ async fn parallel_deployments_stop_at_the_third_failure_while_status_goes_on() {
     assert_eq!(denying_rules, ["deployment_cooldown"; 5]);
     assert_eq!(client.call("http_request", json!({"url": plain.url("/status")})).await.unwrap()["status"], 200);
     assert_eq!(plain.take_requests(), ["/deployments", "/deployments", "/deployments", "/status"]);
+}
+
+#[tokio::test]
+async fn a_running_session_is_told_of_its_first_destination_and_loses_one_that_is_removed() {
+    let cluster = FakeCluster::start().await;
+    let service = Service::start().await;
+    let mut client = Client::connect(&cluster, BrainConfig::example(), session("chat")).await;
+    let request = json!({"url": service.url("/")});
+    assert_fails(client.call("http_request", request.clone()).await, ErrorCode::UnknownTool, "no tool");
+
+    client.change_rules(&Rules { destinations: vec![service.destination.clone()], ..Rules::with_policy(POLICY) });
+    assert_eq!(client.notification().await, "notifications/tools/list_changed");
+    assert!(client.request("tools/list", json!({})).await.to_string().contains(&service.destination.origin()));
+    assert_eq!(client.call("http_request", request.clone()).await.unwrap()["status"], 200);
+
+    client.change_rules(&Rules::with_policy(POLICY));
+    assert_fails(client.call("http_request", request).await, ErrorCode::UnknownTool, "no tool");
+}
+
+#[tokio::test]
+async fn a_credential_is_not_sent_until_it_goes_with_the_destinations() {
+    const NEW: &str = "Authorization: for the new destination";
+    let mut test = Fixture::start(POLICY).await;
+    let token = std::fs::read_to_string(&test.cluster.token_file).unwrap();
+    test.client.change_rules(&Rules {
+        destinations: vec![Destination { credential: Some("ORDERS".into()), ..test.plain.destination.clone() }],
+        credentials_digest: Some(credentials_digest(token.trim(), &[("ORDERS", NEW)].into())),
+        ..Rules::with_policy(POLICY)
+    });
+    let request = json!({"url": test.plain.url("/")});
+    assert_fails(test.client.call("http_request", request.clone()).await, ErrorCode::HttpFailed, "do not go with");
+
+    std::fs::write(test.credentials.path().join("ORDERS"), NEW).unwrap();
+    test.client.call("http_request", request).await.unwrap();
+    assert_eq!(test.plain.take_requests(), ["/ for the new destination"]);
 }
