@@ -7,6 +7,7 @@ mod destination;
 pub mod digest;
 pub mod env;
 pub mod ids;
+pub mod input;
 pub mod job_list;
 pub mod kube;
 pub mod link;

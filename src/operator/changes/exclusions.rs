@@ -3,7 +3,6 @@
 //! The rules are always read from the local folder. A sandbox cannot change them by editing its own copy.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,6 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::left_out::Reason;
 use super::{paths, repository, secrets};
+use crate::shared::input::{self, MAX_TOOL_FILE_BYTES};
 
 /// Each folder of a path is matched against the rules of all the folders above it, so depth is costly.
 const MAX_DEPTH: usize = 48;
@@ -56,7 +56,7 @@ fn read_rules(folder: &Path, files: &[PathBuf]) -> Result<Gitignore> {
     for file in files.iter().filter(|file| file.is_file()) {
         // A rule that is lost could let a secret through, so a file that cannot be read is an error.
         let action = || format!("read {}", file.display());
-        let bytes = fs::read(file).with_context(action)?;
+        let bytes = input::read(file, MAX_TOOL_FILE_BYTES).with_context(action)?;
         for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
             builder.add_line(None, line).with_context(action)?;
         }

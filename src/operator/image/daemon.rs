@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use super::discovery::{Candidate, DockerEnvironment};
 use super::login::Login;
 use crate::operator::ui::{Failure, Progress};
+use crate::shared::input::{self, MAX_TOOL_FILE_BYTES};
 use crate::shared::text::causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -104,6 +105,9 @@ async fn connect(candidate: &Candidate, stall_timeout: Duration) -> Result<Docke
         (Some("unix"), _) => Docker::connect_with_unix(host, seconds, API_DEFAULT_VERSION)?,
         (Some("tcp" | "https"), Some(folder)) => {
             let [key, certificate, authority] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+            for path in [&key, &certificate, &authority] {
+                input::check(path, MAX_TOOL_FILE_BYTES).with_context(|| format!("read {}", path.display()))?;
+            }
             Docker::connect_with_ssl(host, &key, &certificate, &authority, seconds, API_DEFAULT_VERSION)?
         }
         (Some("tcp" | "http"), _) => Docker::connect_with_http(host, seconds, API_DEFAULT_VERSION)?,

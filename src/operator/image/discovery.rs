@@ -1,7 +1,7 @@
 //! Where to look for a Docker daemon: first as the docker CLI does, then where other engines put their sockets.
 
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -10,6 +10,7 @@ use super::docker_config::{self, DockerConfig};
 use crate::operator::folders;
 use crate::shared::digest::sha256;
 use crate::shared::env::env_var;
+use crate::shared::input::{self, MAX_TOOL_FILE_BYTES};
 
 /// Each engine's socket in the home folder.
 const HOME_SOCKETS: &[(&str, &str)] = &[
@@ -139,6 +140,6 @@ struct DockerEndpoint {
 
 impl ContextMetadata {
     fn read(path: &Path) -> Result<Self> {
-        Ok(serde_json::from_slice(&fs::read(path)?)?)
+        Ok(serde_json::from_slice(&input::read(path, MAX_TOOL_FILE_BYTES)?)?)
     }
 }

@@ -1,14 +1,15 @@
 //! The docker CLI's `config.json`, as far as `bh` reads it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use crate::operator::folders;
 use crate::shared::env::env_var;
+use crate::shared::input::{self, MAX_TOOL_FILE_BYTES};
 
 /// It holds passwords, so it has no `Debug`.
 #[derive(Default, Deserialize)]
@@ -40,7 +41,7 @@ impl DockerConfig {
     /// As for the docker CLI, a missing or empty file is an empty config.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join("config.json");
-        let json = match fs::read(&path) {
+        let json = match input::read(&path, MAX_TOOL_FILE_BYTES) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.with_context(|| format!("read {}", path.display()))?,
         };
@@ -77,6 +78,8 @@ fn host_of(server: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn read(json: &str) -> Result<DockerConfig> {

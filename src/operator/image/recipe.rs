@@ -1,6 +1,6 @@
 //! Everything that goes into the brain image, and the tag that stands for it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -11,8 +11,10 @@ use super::claude::Package;
 use super::embedded::{AGENT_FILES, COMPILED_STAGE, EmbeddedFile, FINAL_STAGE, GIVEN_STAGE, OWN_STAGE, POD_SOURCE};
 use crate::operator::settings::{Arch, ImageSettings};
 use crate::operator::ui::Failure;
+use crate::shared::input::{self, MIB};
 
 const TAG_BYTES: usize = 8;
+const MAX_BINARY_BYTES: u64 = 1024 * MIB;
 const ELF_64_MAGIC: &[u8] = b"\x7fELF\x02";
 /// Where an ELF header names the processor, and so how much of a file tells its architecture.
 const ELF_MACHINE_START: usize = 18;
@@ -92,7 +94,10 @@ impl IngredientDigest {
 
 fn read_given_binary(path: &Path, arch: Arch) -> Result<Vec<u8>> {
     let shown = path.display();
-    let bytes = fs::read(path).with_context(|| Failure::usage(format!("cannot read BRAIN_BINARY {shown}")))?;
+    let unreadable = || Failure::usage(format!("cannot read BRAIN_BINARY {shown}"));
+    // The build reads the file again, so a pipe will not do.
+    input::check(path, MAX_BINARY_BYTES).with_context(unreadable)?;
+    let bytes = input::read(path, MAX_BINARY_BYTES).with_context(unreadable)?;
     if elf_arch(&bytes) != Some(arch) {
         let message = format!("BRAIN_BINARY {shown} is not a Linux executable for {arch}");
         bail!(Failure::usage(message).hint("correct it or NODE_ARCH"));

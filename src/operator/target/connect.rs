@@ -13,6 +13,7 @@ use serde_json::json;
 use tower::BoxError;
 use tower::filter::AsyncFilterLayer;
 
+use super::kubeconfig;
 use crate::operator::aws::{Cluster, ClusterTokens};
 use crate::operator::ui::Failure;
 use crate::shared::kube::{CallError, Kube, transport};
@@ -22,7 +23,7 @@ const PROFILE_VARIABLE: &str = "AWS_PROFILE";
 
 /// The names of the kubeconfig's contexts.
 pub fn context_names() -> Result<Vec<String>> {
-    let kubeconfig = Kubeconfig::read().context(Failure::usage("read the kubeconfig"))?;
+    let kubeconfig = kubeconfig::read().context(Failure::usage("read the kubeconfig"))?;
     Ok(kubeconfig.contexts.into_iter().map(|context| context.name).collect())
 }
 
@@ -31,11 +32,12 @@ pub(super) async fn context(name: &str, profile: Option<&str>) -> Result<kube::C
     let unusable = |cause: String| {
         Failure::usage(format!("cannot use the context {name}: {cause}")).hint("correct KUBE_CONTEXT or KUBECONFIG")
     };
-    let kubeconfig = Kubeconfig::read().map_err(|error| unusable(causes(&error)))?;
+    let kubeconfig = kubeconfig::read().map_err(|error| unusable(causes(error.as_ref())))?;
     let known: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
     if !known.contains(&name) {
         bail!(unusable(format!("the kubeconfig has only: {}", join(known))));
     }
+    kubeconfig::check_files(&kubeconfig, name).map_err(|error| unusable(causes(error.as_ref())))?;
     let mut config = load(kubeconfig, name).await.map_err(|error| unusable(causes(&error)))?;
     if let Some(plugin) = &mut config.auth_info.exec {
         pass_profile(plugin, profile);

@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod connect;
 pub mod connection;
 pub mod exec;
+mod kubeconfig;
 mod locate;
 pub mod pods;
 pub mod rules;

@@ -1,5 +1,6 @@
 //! Turns a policy's text into a validated policy, or into errors with a line and a column.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use dogwood_language::{LoweredPolicySet, PolicySchema, ServiceSchema, UNPINNED_EVENT_SCHEMA, Validator};
@@ -8,6 +9,7 @@ use miette::Diagnostic;
 use super::error::{PolicyError, Problem};
 use super::shape::{self, TooComplex};
 use super::stack::with_room;
+use crate::shared::input::{self, KIB};
 
 /// The policy of an install that sets no `POLICY_FILE`.
 pub const DEFAULT: &str = include_str!("../../../policies/default.dw");
@@ -35,11 +37,10 @@ pub struct Policy {
 impl Policy {
     /// Reads and validates a policy file.
     pub fn read(path: &Path) -> Result<Self, PolicyError> {
-        let text =
-            std::fs::read_to_string(path).map_err(|source| PolicyError::Read { path: path.to_owned(), source })?;
-        if text.len() > MAX_KIB * 1024 {
-            return Err(PolicyError::TooLarge { path: path.to_owned(), max_kib: MAX_KIB });
-        }
+        let text = input::read_text(path, MAX_KIB as u64 * KIB).map_err(|source| match source.kind() {
+            ErrorKind::FileTooLarge => PolicyError::TooLarge { path: path.to_owned(), max_kib: MAX_KIB },
+            _ => PolicyError::Read { path: path.to_owned(), source },
+        })?;
         // An editor on Windows may have added a byte order mark and carriage returns.
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         Self::parse(&path.display().to_string(), &text)

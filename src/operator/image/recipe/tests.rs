@@ -1,5 +1,7 @@
 //! Tests of the tag, and of the choice of the image's `bh`.
 
+use std::fs;
+
 use itertools::Itertools;
 
 use super::*;
