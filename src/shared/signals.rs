@@ -1,7 +1,10 @@
 //! The signals that ask `bh` to stop.
 
+use std::process::Command;
+
 use anyhow::{Context, Result};
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// The error of work that was abandoned because of a signal.
@@ -12,20 +15,26 @@ pub struct Interrupted;
 pub struct Signals {
     ctrl_c: Signal,
     terminate: Signal,
-    hangup: Signal,
+    /// `None` when hang-ups stay ignored.
+    hangup: Option<Signal>,
     must_exit: bool,
 }
 
 impl Signals {
     /// From here on these signals no longer end the process by themselves.
     pub fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).context("listen for signals");
-        Ok(Self {
-            ctrl_c: listen(SignalKind::interrupt())?,
-            terminate: listen(SignalKind::terminate())?,
-            hangup: listen(SignalKind::hangup())?,
-            must_exit: false,
-        })
+        Self::with_hangup(Some(listen_for(SignalKind::hangup())?))
+    }
+
+    /// Like `listen`, but if hang-ups are ignored, as under `nohup`, they stay so.
+    pub fn listen_unless_nohup() -> Result<Self> {
+        if is_hangup_ignored() { Self::with_hangup(None) } else { Self::listen() }
+    }
+
+    fn with_hangup(hangup: Option<Signal>) -> Result<Self> {
+        let ctrl_c = listen_for(SignalKind::interrupt())?;
+        let terminate = listen_for(SignalKind::terminate())?;
+        Ok(Self { ctrl_c, terminate, hangup, must_exit: false })
     }
 
     /// Waits for the next signal.
@@ -34,7 +43,7 @@ impl Signals {
             biased;
             _ = self.ctrl_c.recv() => {}
             _ = self.terminate.recv() => self.must_exit = true,
-            _ = self.hangup.recv() => self.must_exit = true,
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => self.must_exit = true,
         }
     }
 
@@ -55,4 +64,14 @@ impl Signals {
             () = self.next() => Err(Interrupted.into()),
         }
     }
+}
+
+fn listen_for(kind: SignalKind) -> Result<Signal> {
+    signal(kind).context("listen for signals")
+}
+
+/// Safe Rust cannot ask this on every system. A child inherits an ignored signal, so one is asked to hang itself up.
+fn is_hangup_ignored() -> bool {
+    let child = Command::new("/bin/sh").args(["-c", "kill -s HUP $$"]).env_clear().output();
+    child.is_ok_and(|child| child.status.success())
 }
