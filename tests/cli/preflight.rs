@@ -128,6 +128,15 @@ fn a_controller_named_by_tag_and_digest_is_accepted() {
 }
 
 #[test]
+fn an_older_sandboxd_draws_a_warning_that_says_what_it_lacks() {
+    let context = fixtures::with_image();
+    for command in ["doctor", "setup"] {
+        let output = context.bh(command).env("SANDBOXD_IMAGE", "registry.test/sandboxd:v1.0.10").succeeds();
+        output.assert_says("! sandboxd: v1.0.10 is older than v1.0.13").assert_says("drops its execute bit");
+    }
+}
+
+#[test]
 fn a_runtime_class_that_shares_the_nodes_kernel_is_refused() {
     let context = fixtures::with_image();
     context.world().put(runtime_class("isolated-sandbox", "runc"));

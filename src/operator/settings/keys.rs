@@ -114,9 +114,9 @@ pub const HANDS_IMAGE: Key<ImageName> = Key::new(
 );
 pub const SANDBOXD_IMAGE: Key<ImageName> = Key::new(
     "SANDBOXD_IMAGE",
-    "registry.k8s.io/agent-sandbox/sandboxd:v1.0.10",
+    "registry.k8s.io/agent-sandbox/sandboxd:v1.0.13",
     ImageName::from_str,
-    "The image that sandboxd is copied from.",
+    "The image that sandboxd is copied from. A version before the default draws a warning.",
 );
 pub const HANDS_CPU: Key<Cpu> = Key::new("HANDS_CPU", "1", Cpu::from_str, "A sandbox's CPU request.");
 pub const HANDS_MEMORY: Key<Size> =

@@ -66,7 +66,7 @@ fn is_available(deployment: &Deployment) -> bool {
         && status.available_replicas.is_some_and(|replicas| replicas > 0)
 }
 
-fn parse_version(tag: &str) -> Option<Version> {
+pub(super) fn parse_version(tag: &str) -> Option<Version> {
     tag.trim_start_matches('v').parse().ok()
 }
 

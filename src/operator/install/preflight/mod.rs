@@ -6,6 +6,7 @@ mod eks;
 mod flags;
 mod report;
 mod requirement;
+mod sandboxd;
 
 pub use eks::inference_profile;
 pub use report::Preflight;

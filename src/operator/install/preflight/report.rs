@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use http::StatusCode;
 use k8s_openapi::api::core::v1::Namespace;
 
-use super::{cluster, controller, eks};
+use super::{cluster, controller, eks, sandboxd};
 use crate::operator::aws::Profile;
 use crate::operator::image::Daemon;
 use crate::operator::target::Target;
@@ -29,6 +29,7 @@ impl Preflight {
     pub async fn run(target: &Target) -> Self {
         let (mut preflight, in_cluster) = tokio::join!(Self::in_account(target), in_cluster(target));
         preflight.requirements.extend(in_cluster);
+        preflight.requirements.extend(sandboxd::warning(target.settings.hands.sandboxd_image.as_str()));
         preflight
     }
 
