@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::journal::Journal;
@@ -46,5 +46,5 @@ async fn dispatch(command: PodCommand) -> Result<()> {
 }
 
 fn print_json(reading: &impl Serialize) -> Result<()> {
-    Ok(writeln!(stdout(), "{}", serde_json::to_string(reading)?)?)
+    writeln!(stdout(), "{}", serde_json::to_string(reading)?).context("write to stdout")
 }

@@ -30,6 +30,7 @@ pub const REPOSITORY_ANNOTATION: &str = "brain-and-hands/repository";
 pub const RECORD_ANNOTATION: &str = "brain-and-hands/aws";
 pub const IMAGE_ANNOTATION: &str = "brain-and-hands/image";
 pub const CONFIG_ANNOTATION: &str = "brain-and-hands/config";
+pub const MODEL_ANNOTATION: &str = "brain-and-hands/model";
 /// On the brain's pod: when `setup` last had the kubelet update its mounted Secrets.
 pub const REFRESH_ANNOTATION: &str = "brain-and-hands/refreshed";
 pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";

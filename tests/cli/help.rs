@@ -1,44 +1,43 @@
 //! The help, usage errors, and the list of `verify`'s checks.
 
-use crate::support::{TestContext, assert_snapshot};
+use itertools::Itertools;
 
-const COMMANDS: &[&str] = &[
-    "init",
-    "doctor",
-    "setup",
-    "drive",
-    "verify",
-    "cleanup",
-    "status",
-    "run",
-    "mcp",
-    "changes",
-    "changes show",
-    "sessions",
-    "policy",
-    "audit",
-    "logs",
-    "render",
-    "image push",
-    "generate",
-];
+use crate::support::{Output, TestContext, assert_snapshot};
+
+const MAX_HELP_LINES: usize = 60;
+
+/// The `--help` of a command and of all those below it.
+fn help_pages(context: &TestContext, command: &str) -> Vec<Output> {
+    let page = context.bh(format!("{command} --help").trim_start()).succeeds();
+    let listed =
+        page.stdout.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    // A deeper indent continues the description above it.
+    let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+    let children = names.filter(|name| *name != "help").map(|name| format!("{command} {name}")).collect_vec();
+
+    let mut pages = vec![page];
+    pages.extend(children.iter().flat_map(|child| help_pages(context, child)));
+    pages
+}
 
 #[test]
-fn the_long_help_lists_every_command_and_setting() {
+fn the_help_lists_every_command() {
     assert_snapshot("help", TestContext::new().transcript(&["--help"]));
 }
 
 #[test]
-fn each_command_has_help() {
-    let context = TestContext::new();
-    let mut pages = String::new();
-    for command in COMMANDS {
-        let help = context.bh(&format!("{command} -h")).succeeds().stdout;
-        // The settings are the same on every page.
-        let (own_part, _) = help.split_once("Settings: ").unwrap();
-        pages += &format!("$ bh {command} -h\n{own_part}");
+fn each_commands_help_lists_the_flags_that_apply() {
+    let pages = help_pages(&TestContext::new(), "");
+    assert_snapshot("help_of_commands", pages[1..].iter().join(""));
+}
+
+#[test]
+fn every_help_is_short_even_on_a_narrow_terminal() {
+    let mut context = TestContext::new();
+    context.set("COLUMNS", "80");
+    for page in help_pages(&context, "") {
+        assert!(page.stdout.lines().count() <= MAX_HELP_LINES, "{page}");
     }
-    assert_snapshot("help_of_commands", pages);
 }
 
 #[test]

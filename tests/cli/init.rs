@@ -21,7 +21,7 @@ fn written(context: &TestContext) -> Vec<String> {
 fn it_reports_what_it_wrote() {
     let context = without_settings();
     let transcript = context.text_and_json(&["init --cluster-name demo --force"]);
-    assert_snapshot("init", transcript + &written(&context).join("\n"));
+    assert_snapshot("init", transcript + &context.read(".env"));
 }
 
 #[test]
@@ -68,4 +68,17 @@ fn for_another_platform_it_asks_aws_nothing() {
     let output = context.bh("init --platform kubernetes --kube-context mock").succeeds();
     assert!(output.calls.is_empty());
     assert_eq!(written(&context), ["KUBE_CONTEXT=mock", "NAMESPACE=brain-and-hands", "PLATFORM=kubernetes"]);
+}
+
+#[test]
+fn a_projects_own_file_is_left_alone_and_does_not_re_aim_the_install() {
+    let context = without_settings();
+    let theirs = "DATABASE_URL=postgres://db\nNAMESPACE=shop\n";
+    context.write(".env", theirs);
+    context.bh("init --cluster-name demo").succeeds().assert_says("wrote bh.env");
+    context.bh("init --cluster-name demo").exits(2).assert_says("bh.env exists");
+    assert_eq!(context.read(".env"), theirs);
+
+    let output = context.bh("sessions list").succeeds();
+    output.assert_says("cluster demo · context none · namespace brain-and-hands").assert_never_says("warning");
 }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::support::fixtures::REPOSITORY_ROOT;
 use crate::support::{Output, TestContext, assert_snapshot};
 
 /// The blueprint's layout. An even run of spaces before a comment with an apostrophe trips dotenvy.
@@ -168,7 +169,7 @@ fn a_bad_value_is_refused_with_what_is_expected() {
         "--hands-memory 2GB",
         "--hands-memory 4Gi --hands-memory-limit 1Gi",
         "--hands-image UPPER//case",
-        "--session-ttl soon",
+        "--wait-timeout soon",
         "--max-sandboxes 0",
         "--role-path teams",
         "--permissions-boundary boundary",
@@ -177,7 +178,7 @@ fn a_bad_value_is_refused_with_what_is_expected() {
         "--node-arch riscv",
         "--http-destinations ftp://files.test",
         "--brain-egress restricted --brain-egress-ranges 192.0.2.0/33",
-        "--probe-tcp nowhere",
+        "--probe-denial ignore",
         "--policy-file absent.dw",
         "--pool-size many --output json",
     ];
@@ -192,4 +193,30 @@ fn what_is_ignored_or_overridden_draws_a_warning() {
     let output = context.bh("sessions list").env("NAMESPACE", "stray").succeeds();
     output.assert_never_says("hunter2");
     assert_snapshot("settings_warnings", output);
+}
+
+#[test]
+fn a_projects_own_keys_and_syntax_do_not_stop_a_command() {
+    let theirs = "API_KEY=hunter2\nREGION=eu\nTIMEOUT=5\nPEM=\"one\nhunter2\"\nURL=${HOST}/a b\nlog.level: hunter2\n";
+    let output = with_file(format!("{theirs}CLUSTER_NAME=demo\n")).bh(SHOW_TARGET).succeeds();
+    assert_eq!(target(&output)["region"], "us-west-2");
+    assert_eq!(warnings(&output), [".env: API_KEY, REGION, TIMEOUT, PEM, URL, line 7 are not settings of bh; ignored"]);
+}
+
+#[test]
+fn bh_env_and_the_prefix_win_over_a_projects_names() {
+    let context = with_file("CLUSTER_NAME=demo\nNAMESPACE=shop\nPLATFORM=linux/amd64\n");
+    context.bh(SHOW_TARGET).exits(2).assert_says("give bh its own value in bh.env");
+
+    context.write("bh.env", "NAMESPACE=filed\nPLATFORM=eks\n");
+    assert_eq!(target(&context.bh(SHOW_TARGET).env("NAMESPACE", "stray").succeeds())["namespace"], "filed");
+    assert_eq!(target(&context.bh(SHOW_TARGET).env("BH_NAMESPACE", "typed").succeeds())["namespace"], "typed");
+}
+
+#[test]
+fn the_default_sandboxd_is_the_one_that_the_lab_runs() {
+    let lab = std::fs::read_to_string(format!("{REPOSITORY_ROOT}/tests/lab/lib/common.sh")).unwrap();
+    let version = lab.lines().find_map(|line| line.strip_prefix("AGENT_SANDBOX_VERSION=")).unwrap();
+    let manifests = TestContext::new().bh("render manifests").succeeds().stdout;
+    assert!(manifests.contains(&format!("/sandboxd:{version}\n")), "the lab runs {version}");
 }

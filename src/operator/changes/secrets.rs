@@ -21,6 +21,8 @@ const SECRET_NAMES: &[&str] = &[
     "kubeconfig",
 ];
 const SECRET_ENDINGS: &[&str] = &[".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk", ".tfstate"];
+/// Variants and backups of settings files start like these.
+const ENV_FILE_STARTS: &[&str] = &[".env.", "bh.env."];
 /// A file such as `.env.example` shows the names of settings, and not their values.
 const EXAMPLE_ENDINGS: &[&str] = &[".example", ".sample", ".template"];
 
@@ -34,7 +36,7 @@ const KEY_WINDOW_BYTES: usize = 200;
 pub fn is_named_like_a_secret(name: &str) -> bool {
     let name = name.to_lowercase();
     let ends_with_any = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
-    let is_env_file = name.starts_with(".env.") && !ends_with_any(EXAMPLE_ENDINGS);
+    let is_env_file = ENV_FILE_STARTS.iter().any(|start| name.starts_with(start)) && !ends_with_any(EXAMPLE_ENDINGS);
     is_env_file || SECRET_NAMES.contains(&name.as_str()) || ends_with_any(SECRET_ENDINGS)
 }
 
@@ -55,4 +57,17 @@ fn has_key_material(from_header: &[u8]) -> bool {
     let window = &from_header[..from_header.len().min(KEY_WINDOW_BYTES)];
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
     window.split(|byte| !is_base64(byte)).any(|run| run.len() >= MIN_KEY_CHARS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_named_like_a_secret;
+
+    #[test]
+    fn either_settings_file_is_a_secret_and_its_example_is_not() {
+        for file in [".env", "bh.env"] {
+            let names = ["", ".bak", ".prod", ".example"].map(|ending| format!("{file}{ending}"));
+            assert_eq!(names.map(|name| is_named_like_a_secret(&name)), [true, true, true, false], "{file}");
+        }
+    }
 }

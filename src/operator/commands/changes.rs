@@ -114,7 +114,7 @@ fn show_patch(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result
         write_patch(&set, &mut patch)?;
         printer.data(String::from_utf8_lossy(&patch).trim_end_matches('\n'));
     } else {
-        let mut stdout = BufWriter::new(io::stdout());
+        let mut stdout = BufWriter::new(printer.stdout());
         write_patch(&set, &mut stdout)?;
         stdout.flush()?;
     }

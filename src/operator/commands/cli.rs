@@ -1,18 +1,18 @@
-//! The command line: the commands, the global flags, and a flag for each setting.
+//! The command line: the commands and the global flags.
 
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, ArgMatches, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::{
-    audit, changes, cleanup, drive, generate, image, init, logs, mcp, policy, render, run, sessions, setup, verify,
+    audit, changes, cleanup, drive, generate, image, init, logs, mcp, policy, render, run, sessions, setting_flags,
+    setup, verify,
 };
-use crate::operator::settings::{Flags, KeyInfo, catalog};
 use crate::operator::ui::Format;
 use crate::shared::pod_cli::InternalCommand;
 
 const AFTER_HELP: &str = "Start with `bh init`, then `bh setup`, `bh drive \"PROMPT\"`, `bh verify` and `bh cleanup`.\n\
-    Settings come from flags, then the environment, then .env; `bh --help` lists them all.\n\
+    Settings come from flags, the environment, bh.env and .env; `bh generate settings` lists them all.\n\
     Exit codes: 0 success, 1 failed, 2 bad usage or settings, 3 could not determine, 130 interrupted.";
 
 /// Stands up, drives, proves and removes a brain-and-hands agent on Kubernetes
@@ -21,7 +21,7 @@ const AFTER_HELP: &str = "Start with `bh init`, then `bh setup`, `bh drive \"PRO
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// Read settings from this file in place of .env
+    /// Read settings from this file in place of bh.env and .env
     #[arg(long, global = true, value_name = "FILE", display_order = 900)]
     pub env_file: Option<PathBuf>,
     /// With json, the result on stdout is one document, and progress on stderr is JSON lines
@@ -34,7 +34,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Find the account's clusters and models, ask, and write .env
+    /// Find the account's clusters and models, ask, and write .env or bh.env
     Init(init::Init),
     /// Check everything that setup needs, your own permissions included
     Doctor,
@@ -77,35 +77,13 @@ pub enum Command {
     Pod(InternalCommand),
 }
 
-/// The parser, with a flag for each setting.
+/// The command line as the help, the manual and the completions show it.
+pub fn documented() -> clap::Command {
+    setting_flags::add_to_commands(Cli::command())
+}
+
 pub fn parser() -> clap::Command {
-    let mut parser = Cli::command();
-    for (index, group) in catalog::GROUPS.iter().enumerate() {
-        for flag in group.keys.iter().filter_map(setting_flag) {
-            // The short help shows only the first group.
-            parser = parser.arg(flag.help_heading(format!("Settings: {}", group.title)).hide_short_help(index > 0));
-        }
-    }
-    parser
-}
-
-fn setting_flag(key: &KeyInfo) -> Option<Arg> {
-    let help = match key.default {
-        Some(default) => format!("{} [default: {default}]", key.help),
-        None => key.help.to_owned(),
-    };
-    Some(Arg::new(key.name).long(key.flag()?).value_name("VALUE").global(true).help(help))
-}
-
-/// The settings that were given as flags.
-pub fn given_settings(matches: &ArgMatches) -> Flags {
-    let mut flags = Flags::default();
-    for key in catalog::all().filter(|key| key.flag().is_some()) {
-        if let Some(value) = matches.get_one::<String>(key.name) {
-            flags.insert(key.name, value.clone());
-        }
-    }
-    flags
+    setting_flags::accept_everywhere(documented())
 }
 
 #[cfg(test)]

@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 
-use crate::operator::settings::{Flags, Settings, Sources};
+use super::scope::{self, Scope};
+use crate::operator::install::live_settings::{self, GivenKey};
+use crate::operator::settings::{Flags, Settings, Sources, check_tool_files};
 use crate::operator::target::Target;
 use crate::operator::ui::Printer;
 
@@ -12,6 +15,7 @@ pub struct Context {
     pub printer: Printer,
     pub env_file: Option<PathBuf>,
     pub flags: Flags,
+    pub scope: Scope,
     /// How many times `-v` was given.
     pub verbosity: u8,
 }
@@ -19,11 +23,27 @@ pub struct Context {
 impl Context {
     /// Reads the settings. A command that needs none works even beside a broken `.env`.
     pub fn settings(&self) -> Result<Settings> {
-        let sources = Sources::load(self.env_file.as_deref(), &self.flags)?;
-        Ok(Settings::read(&sources, |warning| self.printer.warn(warning))?)
+        self.settings_from(&self.sources()?)
     }
 
+    /// Finds the install. A command that takes it as it is also hears which settings are not in effect there.
     pub async fn target(&self) -> Result<Target> {
-        Target::locate(self.settings()?, &self.printer).await
+        let sources = self.sources()?;
+        let target = Target::locate(self.settings_from(&sources)?, &self.printer).await?;
+        if self.scope.uses_live_install() {
+            let left_to_setup = scope::install_keys().filter(|key| !self.scope.honours(key));
+            let given = left_to_setup.filter_map(|key| Some(GivenKey { key, origin: sources.origin(key)? }));
+            live_settings::warn_of_differences(&target, &given.collect_vec(), &self.printer).await;
+        }
+        Ok(target)
+    }
+
+    pub fn settings_from(&self, sources: &Sources) -> Result<Settings> {
+        check_tool_files()?;
+        Ok(Settings::read(sources, |warning| self.printer.warn(warning))?)
+    }
+
+    fn sources(&self) -> Result<Sources> {
+        Ok(Sources::load(self.env_file.as_deref(), &self.flags)?)
     }
 }

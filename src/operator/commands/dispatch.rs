@@ -8,8 +8,9 @@ use tracing::level_filters::LevelFilter;
 
 use super::cli::{self, Cli, Command};
 use super::context::Context;
+use super::setting_flags::Invocation;
 use super::{doctor, mcp, status};
-use crate::operator::ui::{Event, Exit, Failure, Printer};
+use crate::operator::ui::{Event, Exit, Failure, Format, Printer};
 use crate::shared::logging;
 use crate::shared::pod_cli::PodCommand;
 use crate::shared::runtime::block_on;
@@ -21,7 +22,11 @@ pub fn main(run_in_pod: fn(PodCommand) -> ExitCode) -> ExitCode {
     if let Ok(command) = PodCommand::try_parse() {
         return run_in_pod(command);
     }
-    let matches = cli::parser().get_matches();
+    let matches = match cli::parser().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) if error.use_stderr() => error.exit(),
+        Err(help) => return print_help(&help),
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let command = match cli.command {
         // With a global flag, the brain's commands get past the short parser above.
@@ -29,20 +34,44 @@ pub fn main(run_in_pod: fn(PodCommand) -> ExitCode) -> ExitCode {
         Command::Mcp(mcp::Mcp { connect: false, options }) => return run_in_pod(PodCommand::Mcp(options)),
         command => command,
     };
+    let invocation = Invocation::of(&matches);
     let context = Context {
         printer: Printer::new(cli.output),
         env_file: cli.env_file,
-        flags: cli::given_settings(&matches),
+        flags: invocation.flags.clone(),
+        scope: invocation.scope(),
         verbosity: cli.verbose,
     };
-    let exit = match run(command, &context) {
-        Ok(exit) => exit,
-        Err(error) => {
-            let failure = Failure::of(&error);
-            context.printer.failure(&failure);
-            failure.exit
-        }
+    let outcome = match invocation.check() {
+        Ok(()) => run(command, &context),
+        Err(refusal) => Err(refusal.into()),
     };
+    finish(outcome, &context.printer)
+}
+
+/// Prints the help or the version. clap itself would exit with 0 even if that failed.
+fn print_help(help: &clap::Error) -> ExitCode {
+    let printer = Printer::new(Format::Text);
+    let styled = help.render();
+    let text = if console::colors_enabled() { styled.ansi().to_string() } else { styled.to_string() };
+    printer.stdout().print(text.as_bytes());
+    finish(Ok(Exit::Success), &printer)
+}
+
+/// Reports what went wrong, and chooses the exit code. A command whose output was cut has not succeeded.
+fn finish(outcome: Result<Exit>, printer: &Printer) -> ExitCode {
+    let report = |error: anyhow::Error| {
+        let failure = Failure::of(&error);
+        printer.failure(&failure);
+        failure.exit
+    };
+    let mut exit = outcome.unwrap_or_else(report);
+    if let Some(error) = printer.stdout().failure() {
+        let cut_output = report(error.clone().into());
+        if exit == Exit::Success {
+            exit = cut_output;
+        }
+    }
     ExitCode::from(exit.code())
 }
 
@@ -63,10 +92,10 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Render(render) => until_signal(render.run(context))?,
         Command::Image(image) => until_signal(image.run(context))?,
         Command::Sessions(sessions) => until_signal(sessions.run(context))?,
-        Command::Logs(logs) => until_signal(logs.run(context))?,
-        Command::Audit(audit) => until_signal(audit.run(context))?,
+        Command::Logs(logs) => until_signal(while_stdout_works(logs.run(context), context))?,
+        Command::Audit(audit) => until_signal(while_stdout_works(audit.run(context), context))?,
         // These wait for nothing, so they need no runtime, and a signal may simply end them.
-        Command::Generate(generate) => generate.run(cli::parser(), &context.printer)?,
+        Command::Generate(generate) => generate.run(cli::documented(), &context.printer)?,
         Command::Changes(changes) => changes.run(&context.printer)?,
         Command::Policy(policy) => policy.run(&context.printer)?,
         Command::Pod(_) => unreachable!("main hands this to the pod's side"),
@@ -75,11 +104,19 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
 }
 
 fn with_signals<T>(command: impl AsyncFnOnce(&mut Signals) -> Result<T>) -> Result<T> {
-    block_on(tokio::runtime::Builder::new_multi_thread(), async { command(&mut Signals::listen()?).await })
+    block_on(tokio::runtime::Builder::new_multi_thread(), async { command(&mut Signals::listen_unless_nohup()?).await })
 }
 
 fn until_signal(command: impl Future<Output = Result<()>>) -> Result<()> {
     with_signals(async |signals| signals.interrupt(command).await)
+}
+
+/// Ends a command that only prints, and that might otherwise follow a log for ever with nobody to read it.
+async fn while_stdout_works(command: impl Future<Output = Result<()>>, context: &Context) -> Result<()> {
+    tokio::select! {
+        outcome = command => outcome,
+        () = context.printer.stdout().failed() => Ok(()),
+    }
 }
 
 fn start_log(command: &Command, context: &Context) -> Result<()> {

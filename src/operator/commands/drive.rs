@@ -164,6 +164,10 @@ impl Drive {
                 Err(failure) if signals.must_exit() => bail!(failure),
                 Err(failure) => printer.failure(&failure),
             }
+            // Further answers would be lost.
+            if printer.stdout().failure().is_some() {
+                break;
+            }
         }
         // The cursor is still behind the prompt.
         printer.note("");

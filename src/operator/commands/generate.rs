@@ -1,14 +1,13 @@
 //! `bh generate`: prints shell completions, the man page and the manual's reference pages.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use clap::{Arg, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
-use crate::operator::settings::{self, catalog, keys};
+use super::setting_flags;
+use crate::operator::settings::{self, catalog};
 use crate::operator::ui::Printer;
 use crate::operator::verify::reports;
 use crate::shared::text::join;
@@ -37,7 +36,7 @@ impl Generate {
         let text = match self {
             Self::Completions { shell } => completions(shell, parser)?,
             Self::Man => man_page(parser)?,
-            Self::EnvExample => env_example(),
+            Self::EnvExample => settings::env_example(),
             Self::Commands => commands_page(parser),
             Self::Settings => settings_page(),
             Self::Checks => reports::manual(),
@@ -51,11 +50,6 @@ fn completions(shell: Shell, mut root: Command) -> Result<String> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut root, "bh", &mut script);
     Ok(String::from_utf8(script)?)
-}
-
-/// The one setting that has no default and is needed on EKS is left ready to fill in.
-fn env_example() -> String {
-    settings::env_file(&BTreeMap::from([(keys::CLUSTER_NAME.info.name, String::new())]))
 }
 
 fn settings_page() -> String {
@@ -93,6 +87,7 @@ fn man_page(root: Command) -> Result<String> {
     man.render_synopsis_section(&mut page)?;
     man_commands_section(root).to_writer(&mut page)?;
     man.render_options_section(&mut page)?;
+    man_settings_section().to_writer(&mut page)?;
     man.render_extra_section(&mut page)?;
     Ok(String::from_utf8(page)?)
 }
@@ -112,10 +107,23 @@ fn man_commands_section(root: Command) -> Roff {
     roff
 }
 
+fn man_settings_section() -> Roff {
+    let mut roff = Roff::new();
+    roff.control("SH", ["SETTINGS"]);
+    for key in catalog::all() {
+        let flag = key.flag().map(|flag| format!(", --{flag}")).unwrap_or_default();
+        let default = key.default.map(|default| format!(" Default: {default}")).unwrap_or_default();
+        roff.control("TP", [])
+            .text([bold(format!("{}{flag}", key.name))])
+            .text([roman(format!("{}{default}", key.help))]);
+    }
+    roff
+}
+
 struct CommandDescription {
     usage: String,
     about: String,
-    /// Its own arguments, without the global ones.
+    /// Its own arguments, without the global ones and those of settings.
     arguments: Vec<ArgumentDescription>,
 }
 
@@ -138,7 +146,10 @@ fn leaf_commands(command: &Command) -> Vec<&Command> {
 }
 
 fn describe_command(command: &Command) -> CommandDescription {
-    let is_own = |argument: &&Arg| !argument.is_global_set() && !argument.is_hide_set() && argument.get_id() != "help";
+    let is_own = |argument: &&Arg| {
+        let is_setting = argument.get_help_heading() == Some(setting_flags::HEADING);
+        !is_setting && !argument.is_global_set() && !argument.is_hide_set() && argument.get_id() != "help"
+    };
     CommandDescription {
         usage: command.clone().render_usage().to_string().replace("Usage: ", ""),
         about: command.get_about().map(ToString::to_string).unwrap_or_default(),

@@ -1,8 +1,7 @@
-//! `bh init`: finds what the account or the kubeconfig offers, asks the user to choose, and writes `.env`.
+//! `bh init`: finds what the account or the kubeconfig offers, asks the user to choose, and writes a settings file.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
 use itertools::Itertools;
@@ -25,20 +24,20 @@ pub struct Init {
 impl Init {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let printer = &context.printer;
-        let path = context.env_file.as_deref().unwrap_or(Path::new(settings::DEFAULT_FILE));
+        let path = context.env_file.as_deref().unwrap_or_else(|| settings::file_to_write());
         if path.exists() && !self.force {
             bail!(Failure::usage(format!("{} exists", path.display())).hint("edit it, or run `bh init --force`"));
         }
         // The file that is about to be replaced may be broken, so it is not read.
         let sources = Sources::without_file(&context.flags);
-        let settings = Settings::read(&sources, |warning| printer.warn(warning))?;
+        let settings = context.settings_from(&sources)?;
 
         let mut chosen = settings_to_keep(&settings);
         for question in questions(&settings, printer).await? {
             let answer = question.answer(sources.origin(&question.key), printer).await?;
             chosen.insert(question.key.name, answer);
         }
-        chosen.extend(context.flags.clone().into_iter().filter(|(_, value)| !value.is_empty()));
+        chosen.extend(context.flags.clone());
 
         if path.exists() {
             let backup = path.with_added_extension("bak");

@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use super::context::Context;
 use crate::operator::session::LocalAuditLogs;
 use crate::operator::target::connection::BrainConnection;
+use crate::operator::ui::{StdoutError, async_stdout};
 use crate::shared::ids::SessionId;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::link::jobs::ServeMcp;
@@ -38,10 +39,10 @@ pub(super) async fn connect(context: &Context, signals: &mut Signals) -> Result<
 }
 
 async fn relay_stdio(brain: &BrainConnection) -> Result<()> {
-    let mut stdout = tokio::io::stdout();
+    let mut stdout = async_stdout()?;
     let write = async |_, bytes: Bytes| {
-        stdout.write_all(&bytes).await?;
-        Ok(stdout.flush().await?)
+        stdout.write_all(&bytes).await.map_err(StdoutError::from)?;
+        Ok(stdout.flush().await.map_err(StdoutError::from)?)
     };
     brain.jobs.exchange(ServeMcp, tokio::io::stdin(), write).await
 }

@@ -16,19 +16,16 @@ use crate::operator::ui::Printer;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    /// The Kubernetes objects, without secret values
     Manifests,
-    /// The brain's IAM policy
     RolePolicy,
-    /// The trust policy of the brain's role
     TrustPolicy,
-    /// The IAM policy that you need to run bh
     OperatorPolicy,
 }
 
 #[derive(clap::Args)]
 pub struct Render {
-    /// Print only this part
+    /// Print only the Kubernetes objects (without secret values), the IAM policy or the trust policy of the brain's
+    /// role, or the IAM policy that you need to run bh
     part: Option<Part>,
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -14,7 +14,7 @@ use super::context::Context;
 use crate::operator::changes::{Review, review_changes};
 use crate::operator::session::audit_log::OptionalAuditLogs;
 use crate::operator::session::{ActiveSession, SessionKind, SessionOptions, SessionServices, SessionView};
-use crate::operator::ui::{Exit, Failure};
+use crate::operator::ui::{Exit, Failure, async_stdout};
 use crate::shared::link::Stream;
 use crate::shared::link::jobs::{CommandEnd, RunCommand};
 use crate::shared::signals::Signals;
@@ -22,8 +22,6 @@ use crate::shared::text::{Utf8Stream, printable};
 
 /// The exit code of `timeout`.
 const TIMED_OUT: Exit = Exit::Command(124);
-/// What a shell reports for a command that wrote to a closed pipe.
-const PIPE_CLOSED: Exit = Exit::Command(141);
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -66,16 +64,16 @@ impl Run {
             seconds: self.timeout.map(|limit| limit.as_secs()),
             audited: true,
         };
-        let mut stdout = Output::new(tokio::io::stdout(), &io::stdout());
+        let mut stdout = Output::new(async_stdout()?, &io::stdout());
         let mut stderr = Output::new(tokio::io::stderr(), &io::stderr());
         let write = async |stream, bytes: Bytes| match stream {
-            Stream::Main => Ok(stdout.write(&bytes).await?),
+            Stream::Main => stdout.write(&bytes).await.context("write to stdout"),
             Stream::Stderr => Ok(stderr.write(&bytes).await?),
         };
         match session.jobs().exchange(job, tokio::io::stdin(), write).await {
             Ok(CommandEnd::Exited(code)) => Ok(Exit::Command(code as u8)),
             Ok(CommandEnd::TimedOut) => bail!(Failure::new(TIMED_OUT, "the command timed out and was killed")),
-            Err(error) if is_broken_pipe(&error) => Ok(PIPE_CLOSED),
+            Err(error) if is_broken_pipe(&error) => Ok(Exit::PipeClosed),
             Err(error) => Err(error),
         }
     }

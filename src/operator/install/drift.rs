@@ -71,7 +71,7 @@ fn first_difference(wanted: &Value, live: &Value) -> Option<String> {
 }
 
 /// The server and the controller respell quantities: `0.5` becomes `500m`, and `1024Mi` becomes `1Gi`.
-fn is_same_quantity(a: &Value, b: &Value) -> bool {
+pub(super) fn is_same_quantity(a: &Value, b: &Value) -> bool {
     match (amount(a), amount(b)) {
         (Some(a), Some(b)) => (a - b).abs() <= a.abs() * QUANTITY_TOLERANCE + QUANTITY_STEP,
         _ => false,

@@ -6,6 +6,7 @@
 pub mod activity;
 pub mod consistency;
 pub mod desired;
+mod differences;
 pub mod discovery;
 mod drift;
 pub mod execute;
@@ -14,6 +15,7 @@ pub mod finding;
 mod fixtures;
 pub mod foreign;
 pub mod inventory;
+pub mod live_settings;
 pub mod managed_fields;
 pub mod observe;
 mod ownership;

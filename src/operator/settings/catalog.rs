@@ -3,12 +3,6 @@
 use super::key::KeyInfo;
 use super::keys;
 
-/// A name this close to a key counts as a misspelling of it. A long name is allowed one more edit for each 12 letters.
-const MAX_EDITS: usize = 2;
-const LETTERS_PER_EXTRA_EDIT: usize = 12;
-/// A shorter name is part of a key too often by chance.
-const MIN_PARTIAL_NAME_LENGTH: usize = 5;
-
 pub struct Group {
     pub title: &'static str,
     pub keys: &'static [KeyInfo],
@@ -115,40 +109,4 @@ pub const GROUPS: &[Group] = &[
 
 pub fn all() -> impl Iterator<Item = &'static KeyInfo> {
     GROUPS.iter().flat_map(|group| group.keys)
-}
-
-/// The key that a line of the user's file names.
-pub(super) fn find(name: &str) -> Option<&'static KeyInfo> {
-    all().find(|key| key.name == name)
-}
-
-/// The key that `name` is probably a misspelling of, or a part of.
-pub(super) fn nearest(name: &str) -> Option<&'static str> {
-    let name = name.to_uppercase();
-    let edits_to = |key: &KeyInfo| strsim::damerau_levenshtein(key.name, &name);
-    // A near miss stops every command, and names such as TRAIN_LOG belong to other programs.
-    let candidates = || all().filter(|key| key.name != keys::BRAIN_LOG.info.name);
-    let closest = candidates().min_by_key(|key| edits_to(key))?;
-    if edits_to(closest) <= MAX_EDITS + name.len() / LETTERS_PER_EXTRA_EDIT {
-        return Some(closest.name);
-    }
-    if name.len() < MIN_PARTIAL_NAME_LENGTH {
-        return None;
-    }
-    candidates().map(|key| key.name).find(|key| key.starts_with(&name) || key.ends_with(&name))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn misspellings_find_their_key() {
-        assert_eq!(nearest("NAMESPCE"), Some("NAMESPACE"));
-        assert_eq!(nearest("cluster_name"), Some("CLUSTER_NAME"));
-        assert_eq!(nearest("REGION"), Some("AWS_REGION"));
-        assert_eq!(nearest("DATABASE_URL"), None);
-        assert_eq!(nearest("NAME"), None);
-        assert_eq!(nearest("TRAIN_LOG"), None);
-    }
 }

@@ -4,20 +4,24 @@
 //! after a comment with an apostrophe, expands variables, and quotes the file in its errors.
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
+/// Other programs let a value in any of these go on over several lines.
+const QUOTES: [char; 3] = ['"', '\'', '`'];
 const SHELL_EXPANSIONS: [char; 2] = ['$', '`'];
 
+/// A line that is neither empty nor a comment. What is wrong with it matters only if it is meant for `bh`.
 pub struct Entry {
     pub line: usize,
+    /// In a line that is no assignment, this is the word that stands where a key would.
     pub key: String,
-    /// An unreadable value matters only when the key is one of `bh`'s, since the file may serve other programs too.
     pub value: Result<String, SyntaxError>,
+    /// Whether the line is part of a quoted value that an earlier line began.
+    pub is_quoted: bool,
 }
 
-/// A line after which the rest of the file cannot be trusted.
-#[derive(Debug, PartialEq, Eq)]
-pub struct FileError {
-    pub line: usize,
-    pub cause: SyntaxError,
+impl Entry {
+    pub fn is_assignment(&self) -> bool {
+        !matches!(self.value, Err(SyntaxError::Nul | SyntaxError::NoAssignment | SyntaxError::NotAKey))
+    }
 }
 
 /// What is wrong with a line. It never holds text from the file.
@@ -54,24 +58,40 @@ pub enum SyntaxError {
     Undecodable,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, FileError> {
+pub fn parse(bytes: &[u8]) -> Vec<Entry> {
     // A byte order mark selects UTF-16. Bytes that do not decode are harmless in a comment, and refused in a value.
     let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
-    if text.contains('\0') {
-        return Err(FileError { line: 1, cause: SyntaxError::Nul });
-    }
+    // Without its NULs, unmarked UTF-16 still shows whose keys it has.
+    let has_nul = text.contains('\0');
+    let text = text.replace('\0', "").replace("\r\n", "\n");
+    // Joining two files with `cat` leaves the second one's mark at the start of a line.
+    let lines: Vec<&str> =
+        text.split(['\n', '\r']).map(|line| line.trim_start_matches(BYTE_ORDER_MARK).trim()).collect();
+
     let mut entries = Vec::new();
-    for (line, text) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
-        // Joining two files with `cat` leaves the second one's mark at the start of a line.
-        let text = text.trim_start_matches(BYTE_ORDER_MARK).trim();
-        if !text.is_empty() && !text.starts_with('#') {
-            entries.push(parse_entry(line, text).map_err(|cause| FileError { line, cause })?);
+    let mut last_quoted_line = 0;
+    for (line, text) in (1..).zip(&lines) {
+        if text.is_empty() || text.starts_with('#') {
+            continue;
         }
+        let is_quoted = line <= last_quoted_line;
+        let (key, value) = match split_assignment(text) {
+            Ok((key, value)) => {
+                if !is_quoted {
+                    last_quoted_line = line + continuation_lines(value, &lines[line..]);
+                }
+                (key, parse_value(value))
+            }
+            Err(cause) => (intended_key(text), Err(cause)),
+        };
+        let value = if has_nul { Err(SyntaxError::Nul) } else { value };
+        entries.push(Entry { line, key: key.to_owned(), value, is_quoted });
     }
-    Ok(entries)
+    entries
 }
 
-fn parse_entry(line: usize, text: &str) -> Result<Entry, SyntaxError> {
+/// Splits a line into its key and all that follows the `=`.
+fn split_assignment(text: &str) -> Result<(&str, &str), SyntaxError> {
     let assignment = match text.strip_prefix("export") {
         Some(rest) if rest.starts_with(char::is_whitespace) => rest,
         _ => text,
@@ -81,11 +101,36 @@ fn parse_entry(line: usize, text: &str) -> Result<Entry, SyntaxError> {
     if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Err(SyntaxError::NotAKey);
     }
-    match parse_value(value) {
-        // The following lines could be the rest of this value, or they could be settings.
-        Err(SyntaxError::UnclosedQuote) => Err(SyntaxError::UnclosedQuote),
-        value => Ok(Entry { line, key: key.to_owned(), value }),
+    Ok((key, value))
+}
+
+/// Finds KEY in other languages' assignments, such as `KEY: value`, `KEY value`, `set KEY=value` and `$env:KEY=value`.
+fn intended_key(text: &str) -> &str {
+    let before_value = text.split_once('=').map(|(before, _)| before).filter(|before| !before.contains(": "));
+    let is_punctuation = |c: char| c.is_whitespace() || QUOTES.contains(&c) || ":?+".contains(c);
+    let mut words = before_value.unwrap_or(text).split(is_punctuation).filter(|word| !word.is_empty());
+    let word = if before_value.is_some() { words.next_back() } else { words.next() };
+    word.unwrap_or_default()
+}
+
+/// How many of the `following` lines belong to a value. A quote that is never properly closed takes none.
+fn continuation_lines(value: &str, following: &[&str]) -> usize {
+    let value = value.trim_start();
+    let Some(quote) = value.chars().next().filter(|c| QUOTES.contains(c)) else { return 0 };
+    if after_closing(quote, &value[1..]).is_some() {
+        return 0;
     }
+    for (count, line) in (1..).zip(following) {
+        if let Some(rest) = after_closing(quote, line) {
+            return if expect_only_comment(rest).is_ok() { count } else { 0 };
+        }
+    }
+    0
+}
+
+fn after_closing(quote: char, text: &str) -> Option<&str> {
+    let (_, rest) = if quote == '"' { split_at_closing_quote(text)? } else { text.split_once(quote)? };
+    Some(rest)
 }
 
 /// Parses all that follows the `=`.

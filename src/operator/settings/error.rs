@@ -19,9 +19,11 @@ impl Expected {
 pub enum SettingsError {
     #[error("cannot read {}", path.display())]
     Unreadable { path: PathBuf, source: io::Error },
+    #[error("cannot read {variable} {}", path.display())]
+    ToolFile { variable: &'static str, path: PathBuf, source: io::Error },
     /// Every line and every value that is wrong by itself.
-    #[error("{}", .0.join("\n"))]
-    Invalid(Vec<String>),
+    #[error("{}", problems.join("\n"))]
+    Invalid { problems: Vec<String>, may_be_another_programs: bool },
     /// A name that is made from the namespace breaks the rules of its service.
     #[error("{key} defaults to {name}, but must be {expected}")]
     DerivedName { key: &'static str, name: String, expected: Expected },
@@ -35,15 +37,19 @@ pub enum SettingsError {
 
 impl SettingsError {
     /// What the user can do about it.
-    pub fn hint(&self) -> Option<String> {
+    pub fn hint(&self) -> String {
         let hint = match self {
-            Self::Unreadable { .. } => return None,
-            Self::Invalid(_) => "correct the setting; `bh generate env-example` describes every key",
+            Self::Unreadable { .. } => "correct the file, or name another with --env-file",
+            Self::ToolFile { variable, .. } => &format!("correct {variable}, or unset it"),
+            Self::Invalid { may_be_another_programs: true, .. } => {
+                "correct the line; if another program needs it as it is, give bh its own value in bh.env or as BH_KEY"
+            }
+            Self::Invalid { .. } => "correct the setting; `bh generate env-example` describes every key",
             Self::DerivedName { key, .. } => &format!("set {key}"),
             Self::TwoModelKeys { .. } => "unset one of them",
             Self::MemoryLimitBelowRequest => "lower HANDS_MEMORY too",
             Self::TaggedRepository => "remove it, or set BRAIN_IMAGE",
         };
-        Some(hint.to_owned())
+        hint.to_owned()
     }
 }

@@ -1,4 +1,4 @@
-//! Settings: taken from flags, the environment and `.env`, and parsed once into types.
+//! Settings: taken from flags, the environment and files, and parsed once into types.
 
 mod brain_memory;
 pub mod catalog;
@@ -7,23 +7,28 @@ mod destinations;
 mod envfile;
 mod error;
 mod example;
+mod file;
 mod key;
 pub mod keys;
 mod model;
+mod names;
 pub mod parse;
 mod ranges;
 mod read;
 mod reader;
 mod sources;
+mod tool_files;
 mod values;
 
-pub use choices::{Arch, DenialMode, Platform, PullSecretMode, SHARED_KERNEL_CONSENT};
+pub use choices::{Arch, DenialMode, LogLevel, Platform, PullSecretMode, SHARED_KERNEL_CONSENT};
 pub use destinations::CREDENTIAL_PREFIX;
 pub use error::SettingsError;
-pub use example::env_file;
+pub use example::{env_example, env_file};
+pub use file::file_to_write;
 pub use key::KeyInfo;
 pub use model::{AwsSettings, BrainEgress, ImageSettings, ImageSource, ModelKey, ProbeSettings, Provider, Settings};
-pub use sources::{DEFAULT_FILE, Flags, Origin, Sources};
+pub use sources::{Flags, Origin, Sources};
+pub use tool_files::check_tool_files;
 pub use values::{Endpoint, Size};
 
 #[cfg(test)]

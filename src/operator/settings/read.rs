@@ -26,15 +26,16 @@ impl Settings {
         let settings = read_settings(&mut reader);
         // A refused value has read as unset, so a conflict between settings counts only when none was refused.
         reader.finish()?;
-        for warning in &sources.warnings {
-            warn(warning);
+        for warning in sources.warnings() {
+            warn(&warning);
         }
         settings
     }
 
     #[cfg(test)]
     pub fn from_file(text: &str) -> Result<Self, SettingsError> {
-        Self::read(&Sources::from_file(".env", text.as_bytes()), |_| {})
+        let file = super::file::SettingsFile::parse(".env".as_ref(), text.as_bytes());
+        Self::read(&Sources::merge(&[file], &Default::default(), &Default::default()), |_| {})
     }
 }
 

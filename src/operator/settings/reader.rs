@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
 use super::catalog;
 use super::destinations::{CREDENTIAL_PREFIX, check_credential};
 use super::error::SettingsError;
 use super::key::{Key, KeyInfo, OptionalKey, Parser};
-use super::sources::Sources;
+use super::sources::{Problem, Sources};
 use crate::shared::config::Destination;
 
 /// A value that is refused reads as unset, so that reading can go on. `finish` then fails.
 pub(super) struct Reader<'a> {
     sources: &'a Sources,
     /// Why each refused key was refused, by its name.
-    refused_keys: BTreeMap<&'static str, String>,
-    refused_credentials: Vec<String>,
+    refused_keys: BTreeMap<&'static str, Problem>,
+    refused_credentials: Vec<Problem>,
 }
 
 impl<'a> Reader<'a> {
@@ -42,30 +42,36 @@ impl<'a> Reader<'a> {
     pub fn credentials(&mut self, destinations: &[Destination]) -> BTreeMap<String, SecretString> {
         let mut credentials = BTreeMap::new();
         for name in destinations.iter().filter_map(|destination| destination.credential.as_ref()).unique() {
-            let Some(header) = self.sources.credentials.get(name) else { continue };
-            if let Err(expected) = check_credential(header.expose_secret()) {
-                self.refused_credentials.push(format!("{CREDENTIAL_PREFIX}{name} must be {expected}"));
+            let Some(header) = self.sources.given(&format!("{CREDENTIAL_PREFIX}{name}")) else { continue };
+            if let Err(expected) = check_credential(header.text()) {
+                self.refused_credentials.push(header.refuse(format!("must be {expected}")));
                 continue;
             }
-            credentials.insert(name.clone(), header.clone());
+            credentials.insert(name.clone(), header.text.clone());
         }
         credentials
     }
 
     /// Fails with the file's problems, then those of the keys in the catalog's order, then those of the credentials.
     pub fn finish(mut self) -> Result<(), SettingsError> {
-        let mut problems = self.sources.problems.clone();
+        let mut problems = self.sources.problems().cloned().collect_vec();
         problems.extend(catalog::all().filter_map(|key| self.refused_keys.remove(key.name)));
         problems.append(&mut self.refused_credentials);
-        if problems.is_empty() { Ok(()) } else { Err(SettingsError::Invalid(problems)) }
+        if problems.is_empty() {
+            return Ok(());
+        }
+        Err(SettingsError::Invalid {
+            may_be_another_programs: problems.iter().any(Problem::is_in_shared_file),
+            problems: problems.into_iter().map(|problem| problem.message).collect(),
+        })
     }
 
     fn parse_given<T>(&mut self, key: &KeyInfo, parse: Parser<T>) -> Option<T> {
-        let given = self.sources.given(key)?;
+        let given = self.sources.given(key.name)?;
         match parse(given.text()) {
             Ok(value) => Some(value),
             Err(expected) => {
-                self.refused_keys.insert(key.name, format!("{}: {} must be {expected}", given.origin, key.name));
+                self.refused_keys.insert(key.name, given.refuse(format!("must be {expected}")));
                 None
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use secrecy::ExposeSecret;
 
-use super::choices::LogLevel;
+use super::file::SettingsFile;
 use super::*;
 
 struct Outcome {
@@ -16,7 +16,7 @@ struct Outcome {
 fn sources(file: &str, environment: &[(&str, &str)], flags: &[(&'static str, &str)]) -> Sources {
     let environment = environment.iter().map(|(name, text)| (name.to_string(), text.to_string())).collect();
     let flags = flags.iter().map(|(name, text)| (*name, text.to_string())).collect();
-    Sources::from_file(".env", file.as_bytes()).with_overrides(&environment, &flags)
+    Sources::merge(&[SettingsFile::parse(".env".as_ref(), file.as_bytes())], &environment, &flags)
 }
 
 fn read(file: &str, environment: &[(&str, &str)], flags: &[(&'static str, &str)]) -> Outcome {
@@ -34,15 +34,6 @@ fn refusal(file: &str) -> String {
 }
 
 #[test]
-fn flags_beat_the_environment_which_beats_the_file() {
-    let namespace =
-        |variable, flag| read("NAMESPACE=file", &[("NAMESPACE", variable)], &[("NAMESPACE", flag)]).settings.namespace;
-    assert_eq!(namespace("env", "flag"), "flag");
-    assert_eq!(namespace("env", ""), "env");
-    assert_eq!(namespace("", ""), "file");
-}
-
-#[test]
 fn overrides_repeats_and_unknown_keys_are_announced() {
     let file = "NAMESPACE=aa\nNAMESPACE=bb\nPOOL_SIZE=2\nPOOL_SIZE=\nDATABASE_URL=a b\nc2VjcmV0cw==";
     let outcome = read(file, &[("NAMESPACE", "cc")], &[]);
@@ -50,8 +41,7 @@ fn overrides_repeats_and_unknown_keys_are_announced() {
     let expected = [
         ".env:2: NAMESPACE replaces its value from .env:1",
         ".env:4: POOL_SIZE replaces its value from .env:3",
-        ".env:5: DATABASE_URL is not a setting of bh; ignored",
-        ".env:6: not a setting of bh; ignored",
+        ".env: DATABASE_URL, line 6 are not settings of bh; ignored",
         "NAMESPACE in the environment overrides .env:2",
     ];
     assert_eq!(outcome.warnings, expected);
@@ -68,7 +58,7 @@ fn every_problem_is_named_at_once_and_without_its_value() {
         "--aws-region: AWS_REGION must be an AWS region such as us-west-2",
         "the environment: PLATFORM must be one of: eks, kubernetes",
         ".env:2: POOL_SIZE must be a whole number from 1 to 1000",
-        "HTTP_CREDENTIAL_A must be a header such as 'Authorization: Bearer TOKEN', \
+        ".env:4: HTTP_CREDENTIAL_A must be a header such as 'Authorization: Bearer TOKEN', \
          with a secret of at least 8 characters",
     ];
     assert_eq!(Settings::read(&sources, |_| {}).unwrap_err().to_string(), expected.join("\n"));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::stdout::StdoutError;
 use crate::operator::aws::AwsError;
 use crate::operator::settings::SettingsError;
 use crate::shared::kube::KubeError;
@@ -17,6 +18,8 @@ pub enum Exit {
     Usage,
     Undetermined,
     Interrupted,
+    /// The reader of stdout has left. A shell reports the same code for any program that a closed pipe ends.
+    PipeClosed,
     /// The exit code of a command that ran in a sandbox.
     Command(u8),
 }
@@ -29,6 +32,7 @@ impl Exit {
             Self::Usage => 2,
             Self::Undetermined => 3,
             Self::Interrupted => 130,
+            Self::PipeClosed => 141,
             Self::Command(code) => code,
         }
     }
@@ -91,7 +95,10 @@ impl Failure {
                 return Self::of_policy(error, message);
             }
             if let Some(error) = cause.downcast_ref::<SettingsError>() {
-                return Self { exit: Exit::Usage, message, hint: error.hint() };
+                return Self::usage(message).hint(error.hint());
+            }
+            if cause.downcast_ref::<StdoutError>().is_some_and(StdoutError::is_closed_pipe) {
+                return Self::new(Exit::PipeClosed, message);
             }
         }
         Self::failed(message)

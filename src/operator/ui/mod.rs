@@ -3,9 +3,11 @@
 mod event;
 mod failure;
 mod printer;
+mod stdout;
 mod table;
 
 pub use event::{Event, Requirement, Standing, TargetSummary};
 pub use failure::{Exit, Failure};
 pub use printer::{Format, Printer, Progress};
+pub use stdout::{StdoutError, async_stdout};
 pub use table::table;

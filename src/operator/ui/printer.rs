@@ -12,7 +12,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 
 use super::event::{Event, Mark};
-use super::failure::Failure;
+use super::failure::{Exit, Failure};
+use super::stdout::Stdout;
 use crate::shared::text::{one_line, printable, terminal_safe_json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -26,6 +27,7 @@ pub struct Printer {
     format: Format,
     animated: bool,
     bars: MultiProgress,
+    stdout: Stdout,
 }
 
 /// An event with `--output json`.
@@ -42,7 +44,11 @@ impl Printer {
         let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let animated = format == Format::Text && !plain && std::io::stderr().is_terminal();
         let target = if animated { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
-        Self { format, animated, bars: MultiProgress::with_draw_target(target) }
+        Self { format, animated, bars: MultiProgress::with_draw_target(target), stdout: Stdout::default() }
+    }
+
+    pub fn stdout(&self) -> &Stdout {
+        &self.stdout
     }
 
     pub fn is_json(&self) -> bool {
@@ -85,6 +91,10 @@ impl Printer {
     }
 
     pub fn failure(&self, failure: &Failure) {
+        // A reader that leaves early, as `head` does, expects no complaint.
+        if failure.exit == Exit::PipeClosed {
+            return;
+        }
         self.event(Event::Error { exit_code: failure.exit.code(), next: failure.hint.as_deref() }, &failure.message);
         if let Some(hint) = &failure.hint
             && !self.is_json()
@@ -124,7 +134,7 @@ impl Printer {
 
     /// Writes text that the caller has made safe to stdout.
     pub fn styled_data(&self, text: impl Display) {
-        let _ = self.bars.suspend(|| writeln!(std::io::stdout(), "{text}"));
+        self.bars.suspend(|| self.stdout.print(format!("{text}\n").as_bytes()));
     }
 
     /// Writes text that the caller has made safe to stderr. A closed stderr must not stop a command half-way.

@@ -162,6 +162,25 @@ impl Run<'_> {
         self
     }
 
+    pub fn stdin(mut self, input: impl Into<Stdio>) -> Self {
+        self.command.stdin(input);
+        self
+    }
+
+    /// Sends stdout elsewhere, so that the `Output` has none.
+    pub fn stdout(mut self, output: impl Into<Stdio>) -> Self {
+        self.command.stdout(output);
+        self
+    }
+
+    /// The same run, started by a program such as `nohup`.
+    pub fn command_under(self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.arg(self.command.get_program()).args(self.command.get_args());
+        command.current_dir(&self.context.root).stdin(Stdio::null()).env_clear().envs(&self.context.environment);
+        command
+    }
+
     /// Injects a fault for this run. Of several that select a call, the first strikes.
     pub fn fault(mut self, fault: Fault) -> Self {
         self.faults.push(fault);

@@ -8,7 +8,7 @@ mod parallel;
 mod snapshot;
 
 pub use audit_log::audit_lines;
-pub use context::{ACCESS_KEY, NAMESPACE, ROLE, TestContext};
+pub use context::{ACCESS_KEY, NAMESPACE, ROLE, Run, TestContext};
 pub use output::Output;
 pub use parallel::in_parallel;
 pub use snapshot::{assert_filtered_snapshot, assert_snapshot};

@@ -3,11 +3,7 @@
 use super::*;
 
 fn values(bytes: &[u8]) -> Vec<String> {
-    parse(bytes).unwrap().into_iter().map(|entry| entry.value.unwrap()).collect()
-}
-
-fn file_error(bytes: &[u8]) -> Option<FileError> {
-    parse(bytes).err()
+    parse(bytes).into_iter().map(|entry| entry.value.unwrap()).collect()
 }
 
 fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -39,15 +35,28 @@ fn an_ambiguous_value_is_refused_with_its_cause() {
         ("~/bh", SyntaxError::Tilde),
         (r#""C:\Users""#, SyntaxError::UnknownEscape),
     ] {
-        assert_eq!(parse(format!("K={text}").as_bytes()).unwrap()[0].value, Err(cause), "{text}");
+        assert_eq!(parse(format!("K={text}").as_bytes())[0].value, Err(cause), "{text}");
     }
 }
 
 #[test]
-fn a_line_that_casts_doubt_on_the_rest_stops_the_file() {
-    assert_eq!(file_error(b"A=1\r\nB='two\r\nC=3'"), Some(FileError { line: 2, cause: SyntaxError::UnclosedQuote }));
-    assert_eq!(file_error(b"\nNAMESPACE: a"), Some(FileError { line: 2, cause: SyntaxError::NoAssignment }));
-    assert_eq!(file_error(b"set A=1"), Some(FileError { line: 1, cause: SyntaxError::NotAKey }));
+fn an_assignment_in_another_language_still_shows_its_key() {
+    for line in
+        ["KEY: a", "KEY: a b=c", "KEY a", "\"KEY\": \"a\",", "set KEY=a", "$env:KEY = 'a'", "KEY ?= a", "KEY := a"]
+    {
+        let entry = &parse(line.as_bytes())[0];
+        assert_eq!((entry.key.as_str(), entry.is_assignment()), ("KEY", false), "{line}");
+    }
+}
+
+#[test]
+fn a_quoted_value_takes_the_next_lines_only_if_it_is_closed() {
+    let quoted = |file: &str| parse(file.as_bytes()).iter().map(|entry| entry.is_quoted).collect::<Vec<_>>();
+    for quote in QUOTES {
+        assert_eq!(quoted(&format!("A={quote}one\nB=2\nthree{quote} # c\nC=3")), [false, true, true, false]);
+        assert_eq!(quoted(&format!("A={quote}one\nB=2\nC={quote}3{quote}")), [false; 3]);
+        assert_eq!(quoted(&format!("A={quote}one\nB=2")), [false; 2]);
+    }
 }
 
 #[test]
@@ -59,14 +68,15 @@ fn quotes_protect_what_is_inside() {
 #[test]
 fn utf16_without_a_byte_order_mark_is_refused() {
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
-        assert_eq!(file_error(&utf16("# é\nA=1", to_bytes)), Some(FileError { line: 1, cause: SyntaxError::Nul }));
+        let entry = &parse(&utf16("# é\nA=1", to_bytes))[0];
+        assert_eq!((entry.key.as_str(), &entry.value), ("A", &Err(SyntaxError::Nul)));
     }
 }
 
 #[test]
 fn a_legacy_code_page_is_harmless_in_a_comment_and_refused_in_a_value() {
     assert_eq!(values(b"# caf\xe9\nA=1"), ["1"]);
-    assert_eq!(parse(b"A=caf\xe9").unwrap()[0].value, Err(SyntaxError::Undecodable));
+    assert_eq!(parse(b"A=caf\xe9")[0].value, Err(SyntaxError::Undecodable));
 }
 
 #[test]
@@ -103,7 +113,7 @@ fn any_spelling_of_a_file_reads_the_same() {
             "utf-16le" => utf16(&marked, u16::to_le_bytes),
             _ => utf16(&marked, u16::to_be_bytes),
         };
-        let read: Vec<_> = parse(&bytes).unwrap().into_iter().map(|entry| (entry.key, entry.value)).collect();
+        let read: Vec<_> = parse(&bytes).into_iter().map(|entry| (entry.key, entry.value)).collect();
         assert_eq!(read, expected, "seed {seed}: {text:?}");
     }
 }
@@ -115,9 +125,8 @@ fn noise_never_panics_and_never_drops_a_line() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let length = rng.usize(..12);
         let noise: String = (0..length).map(|_| alphabet[rng.usize(..alphabet.len())]).collect();
-        if let Ok(entries) = parse(format!("A={noise}\nB=2").as_bytes()) {
-            let next = &entries[1];
-            assert_eq!((next.line, next.key.as_str(), next.value.as_deref()), (2, "B", Ok("2")), "{noise}");
-        }
+        let next = &parse(format!("A={noise}\nB=2").as_bytes())[1];
+        assert_eq!((next.line, next.key.as_str(), next.value.as_deref()), (2, "B", Ok("2")), "{noise}");
+        assert!(!next.is_quoted, "{noise}");
     }
 }

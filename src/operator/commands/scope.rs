@@ -1,0 +1,112 @@
+//! Which settings each command can honour.
+
+use crate::operator::settings::{KeyInfo, catalog, keys};
+
+/// These say where the install is, and how to reach it.
+pub const TARGET_KEYS: &[KeyInfo] = &[
+    keys::CLUSTER_NAME.info,
+    keys::AWS_REGION.info,
+    keys::AWS_PROFILE.info,
+    keys::KUBE_CONTEXT.info,
+    keys::NAMESPACE.info,
+    keys::PLATFORM.info,
+    keys::REQUEST_TIMEOUT.info,
+];
+const WAIT_KEYS: &[KeyInfo] = &[keys::WAIT_TIMEOUT.info];
+const SESSION_KEYS: &[KeyInfo] = &[keys::SESSION_TTL.info];
+/// `setup` probes enforcement too, but only between two pods.
+const DENIAL_KEYS: &[KeyInfo] = &[keys::PROBE_DENIAL.info, keys::PROBE_TIMEOUT.info];
+const DIALLED_KEYS: &[KeyInfo] = &[
+    keys::PROBE_DNS_NAME.info,
+    keys::PROBE_TCP.info,
+    keys::PROBE_TCP6.info,
+    keys::PROBE_UDP.info,
+    keys::PROBE_METADATA.info,
+];
+/// A check compares each of these with the install.
+const VERIFIED_KEYS: &[KeyInfo] =
+    &[keys::BEDROCK_MODEL_ID.info, keys::POLICY_FILE.info, keys::HTTP_DESTINATIONS.info, keys::BRAIN_EGRESS.info];
+/// These name what an install has outside its namespace.
+const RESOURCE_KEYS: &[KeyInfo] = &[
+    keys::ECR_REPOSITORY.info,
+    keys::POD_IDENTITY_ROLE_NAME.info,
+    keys::IMAGE_REPOSITORY.info,
+    keys::BRAIN_IMAGE.info,
+];
+const PUBLISHING_KEYS: &[KeyInfo] = &[
+    keys::AWS_REGION.info,
+    keys::AWS_PROFILE.info,
+    keys::PLATFORM.info,
+    keys::IMAGE_REPOSITORY.info,
+    keys::BRAIN_BASE_IMAGE.info,
+    keys::BRAIN_BINARY.info,
+    keys::BUILDER_IMAGE.info,
+    keys::NPM_REGISTRY.info,
+    keys::NODE_ARCH.info,
+    keys::REQUEST_TIMEOUT.info,
+];
+
+/// What a command does with settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// It writes them to a file.
+    Init,
+    /// It makes the install that they describe, or says what that would be.
+    Setup,
+    Verify,
+    Cleanup,
+    Publish,
+    /// It works in a sandbox, and may keep it.
+    Session,
+    /// It waits for a change to a sandbox, or for the brain's journal.
+    Wait,
+    /// It only needs to reach the install.
+    Connect,
+    /// It reads none.
+    Offline,
+}
+
+impl Scope {
+    /// `command` is the words that follow `bh`.
+    pub fn of(command: &str) -> Self {
+        match command {
+            "init" => Self::Init,
+            "setup" | "doctor" | "status" | "render" => Self::Setup,
+            "verify" => Self::Verify,
+            "cleanup" => Self::Cleanup,
+            "image push" => Self::Publish,
+            "drive" | "run" | "changes recover" => Self::Session,
+            "sessions suspend" | "sessions resume" | "sessions delete" | "audit" => Self::Wait,
+            "mcp" | "sessions list" | "logs" => Self::Connect,
+            _ => Self::Offline,
+        }
+    }
+
+    pub fn honours(self, key: &KeyInfo) -> bool {
+        match self {
+            Self::Init => true,
+            Self::Setup => !is_among(key, &[SESSION_KEYS, DIALLED_KEYS]),
+            Self::Verify => is_among(key, &[TARGET_KEYS, WAIT_KEYS, VERIFIED_KEYS, DIALLED_KEYS, DENIAL_KEYS]),
+            Self::Cleanup => is_among(key, &[TARGET_KEYS, WAIT_KEYS, RESOURCE_KEYS]),
+            Self::Publish => is_among(key, &[PUBLISHING_KEYS, WAIT_KEYS]),
+            Self::Session => is_among(key, &[TARGET_KEYS, WAIT_KEYS, SESSION_KEYS]),
+            Self::Wait => is_among(key, &[TARGET_KEYS, WAIT_KEYS]),
+            Self::Connect => is_among(key, &[TARGET_KEYS]),
+            Self::Offline => false,
+        }
+    }
+
+    /// Whether the command works with the install as it is, whatever the settings say that it should be.
+    pub fn uses_live_install(self) -> bool {
+        matches!(self, Self::Verify | Self::Session | Self::Wait | Self::Connect)
+    }
+}
+
+/// The settings that take effect only when `setup` puts them into the install.
+pub fn install_keys() -> impl Iterator<Item = &'static KeyInfo> {
+    catalog::all().filter(|key| Scope::Setup.honours(key) && !is_among(key, &[TARGET_KEYS, WAIT_KEYS, DENIAL_KEYS]))
+}
+
+fn is_among(key: &KeyInfo, lists: &[&[KeyInfo]]) -> bool {
+    lists.iter().any(|list| list.contains(key))
+}

@@ -1,0 +1,207 @@
+//! Compares the settings with what the live install's objects record of those that it was set up with.
+
+use std::fmt::{self, Display};
+
+use itertools::Itertools;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::drift::is_same_quantity;
+use crate::operator::settings::{Endpoint, ImageSource, KeyInfo, LogLevel, Settings, keys};
+use crate::operator::target::{brain_pod, pods};
+use crate::shared::config::{BrainConfig, Destination};
+use crate::shared::kube::{Object, SandboxTemplate, SandboxTemplateSpec, SandboxWarmPool};
+use crate::shared::rules::Rules;
+use crate::shared::{logging, names};
+
+/// What is `None` could not be read, and is not compared.
+pub struct LiveInstall {
+    pub brain: Pod,
+    pub rules: Option<Rules>,
+    pub template: Option<SandboxTemplate>,
+    pub pool: Option<SandboxWarmPool>,
+    pub has_egress_policy: Option<bool>,
+}
+
+pub struct Difference {
+    pub key: KeyInfo,
+    /// What the install has in its place, if anything.
+    live: Option<String>,
+}
+
+impl Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let live = self.live.as_deref().unwrap_or("none");
+        write!(f, "{} differs from the live install, which has {live}", self.key.name)
+    }
+}
+
+/// The part of Claude Code's settings that names the model.
+#[derive(Deserialize)]
+struct ModelAnnotation {
+    model: String,
+}
+
+/// `policy` is the text of the policy that the settings name, if it is to be compared.
+pub fn differences(settings: &Settings, policy: Option<&str>, live: &LiveInstall) -> Vec<Difference> {
+    let mut comparison = Comparison { settings, found: Vec::new() };
+    if let Some(rules) = &live.rules {
+        comparison.rules(policy, rules);
+    }
+    if let Ok(config) = brain_pod::config(&live.brain) {
+        comparison.limits(&config);
+    }
+    if let Some(spec) = &live.brain.spec {
+        comparison.brain(&live.brain, spec);
+        comparison.model(&live.brain, spec);
+    }
+    if let Some(template) = &live.template {
+        comparison.hands(&template.spec);
+    }
+    if let Some(pool) = &live.pool {
+        comparison.value(keys::POOL_SIZE.info, settings.hands.pool_size, Some(pool.spec.replicas));
+    }
+    if let Some(has_policy) = live.has_egress_policy {
+        let mode = |is_open| if is_open { "open" } else { "restricted" };
+        comparison.value(keys::BRAIN_EGRESS.info, mode(settings.egress.is_open()), Some(mode(!has_policy)));
+    }
+    comparison.found
+}
+
+struct Comparison<'a> {
+    settings: &'a Settings,
+    found: Vec<Difference>,
+}
+
+impl Comparison<'_> {
+    fn rules(&mut self, policy: Option<&str>, rules: &Rules) {
+        if policy.is_some_and(|policy| policy != rules.policy) {
+            self.differs(keys::POLICY_FILE.info, Some("another policy"));
+        }
+        let list = |destinations: &[Destination]| destinations.iter().map(ToString::to_string).sorted().join(", ");
+        let live = list(&rules.destinations);
+        if list(&self.settings.destinations) != live {
+            self.differs(keys::HTTP_DESTINATIONS.info, Some(live).filter(|live| !live.is_empty()));
+        }
+    }
+
+    fn limits(&mut self, config: &BrainConfig) {
+        let (wanted, live) = (&self.settings.limits, &config.limits);
+        self.seconds(keys::MAX_COMMAND_TIME.info, wanted.command_seconds, live.command_seconds);
+        self.seconds(keys::MAX_SANDBOX_LIFETIME.info, wanted.lifetime_seconds, live.lifetime_seconds);
+        self.seconds(keys::SANDBOX_LEASE.info, wanted.lease_seconds, live.lease_seconds);
+        let per_session = keys::MAX_SANDBOXES_PER_SESSION.info;
+        self.value(per_session, wanted.sandboxes_per_session, Some(live.sandboxes_per_session));
+        self.value(keys::MAX_SANDBOXES.info, wanted.sandboxes_per_install, Some(live.sandboxes_per_install));
+        self.quantity(keys::HANDS_MEMORY_LIMIT.info, &wanted.memory, Some(&Quantity(live.memory.clone())));
+    }
+
+    fn brain(&mut self, pod: &Pod, spec: &PodSpec) {
+        let settings = self.settings;
+        if let ImageSource::Published(image) = &settings.image.source {
+            self.value(keys::BRAIN_IMAGE.info, image, pod.annotation(names::IMAGE_ANNOTATION));
+        }
+        let arch = spec.node_selector.as_ref().and_then(|selector| selector.get("kubernetes.io/arch"));
+        self.value(keys::NODE_ARCH.info, settings.image.arch, arch);
+        let limits = container(spec, names::BRAIN).resources.and_then(|resources| resources.limits).unwrap_or_default();
+        self.quantity(keys::BRAIN_MEMORY_LIMIT.info, settings.brain_memory_limit.as_str(), limits.get("memory"));
+        if let Some(level) = settings.brain_log {
+            let live = variable(spec, logging::LEVEL_VARIABLE).unwrap_or_else(|| LogLevel::Info.as_str().into());
+            self.value(keys::BRAIN_LOG.info, level.as_str(), Some(live));
+        }
+    }
+
+    /// Only the settings of the provider that the brain uses have a counterpart in it.
+    fn model(&mut self, pod: &Pod, spec: &PodSpec) {
+        let wanted = &self.settings.model;
+        let Some(annotation) = pod.annotation(names::MODEL_ANNOTATION) else { return };
+        let Ok(ModelAnnotation { model }) = serde_json::from_str(annotation) else { return };
+        if variable(spec, "CLAUDE_CODE_USE_BEDROCK").is_some() {
+            // A profile may be named by its ID in one place, and by an ARN that ends in that ID in the other.
+            if wanted.bedrock_id.rsplit('/').next() != model.rsplit('/').next() {
+                self.differs(keys::BEDROCK_MODEL_ID.info, Some(model));
+            }
+            let endpoint = variable(spec, "ANTHROPIC_BEDROCK_BASE_URL");
+            self.endpoint(keys::BEDROCK_ENDPOINT.info, wanted.bedrock_endpoint.as_ref(), endpoint);
+        } else {
+            self.value(keys::ANTHROPIC_MODEL_ID.info, &wanted.anthropic_id, Some(model));
+            let endpoint = variable(spec, "ANTHROPIC_BASE_URL");
+            self.endpoint(keys::ANTHROPIC_ENDPOINT.info, wanted.anthropic_endpoint.as_ref(), endpoint);
+        }
+    }
+
+    fn hands(&mut self, template: &SandboxTemplateSpec) {
+        let wanted = &self.settings.hands;
+        let Some(spec) = &template.pod_template.spec else { return };
+        match (&wanted.runtime_class, &spec.runtime_class_name) {
+            (Some(class), live) => self.value(keys::RUNTIME_CLASS.info, class, live.as_ref()),
+            (None, Some(live)) => self.differs(keys::SHARED_KERNEL.info, Some(format!("the runtime class {live}"))),
+            (None, None) => {}
+        }
+
+        let hands = container(spec, names::HANDS);
+        self.value(keys::HANDS_IMAGE.info, &wanted.image, hands.image);
+        self.value(keys::SANDBOXD_IMAGE.info, &wanted.sandboxd_image, container(spec, "sandboxd").image);
+        let requests = hands.resources.and_then(|resources| resources.requests).unwrap_or_default();
+        self.quantity(keys::HANDS_CPU.info, wanted.cpu.as_str(), requests.get("cpu"));
+        self.quantity(keys::HANDS_MEMORY.info, wanted.memory.as_str(), requests.get("memory"));
+
+        let tmp = spec.volumes.iter().flatten().find(|volume| volume.name == "tmp");
+        let tmp_size = tmp.and_then(|volume| volume.empty_dir.as_ref()?.size_limit.as_ref());
+        self.quantity(keys::HANDS_WORKSPACE_SIZE.info, wanted.scratch.as_str(), tmp_size);
+        self.storage(template);
+    }
+
+    fn storage(&mut self, template: &SandboxTemplateSpec) {
+        let wanted = &self.settings.hands;
+        let Some(size) = &wanted.storage else { return };
+        let volume = template.volume_claim_templates.first().map(|claim| claim.spec.clone()).unwrap_or_default();
+        let requests = volume.resources.and_then(|resources| resources.requests).unwrap_or_default();
+        self.quantity(keys::HANDS_STORAGE.info, size.as_str(), requests.get("storage"));
+        if let Some(class) = &wanted.storage_class {
+            self.value(keys::HANDS_STORAGE_CLASS.info, class, volume.storage_class_name);
+        }
+    }
+
+    fn value(&mut self, key: KeyInfo, wanted: impl Display, live: Option<impl Display>) {
+        let live = live.map(|live| live.to_string());
+        if live != Some(wanted.to_string()) {
+            self.differs(key, live);
+        }
+    }
+
+    fn seconds(&mut self, key: KeyInfo, wanted: u64, live: u64) {
+        if wanted != live {
+            self.differs(key, Some(format!("{live}s")));
+        }
+    }
+
+    fn endpoint(&mut self, key: KeyInfo, wanted: Option<&Endpoint>, live: Option<String>) {
+        if wanted.map(Endpoint::as_str) != live.as_deref() {
+            self.differs(key, live);
+        }
+    }
+
+    fn quantity(&mut self, key: KeyInfo, wanted: &str, live: Option<&Quantity>) {
+        if !is_same_quantity(&json!(wanted), &json!(live)) {
+            self.differs(key, live.map(|live| &live.0));
+        }
+    }
+
+    fn differs(&mut self, key: KeyInfo, live: Option<impl Display>) {
+        self.found.push(Difference { key, live: live.map(|live| live.to_string()) });
+    }
+}
+
+fn container(spec: &PodSpec, name: &str) -> Container {
+    pods::containers(spec).into_iter().find(|container| container.name == name).unwrap_or_default()
+}
+
+fn variable(spec: &PodSpec, name: &str) -> Option<String> {
+    pods::env_var(spec, name)?.value
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,83 @@
+//! Warns of the settings that are not in effect in the live install.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+
+use super::desired::policy_text;
+use super::differences::{LiveInstall, differences};
+use crate::operator::settings::{KeyInfo, Origin, keys};
+use crate::operator::target::{Target, brain_pod, pods};
+use crate::operator::ui::Printer;
+use crate::shared::kube::{SandboxTemplate, SandboxWarmPool};
+use crate::shared::names;
+use crate::shared::rules::{RULES_KEY, Rules};
+
+/// A warning is not worth the whole of `REQUEST_TIMEOUT`.
+const MAX_READ_TIME: Duration = Duration::from_secs(5);
+
+/// A setting that the user has set, and where.
+pub struct GivenKey<'a> {
+    pub key: &'a KeyInfo,
+    pub origin: &'a Origin,
+}
+
+/// A default is never compared, so that somebody can use an install without having its settings.
+pub async fn warn_of_differences(target: &Target, given: &[GivenKey<'_>], printer: &Printer) {
+    if given.is_empty() {
+        return;
+    }
+    // If there is no brain to be found, the command itself says so, or does not need one.
+    let Ok(live) = read(target).await else { return };
+    let origin = |key: &KeyInfo| given.iter().find(|given| given.key == key).map(|given| given.origin);
+
+    let mut policy = None;
+    if let Some(origin) = origin(&keys::POLICY_FILE.info) {
+        match policy_text(&target.settings) {
+            Ok(text) => policy = Some(text),
+            Err(error) => {
+                printer.warn(format!("{origin}: POLICY_FILE cannot be compared with the install's: {error:#}"))
+            }
+        }
+    }
+    for difference in differences(&target.settings, policy.as_deref(), &live) {
+        if let Some(origin) = origin(&difference.key) {
+            printer.warn(format!("{origin}: {difference}; `bh setup` applies it"));
+        }
+    }
+}
+
+async fn read(target: &Target) -> Result<LiveInstall> {
+    let namespace = target.namespace();
+    let kube = target.kube()?.with_timeout(MAX_READ_TIME.min(target.settings.request_timeout));
+    let templates = kube.namespaced::<SandboxTemplate>(namespace);
+    let pools = kube.namespaced::<SandboxWarmPool>(namespace);
+    let network_policies = kube.namespaced::<NetworkPolicy>(namespace);
+    let secrets = kube.namespaced::<Secret>(namespace);
+    let (brain, rules_secret, template, pool, egress_policy) = tokio::join!(
+        brain_pod::find_in_any_state(&kube, namespace),
+        secrets.get(names::RULES_SECRET),
+        templates.get(names::HANDS),
+        pools.get(names::POOL),
+        network_policies.get(names::EGRESS_POLICY),
+    );
+    let brain = brain?;
+    // Somebody who may only drive the install may be refused these.
+    Ok(LiveInstall {
+        rules: rules_secret.ok().and_then(|secret| installed_rules(&brain, secret.as_ref())),
+        brain,
+        template: template.ok().flatten(),
+        pool: pool.ok().flatten(),
+        has_egress_policy: egress_policy.ok().map(|policy| policy.is_some()),
+    })
+}
+
+/// The Secret of the rules, if there is one, outranks the pod's template.
+fn installed_rules(brain: &Pod, secret: Option<&Secret>) -> Option<Rules> {
+    match secret {
+        Some(secret) => serde_json::from_str(&pods::secret_text(secret, RULES_KEY)?).ok(),
+        None => brain_pod::config(brain).ok().map(|config| config.rules),
+    }
+}
