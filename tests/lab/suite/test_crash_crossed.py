@@ -1,4 +1,4 @@
-"""A crash of one command, followed by the other. The slow tests take the writes from a recorded healthy run."""
+"""A crash of one command, followed by the other. The slow tests take the writes from a healthy run."""
 
 import pytest
 
@@ -75,7 +75,8 @@ def test_the_repositorys_writes_can_go_wrong_in_every_manner(new_install):
 
 @pytest.mark.slow
 def test_the_repository_has_no_write_but_those_two(writes):
-    assert [write for name in COMMANDS for write in writes[name] if "Repository" in write] == REPOSITORY_WRITES
+    to_repository = [write for name in COMMANDS for write in writes[name] if "Repository" in write]
+    assert to_repository == REPOSITORY_WRITES
 
 
 @pytest.mark.slow
