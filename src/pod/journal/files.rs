@@ -1,6 +1,6 @@
 //! The files that hold each session's audit lines.
 
-use std::fs::{self, DirEntry, File};
+use std::fs::{self, DirEntry, File, TryLockError};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -39,12 +39,12 @@ impl Journal {
         self.folder.join(format!("{session}.{EXTENSION}"))
     }
 
-    /// Removes the file of each session that has long been idle.
+    /// Removes the file of each session that has long been idle, unless a client still has the session open.
     pub fn forget_old_sessions(&self) {
         // The folder does not exist until the first record is written.
         let Ok(entries) = fs::read_dir(&self.folder) else { return };
         for entry in entries.flatten().filter(is_old) {
-            if let Err(error) = fs::remove_file(entry.path()) {
+            if let Err(error) = remove_unless_open(&entry.path()) {
                 tracing::warn!(%error, "cannot remove {}", entry.path().display());
             }
         }
@@ -89,6 +89,8 @@ impl Journal {
         })?;
         fs::create_dir_all(&self.folder)?;
         let file = File::options().create(true).append(true).open(path)?;
+        // The lock keeps `forget_old_sessions` away, or later lines would go to a file that has no name.
+        file.lock_shared()?;
         Ok(OpenChain { file, length, head: chains.heads.remove(session).unwrap_or_default() })
     }
 }
@@ -126,6 +128,15 @@ fn read_whole_lines(path: &Path, mut on_line: impl FnMut(&[u8]) -> io::Result<()
         }
         on_line(&line)?;
         length += line.len() as u64;
+    }
+}
+
+fn remove_unless_open(path: &Path) -> io::Result<()> {
+    let file = File::open(path)?;
+    match file.try_lock() {
+        Ok(()) => fs::remove_file(path),
+        Err(TryLockError::WouldBlock) => Ok(()),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }
 

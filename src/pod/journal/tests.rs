@@ -71,14 +71,16 @@ async fn parallel_and_later_writers_extend_one_chain_that_is_stored_printed_and_
 }
 
 #[test]
-fn only_sessions_idle_for_over_a_week_are_forgotten() {
+fn only_closed_sessions_idle_for_over_a_week_are_forgotten() {
     let folder = tempfile::tempdir().unwrap();
     let journal = Journal::new(folder.path().into());
-    for (id, days) in [("recent", 6), ("old", 8)] {
+    for (id, days) in [("recent", 6), ("old", 8), ("open", 8)] {
         let last_write = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
         File::create(journal.path(&session(id))).unwrap().set_modified(last_write).unwrap();
     }
+    let _chain = journal.open(&session("open")).unwrap();
     journal.forget_old_sessions();
+    assert!(journal.path(&session("open")).exists());
     assert!(journal.path(&session("recent")).exists());
     assert!(!journal.path(&session("old")).exists());
 }
