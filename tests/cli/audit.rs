@@ -1,6 +1,7 @@
-//! `bh audit` on a saved log and on this machine's copies.
+//! `bh audit` on a saved log, on this machine's copies and on the brain.
 
-use crate::support::{TestContext, assert_snapshot, audit_lines};
+use crate::mock::exec::Outcome;
+use crate::support::{TestContext, assert_snapshot, audit_lines, fixtures};
 
 #[test]
 fn a_saved_log_is_shown_and_filtered() {
@@ -64,4 +65,27 @@ fn no_file_crashes_a_reader_and_one_without_an_end_is_refused() {
         context.bh(&format!("{command} /dev/zero")).exits(2).assert_says("a line is longer than 64 MiB");
         context.bh(&format!("{command} .")).exits(2).assert_says("read .");
     }
+}
+
+#[test]
+fn the_brains_journal_is_read_and_what_it_may_lack_is_said() {
+    let context = fixtures::installed();
+    let journal = Outcome::Prints(audit_lines().concat());
+    context.world().commands.insert("bh pod audit", journal.clone());
+    assert_eq!(context.bh("audit --output json").succeeds().stdout, audit_lines().concat());
+    let checked = context.bh("audit --check").succeeds();
+    checked.assert_says("the chain is whole in 1 session, in a record that starts at").assert_never_says("bh run");
+
+    // The brain of an earlier release has only the files.
+    context.world().commands.extend([("bh pod audit", Outcome::Fails), ("sh -c set --", journal)]);
+    context.bh("audit --check").succeeds().assert_says("does not record `bh run`");
+}
+
+#[test]
+fn the_containers_log_alone_never_passes_the_check() {
+    let context = fixtures::installed();
+    context.world().pod_log = audit_lines().concat();
+    let checked = context.bh("audit --check").exits(3);
+    checked.assert_says("the brain's journal cannot be read").assert_says("whole sessions may be missing");
+    assert_eq!(context.bh("audit --output json").succeeds().stdout, audit_lines().concat());
 }

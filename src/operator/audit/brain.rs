@@ -20,13 +20,20 @@ use crate::shared::text::causes;
 
 const MAX_JOURNAL_MIB: u64 = 1024;
 
-/// Which sessions a reading of the brain is sure to hold.
+/// Which calls a reading of the brain is sure to hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Coverage {
-    /// Every session that has made a call in this pod since that time.
+    /// Every call that was made in this pod since that time.
     Since(Timestamp),
+    /// The same, except for the commands of `bh run`, which a brain of an earlier release does not record.
+    ToolCallsSince(Timestamp),
     /// The journal could not be read, for this reason, so there is only what the container's log still has.
     LogOnly(String),
+}
+
+struct Journal {
+    text: String,
+    coverage: Coverage,
 }
 
 pub struct BrainLog<'a> {
@@ -42,11 +49,11 @@ impl<'a> BrainLog<'a> {
         // A line is stored before it is printed, so a journal that is read second has all that the log had.
         let mut printed = Vec::new();
         brain_pod::read_log(kube, pod, false, |line| printed.push(line.to_owned())).await?;
-        let (journal, coverage) = match read_journal(kube, pod, limit).await {
-            Ok(journal) => (journal, Coverage::Since(journal_start(pod, Timestamp::now()))),
-            Err(error) => (String::new(), Coverage::LogOnly(causes(error.as_ref()))),
+        let journal = match read_journal(kube, pod, limit).await {
+            Ok(journal) => journal,
+            Err(error) => Journal { text: String::new(), coverage: Coverage::LogOnly(causes(error.as_ref())) },
         };
-        Ok(Self { kube, pod, lines: merge(&journal, &printed), coverage })
+        Ok(Self { kube, pod, lines: merge(&journal.text, &printed), coverage: journal.coverage })
     }
 
     /// Hands each line that the brain has written since to `on_line`. It returns only when the log ends.
@@ -61,23 +68,28 @@ impl<'a> BrainLog<'a> {
     }
 }
 
-async fn read_journal(kube: &Kube, pod: &Pod, limit: Duration) -> Result<String> {
+async fn read_journal(kube: &Kube, pod: &Pod, limit: Duration) -> Result<Journal> {
     let max_bytes = MAX_JOURNAL_MIB << 20;
     let brain = Container::new(kube, pod, names::BRAIN);
+    let start = journal_start(pod, Timestamp::now());
     let journal = match brain.output_up_to(max_bytes, &["bh", "pod", "audit"], limit).await {
-        // An older brain lacks that command, but has the same files.
+        Ok(text) => Journal { text, coverage: Coverage::Since(start) },
+        // The brain of an earlier release lacks that command, but has the same files.
         Err(ExecError::Failed { .. }) => {
             let script = format!(r#"set -- {JOURNAL_FOLDER}/*.jsonl; [ ! -e "$1" ] || cat "$@""#);
-            brain.output_up_to(max_bytes, &["sh", "-c", &script], limit).await?
+            let text = brain.output_up_to(max_bytes, &["sh", "-c", &script], limit).await?;
+            Journal { text, coverage: Coverage::ToolCallsSince(start) }
         }
-        printed => printed?,
+        Err(error) => return Err(error.into()),
     };
-    ensure!((journal.len() as u64) < max_bytes, "it is larger than {MAX_JOURNAL_MIB} MiB");
+    ensure!((journal.text.len() as u64) < max_bytes, "it is larger than {MAX_JOURNAL_MIB} MiB");
     Ok(journal)
 }
 
-fn journal_start(pod: &Pod, now: Timestamp) -> Timestamp {
-    pod.created().unwrap_or(now).max(now - RETENTION)
+/// The journal is as old as the pod, but may have forgotten a session whose last call is past the retention.
+pub(super) fn journal_start(pod: &Pod, now: Timestamp) -> Timestamp {
+    let created = pod.created().unwrap_or(now);
+    created.max(now - RETENTION)
 }
 
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::brain::merge;
+use super::brain::{journal_start, merge};
 use super::{Filter, LogFiles, Replay, describe};
 use crate::shared::audit::{AuditRecord, ChainHead, Decision, RUN_TOOL, RecordKind, UNPOLICED_RULE, split};
 use crate::shared::policy::Policy;
@@ -172,4 +172,12 @@ fn the_journal_and_the_log_give_each_line_once_by_time_and_no_session_is_reorder
     let journal = format!("{first}\n{late}\n{stepped_back}\n{between}\n");
     let printed = [forgotten.clone(), "an entry of the log".into(), late.clone()];
     assert_eq!(merge(&journal, &printed), [forgotten, first, between, late, stepped_back]);
+}
+
+#[test]
+fn the_journal_covers_the_pods_life_or_the_last_week() {
+    let pod = serde_json::from_value(json!({"metadata": {"creationTimestamp": "2030-01-01T00:00:00Z"}})).unwrap();
+    let start_on = |day: &str| journal_start(&pod, format!("{day}T00:00:00Z").parse().unwrap()).to_string();
+    assert_eq!(start_on("2030-01-03"), "2030-01-01T00:00:00Z");
+    assert_eq!(start_on("2030-01-20"), "2030-01-13T00:00:00Z");
 }

@@ -111,7 +111,7 @@ impl Audit {
             return Ok(());
         }
 
-        let unfinished = chains.unfinished.iter().filter(|(id, _call)| filter.includes_session(id)).count();
+        let unfinished = chains.unfinished.iter().filter(|call| filter.includes_session(&call.session)).count();
         if unfinished > 0 {
             let calls = count(unfinished, "call");
             printer
@@ -119,14 +119,23 @@ impl Audit {
         }
 
         let incomplete = chains.missing_start.iter().filter(|id| filter.includes_session(id)).join(", ");
-        let missing = if !incomplete.is_empty() {
-            format!("the first lines are missing for: {incomplete}")
-        } else if let Some(Coverage::LogOnly(_)) = coverage {
-            "whole sessions may be missing".to_owned()
-        } else {
-            printer.done(format!("the chain is whole in {}", count(sessions, "session")));
-            return Ok(());
+        if !incomplete.is_empty() {
+            return self.report_missing(format!("the first lines are missing for: {incomplete}"), printer);
+        }
+        // A chain cannot show that its end or a whole session is missing, so the message says how far it reaches.
+        let reach = match coverage {
+            None if self.local => "as far as this machine's copy goes".to_owned(),
+            None => "as far as this file goes".to_owned(),
+            Some(Coverage::Since(start) | Coverage::ToolCallsSince(start)) => {
+                format!("in a record that starts at {start:.0}")
+            }
+            Some(Coverage::LogOnly(_)) => return self.report_missing("whole sessions may be missing".into(), printer),
         };
+        printer.done(format!("the chain is whole in {}, {reach}", count(sessions, "session")));
+        Ok(())
+    }
+
+    fn report_missing(&self, missing: String, printer: &Printer) -> Result<()> {
         if self.check {
             let elsewhere = if self.local { "bh audit --check" } else { "bh audit --local --check" };
             bail!(Failure::undetermined(missing).hint(elsewhere));
@@ -136,17 +145,20 @@ impl Audit {
     }
 }
 
-/// A chain cannot show that a whole session is missing, so the user is told which ones the brain can have.
+/// Tells the user which calls the brain may lack.
 fn report_coverage(coverage: &Coverage, printer: &Printer) {
     match coverage {
-        Coverage::Since(start) => printer.note(format!(
-            "this brain's record starts at {start:.0}, and earlier sessions are missing from it; \
-             `bh audit --local` has those that this machine drove"
+        Coverage::Since(start) | Coverage::ToolCallsSince(start) => printer.note(format!(
+            "any call before {start:.0} may be missing from this brain; \
+             `bh audit --local` has the sessions that this machine drove"
         )),
         Coverage::LogOnly(why) => printer.warn(format!(
-            "the brain's journal cannot be read, so what came before the last restart or rotation of its log \
+            "the brain's journal cannot be read, so any call before the last restart or rotation of its log \
              is missing: {why}"
         )),
+    }
+    if let Coverage::ToolCallsSince(_) = coverage {
+        printer.warn("this brain is of an earlier release, and does not record `bh run`; `bh setup` replaces it");
     }
 }
 

@@ -2,9 +2,9 @@
 //!
 //! A line's last field is the SHA-256 of all its bytes before that field, which include the previous line's hash.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
-use super::record::{AuditRecord, FORMAT, RecordKind};
+use super::record::{AuditRecord, CallKey, FORMAT, RecordKind};
 use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
 use crate::shared::text::terminal_safe_json;
@@ -100,8 +100,8 @@ pub struct ChainVerifier {
     pub faults: Vec<ChainFault>,
     /// The sessions whose first lines are not in the log, as after a log rotation.
     pub missing_start: Vec<SessionId>,
-    /// The calls that were allowed and have no outcome yet, each by its session and its id.
-    pub unfinished: BTreeSet<(SessionId, String)>,
+    /// The calls that were allowed and have no outcome yet.
+    pub unfinished: HashSet<CallKey>,
 }
 
 impl ChainVerifier {
@@ -126,7 +126,7 @@ impl ChainVerifier {
             self.missing_start.push(session.clone());
         }
 
-        let call = (session.clone(), line.record.call.clone());
+        let call = line.record.call_key();
         if line.record.awaits_outcome() {
             self.unfinished.insert(call);
         } else if line.record.event == RecordKind::Outcome {

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
-use super::record::{AuditRecord, Decision, RecordKind};
-use crate::shared::ids::SessionId;
+use super::record::{AuditRecord, CallKey, Decision, RecordKind};
 
 // These budgets count the bytes that a text takes in a line. With the fixed fields they stay below 16 KiB, beyond which
 // container runtimes split a line.
@@ -101,13 +100,13 @@ fn escaped_width(character: char) -> usize {
 #[derive(Debug, Default)]
 pub struct InputJoiner {
     /// The long fields of each call that has not ended, by their names.
-    calls: HashMap<(SessionId, String), BTreeMap<String, String>>,
+    calls: HashMap<CallKey, BTreeMap<String, String>>,
 }
 
 impl InputJoiner {
     /// Takes the next record of a log, and returns it unless it is a piece. A field that lacks a piece stays in `cut`.
     pub fn join(&mut self, mut record: AuditRecord) -> Option<AuditRecord> {
-        let call = (record.session.clone(), record.call.clone());
+        let call = record.call_key();
         let mut long_fields = self.calls.remove(&call).unwrap_or_default();
         if record.event == RecordKind::Input {
             for (name, piece) in record.input.as_object().into_iter().flatten() {

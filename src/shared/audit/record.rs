@@ -96,6 +96,13 @@ pub struct AuditRecord {
     pub prev: String,
 }
 
+/// What the lines of one call have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct CallKey {
+    pub session: SessionId,
+    call: String,
+}
+
 impl AuditRecord {
     /// A call that has not been decided yet. `ChainHead::seal` gives it its place in the chain.
     pub fn request(session: &SessionId, tool: &str, input: Value) -> Self {
@@ -121,6 +128,10 @@ impl AuditRecord {
             install: None,
             prev: String::new(),
         }
+    }
+
+    pub(super) fn call_key(&self) -> CallKey {
+        CallKey { session: self.session.clone(), call: self.call.clone() }
     }
 
     /// Whether this is the decision on a call that then ran.

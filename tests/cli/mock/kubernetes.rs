@@ -70,6 +70,10 @@ impl Request {
         self.verb == "WATCH"
     }
 
+    pub fn is_for_a_log(&self) -> bool {
+        self.key.name.ends_with("/log")
+    }
+
     /// The next change that this watch selects, if there has been one.
     pub fn next_event(&mut self, cluster: &Store) -> Option<Value> {
         while let Some(change) = cluster.history.get(self.watched) {

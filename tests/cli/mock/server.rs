@@ -129,6 +129,9 @@ impl Shared {
         if request.is_watch() {
             return Ok(self.watch(request));
         }
+        if request.is_for_a_log() {
+            return Ok(self.world().pod_log.clone().into_response());
+        }
         Ok(Json(request.answer(&mut self.world())?).into_response())
     }
 

@@ -28,6 +28,8 @@ pub struct World {
     pub forbidden_resources: Vec<&'static str>,
     /// What a command does in any pod, by its first words. No other command can be started.
     pub commands: BTreeMap<&'static str, Outcome>,
+    /// What the log of any pod holds.
+    pub pod_log: String,
 }
 
 impl World {
@@ -37,7 +39,14 @@ impl World {
             cluster.put(object);
         }
         let commands = BTreeMap::from([("bh pod jobs", Outcome::Prints(json!({"jobs": []}).to_string()))]);
-        Self { account: Account::new(), cluster, late_admissions: 0, forbidden_resources: Vec::new(), commands }
+        Self {
+            account: Account::new(),
+            cluster,
+            late_admissions: 0,
+            forbidden_resources: Vec::new(),
+            commands,
+            pod_log: String::new(),
+        }
     }
 
     /// Stores an object as somebody other than `bh` would, and lets the controllers react.
