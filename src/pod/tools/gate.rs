@@ -3,7 +3,6 @@
 use std::sync::Mutex;
 
 use anyhow::{Result, anyhow};
-use itertools::Either;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
@@ -47,7 +46,11 @@ pub struct Gate {
     turns: RwLock<()>,
 }
 
-type Turn<'a> = Either<RwLockReadGuard<'a, ()>, RwLockWriteGuard<'a, ()>>;
+/// A call's hold on `Gate::turns`.
+enum Turn<'a> {
+    Shared { _guard: RwLockReadGuard<'a, ()> },
+    Alone { _guard: RwLockWriteGuard<'a, ()> },
+}
 
 struct State {
     /// It has seen the same history as the log behind the writer holds.
@@ -114,8 +117,11 @@ impl Gate {
         loop {
             let must_be_alone = reads_history()?;
             let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
-            let turn =
-                if must_be_alone { Turn::Right(self.turns.write().await) } else { Turn::Left(self.turns.read().await) };
+            let turn = if must_be_alone {
+                Turn::Alone { _guard: self.turns.write().await }
+            } else {
+                Turn::Shared { _guard: self.turns.read().await }
+            };
             queued.is_waiting = false;
             // The policy may have changed during the wait.
             if reads_history()? == must_be_alone {

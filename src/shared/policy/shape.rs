@@ -15,9 +15,7 @@ const LINKS: [&str; 7] = ["||", "&&", "if", "exists", "where", "when", "unless"]
 pub(super) enum Excess {
     #[error("brackets are nested more than {MAX_BRACKET_DEPTH} deep")]
     Brackets,
-    #[error(
-        "this rule chains more than {MAX_DEPTH} operators; split it, or use a set such as [\"a\", \"b\"].contains(…)"
-    )]
+    #[error(r#"this rule chains too many operators; split it, or use a set such as ["a", "b"].contains(…)"#)]
     Depth,
     #[error("macros expand the policy to more than {MAX_EXPANDED_TOKENS} words and signs")]
     Expansion,

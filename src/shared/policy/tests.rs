@@ -157,3 +157,50 @@ fn a_file_is_read_the_same_from_any_editor_and_must_fit_in_an_annotation() {
     std::fs::write(&path, " ".repeat(64 * 1024 + 1)).unwrap();
     assert!(matches!(Policy::read(&path), Err(PolicyError::TooLarge { .. })));
 }
+
+fn permit_when(condition: &str) -> String {
+    format!("permit (principal, action, resource) when {{ {condition} }};")
+}
+
+fn permit_when_temporal(condition: &str) -> String {
+    format!("permit (principal, action, resource) when temporal {{ {condition} }};")
+}
+
+const LISTED_FILES: &str = r#"Bh::Action::"list_files"::request{}"#;
+
+/// A test's thread has as small a stack as any in the brain.
+#[test]
+fn the_deepest_policies_that_are_accepted_can_be_applied() {
+    let policies = [
+        permit_when(&format!("{}true", "false || ".repeat(2000))),
+        permit_when(&format!("{}1 > 0", "1 + ".repeat(1000))),
+        permit_when(&format!("{}true", "if false then false else ".repeat(2000))),
+        permit_when(&format!("{}true{}", "(".repeat(63), ")".repeat(63))),
+        permit_when_temporal(&format!("{}{LISTED_FILES}", "!".repeat(2001))),
+    ];
+    for policy in policies {
+        let ruling = decide(&policy, "create_sandbox", json!({}));
+        assert!(ruling.allowed, "{ruling:?} from {policy:.80}");
+    }
+}
+
+#[test]
+fn a_policy_that_would_exhaust_the_stack_or_the_memory_is_refused() {
+    let refusal = |policy: String| parse_error(&policy);
+    let long_chain = "this rule chains too many operators";
+    assert!(refusal(permit_when(&format!("{}true", "false || ".repeat(5000)))).contains(long_chain));
+    assert!(refusal(permit_when(&format!("context{}", ".a".repeat(5000)))).contains(long_chain));
+    assert!(refusal(permit_when_temporal(&format!("{}{LISTED_FILES}", "!".repeat(5000)))).contains(long_chain));
+    assert!(refusal(permit_when(&"(".repeat(5000))).contains("brackets are nested more than 64 deep"));
+
+    let doubled = permit_when(&format!("{}true{}", "twice(".repeat(40), ")".repeat(40)));
+    let expansion = refusal(format!("def cedar twice(?x) {{ ?x && ?x }};\n{doubled}"));
+    assert!(expansion.starts_with("p.dw:2:1: macros expand the policy"), "{expansion}");
+}
+
+#[test]
+fn a_long_set_a_string_and_a_comment_add_no_depth() {
+    let brackets = "(".repeat(100);
+    let policy = permit_when(&format!("[{}\"{brackets}\"].contains(\"a\") // {brackets}\n", "\"a\", ".repeat(3000)));
+    assert!(decide(&policy, "create_sandbox", json!({})).allowed);
+}
