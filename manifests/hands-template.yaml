@@ -20,7 +20,8 @@ spec:
       runtimeClassName: ${runtime_class}
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 5
+      # A pod needs this long only while its work is being collected.
+      terminationGracePeriodSeconds: 30
       imagePullSecrets: ${pull_secrets}
       securityContext:
         runAsNonRoot: true
@@ -64,6 +65,15 @@ spec:
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - name: SANDBOX_POD_UID
               valueFrom: { fieldRef: { fieldPath: metadata.uid } }
+          lifecycle:
+            # While bh has work to collect, it keeps a named pipe. The hook tells bh of the end, and waits for it.
+            preStop:
+              exec:
+                command:
+                  - /bin/sh
+                  - -c
+                  - test -p "$0" || exit 0; exec 3<>"$0"; while test -p "$0"; do echo >&3; sleep 1; done
+                  - ${hold_pipe}
           readinessProbe:
             httpGet: { path: /v1/health, port: 8080 }
             periodSeconds: 1
@@ -83,4 +93,4 @@ spec:
         - name: tmp
           emptyDir:
             medium: Memory
-            sizeLimit: ${scratch_size}
+            sizeLimit: ${tmp_size}

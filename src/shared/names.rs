@@ -33,6 +33,8 @@ pub const CONFIG_ANNOTATION: &str = "brain-and-hands/config";
 pub const MODEL_ANNOTATION: &str = "brain-and-hands/model";
 /// On the brain's pod: when `setup` last had the kubelet update its mounted Secrets.
 pub const REFRESH_ANNOTATION: &str = "brain-and-hands/refreshed";
+/// On a claim, this changes every few seconds while the session's operator is trying to reach the brain.
+pub const RECONNECTING_ANNOTATION: &str = "brain-and-hands/reconnecting";
 pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";
 
 /// The controller's labels hold the FNV-1a hash of `hands` and of `hands-pool`.
@@ -44,6 +46,8 @@ pub const DNS_PORT: u16 = 53;
 pub const REST_PORT: u16 = 8080;
 pub const GRPC_PORT: u16 = 9090;
 pub const WORKSPACE: &str = "/workspace";
+/// A named pipe in a sandbox. While it exists, the pod's preStop hook writes to it and delays the pod's end.
+pub const HOLD_PIPE: &str = "/tmp/.bh-hold";
 pub const TOKEN_FLAG: &str = "--auth-token-sha256=";
 pub const POD_IDENTITY_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
 pub const TOOL_PREFIX: &str = "mcp__hands__";

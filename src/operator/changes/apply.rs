@@ -35,7 +35,7 @@ pub fn apply(set: &mut ChangeSet) -> Result<()> {
 /// Starts a process that waits for the journal's lock, and then undoes whatever the journal shows as unfinished.
 fn start_guard() -> io::Result<()> {
     let mut guard = Command::new(env::current_exe()?)
-        .args(["changes", "recover"])
+        .args(["changes", "undo-killed-applies"])
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::null())

@@ -5,22 +5,24 @@ use std::path::Path;
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::exclusions::{Excluded, Exclusions};
+use super::exclusions::{Excluded, Exclusions, PathKind};
 use super::left_out::{LeftOut, Reason};
+use super::returned::Returned;
 use super::secrets;
 use super::set::Change;
 use super::snapshot::Snapshot;
 
-/// The differences between two snapshots of `folder`, in the order of their paths.
+/// The differences between the snapshot of `folder` and what has come back, in the order of their paths.
 ///
 /// A new file that the folder's rules would not have sent is not taken back either, and is added to `left_out`.
-pub fn compare(folder: &Path, base: &Snapshot, returned: &Snapshot, left_out: &mut LeftOut) -> Result<Vec<Change>> {
+pub fn compare(folder: &Path, base: &Snapshot, returned: &Returned, left_out: &mut LeftOut) -> Result<Vec<Change>> {
+    let Returned { files: returned, unchanged, .. } = returned;
     let mut exclusions = Exclusions::new(folder);
     let mut changes = Vec::new();
     for path in base.entries.keys().merge(returned.entries.keys()).dedup() {
         let before = base.state(path);
         let after = returned.state(path);
-        if before == after {
+        if before == after || unchanged.contains(path) {
             continue;
         }
         let excluded = match (before, after) {
@@ -37,7 +39,7 @@ pub fn compare(folder: &Path, base: &Snapshot, returned: &Snapshot, left_out: &m
 }
 
 fn check_new_file<'a>(exclusions: &mut Exclusions, returned: &Snapshot, path: &'a str) -> Result<Option<Excluded<'a>>> {
-    if let Some(excluded) = exclusions.outermost(path)? {
+    if let Some(excluded) = exclusions.outermost(path, PathKind::File)? {
         return Ok(Some(excluded));
     }
     let start = secrets::read_start(returned.content(&returned.entries[path]))?;

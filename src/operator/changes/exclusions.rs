@@ -106,15 +106,15 @@ impl Exclusions {
         Ok(None)
     }
 
-    /// The outermost part of a file's path that is left out: one of the folders above the file, or the file itself.
-    pub fn outermost<'a>(&mut self, file: &'a str) -> Result<Option<Excluded<'a>>> {
-        for folder in paths::parents(file) {
+    /// The outermost part of a path that is left out: one of the folders above it, or the path itself.
+    pub fn outermost<'a>(&mut self, path: &'a str, kind: PathKind) -> Result<Option<Excluded<'a>>> {
+        for folder in paths::parents(path) {
             if let Some(reason) = self.reason(folder, PathKind::Folder)? {
                 return Ok(Some(Excluded { path: folder, reason }));
             }
         }
-        let reason = self.reason(file, PathKind::File)?;
-        Ok(reason.map(|reason| Excluded { path: file, reason }))
+        let reason = self.reason(path, kind)?;
+        Ok(reason.map(|reason| Excluded { path, reason }))
     }
 
     /// Whether a file that starts with these bytes is left out as a private key. A `!` line in `.bhignore` lets it in.

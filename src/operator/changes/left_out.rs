@@ -16,6 +16,7 @@ pub enum Reason {
     Gitignore,
     Secret,
     WorkspaceWiped,
+    Vanished,
     SpecialFile,
     TooDeep,
     NameNotUtf8,
@@ -30,6 +31,7 @@ impl Reason {
             Self::Gitignore => ".gitignore",
             Self::Secret => "may hold secrets",
             Self::WorkspaceWiped => "missing, but the workspace was wiped or replaced, so not taken as deleted",
+            Self::Vanished => "it vanished while it was being fetched",
             Self::SpecialFile => "neither a file nor a link",
             Self::TooDeep => "nested too deeply",
             Self::NameNotUtf8 => "the name is not UTF-8",
@@ -60,6 +62,7 @@ impl LeftOut {
     pub(super) fn sort(&mut self) {
         for paths in self.0.values_mut() {
             paths.sort();
+            paths.dedup();
         }
     }
 

@@ -1,5 +1,7 @@
 //! Rules for the paths in a snapshot. They are relative, separated by `/`, and may have been chosen by an attacker.
 
+use std::fmt::Display;
+
 use anyhow::{Result, ensure};
 use unicode_normalization::UnicodeNormalization;
 
@@ -56,6 +58,11 @@ pub fn split(path: &str) -> (&str, &str) {
 
 pub fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+/// Spells paths for a program that reads them from its input. The `./` keeps it from taking one for an option.
+pub fn as_arguments(paths: impl IntoIterator<Item = impl Display>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| format!("./{path}\0").into_bytes()).collect()
 }
 
 #[cfg(test)]

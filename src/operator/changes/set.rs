@@ -17,7 +17,8 @@ use super::paths;
 use super::snapshot::Snapshot;
 use crate::operator::folders::{read_versioned, write_json};
 use crate::operator::ui::Failure;
-use crate::shared::text::count;
+use crate::shared::ids::SessionId;
+use crate::shared::text::{count, duration};
 
 const FORMAT: u32 = 1;
 pub const MANIFEST_FILE: &str = "manifest.json";
@@ -70,6 +71,9 @@ pub struct ChangeSetMetadata {
     /// Lines on what came back but is not in the set. A file that was renamed to such a name shows only as deleted.
     #[serde(default)]
     pub left_out: Vec<String>,
+    /// The session whose work in progress this is. Its next checkpoint, or its final set, replaces this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint_of: Option<SessionId>,
 }
 
 /// A change set in `--output json`.
@@ -79,6 +83,7 @@ pub struct ChangeSetReport<'a> {
     folder: &'a Path,
     created: Option<Timestamp>,
     applied: Option<Timestamp>,
+    checkpoint: bool,
     changes: &'a [Change],
 }
 
@@ -110,9 +115,30 @@ impl ChangeSet {
         self.metadata.applied.is_some()
     }
 
-    pub(super) fn mark_applied(&mut self) -> Result<()> {
+    pub fn is_checkpoint(&self) -> bool {
+        self.metadata.checkpoint_of.is_some()
+    }
+
+    pub fn mark_applied(&mut self) -> Result<()> {
         self.metadata.applied = Some(Timestamp::now());
+        self.save_metadata()
+    }
+
+    /// Turns a checkpoint into an ordinary set, which stays until the user drops it.
+    pub fn make_lasting(&mut self) -> Result<()> {
+        self.metadata.checkpoint_of = None;
+        self.save_metadata()
+    }
+
+    pub(super) fn save_metadata(&self) -> Result<()> {
         write_json(&self.location.join(METADATA_FILE), &self.metadata)
+    }
+
+    /// What the set puts at `path`, if it puts anything there.
+    pub(super) fn state_after(&self, path: &str) -> Option<&FileState> {
+        let changes = &self.manifest.changes;
+        let index = changes.binary_search_by(|change| change.path.as_str().cmp(path)).ok()?;
+        changes[index].after.as_ref()
     }
 
     /// Copies stored content, and then fails if it was not what the manifest names.
@@ -138,7 +164,7 @@ impl ChangeSet {
         Ok(())
     }
 
-    fn open_content(&self, state: &FileState) -> io::Result<File> {
+    pub(super) fn open_content(&self, state: &FileState) -> io::Result<File> {
         File::open(self.location.join(&state.sha256))
     }
 
@@ -153,6 +179,12 @@ impl ChangeSet {
             }
         }
         Ok(())
+    }
+
+    /// How long ago the set was made, such as `40s`.
+    pub fn age(&self) -> String {
+        let age = self.metadata.created.map(|created| Timestamp::now().duration_since(created));
+        age.map_or_else(|| "?".to_owned(), |age| duration(age.as_secs()))
     }
 
     /// Counts the changes, as in "3 files: 1 added, 2 changed, 0 deleted".
@@ -170,12 +202,13 @@ impl ChangeSet {
             folder: &self.manifest.folder,
             created: self.metadata.created,
             applied: self.metadata.applied,
+            checkpoint: self.is_checkpoint(),
             changes: &self.manifest.changes,
         }
     }
 }
 
-fn read_metadata(location: &Path) -> Result<ChangeSetMetadata> {
+pub(super) fn read_metadata(location: &Path) -> Result<ChangeSetMetadata> {
     Ok(serde_json::from_slice(&fs::read(location.join(METADATA_FILE))?)?)
 }
 

@@ -64,12 +64,13 @@ impl Snapshot {
 
     /// Takes over what `folder` now holds at `path`, if a change set has offered just that. `None` offers a deletion.
     ///
-    /// The user has then accepted the change, be it by `bh changes apply`, by `git apply` or by hand.
-    pub fn accept(&mut self, folder: &Path, path: &str, offered: &[Option<FileState>]) -> Result<()> {
+    /// The user has then accepted the change, be it by `bh changes apply`, by `git apply` or by hand. Returns
+    /// whether the snapshot has changed.
+    pub fn accept(&mut self, folder: &Path, path: &str, offered: &[Option<FileState>]) -> Result<bool> {
         let local_path = folder.join(path);
         let local = FileState::on_disk(&local_path).ok().flatten();
         if !offered.contains(&local) || self.state(path) == local.as_ref() {
-            return Ok(());
+            return Ok(false);
         }
         match local {
             Some(state) if state.link => self.insert(path, state, link_target(&local_path)?.as_slice())?,
@@ -78,7 +79,7 @@ impl Snapshot {
                 self.entries.remove(path);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Records that `path` now holds `content`. It is appended with no header, so the archive cannot be uploaded again.

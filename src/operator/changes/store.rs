@@ -8,15 +8,16 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::archive::index_archive;
 use super::compare::compare;
 use super::id::ChangeSetId;
 use super::journal;
 use super::left_out::LeftOut;
-use super::set::{Change, ChangeSet, ChangeSetMetadata, MANIFEST_FILE, METADATA_FILE, Manifest};
+use super::returned::Returned;
+use super::set::{Change, ChangeSet, ChangeSetMetadata, MANIFEST_FILE, METADATA_FILE, Manifest, read_metadata};
 use super::snapshot::Snapshot;
 use crate::operator::folders::{self, write_json};
 use crate::operator::ui::Failure;
+use crate::shared::ids::SessionId;
 
 /// The fewest digits by which a user can name a set.
 const MIN_DIGITS: usize = 8;
@@ -56,33 +57,77 @@ impl ChangeSetStore {
         tempfile::tempfile_in(&self.root)
     }
 
-    /// Stores how `archive`, which a sandbox sent back, differs from `base`, the snapshot of `folder` that it got.
-    pub fn collect(&self, folder: &Path, base: &Snapshot, archive: File) -> Result<CollectedChanges> {
-        let mut left_out = LeftOut::default();
-        let returned = index_archive(archive, &mut left_out).context("read what the sandbox sent")?;
-        let changes = compare(folder, base, &returned, &mut left_out)?;
+    /// Stores how a sandbox's workspace differs from `base`, the snapshot of `folder` that it got.
+    ///
+    /// With `checkpoint_of`, the set is marked as a checkpoint of that session.
+    pub fn collect(
+        &self,
+        folder: &Path,
+        base: &Snapshot,
+        returned: &Returned,
+        checkpoint_of: Option<&SessionId>,
+    ) -> Result<CollectedChanges> {
+        let mut left_out = returned.left_out.clone();
+        let changes = compare(folder, base, returned, &mut left_out)?;
+        left_out.sort();
         if changes.is_empty() {
             return Ok(CollectedChanges { set: None, left_out });
+        }
+        let manifest = Manifest::new(folder, changes);
+        let metadata = ChangeSetMetadata {
+            created: Some(Timestamp::now()),
+            applied: None,
+            left_out: left_out.lines(),
+            checkpoint_of: checkpoint_of.cloned(),
+        };
+        let set = self.store(&manifest, metadata, [base, &returned.files])?;
+        Ok(CollectedChanges { set: Some(set), left_out })
+    }
+
+    /// Stores a set whose content is in `snapshots`. The same changes may have been collected before.
+    fn store(&self, manifest: &Manifest, metadata: ChangeSetMetadata, snapshots: [&Snapshot; 2]) -> Result<ChangeSet> {
+        let manifest_text = serde_json::to_vec(manifest)?;
+        let id = ChangeSetId::of_manifest(&manifest_text);
+        if let Ok(mut earlier) = self.load(&id)
+            && earlier.check_content().is_ok()
+        {
+            // A lasting set never becomes a checkpoint, since the next checkpoint would remove it.
+            let checkpoint_of = metadata.checkpoint_of.filter(|_| earlier.is_checkpoint());
+            earlier.metadata = ChangeSetMetadata { checkpoint_of, ..metadata };
+            earlier.save_metadata()?;
+            return Ok(earlier);
         }
 
         // The set is put together under another name, so that a crash cannot leave half of one in the store.
         let staging = tempfile::tempdir_in(&self.root)?;
-        for snapshot in [base, &returned] {
-            save_content(snapshot, &changes, staging.path())?;
+        for snapshot in snapshots {
+            save_content(snapshot, &manifest.changes, staging.path())?;
         }
-        let manifest = serde_json::to_vec(&Manifest::new(folder, changes))?;
-        fs::write(staging.path().join(MANIFEST_FILE), &manifest)?;
-        let metadata = ChangeSetMetadata { created: Some(Timestamp::now()), applied: None, left_out: left_out.lines() };
+        fs::write(staging.path().join(MANIFEST_FILE), &manifest_text)?;
         write_json(&staging.path().join(METADATA_FILE), &metadata)?;
 
-        let id = ChangeSetId::of_manifest(&manifest);
         let location = self.location(&id);
-        // The same changes may have been collected before, and that set may be marked as applied or be damaged.
         if location.exists() {
-            fs::remove_dir_all(&location)?;
+            fs::remove_dir_all(&location).context("remove a damaged copy of the change set")?;
         }
         fs::rename(staging.path(), &location).context("store the change set")?;
-        Ok(CollectedChanges { set: Some(self.load(&id)?), left_out })
+        self.load(&id)
+    }
+
+    /// A session's checkpoints, oldest first. It has more than one only if `bh` was killed while it replaced one.
+    pub fn checkpoints_of(&self, session: &SessionId) -> Result<Vec<ChangeSet>> {
+        let mut checkpoints = Vec::new();
+        for id in self.ids()? {
+            let owner = read_metadata(&self.location(&id)).ok().and_then(|metadata| metadata.checkpoint_of);
+            // A set that was altered is of no use as a checkpoint, and `bh changes list` reports it.
+            if owner.as_ref() == Some(session)
+                && let Ok(set) = self.load(&id)
+            {
+                checkpoints.push(set);
+            }
+        }
+        checkpoints.sort_by_key(|set| set.metadata.created);
+        Ok(checkpoints)
     }
 
     pub fn ids(&self) -> Result<Vec<ChangeSetId>> {

@@ -1,4 +1,4 @@
-//! `bh changes`: lists, shows, applies and drops the change sets on this machine. It needs no cluster.
+//! `bh changes`: lists, shows, applies and drops the change sets on this machine. Only `recover` needs a cluster.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -6,16 +6,31 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::recover::Recover;
 use crate::operator::changes::{
     ChangeSet, ChangeSetId, ChangeSetReport, ChangeSetStore, apply_change_set, write_diff, write_patch,
 };
+use crate::operator::session::UncollectedRun;
 use crate::operator::ui::{Failure, Printer, table};
+use crate::shared::ids::ClaimName;
 use crate::shared::text::duration;
 
 #[derive(clap::Subcommand)]
 pub enum Changes {
-    /// List the change sets on this machine
-    List,
+    #[command(flatten)]
+    Local(LocalChanges),
+    /// Fetch the work that a run left in its sandbox, as when bh was killed
+    Recover(Recover),
+}
+
+#[derive(clap::Subcommand)]
+pub enum LocalChanges {
+    /// List the change sets on this machine, and the work that is still in sandboxes
+    List {
+        /// List only the work that is still in sandboxes. JSON output shows it only then
+        #[arg(long)]
+        uncollected: bool,
+    },
     /// Show a change set as a diff
     Show {
         /// Its id, or at least the first 8 digits
@@ -29,14 +44,14 @@ pub enum Changes {
         /// Its id, or at least the first 8 digits
         id: String,
     },
-    /// Delete a change set
+    /// Delete a change set, or give up the work in a sandbox
     Drop {
-        /// Its id, or at least the first 8 digits
+        /// A set's id, or at least its first 8 digits, or a claim that `bh changes list` names
         id: String,
     },
     /// Undo an apply that was killed. The other commands do this first
     #[command(hide = true)]
-    Recover,
+    UndoKilledApplies,
 }
 
 #[derive(Serialize)]
@@ -44,19 +59,26 @@ struct DropReport<'a> {
     id: &'a ChangeSetId,
 }
 
-impl Changes {
+#[derive(Serialize)]
+struct ForgetReport<'a> {
+    claim: &'a ClaimName,
+    change_set: Option<ChangeSetReport<'a>>,
+}
+
+impl LocalChanges {
     pub fn run(self, printer: &Printer) -> Result<()> {
         let store = ChangeSetStore::open()?;
         for folder in store.recover_interrupted_applies()? {
             printer.warn(format!("an apply to {} was interrupted, and has been undone", folder.display()));
         }
         match self {
-            Self::List => list(&store, printer),
+            Self::List { uncollected: false } => list(&store, printer),
+            Self::List { uncollected: true } => list_uncollected(printer),
             Self::Show { id, patch: false } => show(&store, &id, printer),
             Self::Show { id, patch: true } => show_patch(&store, &id, printer),
             Self::Apply { id } => apply(&store, &id, printer),
             Self::Drop { id } => remove(&store, &id, printer),
-            Self::Recover => Ok(()),
+            Self::UndoKilledApplies => Ok(()),
         }
     }
 }
@@ -70,25 +92,61 @@ fn list(store: &ChangeSetStore, printer: &Printer) -> Result<()> {
         }
     }
     sets.sort_by_key(|set| set.metadata.created);
+    let runs = UncollectedRun::all(|error| printer.warn(error))?;
 
     let reports: Vec<ChangeSetReport> = sets.iter().map(ChangeSet::report).collect();
-    printer.result(&reports, || render_list(&sets));
+    printer.result(&reports, || match runs.as_slice() {
+        [] => render_sets(&sets),
+        runs => format!("{}\n\n{}", render_sets(&sets), render_runs(runs)),
+    });
+    suggest_recovery(&runs, printer);
     Ok(())
 }
 
-fn render_list(sets: &[ChangeSet]) -> String {
+fn list_uncollected(printer: &Printer) -> Result<()> {
+    let runs = UncollectedRun::all(|error| printer.warn(error))?;
+    printer.result(&runs, || render_runs(&runs));
+    suggest_recovery(&runs, printer);
+    Ok(())
+}
+
+fn render_sets(sets: &[ChangeSet]) -> String {
     if sets.is_empty() {
         return "there are no change sets".to_owned();
     }
-    let now = Timestamp::now();
     let mut rows = vec![["ID", "AGE", "STATE", "CHANGES", "FOLDER"].map(String::from)];
     for set in sets {
-        let age = set.metadata.created.map(|created| duration(now.duration_since(created).as_secs()));
-        let state = if set.is_applied() { "applied" } else { "pending" };
+        let state = if set.is_applied() {
+            "applied"
+        } else if set.is_checkpoint() {
+            "checkpoint"
+        } else {
+            "pending"
+        };
         let folder = set.manifest.folder.display().to_string();
-        rows.push([set.id.short().to_owned(), age.unwrap_or_default(), state.to_owned(), set.summary(), folder]);
+        rows.push([set.id.short().to_owned(), set.age(), state.to_owned(), set.summary(), folder]);
     }
     table(&rows)
+}
+
+fn render_runs(runs: &[UncollectedRun]) -> String {
+    if runs.is_empty() {
+        return "no work is waiting to be recovered".to_owned();
+    }
+    let mut rows = vec![["CLAIM", "AGE", "STATE", "NAMESPACE", "FOLDER"].map(String::from)];
+    for run in runs {
+        let age = duration(Timestamp::now().duration_since(run.since).as_secs());
+        let state = if run.running { "running" } else { "uncollected" };
+        let folder = run.folder.display().to_string();
+        rows.push([run.claim.to_string(), age, state.to_owned(), run.namespace.clone(), folder]);
+    }
+    table(&rows)
+}
+
+fn suggest_recovery(runs: &[UncollectedRun], printer: &Printer) {
+    if let Some(run) = runs.iter().find(|run| !run.running) {
+        printer.note(format!("next: bh changes recover {}", run.claim));
+    }
 }
 
 fn show(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result<()> {
@@ -131,11 +189,27 @@ fn apply(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result<()> 
 }
 
 fn remove(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result<()> {
+    let runs = UncollectedRun::all(|error| printer.warn(error))?;
+    if let Some(run) = runs.iter().find(|run| run.claim.as_str() == prefix) {
+        return forget(store, run, printer);
+    }
     let id = store.resolve(prefix)?;
     store.remove(&id)?;
     if printer.is_json() {
         printer.json(&DropReport { id: &id });
     }
     printer.done(format!("dropped {}", id.short()));
+    Ok(())
+}
+
+fn forget(store: &ChangeSetStore, run: &UncollectedRun, printer: &Printer) -> Result<()> {
+    let checkpoint = run.forget(store)?;
+    if printer.is_json() {
+        printer.json(&ForgetReport { claim: &run.claim, change_set: checkpoint.as_ref().map(ChangeSet::report) });
+    }
+    printer.done(format!("claim {} is off the record; if it still exists, it stays until it expires", run.claim));
+    if let Some(checkpoint) = checkpoint {
+        printer.note(format!("its last checkpoint stays as change set {}", checkpoint.id.short()));
+    }
     Ok(())
 }

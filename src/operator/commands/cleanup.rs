@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::context::Context;
+use super::recover::recover_while_possible;
 use crate::operator::install::activity::{Activity, Work};
 use crate::operator::install::desired::Desired;
 use crate::operator::install::discovery::{self, Discovered};
@@ -101,6 +102,9 @@ impl Cleanup {
 
     async fn execute(&self, survey: &Survey, target: &Target, printer: &Printer) -> Result<()> {
         let Survey { observed, plan, .. } = survey;
+        if plan.change(Resource::Claims).is_some() {
+            recover_while_possible(target, printer).await?;
+        }
         survey.warn_of_losses(printer);
         Executor::new(target, observed, Desired::new(&target.settings, observed), printer).run(plan).await?;
         printer.result(&self.report(survey), String::new);

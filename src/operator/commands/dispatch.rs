@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{FromArgMatches, Parser};
 use tracing::level_filters::LevelFilter;
 
+use super::changes::Changes;
 use super::cli::{self, Cli, Command};
 use super::context::Context;
 use super::setting_flags::Invocation;
@@ -83,6 +84,10 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Verify(verify) => return with_signals(async |signals| verify.run(context, signals).await),
         Command::Run(run) => return with_signals(async |signals| run.run(context, signals).await),
         Command::Mcp(_) => with_signals(async |signals| mcp::connect(context, signals).await)?,
+        Command::Changes(Changes::Recover(recover)) => {
+            with_signals(async |signals| recover.run(context, signals).await)?
+        }
+        Command::Sessions(sessions) => with_signals(async |signals| sessions.run(context, signals).await)?,
         // These can stop anywhere.
         Command::Init(init) => until_signal(init.run(context))?,
         Command::Doctor => until_signal(doctor::run(context))?,
@@ -91,12 +96,11 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Status => until_signal(status::run(context))?,
         Command::Render(render) => until_signal(render.run(context))?,
         Command::Image(image) => until_signal(image.run(context))?,
-        Command::Sessions(sessions) => until_signal(sessions.run(context))?,
         Command::Logs(logs) => until_signal(while_stdout_works(logs.run(context), context))?,
         Command::Audit(audit) => until_signal(while_stdout_works(audit.run(context), context))?,
         // These wait for nothing, so they need no runtime, and a signal may simply end them.
         Command::Generate(generate) => generate.run(cli::documented(), &context.printer)?,
-        Command::Changes(changes) => changes.run(&context.printer)?,
+        Command::Changes(Changes::Local(changes)) => changes.run(&context.printer)?,
         Command::Policy(policy) => policy.run(&context.printer)?,
         Command::Pod(_) => unreachable!("main hands this to the pod's side"),
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use futures::FutureExt;
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
 
@@ -89,8 +90,13 @@ impl Drive {
         let target = signals.interrupt(context.target()).await?;
         let view = SessionView::new(printer);
         let mut session = signals.interrupt(self.open(&target, &view)).await?;
-        if self.needs_own_sandbox(&mode) {
-            prepare_or_close(&mut session, signals, printer).await?;
+        if self.needs_own_sandbox(&mode)
+            && let Err(error) = signals.interrupt(prepare(&mut session)).await
+        {
+            if let Err(unclosed) = signals.interrupt(session.close()).await {
+                printer.warn(unclosed);
+            }
+            return Err(error);
         }
         let talked = match mode {
             Mode::OneTurn { prompt } => self.turn(&mut session, prompt, signals, printer).await.map(Some),
@@ -154,11 +160,7 @@ impl Drive {
             if prompt.is_empty() {
                 continue;
             }
-            let recheck = async {
-                session.recheck_sandbox().await;
-                Ok(())
-            };
-            signals.interrupt(recheck).await?;
+            signals.interrupt(session.recheck_sandbox()).await?;
             match self.turn(session, prompt, signals, printer).await?.outcome {
                 Ok(_) => {}
                 Err(failure) if signals.must_exit() => bail!(failure),
@@ -168,6 +170,8 @@ impl Drive {
             if printer.stdout().failure().is_some() {
                 break;
             }
+            signals.forget_ctrl_c();
+            signals.interrupt(session.pause().map(Ok)).await?;
         }
         // The cursor is still behind the prompt.
         printer.note("");
@@ -190,18 +194,9 @@ async fn read_stdin() -> Result<String> {
     Ok(prompt)
 }
 
-async fn prepare_or_close(session: &mut ActiveSession<'_>, signals: &mut Signals, printer: &Printer) -> Result<()> {
-    let prepare = async {
-        session.prepare().await?;
-        session.restore_history().await
-    };
-    let prepared = signals.interrupt(prepare).await;
-    if prepared.is_err()
-        && let Err(error) = signals.interrupt(session.close()).await
-    {
-        printer.warn(error);
-    }
-    prepared
+async fn prepare(session: &mut ActiveSession<'_>) -> Result<()> {
+    session.prepare().await?;
+    session.restore_history().await
 }
 
 /// Ends the session however the talk went, and shows what came of it. A chat has no report.
@@ -214,7 +209,7 @@ async fn finish(
     let session_output = SessionOutput::of(&session);
     let mut end = session.collect_and_close(signals).await;
     let mut collected_output = None;
-    if let Ok(Some(collected)) = &mut end.changes {
+    if let Some(collected) = &mut end.changes {
         // An interrupted chat still has a read of stdin waiting, which would take the answer to a question.
         let review = if talked.is_ok() && !signals.must_exit() { Review::Ask } else { Review::Announce };
         signals.interrupt(review_changes(collected, review, printer)).await?;
@@ -230,5 +225,5 @@ async fn finish(
         Ok(None) => Ok(()),
         Err(error) => Err(error),
     };
-    printer.first_failure([talked, end.changes.map(drop), end.closed])
+    printer.first_failure([talked, end.collected, end.closed])
 }

@@ -31,7 +31,13 @@ pub(super) async fn connect(context: &Context, signals: &mut Signals) -> Result<
     let options = LinkOptions::temporary(SessionId::random("mcp"));
     let opening = BrainConnection::open(target.kube()?, target.namespace(), options, Arc::new(LocalAuditLogs));
     let brain = signals.interrupt(opening).await?;
-    let served = signals.interrupt(relay_stdio(&brain)).await;
+    let serving = async {
+        tokio::select! {
+            served = relay_stdio(&brain) => served,
+            never = brain.lease.warn_of_failures(|message| context.printer.warn(message)) => match never {},
+        }
+    };
+    let served = signals.interrupt(serving).await;
     let closed = signals.interrupt(brain.close()).await;
     served?;
     closed?;

@@ -15,6 +15,7 @@ mod init;
 mod logs;
 mod mcp;
 mod policy;
+mod recover;
 mod render;
 mod run;
 mod scope;

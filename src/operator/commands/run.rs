@@ -48,11 +48,11 @@ impl Run {
         let mut session = signals.interrupt(ActiveSession::open(options, services)).await?;
         let ran = signals.interrupt(self.execute(&mut session)).await;
         let mut end = session.collect_and_close(signals).await;
-        if let Ok(Some(collected)) = &mut end.changes {
+        if let Some(collected) = &mut end.changes {
             review_changes(collected, Review::Announce, printer).await?;
         }
         let exit = ran.as_ref().map_or(Exit::Failed, |exit| *exit);
-        printer.first_failure([ran.map(drop), end.changes.map(drop), end.closed])?;
+        printer.first_failure([ran.map(drop), end.collected, end.closed])?;
         Ok(exit)
     }
 
@@ -70,7 +70,7 @@ impl Run {
             Stream::Main => stdout.write(&bytes).await.context("write to stdout"),
             Stream::Stderr => Ok(stderr.write(&bytes).await?),
         };
-        match session.jobs().exchange(job, tokio::io::stdin(), write).await {
+        match session.run_command(job, tokio::io::stdin(), write).await {
             Ok(CommandEnd::Exited(code)) => Ok(Exit::Command(code as u8)),
             Ok(CommandEnd::TimedOut) => bail!(Failure::new(TIMED_OUT, "the command timed out and was killed")),
             Err(error) if is_broken_pipe(&error) => Ok(Exit::PipeClosed),

@@ -1,6 +1,7 @@
 //! `bh sessions`: lists, suspends, resumes and deletes named sessions.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use futures::future::try_join_all;
@@ -8,13 +9,18 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::context::Context;
+use super::recover::recover;
 use crate::operator::session::{
-    LocalStore, LockedSession, SandboxControl, SessionName, SessionState, SessionStatus, SessionStore,
+    Forgotten, LocalAuditLogs, LocalStore, LockedSession, SandboxControl, SessionName, SessionState, SessionStatus,
+    SessionStore, Stage, UncollectedRun, forget_conversation,
 };
-use crate::operator::target::Target;
+use crate::operator::target::connection::BrainConnection;
+use crate::operator::target::{Target, brain_pod};
 use crate::operator::ui::{Failure, Printer, table};
 use crate::shared::ids::SessionId;
 use crate::shared::kube::Sandbox;
+use crate::shared::link::greeting::LinkOptions;
+use crate::shared::signals::Signals;
 use crate::shared::text::duration;
 
 #[derive(clap::Subcommand)]
@@ -54,22 +60,44 @@ struct DeletedSession<'a> {
 /// A session that exists, and that no other run of `bh` can use meanwhile.
 struct HeldSession {
     stored: Box<dyn LockedSession>,
-    id: SessionId,
+    state: SessionState,
     control: SandboxControl,
 }
 
 impl Sessions {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<()> {
         let printer = &context.printer;
-        let target = context.target().await?;
+        let target = signals.interrupt(context.target()).await?;
         let store = LocalStore::of(&target)?;
+        let take = |name: &str| HeldSession::take(&target, &store, name);
         match self {
-            Self::List => list(&target, &store, printer).await,
-            Self::Suspend { name } => HeldSession::take(&target, &store, &name)?.suspend(printer).await,
-            Self::Resume { name } => HeldSession::take(&target, &store, &name)?.resume(printer).await,
-            Self::Delete { name } => HeldSession::take(&target, &store, &name)?.delete(printer).await,
+            Self::List => signals.interrupt(list(&target, &store, printer)).await,
+            Self::Suspend { name } => signals.interrupt(take(&name)?.suspend(printer)).await,
+            Self::Resume { name } => signals.interrupt(take(&name)?.resume(printer)).await,
+            Self::Delete { name } => {
+                collect_first(&target, &store, &name.parse()?, signals, printer).await?;
+                signals.interrupt(take(&name)?.delete(&target, printer)).await
+            }
         }
     }
+}
+
+/// Recovers the work of a session that is to be deleted, and fails if that work is still waiting afterwards.
+async fn collect_first(
+    target: &Target,
+    store: &LocalStore,
+    name: &SessionName,
+    signals: &mut Signals,
+    printer: &Printer,
+) -> Result<()> {
+    let Some(run) = UncollectedRun::read(store, name)?.filter(|run| !run.running) else { return Ok(()) };
+    let Err(error) = recover(&run, target, signals, printer).await.outcome else { return Ok(()) };
+    if UncollectedRun::read(store, name)?.is_none() {
+        printer.warn(error);
+        return Ok(());
+    }
+    let failure = Failure::of(&error.context(format!("session {name} was not deleted")));
+    bail!(failure.hint(format!("try again, or give up its work with `bh changes drop {}`", run.claim)))
 }
 
 async fn list(target: &Target, store: &dyn SessionStore, printer: &Printer) -> Result<()> {
@@ -121,7 +149,7 @@ impl HeldSession {
         }
         let stored = store.lock(&name)?;
         let state = stored.state()?.context("the session was deleted meanwhile")?;
-        Ok(Self { stored, id: state.id, control: SandboxControl::of(target)? })
+        Ok(Self { stored, state, control: SandboxControl::of(target)? })
     }
 
     async fn suspend(self, printer: &Printer) -> Result<()> {
@@ -144,18 +172,44 @@ impl HeldSession {
         Ok(())
     }
 
-    /// The claims go first, because only the stored session says which they are.
-    async fn delete(self, printer: &Printer) -> Result<()> {
+    /// The stored session goes last, because only it says which claims and which conversation are the session's.
+    async fn delete(self, target: &Target, printer: &Printer) -> Result<()> {
         let name = self.stored.name().clone();
-        let released = self.control.release(&self.id).await?;
+        let released = self.control.release(&self.state.id).await?;
+        let forgotten = self.delete_conversation(target).await;
         self.stored.remove()?;
         printer.result(&DeletedSession { name: &name, released }, String::new);
-        printer.done(format!("session {name} is gone"));
+
+        let remedy = format!("kubectl -n {} delete pod -l app=brain, when no turn is running", target.namespace());
+        let doubt =
+            Failure::undetermined(format!("session {name} is deleted, but the brain may still have its conversation"));
+        match forgotten.context(doubt.hint(&remedy))? {
+            Forgotten::All => printer.done(format!("session {name} is gone")),
+            Forgotten::OnlyTranscript => {
+                printer.done(format!("session {name} is deleted, and the brain's transcript of it is emptied"));
+                printer.warn(format!("the brain may still have its large tool results\nto remove them: {remedy}"));
+            }
+        }
         Ok(())
     }
 
+    async fn delete_conversation(&self, target: &Target) -> Result<Forgotten> {
+        let kube = target.kube()?;
+        // A conversation lasts only as long as the brain's pod.
+        if self.state.conversation.stage == Stage::NotStarted
+            || !brain_pod::is_running(kube, target.namespace()).await?
+        {
+            return Ok(Forgotten::All);
+        }
+        let options = LinkOptions::temporary(self.state.id.clone());
+        let brain = BrainConnection::open(kube, target.namespace(), options, Arc::new(LocalAuditLogs)).await?;
+        let forgotten = forget_conversation(&brain.jobs, &self.state.conversation.id).await;
+        brain.jobs.hang_up().await;
+        forgotten
+    }
+
     async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
-        let sandboxes = self.control.all_sandboxes(&self.id).await?;
+        let sandboxes = self.control.all_sandboxes(&self.state.id).await?;
         if sandboxes.is_empty() {
             let name = self.stored.name();
             let failure = Failure::failed(format!("session {name} has expired, and its sandbox is gone"));

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::context::Context;
+use super::recover::recover_while_possible;
 use crate::operator::install::activity::{Activity, Work, is_running_brain};
 use crate::operator::install::desired::Token;
 use crate::operator::install::execute::Executor;
@@ -59,6 +60,9 @@ impl Setup {
         if !target.settings.destinations.is_empty() && target.settings.policy_file.is_none() {
             printer.warn("HTTP_DESTINATIONS is set, but the default policy allows no HTTP; set POLICY_FILE");
         }
+        if let Some(warning) = &target.settings.hands.memory_shares.warning {
+            printer.warn(warning);
+        }
         let rules = RulesChange::of(&inventory.desired, &inventory.observed);
         if let Some(change) = &rules {
             change.show(self.dry_run, printer);
@@ -72,8 +76,12 @@ impl Setup {
             return Ok(());
         }
 
+        let replaces_token = plan.mints_token() && inventory.observed.object(Resource::Template).is_some();
+        if replaces_token {
+            recover_while_possible(&target, printer).await?;
+        }
         execute(&plan, &target, &inventory, printer).await?;
-        if plan.mints_token() && inventory.observed.object(Resource::Template).is_some() {
+        if replaces_token {
             warn_of_old_claims(&target, printer).await;
         }
         printer.result(&report, String::new);

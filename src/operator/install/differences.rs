@@ -148,9 +148,14 @@ impl Comparison<'_> {
         self.quantity(keys::HANDS_CPU.info, wanted.cpu.as_str(), requests.get("cpu"));
         self.quantity(keys::HANDS_MEMORY.info, wanted.memory.as_str(), requests.get("memory"));
 
-        let tmp = spec.volumes.iter().flatten().find(|volume| volume.name == "tmp");
-        let tmp_size = tmp.and_then(|volume| volume.empty_dir.as_ref()?.size_limit.as_ref());
-        self.quantity(keys::HANDS_WORKSPACE_SIZE.info, wanted.scratch.as_str(), tmp_size);
+        let size_of = |name| {
+            let volume = spec.volumes.iter().flatten().find(|volume| volume.name == name)?;
+            volume.empty_dir.as_ref()?.size_limit.as_ref()
+        };
+        match size_of("workspace") {
+            Some(live) => self.quantity(keys::HANDS_WORKSPACE_SIZE.info, wanted.scratch.as_str(), Some(live)),
+            None => self.quantity(keys::HANDS_WORKSPACE_SIZE.info, wanted.memory_shares.tmp.as_str(), size_of("tmp")),
+        }
         self.storage(template);
     }
 

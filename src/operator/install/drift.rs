@@ -269,7 +269,7 @@ mod tests {
             edit(&mut sandbox.data["spec"]["podTemplate"]["spec"]);
             is_stale(&template, &sandbox)
         };
-        assert!(!is_stale_after(|pod| pod["containers"][0]["lifecycle"] = json!({})));
+        assert!(!is_stale_after(|pod| pod["initContainers"][0]["lifecycle"] = json!({})));
         assert!(is_stale_after(|pod| pod["hostAliases"] = json!([{"ip": "192.0.2.1"}])));
         assert!(is_stale_after(|pod| pod["runtimeClassName"] = Value::Null));
     }

@@ -1,71 +1,60 @@
-//! Runs a session: does what its state calls for, and feeds what it finds back into that state.
-
-use std::time::Duration;
+//! A session while `bh` is connected to it, and the turns and commands that run in it.
 
 use anyhow::{Context, Result, bail};
-use jiff::Timestamp;
-use tokio::task::block_in_place;
+use bytes::Bytes;
+use tokio::io::AsyncRead;
 
-use super::control::{self, SandboxControl};
+use super::control::SandboxControl;
 use super::events::{Activity, ActivityGuard, SessionEvent};
+use super::guard::{self, Guard, GuardLink};
 use super::history::{self, AuditHealth, ConversationSource};
-use super::options::{SessionOptions, SessionServices, TurnLimits};
-use super::project;
-use super::state::{Conversation, Disruption, Loss, Offers, SessionState, Stage, Storage, TurnKind};
+use super::options::{Afterwards, SessionOptions, SessionServices, SessionStart, TurnLimits};
+use super::shell::Shell;
+use super::state::{Conversation, SessionState, Stage, TurnKind};
 use super::store::LockedSession;
-use super::workspace::Workspace;
-use crate::operator::changes::{CollectedChanges, LeftOut, Snapshot};
-use crate::operator::settings::Size;
+use super::work::Work;
+use crate::operator::changes::LeftOut;
 use crate::operator::target::connection::{BrainConnection, Jobs};
 use crate::operator::turn::{self, TurnEvent, TurnReport};
 use crate::operator::ui::Failure;
 use crate::shared::ids::ClaimName;
-use crate::shared::link::jobs::{ClaimSandbox, Turn};
-use crate::shared::signals::Signals;
-use crate::shared::text::{causes, duration};
+use crate::shared::link::Stream;
+use crate::shared::link::jobs::{CommandEnd, RunCommand, Turn};
 
-/// A session while `bh` is connected to it.
+/// `preparing.rs` gives it a sandbox, and `ending.rs` collects its work and closes it.
 pub struct ActiveSession<'a> {
-    state: SessionState,
-    /// Only a named session is stored.
-    stored: Option<Box<dyn LockedSession>>,
-    brain: BrainConnection,
-    services: SessionServices<'a>,
-    /// What the sandbox's changes are measured against, once it has been given the folder.
-    baseline: Option<Snapshot>,
-    left_out: LeftOut,
-}
-
-/// The two steps that end a session. Either can fail.
-pub struct SessionEnd {
-    /// `None` if no folder reached the sandbox.
-    pub changes: Result<Option<CollectedChanges>>,
-    pub closed: Result<()>,
+    pub(super) state: SessionState,
+    /// A session is stored if it has a name, or for as long as it has a folder whose changes are not collected.
+    pub(super) stored: Option<Box<dyn LockedSession>>,
+    pub(super) afterwards: Afterwards,
+    pub(super) brain: BrainConnection,
+    pub(super) services: SessionServices<'a>,
+    /// There is work once the sandbox has been given the folder.
+    pub(super) work: Option<Work>,
+    pub(super) guard_link: GuardLink,
+    pub(super) left_out: LeftOut,
 }
 
 impl<'a> ActiveSession<'a> {
     pub async fn open(options: SessionOptions<'_>, services: SessionServices<'a>) -> Result<Self> {
-        let state = options.initial_state()?;
-        let SandboxControl { kube, namespace, .. } = &services.control;
-        let brain = BrainConnection::open(kube, namespace, options.link(&state), services.audit_logs.clone()).await?;
-        Ok(Self::new(state, options.kind.into_stored(), brain, services))
+        let start = options.start(&services)?;
+        Self::connect(start, services).await
     }
 
-    pub(super) fn new(
-        state: SessionState,
-        stored: Option<Box<dyn LockedSession>>,
-        brain: BrainConnection,
-        services: SessionServices<'a>,
-    ) -> Self {
-        Self { state, stored, brain, services, baseline: None, left_out: LeftOut::default() }
+    pub(super) async fn connect(start: SessionStart, services: SessionServices<'a>) -> Result<Self> {
+        let SandboxControl { kube, namespace, .. } = &services.control;
+        let brain = BrainConnection::open(kube, namespace, start.link(), services.audit_logs.clone()).await?;
+        Ok(Self::new(start, brain, services))
+    }
+
+    pub(super) fn new(start: SessionStart, brain: BrainConnection, services: SessionServices<'a>) -> Self {
+        let SessionStart { state, stored, afterwards } = start;
+        let guard_link = GuardLink::default();
+        Self { state, stored, afterwards, brain, services, work: None, guard_link, left_out: LeftOut::default() }
     }
 
     pub fn state(&self) -> &SessionState {
         &self.state
-    }
-
-    pub fn jobs(&self) -> &Jobs {
-        &self.brain.jobs
     }
 
     /// What this run left out when it packed the folder.
@@ -77,29 +66,11 @@ impl<'a> ActiveSession<'a> {
         self.state.claim().context("the session has no sandbox")
     }
 
-    /// Gives the session its sandbox, with the folder in it.
-    pub async fn prepare(&mut self) -> Result<()> {
-        if let Some(stored) = &self.stored {
-            self.baseline = stored.baseline()?;
-        }
-        if self.baseline.is_none() {
-            // The folder is packed first, so that one which is too large is refused before anything is claimed.
-            let packed = self.pack_folder()?;
-            self.claim_sandbox().await?;
-            return self.upload(packed).await;
-        }
-        self.claim_sandbox().await?;
-        if self.workspace()?.is_empty().await? {
-            return self.upload_again().await;
-        }
-        self.report(SessionEvent::WorkspaceKept);
-        Ok(())
-    }
-
     /// Makes sure that the next turn continues the conversation and the policy's history.
     pub async fn restore_history(&mut self) -> Result<()> {
-        let Some(stored) = &self.stored else { return Ok(()) };
-        let audit = history::sync_audit_log(self.jobs(), &*self.services.audit_logs, &self.state.id).await?;
+        let Some(stored) = self.named() else { return Ok(()) };
+        let jobs = &self.brain.jobs;
+        let audit = history::sync_audit_log(jobs, &*self.services.audit_logs, &self.state.id).await?;
         if audit == AuditHealth::InDoubt {
             self.report(SessionEvent::AuditInDoubt);
         }
@@ -107,7 +78,7 @@ impl<'a> ActiveSession<'a> {
         if stage == Stage::NotStarted {
             return Ok(());
         }
-        match history::restore_conversation(self.jobs(), stored.as_ref(), &self.state.conversation.id).await? {
+        match history::restore_conversation(jobs, stored, &self.state.conversation.id).await? {
             ConversationSource::Brain => {}
             ConversationSource::Store => {
                 self.report(SessionEvent::ConversationRestored);
@@ -116,24 +87,15 @@ impl<'a> ActiveSession<'a> {
                 }
             }
             ConversationSource::Nowhere => {
-                self.state.conversation = Conversation::new(turn::new_conversation());
-                self.save()?;
                 let name = stored.name();
                 let lost =
                     format!("the conversation of session {name} is lost: the brain restarted before it was saved");
+                self.state.conversation = Conversation::new(turn::new_conversation());
+                self.save()?;
                 bail!(Failure::failed(lost).hint("run this again to start a new conversation in the same sandbox"));
             }
         }
         Ok(())
-    }
-
-    /// Looks at the sandbox before a turn of a chat, since it may have been lost while the user was thinking.
-    ///
-    /// A failure to look is no reason to end the conversation, so it is only reported.
-    pub async fn recheck_sandbox(&mut self) {
-        if let Err(error) = self.repair_sandbox().await {
-            self.report(SessionEvent::SandboxUnchecked(&error));
-        }
     }
 
     /// Runs the conversation's next turn. The report has the cost of this turn alone.
@@ -153,9 +115,17 @@ impl<'a> ActiveSession<'a> {
             sandbox: self.state.claim().cloned(),
             ..Turn::new(prompt, self.state.conversation.id.clone())
         };
-        let working = ActivityGuard::begin(self.services.observer, Activity::Turn);
-        let observe = |event: TurnEvent| self.report(SessionEvent::Turn(event));
-        let mut report = turn::run(self.jobs(), turn, limits.timeout, interrupted, observe).await?;
+        let observer = self.services.observer;
+        let working = ActivityGuard::begin(observer, Activity::Turn);
+        let Guarded { jobs, danger } = self.guarded();
+        let stop = async {
+            tokio::select! {
+                () = interrupted => Failure::interrupted(),
+                failure = danger => failure,
+            }
+        };
+        let observe = |event: TurnEvent| observer.observe(SessionEvent::Turn(event));
+        let mut report = turn::run(jobs, turn, limits.timeout, stop, observe).await?;
         drop(working);
 
         if report.outcome.is_ok() {
@@ -164,158 +134,70 @@ impl<'a> ActiveSession<'a> {
         if let Some(total) = report.cost_usd {
             report.cost_usd = Some(self.state.conversation.charge(total));
         }
-        let conversation = &self.state.conversation.id;
-        let in_brain = history::save_conversation(self.jobs(), self.stored.as_deref(), conversation).await?;
+        let in_brain = history::save_conversation(&self.brain.jobs, self.named(), &self.state.conversation.id).await?;
         self.state.conversation.end_turn(kind, in_brain);
         self.save()?;
         Ok(report)
     }
 
-    /// Collects the changes, then ends the session. If they cannot be collected, the sandbox stays.
-    pub async fn collect_and_close(mut self, signals: &mut Signals) -> SessionEnd {
-        signals.forget_ctrl_c();
-        match signals.interrupt(self.collect_changes()).await {
-            Ok(changes) => SessionEnd { changes: Ok(changes), closed: signals.interrupt(self.close()).await },
-            Err(error) => SessionEnd { changes: Err(self.keep_after_failure(error).await), closed: Ok(()) },
+    /// Runs a command of the user's, with `input` as its stdin.
+    pub async fn run_command(
+        &mut self,
+        command: RunCommand,
+        input: impl AsyncRead + Unpin,
+        output: impl AsyncFnMut(Stream, Bytes) -> Result<()>,
+    ) -> Result<CommandEnd> {
+        let Guarded { jobs, danger } = self.guarded();
+        tokio::select! {
+            end = jobs.exchange(command, input, output) => end,
+            failure = danger => Err(failure.into()),
         }
     }
 
-    pub async fn close(&self) -> Result<()> {
-        if self.stored.is_some() && self.state.sandbox.is_none() {
-            // The session was stopped while it waited for a sandbox, which the next run would not know as its own.
-            self.brain.close_and_release().await?;
-            return Ok(());
-        }
-        self.extend_stored_claims().await?;
-        let released = self.brain.close().await?;
-        if let Some(stored) = &self.stored {
-            self.report(SessionEvent::Stored(stored.name()));
-        } else if self.brain.options.keep {
-            self.report(SessionEvent::Kept(Duration::from_secs(self.brain.config.limits.lease_seconds)));
-        } else if self.state.sandbox.is_none() && !released.is_empty() {
-            self.report(SessionEvent::Released(&released));
-        }
-        Ok(())
-    }
-
-    async fn repair_sandbox(&mut self) -> Result<()> {
-        self.claim_sandbox().await?;
-        let may_lack_folder = self.baseline.is_some() && self.state.unreported_loss == Some(Loss::Files);
-        if may_lack_folder && self.workspace()?.is_empty().await? {
-            self.upload_again().await?;
-        }
-        Ok(())
-    }
-
-    /// Connects to the session's sandbox, or to a new one if it has none.
-    async fn claim_sandbox(&mut self) -> Result<()> {
-        let storage = self.wake_known_sandbox().await?;
-        self.save()?;
-        let ready_seconds = self.services.control.wait_timeout.as_secs();
-        let found = self.jobs().call(ClaimSandbox { claim: self.state.claim().cloned(), ready_seconds }).await?;
-        if let Some(disruption) = self.state.sandbox_seen(found, storage, Timestamp::now()) {
-            self.report(SessionEvent::SandboxDisrupted(disruption));
-        }
-        self.save()?;
-        self.extend_stored_claims().await
-    }
-
-    /// Resumes the session's sandbox if it is suspended, or forgets it if it is gone. Says where its files were.
-    async fn wake_known_sandbox(&mut self) -> Result<Storage> {
-        if self.state.sandbox.is_none() {
-            return Ok(Storage::Memory);
-        }
-        let Some(sandbox) = self.services.control.own_sandbox(&self.state).await? else {
-            self.state.sandbox_expired();
-            self.report(SessionEvent::SandboxDisrupted(Disruption::Expired));
-            return Ok(Storage::Memory);
+    fn guarded(&mut self) -> Guarded<'_, impl Future<Output = Failure>> {
+        let Self { state, stored, brain, services, work, guard_link, .. } = self;
+        let brain = &*brain;
+        let services = &*services;
+        let guard = match (work, stored.as_deref(), state.claim().cloned()) {
+            (Some(work), Some(stored), Some(claim)) => {
+                Some(Guard { work, claim, state, stored, link: guard_link, brain, services })
+            }
+            _ => None,
         };
-        let storage = control::storage(&sandbox);
-        if control::is_suspended(&sandbox) {
-            let _resuming = ActivityGuard::begin(self.services.observer, Activity::ResumingSandbox);
-            self.services.control.resume(&[sandbox]).await?;
-        }
-        Ok(storage)
+        let danger = async move {
+            let warn = |message: &str| services.observer.observe(SessionEvent::RenewalFailed(message));
+            tokio::select! {
+                threat = guard::watch(guard) => threat.into(),
+                never = brain.lease.warn_of_failures(warn) => match never {},
+            }
+        };
+        Guarded { jobs: &brain.jobs, danger }
     }
 
-    /// A named session must last even if this process is killed, so its claims get their whole time in advance.
-    async fn extend_stored_claims(&self) -> Result<()> {
-        if self.stored.is_some() {
-            self.brain.extend_claims(self.services.session_ttl).await?;
-        }
-        Ok(())
+    /// The store of a session that can be continued by its name.
+    pub(super) fn named(&self) -> Option<&dyn LockedSession> {
+        self.stored.as_deref().filter(|_| self.afterwards == Afterwards::Continue)
     }
 
-    fn pack_folder(&mut self) -> Result<Option<Snapshot>> {
-        let Some(folder) = &self.state.folder else { return Ok(None) };
-        let max_bytes = self.brain.config.limits.workspace.parse().map_or(u64::MAX, |size: Size| size.bytes());
-        let sets = (self.services.open_change_sets)()?;
-        let packed = project::pack(folder, max_bytes, self.stored.as_deref(), &sets, self.services.observer)?;
-        self.left_out = packed.left_out;
-        Ok(Some(packed.snapshot))
+    pub(super) fn shell(&self) -> Result<Shell<'_>> {
+        Ok(Shell { jobs: &self.brain.jobs, claim: self.claim()? })
     }
 
-    /// A snapshot becomes the baseline only once all of it is in the sandbox.
-    async fn upload(&mut self, packed: Option<Snapshot>) -> Result<()> {
-        let Some(snapshot) = packed else { return Ok(()) };
-        self.workspace()?.upload(&snapshot).await?;
-        if let Some(stored) = &self.stored {
-            stored.save_baseline(&snapshot)?;
-        }
-        self.baseline = Some(snapshot);
-        self.save()
-    }
-
-    async fn upload_again(&mut self) -> Result<()> {
-        self.report(SessionEvent::WorkspaceLost);
-        self.state.offers = Offers::default();
-        let packed = self.pack_folder()?;
-        self.upload(packed).await
-    }
-
-    /// Stores what differs between the sandbox and the folder as it was sent, less what has been accepted since.
-    pub(super) async fn collect_changes(&mut self) -> Result<Option<CollectedChanges>> {
-        let Some(folder) = self.state.folder.clone() else { return Ok(None) };
-        let Some(mut baseline) = self.baseline.take() else { return Ok(None) };
-        let sets = (self.services.open_change_sets)()?;
-        let returned = sets.temporary_archive()?;
-        self.workspace()?.download(&returned, baseline.archive.metadata()?.len()).await?;
-        project::advance_baseline(&mut baseline, &folder, &mut self.state.offers, &sets)?;
-        if let Some(stored) = &self.stored {
-            stored.save_baseline(&baseline)?;
-        }
-        let collected = block_in_place(|| sets.collect(&folder, &baseline, returned))?;
-        if let Some(set) = &collected.set {
-            self.state.offers.add(&set.id, &set.manifest.changes);
-        }
-        self.save()?;
-        Ok(Some(collected))
-    }
-
-    /// When the changes cannot be collected, the sandbox is the only copy of the work, so it is not released.
-    async fn keep_after_failure(self, error: anyhow::Error) -> anyhow::Error {
-        let Some(claim) = self.state.claim() else { return error };
-        let failure = Failure::of(&error.context("the changes could not be collected"));
-        if let Err(error) = self.brain.close_and_keep(self.services.session_ttl).await {
-            tracing::warn!(%claim, error = causes(error.as_ref()), "session: the sandbox may not be kept");
-            return failure.into();
-        }
-        let time = duration(self.services.session_ttl.as_secs() as i64);
-        failure.hint(format!("claim {claim} is kept for up to {time}; copy from its pod with kubectl")).into()
-    }
-
-    fn workspace(&self) -> Result<Workspace<'_>> {
-        Ok(Workspace { jobs: self.jobs(), claim: self.claim()?, observer: self.services.observer })
-    }
-
-    fn save(&self) -> Result<()> {
+    pub(super) fn save(&self) -> Result<()> {
         match &self.stored {
             Some(stored) => stored.save_state(&self.state),
             None => Ok(()),
         }
     }
 
-    fn report(&self, event: SessionEvent) {
+    pub(super) fn report(&self, event: SessionEvent) {
         self.services.observer.observe(event);
     }
+}
+
+/// What a job needs in order to run while its work is looked after.
+struct Guarded<'a, Danger> {
+    jobs: &'a Jobs,
+    /// Must be polled while the job runs, and resolves when the job has to stop.
+    danger: Danger,
 }

@@ -5,18 +5,21 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::ApiResource;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::state::{SessionState, Storage};
-use crate::operator::target::Target;
+use crate::operator::target::{Target, pods};
 use crate::operator::ui::Failure;
 use crate::shared::ids::SessionId;
 use crate::shared::kube::{
-    HasConditions, Kube, Object, OperatingMode, Sandbox, SandboxClaim, SandboxTemplate, Select, is_true,
+    HasConditions, Kube, KubeError, Object, OperatingMode, Sandbox, SandboxClaim, SandboxTemplate, Select, is_true,
 };
 use crate::shared::{claims, names};
+
+const POD_FAILED: &str = "PodFailed";
 
 /// The sandboxes of one install, as the operator may handle them.
 pub struct SandboxControl {
@@ -57,8 +60,17 @@ pub fn storage(sandbox: &Sandbox) -> Storage {
     if sandbox.spec.volume_claim_templates.is_empty() { Storage::Memory } else { Storage::Volume }
 }
 
-pub fn is_suspended(sandbox: &Sandbox) -> bool {
+fn is_suspended(sandbox: &Sandbox) -> bool {
     sandbox.spec.operating_mode == OperatingMode::Suspended
+}
+
+/// The controller leaves a pod that has failed in place, as after an eviction, and makes no other.
+fn has_failed_pod(sandbox: &Sandbox) -> bool {
+    sandbox.condition("Ready").is_some_and(|ready| ready.reason == POD_FAILED)
+}
+
+pub fn needs_a_pod(sandbox: &Sandbox) -> bool {
+    is_suspended(sandbox) || has_failed_pod(sandbox)
 }
 
 impl SandboxControl {
@@ -111,10 +123,12 @@ impl SandboxControl {
         Ok(())
     }
 
-    /// Gives each suspended sandbox a pod again.
+    /// Gives a pod to each sandbox that is suspended, or whose pod has failed.
     pub async fn resume(&self, sandboxes: &[Sandbox]) -> Result<()> {
-        let suspended = sandboxes.iter().filter(|sandbox| is_suspended(sandbox));
-        try_join_all(suspended.map(|sandbox| self.resume_one(sandbox))).await?;
+        let resume = async |sandbox| {
+            if is_suspended(sandbox) { self.resume_one(sandbox).await } else { self.replace_failed_pod(sandbox).await }
+        };
+        try_join_all(sandboxes.iter().filter(|sandbox| needs_a_pod(sandbox)).map(resume)).await?;
         Ok(())
     }
 
@@ -123,10 +137,16 @@ impl SandboxControl {
         claims::release_session(&self.kube, &self.namespace, session).await
     }
 
-    async fn own_claim(&self, session: &SessionState) -> Result<Option<SandboxClaim>> {
+    /// The claim that the session was given, unless it is gone or going.
+    pub(super) async fn own_claim(&self, session: &SessionState) -> Result<Option<SandboxClaim>, KubeError> {
         let Some(name) = session.claim() else { return Ok(None) };
         let claims = claims::of_session(&self.kube, &self.namespace, &session.id).await?;
-        Ok(claims.into_iter().find(|claim| claim.name() == name.as_str()))
+        Ok(claims.into_iter().find(|claim| claim.name() == name.as_str() && !claim.is_terminating()))
+    }
+
+    pub(super) async fn namespace_uid(&self) -> Result<Option<String>> {
+        let namespace = self.kube.all::<Namespace>().get(&self.namespace).await?;
+        Ok(namespace.and_then(|namespace| namespace.metadata.uid))
     }
 
     async fn sandbox_of(&self, claim: &SandboxClaim) -> Result<Option<Sandbox>> {
@@ -142,6 +162,31 @@ impl SandboxControl {
         let pod_template = json!({"spec": {"containers": containers}});
         let patch = json!({"spec": {"operatingMode": OperatingMode::Running, "podTemplate": pod_template}});
         self.patch_and_wait(sandbox, &patch, "Ready").await
+    }
+
+    /// Deletes the sandbox's pod if it has ended, and waits until the controller has made another.
+    async fn replace_failed_pod(&self, sandbox: &Sandbox) -> Result<()> {
+        let name = sandbox.name();
+        let api = self.kube.namespaced::<Pod>(&self.namespace);
+        if let Some(pod) = api.get(name).await? {
+            let mut owners = pod.metadata.owner_references.iter().flatten();
+            if pods::has_ended(&pod) && owners.any(|owner| Some(owner.uid.as_str()) == sandbox.uid()) {
+                api.delete(&pod.metadata).await?;
+            }
+        }
+        // The brain goes by the claim, which tells of the failure for a moment longer than the sandbox does.
+        let is_ready = |found: &[SandboxClaim]| {
+            found.iter().any(|claim| claim.sandbox_name() == Some(name) && claim.is_ready()).then_some(())
+        };
+        let claims = self.kube.namespaced::<SandboxClaim>(&self.namespace);
+        if claims.wait(Select::All, self.wait_timeout, is_ready).await?.is_none() {
+            let seconds = self.wait_timeout.as_secs();
+            let failure = Failure::failed(format!(
+                "the pod of sandbox {name} has failed, and no other is ready after {seconds} s"
+            ));
+            bail!(failure.hint("bh status"));
+        }
+        Ok(())
     }
 
     async fn template_command(&self) -> Result<Option<Vec<String>>> {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::state::Disruption;
 use super::store::SessionName;
-use crate::operator::changes::LeftOut;
+use super::threat::Threat;
+use crate::operator::changes::{ChangeSet, LeftOut};
 use crate::operator::turn::TurnEvent;
 
 pub trait Observer {
@@ -32,8 +33,17 @@ pub enum SessionEvent<'a> {
     WorkspaceKept,
     /// The sandbox was found empty, so the folder is sent again.
     WorkspaceLost,
-    /// A line of what `tar` said in the sandbox while it packed the workspace.
+    /// A line of what `find` or `tar` said in the sandbox while it read the workspace.
     PackWarning(&'a str),
+    Checkpointed(&'a ChangeSet),
+    CheckpointFailed(&'a anyhow::Error),
+    /// The workspace is gone, so its last checkpoint has become a lasting set.
+    Salvaged(&'a ChangeSet),
+    /// The work could not be collected, and this is its last checkpoint.
+    CheckpointRemains(&'a ChangeSet),
+    RenewalFailed(&'a str),
+    /// The job is being stopped, so that its work can be collected in time.
+    Threatened(Threat),
     SandboxDisrupted(Disruption),
     SandboxUnchecked(&'a anyhow::Error),
     /// The brain had lost the conversation, and now has the stored copy.
@@ -55,8 +65,20 @@ pub enum Activity<'a> {
     ReadingFolder(&'a Path),
     ResumingSandbox,
     Uploading { files: usize, bytes: u64 },
-    Downloading { expected_bytes: u64 },
+    Collecting,
+    WaitingForBrain,
     Turn,
+}
+
+/// Hides the progress of a checkpoint, which runs behind whatever the user is watching.
+pub struct OnlyNews<'a>(pub &'a dyn Observer);
+
+impl Observer for OnlyNews<'_> {
+    fn observe(&self, event: SessionEvent) {
+        if let SessionEvent::Salvaged(_) = event {
+            self.0.observe(event);
+        }
+    }
 }
 
 /// Reports the end of an activity when it is dropped, which also covers a future that is cancelled.

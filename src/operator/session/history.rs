@@ -9,7 +9,8 @@ use super::store::{AuditLogs, LockedSession};
 use crate::operator::target::connection::Jobs;
 use crate::shared::audit::ChainVerifier;
 use crate::shared::ids::{ConversationId, SessionId};
-use crate::shared::link::jobs::{FetchFile, HasFile, Presence, RestoreFile, SessionFile};
+use crate::shared::link::jobs::{FetchFile, ForgetConversation, HasFile, Presence, RestoreFile, SessionFile};
+use crate::shared::text::causes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AuditHealth {
@@ -24,6 +25,14 @@ pub enum ConversationSource {
     Brain,
     Store,
     Nowhere,
+}
+
+/// How much of a conversation the brain has deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forgotten {
+    All,
+    /// Large tool results are kept apart from the transcript, and may remain.
+    OnlyTranscript,
 }
 
 /// Gives the brain the stored lines if it has none, and stores those of the brain's that are new.
@@ -73,6 +82,14 @@ pub async fn save_conversation(
     let Some(content) = fetch(jobs, file).await? else { return Ok(Presence::Absent) };
     stored.save_conversation(&content)?;
     Ok(Presence::Present)
+}
+
+/// Has the brain delete all that it has of a conversation. If it cannot, it is still made to empty the transcript.
+pub async fn forget_conversation(jobs: &Jobs, conversation: &ConversationId) -> Result<Forgotten> {
+    let Err(error) = jobs.call(ForgetConversation(conversation.clone())).await else { return Ok(Forgotten::All) };
+    tracing::info!(error = causes(error.as_ref()), "session: the brain may be an older one");
+    restore(jobs, SessionFile::Conversation(conversation.clone()), &[]).await?;
+    Ok(Forgotten::OnlyTranscript)
 }
 
 fn check_chain(lines: &[u8]) -> AuditHealth {

@@ -1,15 +1,16 @@
-//! Keeps named sessions on this machine, in a folder for each.
+//! Keeps sessions on this machine, in a folder for each.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::record::{FORMAT, SessionRecord};
 use super::state::SessionState;
 use super::store::{LockedSession, SessionName, SessionStore};
-use crate::operator::changes::Snapshot;
+use crate::operator::changes::{KnownFiles, Snapshot};
 use crate::operator::folders;
 use crate::operator::target::Target;
 use crate::operator::ui::Failure;
@@ -19,13 +20,30 @@ const STATE_FILE: &str = "session.json";
 const CONVERSATION_FILE: &str = "conversation.jsonl";
 const BASELINE_ARCHIVE: &str = "base.tar";
 const BASELINE_INDEX: &str = "base.json";
+const KNOWN_FILES: &str = "known.json";
 const LOCK_FILE: &str = "lock";
 /// How much of the digest of a cluster's name goes into the name of an install's folder.
 const CLUSTER_DIGITS: usize = 12;
+/// A folder that is younger than this may belong to a run that has yet to lock it.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
+#[derive(Clone, Debug)]
 pub struct LocalStore {
     folder: PathBuf,
+    kind: StoreKind,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StoreKind {
+    /// It holds the sessions that the user has named.
+    Sessions,
+    /// It holds unnamed sessions under their ids, until their work is collected.
+    Runs,
+}
+
+/// The name of the folders that hold one install's sessions and runs.
+#[derive(Clone, Debug)]
+pub struct InstallFolder(String);
 
 struct LocalSession {
     name: SessionName,
@@ -33,32 +51,108 @@ struct LocalSession {
     _lock: File,
 }
 
-impl LocalStore {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder }
+impl StoreKind {
+    fn folder_name(self) -> &'static str {
+        match self {
+            Self::Sessions => "sessions",
+            Self::Runs => "runs",
+        }
     }
+}
 
-    /// The store of the target's install, in the user's state folder.
+impl InstallFolder {
     pub fn of(target: &Target) -> Result<Self> {
         let cluster = match &target.account {
             Some(account) => account.cluster()?.arn.clone(),
             None => target.settings.context.clone().unwrap_or_default(),
         };
-        let install = format!("{}-{}", target.namespace(), &sha256(cluster)[..CLUSTER_DIGITS]);
-        folders::state(&format!("sessions/{install}")).map(Self::new)
+        Ok(Self(format!("{}-{}", target.namespace(), &sha256(cluster)[..CLUSTER_DIGITS])))
+    }
+
+    /// One of the install's stores, in the user's state folder.
+    pub(super) fn store(&self, kind: StoreKind) -> Result<LocalStore> {
+        let folder = folders::state(&format!("{}/{}", kind.folder_name(), self.0))?;
+        Ok(LocalStore::new(folder, kind))
+    }
+}
+
+impl LocalStore {
+    pub(super) fn new(folder: PathBuf, kind: StoreKind) -> Self {
+        Self { folder, kind }
+    }
+
+    /// The named sessions of the target's install.
+    pub fn of(target: &Target) -> Result<Self> {
+        InstallFolder::of(target)?.store(StoreKind::Sessions)
+    }
+
+    /// The stores of every install that this machine has used.
+    pub(super) fn all() -> Result<Vec<Self>> {
+        let mut stores = Vec::new();
+        for kind in [StoreKind::Sessions, StoreKind::Runs] {
+            for entry in fs::read_dir(folders::state(kind.folder_name())?)? {
+                let folder = entry?.path();
+                if folder.is_dir() {
+                    stores.push(Self::new(folder, kind));
+                }
+            }
+        }
+        Ok(stores)
+    }
+
+    pub(super) fn kind(&self) -> StoreKind {
+        self.kind
+    }
+
+    pub(super) fn belongs_to(&self, install: &InstallFolder) -> bool {
+        self.folder.ends_with(&install.0)
+    }
+
+    /// The names that have a folder, in order. Not each of them has a session.
+    pub(super) fn names(&self) -> Result<Vec<SessionName>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&self.folder)? {
+            names.extend(entry?.file_name().to_string_lossy().parse::<SessionName>());
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    /// Whether a running `bh` holds the name.
+    pub(super) fn is_locked(&self, name: &SessionName) -> Result<bool> {
+        let lock = File::create(self.folder.join(name.as_str()).join(LOCK_FILE))?;
+        match lock.try_lock_shared() {
+            Ok(()) => Ok(false),
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    /// Removes the folders of runs that ended before they had any work, each of which may hold a large archive.
+    pub(super) fn remove_runs_without_work(&self) -> Result<()> {
+        for name in self.names()? {
+            let modified = fs::metadata(self.folder.join(name.as_str())).and_then(|folder| folder.modified());
+            let is_old = modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER));
+            if is_old
+                && let Ok(run) = self.lock(&name)
+                && let Ok(state) = run.state()
+                && state.is_none_or(|state| state.uncollected.is_none())
+            {
+                run.remove()?;
+            }
+        }
+        Ok(())
     }
 }
 
 impl SessionStore for LocalStore {
     fn list(&self) -> Result<Vec<(SessionName, SessionState)>> {
         let mut sessions = Vec::new();
-        for entry in fs::read_dir(&self.folder)? {
-            let Ok(name) = entry?.file_name().to_string_lossy().parse::<SessionName>() else { continue };
+        for name in self.names()? {
             if let Some(state) = self.read(&name)? {
                 sessions.push((name, state));
             }
         }
-        sessions.sort_by(|(a, _), (b, _)| a.cmp(b));
         Ok(sessions)
     }
 
@@ -118,6 +212,16 @@ impl LockedSession for LocalSession {
         // The index must never name bytes that a crash could still lose.
         baseline.archive.sync_data()?;
         folders::write_json(&self.folder.join(BASELINE_INDEX), &baseline.entries)
+    }
+
+    fn known_files(&self) -> Result<KnownFiles> {
+        let text = read_if_present(&self.folder.join(KNOWN_FILES))?.unwrap_or_default();
+        // The file only saves time, so one that is missing or damaged is no obstacle.
+        Ok(serde_json::from_slice(&text).unwrap_or_default())
+    }
+
+    fn save_known_files(&self, known: &KnownFiles) -> Result<()> {
+        folders::write_json(&self.folder.join(KNOWN_FILES), known)
     }
 
     fn remove(self: Box<Self>) -> Result<()> {

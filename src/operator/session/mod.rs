@@ -2,25 +2,36 @@
 
 mod active;
 pub mod audit_log;
+mod baseline;
+mod checkpoints;
 mod control;
+mod ending;
 mod events;
+mod guard;
 mod history;
+mod hold;
 mod local_store;
 mod options;
-mod project;
+mod preparing;
 mod record;
+mod shell;
 mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod threat;
+mod uncollected;
 mod view;
+mod work;
 mod workspace;
 
 pub use active::ActiveSession;
 pub use audit_log::LocalAuditLogs;
 pub use control::{SandboxControl, SessionStatus};
-pub use local_store::LocalStore;
+pub use history::{Forgotten, forget_conversation};
+pub use local_store::{InstallFolder, LocalStore};
 pub use options::{SessionKind, SessionOptions, SessionServices, TurnLimits};
-pub use state::SessionState;
+pub use state::{SessionState, Stage};
 pub use store::{LockedSession, SessionName, SessionStore};
+pub use uncollected::UncollectedRun;
 pub use view::SessionView;

@@ -7,14 +7,16 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::audit_log::LocalAuditLogs;
-use super::control::SandboxControl;
-use super::events::Observer;
+use super::control::{self, SandboxControl};
+use super::events::{Activity, ActivityGuard, Observer};
+use super::local_store::{InstallFolder, LocalStore, StoreKind};
 use super::state::{FolderConflict, SessionState};
-use super::store::{AuditLogs, LockedSession};
+use super::store::{AuditLogs, LockedSession, SessionStore};
 use crate::operator::changes::ChangeSetStore;
 use crate::operator::target::Target;
 use crate::operator::turn::new_conversation;
 use crate::operator::ui::Failure;
+use crate::shared::kube::Sandbox;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::random::random_hex;
 
@@ -36,14 +38,33 @@ pub enum SessionKind {
     },
 }
 
+/// What becomes of a session's sandboxes once its work is collected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Afterwards {
+    /// They wait for the session's next run.
+    Continue,
+    /// They stay until they expire.
+    Keep,
+    Release,
+}
+
+/// A session before it is connected.
+pub(super) struct SessionStart {
+    pub state: SessionState,
+    pub stored: Option<Box<dyn LockedSession>>,
+    pub afterwards: Afterwards,
+}
+
 pub struct SessionServices<'a> {
     pub control: SandboxControl,
     pub audit_logs: Arc<dyn AuditLogs>,
-    /// Only a session with a folder opens this store, which creates its folders.
+    /// Only a session with a folder opens these two stores, which creates their folders.
     pub open_change_sets: Box<dyn Fn() -> Result<ChangeSetStore>>,
+    pub open_runs: Box<dyn Fn() -> Result<LocalStore>>,
     pub observer: &'a dyn Observer,
     /// How long a sandbox that is wanted later outlives this run.
     pub session_ttl: Duration,
+    pub checkpoint_interval: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,47 +77,61 @@ pub struct TurnLimits {
 impl<'a> SessionServices<'a> {
     /// The services of the target's install, with the audit lines and change sets kept on this machine.
     pub fn of(target: &Target, observer: &'a dyn Observer) -> Result<Self> {
+        let install = InstallFolder::of(target)?;
         Ok(Self {
             control: SandboxControl::of(target)?,
             audit_logs: Arc::new(LocalAuditLogs),
             open_change_sets: Box::new(ChangeSetStore::open),
+            open_runs: Box::new(move || install.store(StoreKind::Runs)),
             observer,
             session_ttl: target.settings.session_ttl,
+            checkpoint_interval: target.settings.checkpoint_interval,
         })
     }
-}
 
-impl SessionKind {
-    pub(super) fn into_stored(self) -> Option<Box<dyn LockedSession>> {
-        match self {
-            Self::Named(stored) => Some(stored),
-            Self::Unnamed { .. } => None,
+    /// Gives a sandbox a pod again, if it is suspended or its pod has failed.
+    pub(super) async fn wake(&self, sandbox: &Sandbox) -> Result<()> {
+        if !control::needs_a_pod(sandbox) {
+            return Ok(());
         }
+        let _resuming = ActivityGuard::begin(self.observer, Activity::ResumingSandbox);
+        self.control.resume(std::slice::from_ref(sandbox)).await
     }
 }
 
 impl SessionOptions<'_> {
-    /// The stored state, or a new one, with the folder attached.
-    pub(super) fn initial_state(&self) -> Result<SessionState> {
-        let mut state = match &self.kind {
-            SessionKind::Named(stored) => match stored.state()? {
-                Some(state) => state,
-                None => new_state(stored.name().as_str())?,
-            },
-            SessionKind::Unnamed { purpose, .. } => new_state(purpose)?,
+    /// Reads the stored session or makes a new one, and attaches the folder.
+    pub(super) fn start(self, services: &SessionServices) -> Result<SessionStart> {
+        let mut start = match self.kind {
+            SessionKind::Named(stored) => {
+                let state = match stored.state()? {
+                    Some(state) => state,
+                    None => new_state(stored.name().as_str())?,
+                };
+                SessionStart { state, stored: Some(stored), afterwards: Afterwards::Continue }
+            }
+            SessionKind::Unnamed { purpose, keep } => {
+                let afterwards = if keep { Afterwards::Keep } else { Afterwards::Release };
+                SessionStart { state: new_state(purpose)?, stored: None, afterwards }
+            }
         };
-        if let Some(folder) = self.folder {
-            state.attach_folder(resolve(folder)?).map_err(explain_conflict)?;
+        let Some(folder) = self.folder else { return Ok(start) };
+        start.state.attach_folder(resolve(folder)?).map_err(explain_conflict)?;
+        if start.stored.is_none() {
+            let runs = (services.open_runs)()?;
+            runs.remove_runs_without_work()?;
+            start.stored = Some(runs.lock(&start.state.id.as_str().parse()?)?);
         }
-        Ok(state)
+        Ok(start)
     }
+}
 
-    pub(super) fn link(&self, state: &SessionState) -> LinkOptions {
-        let keep = match self.kind {
-            SessionKind::Named(_) => true,
-            SessionKind::Unnamed { keep, .. } => keep,
-        };
-        LinkOptions { keep, holds_work: state.folder.is_some(), ..LinkOptions::temporary(state.id.clone()) }
+impl SessionStart {
+    /// The brain must not release a sandbox with work in it, however long the operator stays away.
+    pub(super) fn link(&self) -> LinkOptions {
+        let holds_work = self.state.folder.is_some();
+        let keep = holds_work || self.afterwards != Afterwards::Release;
+        LinkOptions { keep, holds_work, ..LinkOptions::temporary(self.state.id.clone()) }
     }
 }
 

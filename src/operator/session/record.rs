@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::state::{Conversation, Loss, Offers, SessionState, Stage};
+use super::state::{Conversation, Loss, Offers, SessionState, Stage, Uncollected};
 use crate::operator::changes::{ChangeSetId, FileState};
 use crate::shared::ids::{ClaimName, ConversationId, SessionId};
 use crate::shared::link::jobs::SandboxIdentity;
@@ -30,6 +30,8 @@ pub struct SessionRecord {
     offered_versions: BTreeMap<String, Vec<Option<FileState>>>,
     turn_unsaved: bool,
     cost_usd: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    uncollected: Option<Uncollected>,
 }
 
 impl From<SessionState> for SessionRecord {
@@ -49,6 +51,7 @@ impl From<SessionState> for SessionRecord {
             offered_versions: state.offers.versions,
             turn_unsaved: state.conversation.stage == Stage::Unsaved,
             cost_usd: state.conversation.cost_usd,
+            uncollected: state.uncollected,
         }
     }
 }
@@ -68,6 +71,7 @@ impl From<SessionRecord> for SessionState {
             unreported_loss: record.unreported_loss,
             folder: record.folder,
             offers: Offers { pending_sets: record.offered, versions: record.offered_versions },
+            uncollected: record.uncollected,
         }
     }
 }

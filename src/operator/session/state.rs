@@ -15,6 +15,9 @@ use crate::shared::uptime::restarted_since;
 #[cfg(test)]
 mod tests;
 
+/// Each checkpoint can offer another version of a file, so the oldest are forgotten.
+const MAX_OFFERED_VERSIONS: usize = 100;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct SessionState {
     /// The label on the session's claims, and its name in audit logs.
@@ -27,6 +30,20 @@ pub struct SessionState {
     /// The folder on the operator's machine that the session works on.
     pub folder: Option<PathBuf>,
     pub offers: Offers,
+    /// This is set from before any work is done in the sandbox until its changes have been collected.
+    pub uncollected: Option<Uncollected>,
+}
+
+/// Where work is waiting to be collected, and since when. The fields are a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Uncollected {
+    pub since: Timestamp,
+    pub namespace: String,
+    /// This tells the install from one of the same name in another cluster.
+    pub namespace_uid: Option<String>,
+    /// The user has asked that the sandbox stay once its work is collected.
+    #[serde(default)]
+    pub keep: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -137,11 +154,16 @@ impl Conversation {
 
 impl Offers {
     pub fn add(&mut self, set_id: &ChangeSetId, changes: &[Change]) {
-        self.pending_sets.push(set_id.clone());
+        if !self.pending_sets.contains(set_id) {
+            self.pending_sets.push(set_id.clone());
+        }
         for change in changes {
             let versions = self.versions.entry(change.path.clone()).or_default();
             if !versions.contains(&change.after) {
                 versions.push(change.after.clone());
+            }
+            if versions.len() > MAX_OFFERED_VERSIONS {
+                versions.remove(0);
             }
         }
     }
@@ -156,6 +178,7 @@ impl SessionState {
             unreported_loss: None,
             folder: None,
             offers: Offers::default(),
+            uncollected: None,
         }
     }
 

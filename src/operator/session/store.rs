@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::state::SessionState;
-use crate::operator::changes::Snapshot;
+use crate::operator::changes::{KnownFiles, Snapshot};
 use crate::operator::target::connection::AuditReceiver;
 use crate::operator::ui::Failure;
 use crate::shared::ids::SessionId;
@@ -49,7 +49,7 @@ impl fmt::Display for SessionName {
     }
 }
 
-/// The named sessions of one install.
+/// The sessions of one install, by their names.
 pub trait SessionStore {
     /// Every session, in the order of the names.
     fn list(&self) -> Result<Vec<(SessionName, SessionState)>>;
@@ -82,6 +82,11 @@ pub trait LockedSession {
 
     /// Stores a baseline that came from `baseline`, or that was packed into `new_baseline_archive`.
     fn save_baseline(&self, baseline: &Snapshot) -> Result<()>;
+
+    /// What is known of the files in the sandbox, which may be nothing.
+    fn known_files(&self) -> Result<KnownFiles>;
+
+    fn save_known_files(&self, known: &KnownFiles) -> Result<()>;
 
     fn remove(self: Box<Self>) -> Result<()>;
 }

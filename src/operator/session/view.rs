@@ -6,6 +6,7 @@ use indicatif::ProgressBar;
 
 use super::events::{Activity, Observer, SessionEvent};
 use super::state::{Disruption, Storage};
+use crate::operator::changes::ChangeSet;
 use crate::operator::turn::TurnView;
 use crate::operator::ui::{Event, Printer, Progress};
 use crate::shared::text::{count, duration};
@@ -13,6 +14,7 @@ use crate::shared::text::{count, duration};
 pub struct SessionView<'a> {
     printer: &'a Printer,
     activity: RefCell<Option<ActivityView<'a>>>,
+    suggests_continuing: bool,
 }
 
 /// The line that a terminal shows during an activity. Dropping it clears the line.
@@ -24,7 +26,12 @@ enum ActivityView<'a> {
 
 impl<'a> SessionView<'a> {
     pub fn new(printer: &'a Printer) -> Self {
-        Self { printer, activity: RefCell::new(None) }
+        Self { printer, activity: RefCell::new(None), suggests_continuing: true }
+    }
+
+    /// The view of a session that is opened only to collect its work, and may be deleted next.
+    pub fn of_recovery(printer: &'a Printer) -> Self {
+        Self { suggests_continuing: false, ..Self::new(printer) }
     }
 
     fn begin(&self, activity: Activity) -> ActivityView<'a> {
@@ -41,8 +48,9 @@ impl<'a> SessionView<'a> {
             Activity::Uploading { files, bytes } => {
                 transfer(printer.step(format!("sending {}", count(files, "file"))), bytes)
             }
-            Activity::Downloading { expected_bytes } => {
-                transfer(printer.step("fetching the workspace"), expected_bytes)
+            Activity::Collecting => transfer(printer.step("fetching the changes"), 0),
+            Activity::WaitingForBrain => {
+                ActivityView::Spinner { _line: printer.step("waiting for a brain, to fetch the changes through") }
             }
             Activity::Turn => ActivityView::Turn(TurnView::new(printer)),
         }
@@ -98,6 +106,17 @@ impl Observer for SessionView<'_> {
                  in `bh changes list`",
             ),
             SessionEvent::PackWarning(line) => printer.warn(line),
+            SessionEvent::Checkpointed(set) => {
+                let message = format!("checkpoint {} ({})", set.id.short(), set.summary());
+                printer.event(Event::Checkpoint { id: set.id.as_str() }, message);
+            }
+            SessionEvent::CheckpointFailed(error) => printer.warn(format!("no checkpoint was made: {error:#}")),
+            SessionEvent::Salvaged(set) => {
+                printer.warn(format!("the workspace may have been wiped or replaced; change set {}", as_of(set)));
+            }
+            SessionEvent::CheckpointRemains(set) => printer.note(format!("checkpoint {}", as_of(set))),
+            SessionEvent::RenewalFailed(message) => printer.warn(message),
+            SessionEvent::Threatened(threat) => printer.warn(format!("{threat}; stopping, to collect the work")),
             SessionEvent::SandboxDisrupted(disruption) => self.show_disruption(disruption),
             SessionEvent::SandboxUnchecked(error) => {
                 printer.warn(format!("cannot tell whether the sandbox is as the last turn left it: {error:#}"));
@@ -112,6 +131,7 @@ impl Observer for SessionView<'_> {
                 "the session's audit lines are damaged or differ from the brain's, so the policy's history may be \
                  incomplete; see `bh audit --local`",
             ),
+            SessionEvent::Stored(_) if !self.suggests_continuing => {}
             SessionEvent::Stored(name) => {
                 printer.note(format!("continue with `bh drive --session {name}`; `bh sessions list` shows its expiry"));
             }
@@ -126,4 +146,8 @@ impl Observer for SessionView<'_> {
             }
         }
     }
+}
+
+fn as_of(set: &ChangeSet) -> String {
+    format!("{} has the work as it was {} ago ({})", set.id.short(), set.age(), set.summary())
 }

@@ -1,51 +1,44 @@
-//! Moves a tree into a sandbox and back, as a tar stream through a command. Every supported sandboxd can do that.
+//! Puts files into a sandbox's `/workspace`, lists them, and takes them out. They travel as tar streams.
 
 use std::fs::File;
 use std::io::{BufWriter, Seek, Write};
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use bytes::Bytes;
-use tokio::io::{AsyncRead, empty};
+use tokio::io::empty;
+use tokio::task::block_in_place;
 use tokio_util::io::InspectReader;
 
 use super::events::{Activity, ActivityGuard, Observer, SessionEvent};
-use crate::operator::changes::{MARKER, MAX_ARCHIVE_BYTES, Snapshot};
-use crate::operator::target::connection::Jobs;
+use super::shell::{ScriptOutcome, Shell};
+use crate::operator::changes::{FetchPlan, Lister, Listing, MARKER, MAX_ARCHIVE_BYTES, RECORD_FORMAT, Snapshot};
 use crate::operator::ui::Failure;
-use crate::shared::ids::ClaimName;
-use crate::shared::link::Stream;
-use crate::shared::link::jobs::{CommandEnd, RunCommand};
-use crate::shared::text::shorten;
+use crate::shared::link::jobs::CommandEnd;
 
-/// A volume has a `lost+found` that only root can read.
-const PACK: &str = "tar -cf - --exclude=./lost+found .";
-const SCRIPT_TIMEOUT_SECONDS: u64 = 3600;
-const MAX_STDERR_BYTES: usize = 4096;
-const MAX_STDERR_CHARS: usize = 600;
+const MAX_LISTING_BYTES: usize = 256 << 20;
+/// What GNU find and GNU tar say of a file that another process changes or removes while they work.
+const SIGNS_OF_CHURN: &[&str] = &[
+    ": No such file or directory",
+    ": Not a directory",
+    ": file changed as we read it",
+    ": File removed before we read it",
+    "; padding with zeros",
+    "tar: Exiting with failure status due to previous errors",
+];
+const MAX_SHOWN_WARNINGS: usize = 5;
 
 /// The folder `/workspace` of one sandbox.
 pub struct Workspace<'a> {
-    pub jobs: &'a Jobs,
-    pub claim: &'a ClaimName,
+    pub shell: Shell<'a>,
     pub observer: &'a dyn Observer,
 }
 
-struct ScriptOutcome {
-    end: CommandEnd,
-    stderr: String,
-}
-
-impl ScriptOutcome {
-    fn succeeded(&self) -> bool {
-        self.end == CommandEnd::Exited(0)
-    }
-
-    /// Whether GNU tar's only complaint is of files that changed while it read them.
-    fn only_saw_files_change(&self) -> bool {
-        self.end == CommandEnd::Exited(1)
-            && !self.stderr.is_empty()
-            && self.stderr.lines().all(|line| line.contains("changed as we read it"))
-    }
+/// What becomes of a reading during which files changed or vanished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Churn {
+    Refuse,
+    /// A process that keeps writing would otherwise defeat every attempt.
+    Accept,
 }
 
 impl Workspace<'_> {
@@ -53,8 +46,7 @@ impl Workspace<'_> {
     pub async fn is_empty(&self) -> Result<bool> {
         const EMPTY: i32 = 2;
         let script = format!("test -f {MARKER} && exit 0; ls -A | grep -qv '^lost+found$' && exit 1; exit {EMPTY}");
-        let outcome = self.run_script(&script, empty(), |_| Ok(())).await?;
-        Ok(outcome.end == CommandEnd::Exited(EMPTY))
+        Ok(self.shell.run(&script).await?.end == CommandEnd::Exited(EMPTY))
     }
 
     pub async fn upload(&self, snapshot: &Snapshot) -> Result<()> {
@@ -68,7 +60,7 @@ impl Workspace<'_> {
             bytes += read.len() as u64;
             self.observer.observe(SessionEvent::Transferred { bytes, total_bytes });
         });
-        let outcome = self.run_script("tar -xpf -", input, |_| Ok(())).await?;
+        let outcome = self.shell.pipe("tar -xpf -", input, |_| Ok(())).await?;
         if outcome.succeeded() {
             self.observer.observe(SessionEvent::Uploaded { files });
             return Ok(());
@@ -77,67 +69,105 @@ impl Workspace<'_> {
             let failure = Failure::failed("the folder does not fit in the sandbox's workspace");
             bail!(failure.hint("raise HANDS_WORKSPACE_SIZE and run `bh setup`, or use .bhignore"));
         }
-        bail!("unpack the folder in the sandbox: {}", outcome.stderr)
+        bail!(outcome.failure("unpack the folder"))
     }
 
-    /// Fills `archive` with the workspace. A file that tar skipped would read as deleted, so that is never accepted.
-    pub async fn download(&self, archive: &File, expected_bytes: u64) -> Result<()> {
-        let _downloading = ActivityGuard::begin(self.observer, Activity::Downloading { expected_bytes });
-        let mut outcome = self.pack_into(archive, PACK, expected_bytes).await?;
-        let mut is_usable = outcome.succeeded();
-        // The last attempt alters modes, and so the changes, which is better than to lose the work.
-        let retries = [PACK.to_owned(), format!("chmod -R u+rX . 2>/dev/null; {PACK}")];
-        for script in retries {
-            if is_usable {
-                break;
+    /// Lists what `folder`'s rules do not leave out. This is `None` if the image lacks GNU's find or tar.
+    pub async fn list(&self, folder: &Path, base: &Snapshot, churn: Churn) -> Result<Option<Listing>> {
+        const NOT_GNU: i32 = 99;
+        let list_level = format!(
+            r#"printf '%s\0' "$(date +%s.%N)"
+            xargs -0 sh -c 'exec find "$@" -mindepth 1 -maxdepth 1 -printf "$0"' '{RECORD_FORMAT}'"#
+        );
+        let mut script = format!(
+            "{{ find . -maxdepth 0 -printf '' && tar --version | grep -q GNU; }} || exit {NOT_GNU}; {list_level}"
+        );
+        let mut lister = Lister::new(folder, base);
+        while let Some(folders) = lister.next_folders() {
+            let mut answer = Vec::new();
+            let keep = |received: &[u8]| {
+                answer.extend_from_slice(received);
+                ensure!(answer.len() <= MAX_LISTING_BYTES, "the workspace has too many files to list");
+                Ok(())
+            };
+            let outcome = self.shell.pipe(&script, folders.as_slice(), keep).await?;
+            if outcome.end == CommandEnd::Exited(NOT_GNU) {
+                return Ok(None);
             }
-            outcome = self.pack_into(archive, &script, expected_bytes).await?;
-            // A process that keeps writing would defeat every attempt, so a retry may accept a file that changed.
-            is_usable = outcome.succeeded() || outcome.only_saw_files_change();
+            self.accept(&outcome, churn, "list the workspace")?;
+            block_in_place(|| lister.read(answer.as_slice()))?;
+            script.clone_from(&list_level);
         }
-        ensure!(is_usable, "pack the workspace in the sandbox: {}", outcome.stderr);
-        for line in outcome.stderr.lines() {
+        Ok(Some(lister.finish()))
+    }
+
+    /// Fills `archive` with the files that `plan` needs.
+    pub async fn pack_some(&self, plan: &FetchPlan<'_>, archive: &File, churn: Churn) -> Result<()> {
+        let mut sink = ArchiveSink::new(archive, plan.bytes(), self.observer);
+        let script = "tar -cf - --no-recursion --no-unquote --null -T -";
+        let outcome = self.shell.pipe(script, plan.names().as_slice(), |received| sink.write(received)).await?;
+        self.finish_archive(sink, &outcome, churn)
+    }
+
+    /// Fills `archive` with the whole workspace.
+    pub async fn pack_all(&self, archive: &File, expected_bytes: u64, churn: Churn) -> Result<()> {
+        let mut sink = ArchiveSink::new(archive, expected_bytes, self.observer);
+        // A volume has a `lost+found` that only root can read.
+        let script = "tar -cf - --exclude=./lost+found .";
+        let outcome = self.shell.pipe(script, empty(), |received| sink.write(received)).await?;
+        self.finish_archive(sink, &outcome, churn)
+    }
+
+    /// Lets the owner read everything. The new modes show up as changes, which is better than to lose the work.
+    pub async fn make_readable(&self) -> Result<()> {
+        self.shell.run("chmod -R u+rX .").await?;
+        Ok(())
+    }
+
+    fn finish_archive(&self, mut sink: ArchiveSink, outcome: &ScriptOutcome, churn: Churn) -> Result<()> {
+        sink.writer.flush()?;
+        self.accept(outcome, churn, "pack the workspace")
+    }
+
+    fn accept(&self, outcome: &ScriptOutcome, churn: Churn, action: &'static str) -> Result<()> {
+        require_whole(outcome, churn, action)?;
+        for line in outcome.stderr.lines().take(MAX_SHOWN_WARNINGS) {
             self.observer.observe(SessionEvent::PackWarning(line));
         }
         Ok(())
     }
+}
 
-    /// Replaces the content of `archive` with the output of `script`.
-    async fn pack_into(&self, mut archive: &File, script: &str, expected_bytes: u64) -> Result<ScriptOutcome> {
-        archive.set_len(0)?;
-        archive.rewind()?;
-        let mut writer = BufWriter::new(archive);
-        let mut bytes = 0;
-        let write = |received: &[u8]| {
-            bytes += received.len() as u64;
-            ensure!(bytes <= MAX_ARCHIVE_BYTES, "the workspace has grown beyond {} GiB", MAX_ARCHIVE_BYTES >> 30);
-            self.observer.observe(SessionEvent::Transferred { bytes, total_bytes: expected_bytes.max(bytes) });
-            Ok(writer.write_all(received)?)
-        };
-        let outcome = self.run_script(script, empty(), write).await?;
-        writer.flush()?;
-        Ok(outcome)
+/// A file that was skipped would read as deleted, so that is accepted only of a file which had really vanished.
+fn require_whole(outcome: &ScriptOutcome, churn: Churn, action: &'static str) -> Result<()> {
+    // With these codes tar and xargs report trouble with single files, after which they have gone on to the end.
+    let ran_to_its_end = matches!(outcome.end, CommandEnd::Exited(1 | 2 | 123));
+    let is_churn = |line: &str| SIGNS_OF_CHURN.iter().any(|sign| line.ends_with(sign));
+    let only_met_churn = !outcome.stderr.is_empty() && !outcome.stderr_is_cut && outcome.stderr.lines().all(is_churn);
+    if outcome.succeeded() || (churn == Churn::Accept && ran_to_its_end && only_met_churn) {
+        return Ok(());
+    }
+    bail!(outcome.failure(action))
+}
+
+/// Writes an archive to disk as it arrives, and reports the progress.
+struct ArchiveSink<'a> {
+    writer: BufWriter<&'a File>,
+    bytes: u64,
+    expected_bytes: u64,
+    observer: &'a dyn Observer,
+}
+
+impl<'a> ArchiveSink<'a> {
+    fn new(archive: &'a File, expected_bytes: u64, observer: &'a dyn Observer) -> Self {
+        Self { writer: BufWriter::new(archive), bytes: 0, expected_bytes, observer }
     }
 
-    async fn run_script(
-        &self,
-        script: &str,
-        stdin: impl AsyncRead + Unpin,
-        mut on_stdout: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<ScriptOutcome> {
-        let command = ["/bin/sh", "-c", script].map(String::from).into();
-        let job =
-            RunCommand { claim: self.claim.clone(), command, seconds: Some(SCRIPT_TIMEOUT_SECONDS), audited: false };
-        let mut stderr = Vec::new();
-        let on_output = async |stream, bytes: Bytes| match stream {
-            Stream::Main => on_stdout(&bytes),
-            Stream::Stderr => {
-                let room = MAX_STDERR_BYTES - stderr.len();
-                stderr.extend(bytes.iter().take(room));
-                Ok(())
-            }
-        };
-        let end = self.jobs.exchange(job, stdin, on_output).await?;
-        Ok(ScriptOutcome { end, stderr: shorten(String::from_utf8_lossy(&stderr).trim(), MAX_STDERR_CHARS) })
+    fn write(&mut self, received: &[u8]) -> Result<()> {
+        self.bytes += received.len() as u64;
+        ensure!(self.bytes <= MAX_ARCHIVE_BYTES, "the workspace has grown beyond {} GiB", MAX_ARCHIVE_BYTES >> 30);
+        let total_bytes = self.expected_bytes.max(self.bytes);
+        self.observer.observe(SessionEvent::Transferred { bytes: self.bytes, total_bytes });
+        Ok(self.writer.write_all(received)?)
     }
 }

@@ -131,15 +131,25 @@ pub const HANDS_STORAGE_CLASS: OptionalKey<String> = OptionalKey::new(
     parse::object_name,
     "The StorageClass of that volume. Default: the cluster's.",
 );
-pub const SESSION_TTL: Key<Duration> =
-    Key::new("SESSION_TTL", "8h", parse::duration, "How long a named session keeps its sandbox after its last use.");
+pub const SESSION_TTL: Key<Duration> = Key::new(
+    "SESSION_TTL",
+    "8h",
+    parse::duration,
+    "How long a sandbox waits for a named session's next run, or for its work to be recovered.",
+);
+pub const CHECKPOINT_INTERVAL: Key<Duration> = Key::new(
+    "CHECKPOINT_INTERVAL",
+    "1m",
+    parse::duration,
+    "How often the changes to a --workspace are copied out while the work goes on.",
+);
 
 // Ceilings that the model cannot raise
 
 pub const HANDS_MEMORY_LIMIT: OptionalKey<Size> = OptionalKey::new(
     "HANDS_MEMORY_LIMIT",
     Size::from_str,
-    "A sandbox's memory limit. Default: the largest of 2Gi, HANDS_MEMORY, and HANDS_WORKSPACE_SIZE plus 1Gi.",
+    "A sandbox's memory limit. Default: at least 2Gi and HANDS_MEMORY, with 512Mi free when its folders are full.",
 );
 pub const HANDS_WORKSPACE_SIZE: Key<Size> = Key::new(
     "HANDS_WORKSPACE_SIZE",

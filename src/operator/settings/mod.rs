@@ -8,6 +8,7 @@ mod envfile;
 mod error;
 mod example;
 mod file;
+mod hands_memory;
 mod key;
 pub mod keys;
 mod model;

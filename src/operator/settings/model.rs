@@ -8,6 +8,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use super::choices::{Arch, DenialMode, LogLevel, Platform, PullSecretMode};
+use super::hands_memory::HandsMemory;
 use super::ranges::Range;
 use super::values::{Cpu, Endpoint, ImageName, Size};
 use crate::shared::config::{Destination, Limits};
@@ -37,6 +38,7 @@ pub struct Settings {
     /// `None` leaves the brain at its own default.
     pub brain_log: Option<LogLevel>,
     pub session_ttl: Duration,
+    pub checkpoint_interval: Duration,
     pub request_timeout: Duration,
     pub wait_timeout: Duration,
 }
@@ -94,9 +96,10 @@ pub struct HandsSettings {
     pub image: ImageName,
     pub sandboxd_image: ImageName,
     pub cpu: Cpu,
-    /// The memory request. The limit is in `Limits`.
+    /// The memory request.
     pub memory: Size,
-    /// The size of /tmp, and of /workspace when that is not a volume.
+    pub memory_shares: HandsMemory,
+    /// The size of /workspace when that is not a volume, and the most that /tmp gets.
     pub scratch: Size,
     /// The size of the volume for /workspace, if it has one.
     pub storage: Option<Size>,

@@ -4,6 +4,7 @@
 
 use super::choices::{EgressMode, Platform, PolicyEnforcer, SharedKernel};
 use super::error::SettingsError;
+use super::hands_memory::MemoryWishes;
 use super::key::OptionalKey;
 use super::keys;
 use super::model::{
@@ -12,12 +13,7 @@ use super::model::{
 };
 use super::reader::Reader;
 use super::sources::Sources;
-use super::values::Size;
 use crate::shared::config::Limits;
-
-const MIN_MEMORY_LIMIT_GIB: u64 = 2;
-/// What the default memory limit leaves for processes when the workspace is full.
-const PROCESS_MEMORY_MIB: u64 = 1024;
 
 impl Settings {
     /// Parses every setting. Once each value is valid by itself, `warn` hears what was overridden or ignored.
@@ -58,6 +54,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let egress = read_egress(reader);
     let brain_log = reader.optional(&keys::BRAIN_LOG);
     let session_ttl = reader.value(&keys::SESSION_TTL);
+    let checkpoint_interval = reader.value(&keys::CHECKPOINT_INTERVAL);
     let request_timeout = reader.value(&keys::REQUEST_TIMEOUT);
     let wait_timeout = reader.value(&keys::WAIT_TIMEOUT);
     Ok(Settings {
@@ -79,6 +76,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         egress,
         brain_log,
         session_ttl,
+        checkpoint_interval,
         request_timeout,
         wait_timeout,
     })
@@ -139,6 +137,15 @@ fn read_model_key(reader: &mut Reader, platform: Platform) -> Result<Option<Mode
 
 fn read_hands(reader: &mut Reader) -> HandsSettings {
     let runtime_class = reader.value(&keys::RUNTIME_CLASS);
+    let memory = reader.value(&keys::HANDS_MEMORY);
+    let scratch = reader.value(&keys::HANDS_WORKSPACE_SIZE);
+    let storage = reader.optional(&keys::HANDS_STORAGE);
+    let wishes = MemoryWishes {
+        request: &memory,
+        limit: reader.optional(&keys::HANDS_MEMORY_LIMIT),
+        folder: &scratch,
+        workspace_is_in_memory: storage.is_none(),
+    };
     HandsSettings {
         runtime_class: match reader.optional(&keys::SHARED_KERNEL) {
             Some(SharedKernel::Allowed) => None,
@@ -148,15 +155,16 @@ fn read_hands(reader: &mut Reader) -> HandsSettings {
         image: reader.value(&keys::HANDS_IMAGE),
         sandboxd_image: reader.value(&keys::SANDBOXD_IMAGE),
         cpu: reader.value(&keys::HANDS_CPU),
-        memory: reader.value(&keys::HANDS_MEMORY),
-        scratch: reader.value(&keys::HANDS_WORKSPACE_SIZE),
-        storage: reader.optional(&keys::HANDS_STORAGE),
+        memory_shares: wishes.share(),
+        memory,
+        scratch,
+        storage,
         storage_class: reader.optional(&keys::HANDS_STORAGE_CLASS),
     }
 }
 
 fn read_limits(reader: &mut Reader, hands: &HandsSettings, concurrent_turns: usize) -> Result<Limits, SettingsError> {
-    let memory = reader.optional(&keys::HANDS_MEMORY_LIMIT).unwrap_or_else(|| default_memory_limit(hands));
+    let memory = &hands.memory_shares.limit;
     let lifetime = reader.value(&keys::MAX_SANDBOX_LIFETIME);
     let limits = Limits {
         command_seconds: reader.value(&keys::MAX_COMMAND_TIME).as_secs(),
@@ -172,18 +180,6 @@ fn read_limits(reader: &mut Reader, hands: &HandsSettings, concurrent_turns: usi
         return Err(SettingsError::MemoryLimitBelowRequest);
     }
     Ok(limits)
-}
-
-/// Files count as memory, and a full workspace should refuse a write rather than crash the sandbox.
-fn default_memory_limit(hands: &HandsSettings) -> Size {
-    let mut limit = Size::from_gib(MIN_MEMORY_LIMIT_GIB);
-    // Of equal sizes the first stays. Its spelling is in the template, and a new spelling would replace the pool.
-    for need in [hands.memory.clone(), Size::from_mib(hands.scratch.mib() + PROCESS_MEMORY_MIB)] {
-        if need.bytes() > limit.bytes() {
-            limit = need;
-        }
-    }
-    limit
 }
 
 fn read_image(reader: &mut Reader, platform: Platform) -> Result<ImageSettings, SettingsError> {

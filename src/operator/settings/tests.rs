@@ -123,17 +123,33 @@ fn a_model_key_counts_only_outside_eks_and_only_alone() {
 }
 
 #[test]
-fn the_memory_limit_holds_the_request_and_a_full_workspace() {
+fn the_memory_limit_holds_the_request_and_full_folders() {
     for (file, limit) in [
-        ("", "2Gi"),
-        ("HANDS_MEMORY=2048Mi", "2Gi"),
+        ("", "2560Mi"),
+        ("HANDS_STORAGE=20Gi", "2Gi"),
+        ("HANDS_STORAGE=20Gi\nHANDS_MEMORY=2048Mi", "2Gi"),
         ("HANDS_MEMORY=8Gi", "8Gi"),
-        ("HANDS_WORKSPACE_SIZE=4Gi", "5120Mi"),
-        ("HANDS_WORKSPACE_SIZE=4Gi\nHANDS_MEMORY=5Gi", "5Gi"),
+        ("HANDS_WORKSPACE_SIZE=4Gi", "8704Mi"),
+        ("HANDS_WORKSPACE_SIZE=4Gi\nHANDS_STORAGE=20Gi", "5120Mi"),
+        ("HANDS_WORKSPACE_SIZE=4Gi\nHANDS_STORAGE=20Gi\nHANDS_MEMORY=5Gi", "5Gi"),
     ] {
         assert_eq!(settings(file).limits.memory, limit, "{file}");
     }
     assert_eq!(refusal("HANDS_MEMORY_LIMIT=1Gi"), "HANDS_MEMORY_LIMIT is below HANDS_MEMORY");
+}
+
+#[test]
+fn tmp_shrinks_until_full_folders_leave_room_under_the_memory_limit() {
+    let shares = |file| settings(file).hands.memory_shares;
+    assert_eq!((shares("").tmp.as_str(), shares("").warning), ("1Gi", None));
+
+    let tight = shares("HANDS_MEMORY_LIMIT=2Gi");
+    assert_eq!(tight.tmp.as_str(), "512Mi");
+    assert!(tight.warning.unwrap().ends_with("so /tmp holds 512Mi"));
+
+    let hopeless = shares("HANDS_MEMORY_LIMIT=2Gi\nHANDS_WORKSPACE_SIZE=2Gi");
+    assert_eq!(hopeless.tmp.as_str(), "16Mi");
+    assert!(hopeless.warning.unwrap().ends_with("can still crash a sandbox for good"));
 }
 
 #[test]

@@ -68,6 +68,12 @@ pub async fn find_in_any_state(kube: &Kube, namespace: &str) -> Result<Pod> {
     }
 }
 
+/// Whether a brain pod is running, be it ready or not.
+pub async fn is_running(kube: &Kube, namespace: &str) -> Result<bool, KubeError> {
+    let labelled = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::BRAIN_SELECTOR)).await?;
+    Ok(labelled.iter().any(|pod| is_brain(pod) && pods::phase(pod) == Some("Running")))
+}
+
 async fn best(kube: &Kube, namespace: &str) -> Result<Option<Pod>, KubeError> {
     let labelled = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::BRAIN_SELECTOR)).await?;
     Ok(best_of(&labelled).cloned())

@@ -23,7 +23,7 @@ pub fn new_conversation() -> ConversationId {
     Uuid::new_v4().to_string().try_into().expect("a UUID has only digits, letters and dashes")
 }
 
-/// Runs a turn until the agent ends, `limit` has passed, or `interrupted` resolves.
+/// Runs a turn until the agent ends, `limit` has passed, or `stop` gives a reason to end it.
 ///
 /// A turn may wait that long in the brain's queue, and then still has the whole limit.
 ///
@@ -32,12 +32,12 @@ pub async fn run(
     jobs: &Jobs,
     turn: Turn,
     limit: Duration,
-    interrupted: impl Future<Output = ()>,
+    stop: impl Future<Output = Failure>,
     mut observe: impl FnMut(TurnEvent),
 ) -> Result<TurnReport> {
     let started = Instant::now();
     let mut deadline = started + limit;
-    let mut interrupted = pin!(interrupted);
+    let mut stop = pin!(stop);
     let mut transcript = Transcript::default();
     let mut stopped_by: Option<Failure> = None;
     let job = jobs.start(turn).await?;
@@ -53,7 +53,7 @@ pub async fn run(
                 JobUpdate::Done(exit) => return Ok(TurnReport::new(transcript, &exit, stopped_by, started.elapsed())),
                 JobUpdate::Data(_) | JobUpdate::Listening(_) => Ok(()),
             },
-            () = &mut interrupted, if stopped_by.is_none() => Err(Failure::interrupted()),
+            reason = &mut stop, if stopped_by.is_none() => Err(reason),
             () = sleep_until(deadline) => match stopped_by {
                 Some(failure) => bail!(unconfirmed(failure)),
                 None if transcript.is_queued => Err(never_started(limit)),

@@ -50,7 +50,11 @@ async fn play_with(interrupted: impl Future<Output = ()>, script: impl AsyncFnOn
     let connection = brain.connect().await.unwrap();
     let mut shown = Vec::new();
     let turn = Turn::new("Add.".into(), new_conversation());
-    let running = run(&connection.jobs, turn, LIMIT, interrupted, |event| shown.push(describe(&event)));
+    let stop = async {
+        interrupted.await;
+        Failure::interrupted()
+    };
+    let running = run(&connection.jobs, turn, LIMIT, stop, |event| shown.push(describe(&event)));
     let playing = async {
         brain.job().await;
         script(&brain).await;

@@ -40,6 +40,9 @@ pub enum Event<'a> {
     ChangeSet {
         id: &'a str,
     },
+    Checkpoint {
+        id: &'a str,
+    },
     Released {
         claims: &'a [String],
     },
@@ -96,6 +99,7 @@ impl Event<'_> {
             Self::ToolCall { .. } => "tool_call",
             Self::ToolResult { .. } => "tool_result",
             Self::ChangeSet { .. } => "change_set",
+            Self::Checkpoint { .. } => "checkpoint",
             Self::Released { .. } => "released",
         }
     }
@@ -105,6 +109,7 @@ impl Event<'_> {
         let (text, style) = match self {
             Self::Note | Self::ChangeSet { .. } | Self::Released { .. } => ("", plain),
             Self::Started => ("… ", plain.dim()),
+            Self::Checkpoint { .. } => ("· ", plain.dim()),
             Self::Done { .. } => ("✓ ", plain.green()),
             Self::Warning => ("warning: ", plain.yellow().bold()),
             Self::Error { .. } => ("error: ", plain.red().bold()),

@@ -168,9 +168,15 @@ impl Sandboxes {
         }
     }
 
-    /// Reconnects, and fails if the pod was replaced. A sandbox's files outlast a crash, but not their pod.
+    /// Reconnects if need be, and fails if the pod was replaced. A sandbox's files outlast a crash, but not their pod.
     pub async fn reconnect_to_same_pod(&self, name: &ClaimName) -> Result<Arc<Sandboxd>, SandboxError> {
         let earlier = self.connections.get(name).await;
+        // A pod that is being ended is no longer ready, and yet its work can still be fetched.
+        if let Some(earlier) = &earlier
+            && earlier.confirm_running().await.is_ok()
+        {
+            return Ok(earlier.clone());
+        }
         let current = self.reconnect(name).await?;
         if earlier.is_some_and(|earlier| earlier.pod_uid != current.pod_uid) {
             return Err(SandboxError::Replaced);

@@ -24,10 +24,10 @@ use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxes, Session, run_piped};
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::{ConversationId, SessionId};
 use crate::shared::job_list::ListedKind;
-use crate::shared::kube::{SandboxClaim, Select};
+use crate::shared::kube::{Object, SandboxClaim, Select};
 use crate::shared::link::jobs::{
-    ClaimSandbox, CommandEnd, Echo, FetchFile, HasFile, Job, JobKind, JobResult, Presence, RestoreFile, RunCommand,
-    SandboxIdentity, ServeMcp, SessionFile, Turn,
+    ClaimSandbox, CommandEnd, Echo, FetchFile, ForgetConversation, HasFile, Job, JobKind, JobResult, Presence,
+    RestoreFile, RunCommand, SandboxIdentity, ServeMcp, SessionFile, Turn,
 };
 use crate::shared::link::protocol::Reply;
 use crate::shared::link::{Link, Stream};
@@ -46,6 +46,8 @@ pub struct SessionJobs {
     recorder: CommandRecorder,
     /// Keeps the transcript of the session's conversation, however long the user thinks between two turns.
     transcript: Mutex<Option<Hold>>,
+    /// The last sign of life that the operator was seen to have left on a claim.
+    sign_of_life: Mutex<Option<String>>,
 }
 
 impl JobRunner for SessionJobs {
@@ -67,6 +69,10 @@ impl JobRunner for SessionJobs {
             }
             Job::Mcp => interruptible::<ServeMcp>(interrupt, self.serve_mcp(link, input)).await,
             Job::Echo => interruptible::<Echo>(interrupt, echo(link)).await,
+            Job::Forget(ForgetConversation(conversation)) => {
+                self.brain.transcripts.remove(&conversation).context("remove the conversation")?;
+                Ok(JobResult::of::<ForgetConversation>(()))
+            }
             Job::Has(HasFile(file)) => Ok(JobResult::of::<HasFile>(self.path_of(&file).try_exists()?.into())),
             Job::Save(FetchFile(file)) => {
                 interruptible::<FetchFile>(interrupt, send_file(self.path_of(&file), link)).await
@@ -81,10 +87,17 @@ impl JobRunner for SessionJobs {
         claims::release_session(self.sandboxes.kube()?, &self.sandboxes.config.namespace, &self.session).await
     }
 
-    async fn api_server_answers(&self) -> bool {
-        let Ok(kube) = self.sandboxes.kube() else { return false };
-        let claims = kube.with_timeout(API_PROBE_TIMEOUT).namespaced::<SandboxClaim>(&self.sandboxes.config.namespace);
-        claims.list_metadata(Select::Labels(&names::session_selector(self.session.as_str()))).await.is_ok()
+    async fn operator_may_be_cut_off(&self) -> bool {
+        let Ok(kube) = self.sandboxes.kube() else { return true };
+        let api = kube.with_timeout(API_PROBE_TIMEOUT).namespaced::<SandboxClaim>(&self.sandboxes.config.namespace);
+        let selector = names::session_selector(self.session.as_str());
+        let Ok(claims) = api.list_metadata(Select::Labels(&selector)).await else { return true };
+        let signs = claims.iter().filter_map(|claim| claim.annotation(names::RECONNECTING_ANNOTATION));
+        let newest = signs.max().map(str::to_owned);
+        let mut last_seen = self.sign_of_life.lock().expect("nothing panics while it compares the signs");
+        let is_new = *last_seen != newest;
+        *last_seen = newest;
+        is_new
     }
 }
 
@@ -92,7 +105,7 @@ impl SessionJobs {
     pub fn new(config: BrainConfig, session: SessionId, brain: Arc<Brain>, recorder: CommandRecorder) -> Self {
         let supervised = Session { id: session.clone(), supervised: true, pinned: None };
         let sandboxes = Sandboxes::new(config, supervised, ClusterAccess::in_pod());
-        Self { session, sandboxes, brain, recorder, transcript: Mutex::default() }
+        Self { session, sandboxes, brain, recorder, transcript: Mutex::default(), sign_of_life: Mutex::default() }
     }
 
     async fn claim_sandbox(&self, job: ClaimSandbox) -> Result<SandboxIdentity> {
@@ -116,7 +129,8 @@ impl SessionJobs {
     }
 
     async fn run_command(&self, job: RunCommand, link: &Link, mut input: JobInput) -> Result<CommandEnd> {
-        let _listed = self.brain.workload.begin(&self.session, ListedKind::Command);
+        // `setup` waits for what is listed, and bh's own scripts can simply run again on the next brain.
+        let _listed = job.audited.then(|| self.brain.workload.begin(&self.session, ListedKind::Command));
         let sandbox = self.sandboxes.reconnect_to_same_pod(&job.claim).await?;
         let stdin = futures::stream::poll_fn(|context| input.poll_recv(context)).map(|chunk| chunk.bytes.clone());
         let send = |output| match output {

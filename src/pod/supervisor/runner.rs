@@ -25,6 +25,6 @@ pub trait JobRunner: Send + Sync + 'static {
     /// Deletes the session's claims, and returns their names.
     fn release_claims(&self) -> impl Future<Output = Result<Vec<String>>> + Send;
 
-    /// Whether the API server, which carries every connection from an operator, is up.
-    fn api_server_answers(&self) -> impl Future<Output = bool> + Send;
+    /// Whether a silent operator may still be there: the API server is down, or the operator has left a new sign of life.
+    fn operator_may_be_cut_off(&self) -> impl Future<Output = bool> + Send;
 }

@@ -60,8 +60,8 @@ impl JobRunner for FakeRunner {
         Ok(vec!["claim-1".into()])
     }
 
-    async fn api_server_answers(&self) -> bool {
-        !self.api_is_down.load(Ordering::Relaxed)
+    async fn operator_may_be_cut_off(&self) -> bool {
+        self.api_is_down.load(Ordering::Relaxed)
     }
 }
 

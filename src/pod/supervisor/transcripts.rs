@@ -34,6 +34,19 @@ impl Transcripts {
         Hold { _conversation: conversation }
     }
 
+    /// Removes all that the agent keeps of one conversation.
+    pub fn remove(&self, conversation: &ConversationId) -> io::Result<()> {
+        let transcript = self.agent.conversation_file(conversation);
+        // Large tool results are kept in a folder beside the transcript.
+        for removed in [fs::remove_dir_all(transcript.with_extension("")), fs::remove_file(&transcript)] {
+            match removed {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                removed => removed?,
+            }
+        }
+        Ok(())
+    }
+
     pub fn remove_old(&self) {
         // The lock is kept to the end, so that no session takes up a transcript that is about to go.
         let mut held = self.held();
@@ -101,6 +114,21 @@ mod tests {
         drop(hold);
         transcripts.remove_old();
         assert_eq!([recent.exists(), in_use.exists()], [true, false]);
+    }
+
+    #[test]
+    fn a_conversation_is_removed_whole_and_alone() {
+        let home = tempfile::tempdir().unwrap();
+        let agent = Arc::new(ClaudeCode::new("claude", home.path(), "/workspace"));
+        let deleted = write_transcript(&*agent, "deleted", 0);
+        let other = write_transcript(&*agent, "other", 0);
+        let tool_results = deleted.with_extension("").join("tool-results");
+        fs::create_dir_all(&tool_results).unwrap();
+        let transcripts = Transcripts::new(agent, HOUR);
+
+        transcripts.remove(&"deleted".parse().unwrap()).unwrap();
+        assert_eq!([deleted.exists(), tool_results.exists(), other.exists()], [false, false, true]);
+        transcripts.remove(&"never-started".parse().unwrap()).unwrap();
     }
 
     #[test]

@@ -8,18 +8,18 @@ use tokio::time::{Instant, sleep, timeout};
 use super::runner::JobRunner;
 use crate::shared::link::Link;
 
-/// How long the operator may be silent while the API server is up.
+/// How long the operator may be silent with nothing in its way.
 const MAX_SILENCE: Duration = Duration::from_secs(10);
-/// How long the operator may be silent while the API server is down.
+/// How long the operator may be silent while it is cut off.
 const MAX_OUTAGE: Duration = Duration::from_secs(300);
-/// After this much silence, the watchdog starts to ask whether the API server is up.
+/// After this much silence, the watchdog starts to ask whether the operator is cut off.
 const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const RETURN_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Returns once the operator has stayed away although it could have come back.
 ///
-/// While the API server is down no operator can come back, so the work is only paused.
+/// While the API server or the kubelet is down no operator can come back, so the work is only paused.
 pub async fn wait_until_abandoned(link: &Link, runner: &impl JobRunner, pause: &watch::Sender<bool>) {
     let started = Instant::now();
     let silence = || link.last_heard().unwrap_or(started).elapsed();
@@ -27,7 +27,7 @@ pub async fn wait_until_abandoned(link: &Link, runner: &impl JobRunner, pause: &
     loop {
         sleep(CHECK_INTERVAL).await;
         set_paused(pause, silence() > MAX_SILENCE);
-        if silence() > SUSPICIOUS_SILENCE && !runner.api_server_answers().await {
+        if silence() > SUSPICIOUS_SILENCE && runner.operator_may_be_cut_off().await {
             last_outage = Instant::now();
         }
         let unexplained_silence = silence().min(last_outage.elapsed());

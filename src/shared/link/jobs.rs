@@ -18,6 +18,7 @@ pub enum Job {
     Has(HasFile),
     Save(FetchFile),
     Restore(RestoreFile),
+    Forget(ForgetConversation),
 }
 
 impl Job {
@@ -32,6 +33,7 @@ impl Job {
             Self::Has(_) => "look for a file",
             Self::Save(_) => "fetch a file",
             Self::Restore(_) => "restore a file",
+            Self::Forget(_) => "forget a conversation",
         }
     }
 }
@@ -254,5 +256,17 @@ impl JobKind for RestoreFile {
 
     fn into_job(self) -> Job {
         Job::Restore(self)
+    }
+}
+
+/// Has the brain delete all that it keeps of a conversation. An older brain does not know this job.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForgetConversation(pub ConversationId);
+
+impl JobKind for ForgetConversation {
+    type Output = ();
+
+    fn into_job(self) -> Job {
+        Job::Forget(self)
     }
 }

@@ -1,7 +1,8 @@
-"""A folder into a sandbox and back, at two sizes."""
+"""A folder into a sandbox and back, at two sizes, and the collection of one edit."""
 
 import os
 import re
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -10,17 +11,45 @@ from .rig import Rig
 from .table import Row, compared, factor
 
 FILE_BYTES = 2048
-# An index entry for each of the two snapshots, and one in the listing.
+# An index entry in the snapshot, one in the listing, and one in the record on its way to disk.
 MOST_BYTES_PER_FILE = 1024
+
+
+def fill(folder: str, files: int) -> None:
+    for number in range(files):
+        path = Path(folder, f"package{number // 100}", f"module{number}.py")
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(os.urandom(FILE_BYTES))
+
+
+def one_edit(rig: Rig, files: int) -> Row:
+    """Collecting a one-line edit, against moving the whole workspace out of the same sandbox over the same link."""
+    command = "echo line >>package0/module0.py; echo packing >&2; tar -cf - ."
+    with tempfile.TemporaryDirectory() as folder:
+        fill(folder, files)
+        rig.settle()
+        run = [str(rig.binary), "run", "--workspace", folder, "--", "sh", "-c", command]
+        quiet = subprocess.DEVNULL
+        environment = rig.install.environment(CHECKPOINT_INTERVAL="1h")
+        with subprocess.Popen(
+            run, env=environment, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE, text=True
+        ) as process:
+            assert process.stderr
+            said = [(time.perf_counter(), line) for line in process.stderr]
+    assert process.returncode == 0 and any("0 added, 1 changed" in line for _, line in said), said
+
+    def when(words: str) -> float:
+        return next(at for at, line in said if words in line)
+
+    whole = when("fetching the changes") - when("packing")
+    collecting = when("change set ") - when("fetching the changes")
+    return compared(f"collecting one edit among {files:,} files", collecting, "all of them", whole, 0.25)
 
 
 def round_trip(rig: Rig, files: int) -> tuple[float, int]:
     """The seconds and the peak memory of a `bh run` that changes one file."""
     with tempfile.TemporaryDirectory() as folder:
-        for number in range(files):
-            path = Path(folder, f"package{number // 100}", f"module{number}.py")
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(os.urandom(FILE_BYTES))
+        fill(folder, files)
         rig.settle()
         started = time.perf_counter()
         with rig.install.start("run", "--workspace", folder, "--", "touch", "new") as process:
@@ -52,4 +81,5 @@ def measure(rig: Rig) -> list[Row]:
             f"at most {MOST_BYTES_PER_FILE} bytes a file",
             per_file <= MOST_BYTES_PER_FILE,
         ),
+        one_edit(rig, many),
     ]

@@ -95,7 +95,7 @@ def test_a_session_has_one_driver_and_outlives_a_killed_one(healthy):
     healthy.bh("sessions", "delete", "busy")
 
 
-def test_a_suspended_session_resumes_with_its_files(new_install, tmp_path):
+def test_a_session_on_a_volume_outlasts_a_suspension_and_a_failed_pod(new_install, tmp_path):
     install = new_install(HANDS_STORAGE="1Gi")
     install.bh("setup")
     assert install.bh("setup", "--output", "json").json["steps"] == []
@@ -113,6 +113,12 @@ def test_a_suspended_session_resumes_with_its_files(new_install, tmp_path):
     assert second.json["change_set"]["id"] == first.json["change_set"]["id"]
 
     install.bh("sessions", "suspend", "long")
+    assert printed(drive(install, "long", "cat made")) == "one\n"
+
+    install.kubectl("patch", "pod", pod, "-p", '{"spec": {"activeDeadlineSeconds": 1}}')
+    eventually(
+        "the pod to fail", lambda: "PodFailed" in install.kubectl("get", "sandboxclaims", "-o", "json")
+    )
     assert printed(drive(install, "long", "cat made")) == "one\n"
     install.bh("cleanup", "--yes")
     assert install.leftovers() == []

@@ -134,7 +134,7 @@ fn an_archive_that_is_cut_short_is_refused() {
     let base = world.send();
     let archive = world.sandbox_archive();
     archive.set_len(512).unwrap();
-    let error = world.store.collect(&world.folder, &base, archive).unwrap_err();
+    let error = world.collect_archive(&base, archive).unwrap_err();
     assert_eq!(format!("{error:#}"), "read what the sandbox sent: the archive is cut short");
 }
 

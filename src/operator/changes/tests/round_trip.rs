@@ -35,7 +35,7 @@ fn round_trip(rng: &mut Rng) {
     unpack(&base, for_git.path());
 
     scramble(&world.sandbox, rng);
-    let collected = world.store.collect(&world.folder, &base, pack(&world.sandbox)).unwrap();
+    let collected = world.collect_archive(&base, pack(&world.sandbox)).unwrap();
     assert_eq!(tree(&world.folder), before, "collecting touched the folder");
 
     let mut patch = tempfile::NamedTempFile::new().unwrap();

@@ -14,7 +14,8 @@ use tempfile::TempDir;
 use crate::operator::changes::apply::write_to_folder;
 use crate::operator::changes::journal::Journal;
 use crate::operator::changes::{
-    ChangeSet, ChangeSetStore, CollectedChanges, FileState, LeftOut, MARKER, Snapshot, pack_folder, write_diff,
+    ChangeSet, ChangeSetStore, CollectedChanges, FileState, LeftOut, MARKER, Returned, Snapshot, pack_folder,
+    write_diff,
 };
 
 pub struct World {
@@ -65,7 +66,11 @@ impl World {
     }
 
     pub fn collect(&self, base: &Snapshot) -> CollectedChanges {
-        self.store.collect(&self.folder, base, self.sandbox_archive()).unwrap()
+        self.collect_archive(base, self.sandbox_archive()).unwrap()
+    }
+
+    pub fn collect_archive(&self, base: &Snapshot, archive: File) -> Result<CollectedChanges> {
+        self.store.collect(&self.folder, base, &Returned::whole(archive)?, None)
     }
 
     /// Sends the folder, edits it in the sandbox, and returns the change set.
@@ -89,7 +94,7 @@ impl World {
             builder.append(&header, io::empty()).unwrap();
         }
         let (base, _) = self.pack();
-        self.store.collect(&self.folder, &base, builder.into_inner().unwrap())
+        self.collect_archive(&base, builder.into_inner().unwrap())
     }
 
     pub fn apply(&self, set: &ChangeSet) -> Result<()> {

@@ -248,7 +248,8 @@ impl<'a> Desired<'a> {
             "cpu": hands.cpu,
             "memory": hands.memory,
             "memory_limit": self.settings.limits.memory,
-            "scratch_size": hands.scratch,
+            "tmp_size": hands.memory_shares.tmp,
+            "hold_pipe": names::HOLD_PIPE,
             "volume_claims": volume_claims,
             "workspace_in_memory": workspace_in_memory,
         });

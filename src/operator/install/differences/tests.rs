@@ -55,7 +55,7 @@ fn a_setting_differs_until_setup_has_applied_it() {
         ("", "SANDBOXD_IMAGE=sandboxd:2"),
         ("", "HANDS_CPU=2"),
         ("", "HANDS_MEMORY=1Gi"),
-        ("", "HANDS_WORKSPACE_SIZE=512Mi"),
+        ("HANDS_MEMORY_LIMIT=4Gi", "HANDS_WORKSPACE_SIZE=512Mi"),
         ("", "HANDS_STORAGE=5Gi"),
         ("HANDS_STORAGE=5Gi", "HANDS_STORAGE_CLASS=fast"),
     ];

@@ -76,3 +76,27 @@ async fn a_condition_from_before_the_patch_does_not_count() {
     let error = control.resume(&[typed(stale)]).await.unwrap_err();
     assert_eq!(error.to_string(), "sandbox box is not Ready after 30 s: up");
 }
+
+/// The writes that resuming makes of a sandbox whose pod has failed, when the pod at its name is as given.
+async fn writes_for_failed_pod(phase: &str, owner_uid: &str) -> Vec<String> {
+    let mut failed = sandbox(json!([]), 2);
+    failed["spec"]["operatingMode"] = json!("Running");
+    let ready = failed["status"]["conditions"][0].clone();
+    failed["status"]["conditions"][0]["reason"] = json!("PodFailed");
+    let owner = json!({"apiVersion": "v1", "kind": "Sandbox", "name": "box", "uid": owner_uid});
+    let pod = json!({"metadata": {"name": "box", "uid": "p", "ownerReferences": [owner]}, "status": {"phase": phase}});
+    let status = json!({"sandbox": {"name": "box"}, "conditions": [ready]});
+    let claim = json!({"metadata": {"name": "c"}, "spec": {"warmPoolRef": {"name": "pool"}}, "status": status});
+    let (kube, calls) =
+        mock::kube(move |call| if call.path.ends_with("pods/box") { Answer::ok(&pod) } else { Answer::list([&claim]) });
+    let control = SandboxControl { kube, namespace: "ns".into(), wait_timeout: Duration::from_secs(30) };
+    control.resume(&[typed(failed)]).await.unwrap();
+    calls.writes().iter().map(|call| format!("{} {}", call.method, call.path)).collect()
+}
+
+#[tokio::test]
+async fn a_pod_is_deleted_only_if_it_has_failed_and_is_the_sandboxs_own() {
+    assert_eq!(writes_for_failed_pod("Failed", "u").await, ["DELETE /api/v1/namespaces/ns/pods/box"]);
+    assert!(writes_for_failed_pod("Running", "u").await.is_empty());
+    assert!(writes_for_failed_pod("Failed", "another").await.is_empty());
+}

@@ -2,24 +2,21 @@
 
 use std::cell::RefCell;
 use std::future::pending;
-use std::io::{Read, Seek};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use crate::operator::changes::ChangeSetStore;
 use crate::operator::session::active::ActiveSession;
 use crate::operator::session::control::SandboxControl;
 use crate::operator::session::events::{Observer, SessionEvent};
-use crate::operator::session::local_store::LocalStore;
-use crate::operator::session::options::{SessionServices, TurnLimits};
+use crate::operator::session::history::{Forgotten, forget_conversation};
+use crate::operator::session::local_store::{LocalStore, StoreKind};
+use crate::operator::session::options::{Afterwards, SessionServices, SessionStart, TurnLimits};
 use crate::operator::session::state::{SessionState, Stage};
 use crate::operator::session::store::{AuditLogs, SessionStore};
-use crate::operator::session::workspace::Workspace;
 use crate::operator::target::connection::fake::{self, FakeBrain, MemoryAudit};
-use crate::operator::ui::Failure;
 use crate::shared::ids::SessionId;
 use crate::shared::kube::mock::{self, Answer};
 use crate::shared::link::Stream;
@@ -27,7 +24,6 @@ use crate::shared::link::agent::{AgentEvent, AgentOutcome, AgentResult, Tokens};
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::link::jobs::*;
 use crate::shared::link::protocol::{Reply, Request};
-use crate::shared::signals::Signals;
 
 const AUDIT_LOG: &str = include_str!("../../../../tests/stored/format-1/bh/audit/fix-faf8c694a838.jsonl");
 const MINUTE: Duration = Duration::from_secs(60);
@@ -48,7 +44,7 @@ struct Rig {
     brain: FakeBrain,
     store: LocalStore,
     events: RefCell<Vec<String>>,
-    folder: TempDir,
+    _folder: TempDir,
 }
 
 impl Observer for Rig {
@@ -62,8 +58,8 @@ impl Observer for Rig {
 impl Rig {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let store = LocalStore::new(folder.path().into());
-        Self { brain: FakeBrain::default(), store, events: RefCell::default(), folder }
+        let store = LocalStore::new(folder.path().into(), StoreKind::Sessions);
+        Self { brain: FakeBrain::default(), store, events: RefCell::default(), _folder: folder }
     }
 
     /// Opens the session in a cluster that has no claims.
@@ -75,12 +71,17 @@ impl Rig {
         let (kube, _) = mock::kube(|_| Answer::list(Vec::<()>::new()));
         let options = LinkOptions { keep: true, ..LinkOptions::temporary(fake::session()) };
         let connection = self.brain.connect_with(&kube, options).await.unwrap();
-        let control = SandboxControl { kube, namespace: "ns".into(), wait_timeout: MINUTE };
-        let audit_logs = self.brain.audit.clone();
-        let folder = self.folder.path().to_owned();
-        let open_change_sets = Box::new(move || Ok(ChangeSetStore::at(folder.clone(), folder.clone())));
-        let services = SessionServices { control, audit_logs, open_change_sets, observer: self, session_ttl: MINUTE };
-        ActiveSession::new(state, Some(stored), connection, services)
+        let services = SessionServices {
+            control: SandboxControl { kube, namespace: "ns".into(), wait_timeout: MINUTE },
+            audit_logs: self.brain.audit.clone(),
+            open_change_sets: Box::new(|| bail!("no folder is sent")),
+            open_runs: Box::new(|| bail!("no folder is sent")),
+            observer: self,
+            session_ttl: MINUTE,
+            checkpoint_interval: MINUTE,
+        };
+        let start = SessionStart { state, stored: Some(stored), afterwards: Afterwards::Continue };
+        ActiveSession::new(start, connection, services)
     }
 
     fn stored_state(&self) -> SessionState {
@@ -102,27 +103,6 @@ impl Rig {
         assert_eq!(self.brain.job().await, Job::Restore(RestoreFile(file)));
         assert_eq!(self.brain.input().await, content.as_bytes());
         self.brain.finish::<RestoreFile>(());
-    }
-
-    /// Answers a command, and returns its script.
-    async fn answer_command(&self, exit_code: i32, stdout: &'static str, stderr: &'static str) -> String {
-        let Job::Run(mut job) = self.brain.job().await else { panic!("a command is next") };
-        self.brain.link.send_data(Stream::Main, stdout.into()).await;
-        self.brain.link.send_data(Stream::Stderr, stderr.into()).await;
-        self.brain.finish::<RunCommand>(CommandEnd::Exited(exit_code));
-        job.command.pop().unwrap()
-    }
-
-    /// Downloads the workspace, while `script` plays the brain.
-    async fn download(&self, script: impl Future<Output = ()>) -> Result<String> {
-        let connection = self.brain.connect().await.unwrap();
-        let workspace = Workspace { jobs: &connection.jobs, claim: &"claim-1".parse().unwrap(), observer: self };
-        let mut archive = tempfile::tempfile().unwrap();
-        against(workspace.download(&archive, 0), script).await?;
-        let mut content = String::new();
-        archive.rewind()?;
-        archive.read_to_string(&mut content)?;
-        Ok(content)
     }
 }
 
@@ -251,53 +231,24 @@ async fn a_folder_that_never_reached_the_sandbox_has_nothing_to_collect() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_file_that_changed_while_it_was_packed_is_accepted_only_on_a_retry() {
-    const CHANGED: &str = "tar: ./log: file changed as we read it";
+async fn a_brain_that_cannot_forget_a_conversation_has_it_emptied() {
     let rig = Rig::new();
-    let script = async {
-        rig.answer_command(1, "a longer first try", CHANGED).await;
-        rig.answer_command(1, "second", CHANGED).await;
+    let connection = rig.brain.connect().await.unwrap();
+    let conversation = "talk".parse().unwrap();
+    let older_brain = async {
+        assert!(matches!(rig.brain.job().await, Job::Forget(_)));
+        rig.brain.link.send(&Reply::Failed("the request is not understood".into()));
+        rig.expect_restore(SessionFile::Conversation("talk".parse().unwrap()), "").await;
     };
-    assert_eq!(rig.download(script).await.unwrap(), "second");
-    assert_eq!(*rig.events.borrow(), [format!("PackWarning({CHANGED:?})")]);
+    let forgotten = against(forget_conversation(&connection.jobs, &conversation), older_brain).await;
+    assert_eq!(forgotten.unwrap(), Forgotten::OnlyTranscript);
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_archive_that_lacks_a_file_is_never_accepted() {
-    const DENIED: &str = "tar: ./a: Cannot open: Permission denied";
-    let rig = Rig::new();
-    let script = async {
-        assert!(rig.answer_command(2, "part", DENIED).await.starts_with("tar"));
-        assert!(rig.answer_command(2, "part", DENIED).await.starts_with("tar"));
-        assert!(rig.answer_command(2, "part", DENIED).await.starts_with("chmod"));
+#[test]
+fn the_brain_may_release_only_claims_that_hold_no_work() {
+    let keeps = |folder: Option<&str>| {
+        let state = SessionState { folder: folder.map(Into::into), ..state_at(Stage::NotStarted) };
+        SessionStart { state, stored: None, afterwards: Afterwards::Release }.link().keep
     };
-    let error = rig.download(script).await.unwrap_err();
-    assert_eq!(error.to_string(), format!("pack the workspace in the sandbox: {DENIED}"));
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_sandbox_whose_changes_cannot_be_collected_is_kept() {
-    let rig = Rig::new();
-    let project = tempfile::tempdir().unwrap();
-    std::fs::write(project.path().join("a"), "work").unwrap();
-    let state = SessionState { folder: Some(project.path().into()), ..state_at(Stage::NotStarted) };
-    let mut session = rig.open(state, None).await;
-    let upload = async {
-        assert!(matches!(rig.brain.job().await, Job::Sandbox(_)));
-        rig.brain.finish::<ClaimSandbox>(sandbox("claim-1"));
-        assert_eq!(rig.answer_command(0, "", "").await, "tar -xpf -");
-    };
-    against(session.prepare(), upload).await.unwrap();
-
-    let failed_download = async {
-        for _ in 0..3 {
-            rig.answer_command(2, "", "tar: out of memory").await;
-        }
-        assert_eq!(rig.brain.request().await, Request::Close { keep: true });
-        rig.brain.link.send(&Reply::Closed(Ok(Vec::new())));
-    };
-    let end = against(session.collect_and_close(&mut Signals::listen().unwrap()), failed_download).await;
-    let failure = Failure::of(&end.changes.unwrap_err());
-    assert!(failure.message.starts_with("the changes could not be collected"), "{}", failure.message);
-    assert!(failure.hint.unwrap().starts_with("claim claim-1 is kept for up to"));
+    assert_eq!([keeps(None), keeps(Some("/project"))], [false, true]);
 }

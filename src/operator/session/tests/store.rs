@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::operator::session::local_store::LocalStore;
+use crate::operator::session::local_store::{LocalStore, StoreKind};
 use crate::operator::session::state::{Loss, Stage};
 use crate::operator::session::store::{SessionName, SessionStore};
 
@@ -22,7 +22,7 @@ fn released_store() -> (TempDir, LocalStore) {
     for file in ["session.json", "base.json", "base.tar"] {
         fs::copy(Path::new(RELEASED).join(file), folder.path().join("fix").join(file)).unwrap();
     }
-    let store = LocalStore::new(folder.path().into());
+    let store = LocalStore::new(folder.path().into(), StoreKind::Sessions);
     (folder, store)
 }
 

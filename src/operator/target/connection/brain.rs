@@ -4,29 +4,53 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::time::timeout;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::jobs::{AuditReceiver, Jobs};
 use super::lease::Lease;
-use super::reconnect::CarriedLink;
+use super::reconnect::{CarriedLink, Silence};
 use super::transport::PodExec;
 use crate::operator::target::{brain_pod, caller};
 use crate::operator::ui::Failure;
 use crate::shared::config::BrainConfig;
+use crate::shared::ids::SessionId;
 use crate::shared::kube::Kube;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::text::causes;
 
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The brain waits 10 s for a silent operator, so this leaves time for several signs of life.
+const SIGN_OF_LIFE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Opens a link to whichever brain the install has at that moment.
+pub(super) type Dialer = Box<dyn Fn(LinkOptions) -> BoxFuture<'static, Result<DialledBrain>> + Send + Sync>;
+
+pub(super) struct DialledBrain {
+    pub carried: CarriedLink,
+    pub config: BrainConfig,
+}
 
 /// A session's link to the brain. The session's claims are renewed for as long as this lives.
 pub struct BrainConnection {
     pub jobs: Jobs,
     pub config: BrainConfig,
-    pub options: LinkOptions,
-    lease: Lease,
+    pub lease: Lease,
+    options: LinkOptions,
+    dial: Dialer,
+    audit: Arc<dyn AuditReceiver>,
     _renewer: AbortOnDropHandle<()>,
+    _signaller: AbortOnDropHandle<()>,
+}
+
+/// The brain sends each audit line over every link of a session, and one copy is enough.
+struct NoAudit;
+
+impl AuditReceiver for NoAudit {
+    fn append(&self, _: &SessionId, _: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl BrainConnection {
@@ -36,61 +60,73 @@ impl BrainConnection {
         options: LinkOptions,
         audit: Arc<dyn AuditReceiver>,
     ) -> Result<Self> {
-        let pod = brain_pod::find_for_new_work(kube, namespace).await?;
-        let config = brain_pod::config(&pod);
         let options = LinkOptions { caller: caller::name(kube).await, ..options };
-        // A brain of another protocol may have another configuration too, and the protocol is the better explanation.
-        let carried = CarriedLink::open(PodExec { kube: kube.clone(), pod }, options.clone()).await?;
-        Ok(Self::new(carried, kube, config?, options, audit))
+        let cluster = kube.clone();
+        let namespace = namespace.to_owned();
+        let dial = Box::new(move |options| dial_pod(cluster.clone(), namespace.clone(), options).boxed());
+        Self::open_with(dial, kube, options, audit).await
     }
 
-    pub(super) fn new(
-        carried: CarriedLink,
+    pub(super) async fn open_with(
+        dial: Dialer,
         kube: &Kube,
-        config: BrainConfig,
         options: LinkOptions,
         audit: Arc<dyn AuditReceiver>,
-    ) -> Self {
+    ) -> Result<Self> {
+        let DialledBrain { carried, config } = dial(options.clone()).await?;
         let lease = Lease::new(kube, &config, options.session.clone(), carried.clock_skew);
-        let renewer = AbortOnDropHandle::new(tokio::spawn(lease.clone().keep_renewing()));
-        let jobs = Jobs::new(carried, options.session.clone(), audit);
-        Self { jobs, config, options, lease, _renewer: renewer }
+        let _renewer = AbortOnDropHandle::new(tokio::spawn(lease.clone().keep_renewing()));
+        let _signaller = start_signs_of_life(carried.silence(), lease.clone());
+        let jobs = Jobs::new(carried, options.session.clone(), audit.clone());
+        Ok(Self { jobs, config, lease, options, dial, audit, _renewer, _signaller })
     }
 
-    /// Makes the session's claims last for `duration` from now, even if this process is killed.
-    pub async fn extend_claims(&self, duration: Duration) -> Result<()> {
-        Ok(self.lease.extend(duration).await?)
+    /// Replaces a link that is lost with one to the brain that the install has now.
+    pub async fn reconnect(&mut self) -> Result<()> {
+        let DialledBrain { carried, config } = (self.dial)(self.options.clone()).await?;
+        self._signaller = start_signs_of_life(carried.silence(), self.lease.clone());
+        self.jobs = Jobs::new(carried, self.options.session.clone(), self.audit.clone());
+        self.config = config;
+        Ok(())
     }
 
-    /// Stops the work, and keeps or releases the claims as the link's options say. Returns those that it released.
-    pub async fn close(&self) -> Result<Vec<String>> {
-        if !self.options.keep {
-            return self.close_and_release().await;
-        }
-        if let Err(error) = self.hang_up(true).await {
-            tracing::warn!(error = causes(error.as_ref()), "link: the brain did not confirm the end");
-        }
-        Ok(Vec::new())
+    /// Opens another link of this session, for jobs that run beside a turn. Its end releases nothing.
+    pub async fn open_second_link(&self) -> Result<Jobs> {
+        let options = LinkOptions { keep: true, holds_work: false, ..self.options.clone() };
+        let dialled = (self.dial)(options).await?;
+        Ok(Jobs::new(dialled.carried, self.options.session.clone(), Arc::new(NoAudit)))
     }
 
     /// Stops the work, and returns the names of the claims once they are seen to be gone.
-    pub async fn close_and_release(&self) -> Result<Vec<String>> {
-        match self.hang_up(false).await {
+    pub async fn close(&self) -> Result<Vec<String>> {
+        match self.jobs.close(false).await {
             Ok(released) => return Ok(released),
             Err(error) => tracing::warn!(error = causes(error.as_ref()), "link: the brain did not release the claims"),
         }
         let unreleased = Failure::undetermined("the session's claims may remain until they expire").hint("bh status");
         self.lease.release().await.context(unreleased)
     }
+}
 
-    /// Stops the work, and leaves the claims for `duration`.
-    pub async fn close_and_keep(&self, duration: Duration) -> Result<()> {
-        self.extend_claims(duration).await?;
-        self.hang_up(true).await.context("the brain did not confirm")?;
-        Ok(())
-    }
+async fn dial_pod(kube: Kube, namespace: String, options: LinkOptions) -> Result<DialledBrain> {
+    let pod = brain_pod::find_for_new_work(&kube, &namespace).await?;
+    let config = brain_pod::config(&pod);
+    // A brain of another protocol may have another configuration too, and the protocol is the better explanation.
+    let carried = CarriedLink::open(PodExec { kube, pod }, options).await?;
+    Ok(DialledBrain { carried, config: config? })
+}
 
-    async fn hang_up(&self, keep: bool) -> Result<Vec<String>> {
-        timeout(CLOSE_TIMEOUT, self.jobs.close(keep)).await?
-    }
+/// A link also passes through the kubelet. When only that is down, the brain must not take the operator for gone.
+fn start_signs_of_life(silence: Silence, lease: Lease) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            sleep(SIGN_OF_LIFE_INTERVAL).await;
+            let Some(silent_for) = silence.so_far() else { return };
+            if silent_for > SIGN_OF_LIFE_INTERVAL
+                && let Err(error) = lease.leave_sign_of_life().await
+            {
+                tracing::info!(error = causes(&error), "link: cannot leave a sign of life");
+            }
+        }
+    }))
 }

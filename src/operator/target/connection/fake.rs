@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, DuplexStream, duplex, split};
 use tokio::sync::Notify;
 
-use super::brain::BrainConnection;
+use super::brain::{BrainConnection, DialledBrain};
 use super::jobs::AuditReceiver;
 use super::reconnect::CarriedLink;
 use super::transport::{Channel, Transport};
@@ -70,6 +71,20 @@ pub fn session() -> SessionId {
     "s-1".parse().unwrap()
 }
 
+/// Connects a session, each link of which goes to the brain that `next_brain` gives.
+pub async fn connect_to_each(
+    next_brain: impl Fn() -> Result<FakeBrain> + Send + Sync + 'static,
+    kube: &Kube,
+    options: LinkOptions,
+    audit: Arc<MemoryAudit>,
+) -> Result<BrainConnection> {
+    let dial = Box::new(move |options| {
+        let brain = next_brain();
+        async { Ok(DialledBrain { carried: CarriedLink::open(brain?, options).await?, config: config() }) }.boxed()
+    });
+    BrainConnection::open_with(dial, kube, options, audit).await
+}
+
 impl FakeBrain {
     /// Connects a temporary session, in a cluster that has no claims.
     pub async fn connect(&self) -> Result<BrainConnection> {
@@ -78,8 +93,8 @@ impl FakeBrain {
     }
 
     pub async fn connect_with(&self, kube: &Kube, options: LinkOptions) -> Result<BrainConnection> {
-        let carried = CarriedLink::open(self.clone(), options.clone()).await?;
-        Ok(BrainConnection::new(carried, kube, config(), options, self.audit.clone()))
+        let brain = self.clone();
+        connect_to_each(move || Ok(brain.clone()), kube, options, self.audit.clone()).await
     }
 
     /// Breaks the current connection, and sets what the next ones meet.

@@ -3,10 +3,12 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use tokio::io::AsyncRead;
+use tokio::time::timeout;
 
 use super::reconnect::CarriedLink;
 use crate::operator::ui::Failure;
@@ -15,7 +17,9 @@ use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::jobs::{Echo, JobKind};
 use crate::shared::link::protocol::{Reply, Request};
 use crate::shared::link::{Chunk, Incoming, Stream, claude_stream};
+use crate::shared::text::causes;
 
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const NOT_UNDERSTOOD: &str = "the brain sent something that is not understood";
 
 /// Takes the audit lines that the brain sends while a session's jobs run.
@@ -97,14 +101,29 @@ impl Jobs {
         }
     }
 
+    /// Whether the brain can no longer be reached over this link.
+    pub fn is_lost(&self) -> bool {
+        self.carried.is_lost()
+    }
+
+    /// Stops the job and ends the link. The claims stay, so it does no harm if the brain does not confirm.
+    pub async fn hang_up(&self) {
+        if let Err(error) = self.close(true).await {
+            tracing::info!(error = causes(error.as_ref()), "link: the brain did not confirm the end");
+        }
+    }
+
     /// Ends the link, and returns the names of the claims that the brain released.
     pub(super) async fn close(&self, keep: bool) -> Result<Vec<String>> {
         self.send(&Request::Close { keep });
-        loop {
-            if let Incoming::Message(Reply::Closed(released)) = self.receive().await? {
-                return Ok(released.map_err(BrainError)?);
+        let confirmation = async {
+            loop {
+                if let Incoming::Message(Reply::Closed(released)) = self.receive().await? {
+                    return Ok(released.map_err(BrainError)?);
+                }
             }
-        }
+        };
+        timeout(CLOSE_TIMEOUT, confirmation).await?
     }
 
     fn send(&self, request: &Request) {

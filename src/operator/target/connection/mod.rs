@@ -14,3 +14,4 @@ mod transport;
 pub use brain::BrainConnection;
 pub use facts::facts;
 pub use jobs::{AuditReceiver, JobUpdate, Jobs};
+pub use lease::ExpiryCause;

@@ -38,6 +38,22 @@ pub struct CarriedLink {
     _carrier: AbortOnDropHandle<()>,
 }
 
+/// Tells a task how long the brain has been silent on a link.
+pub struct Silence {
+    link: Link,
+    lost: watch::Receiver<Option<String>>,
+}
+
+impl Silence {
+    /// This is `None` once the link is lost for good.
+    pub fn so_far(&self) -> Option<Duration> {
+        if self.lost.borrow().is_some() {
+            return None;
+        }
+        Some(self.link.last_heard().map_or(Duration::ZERO, |heard| heard.elapsed()))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum ReconnectError {
     #[error("{0}")]
@@ -64,6 +80,14 @@ impl CarriedLink {
             report_loss.send_replace(Some(causes(&carried.await)));
         });
         Ok(Self { link, clock_skew, lost, _carrier: AbortOnDropHandle::new(carrier) })
+    }
+
+    pub fn silence(&self) -> Silence {
+        Silence { link: self.link.clone(), lost: self.lost.clone() }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.borrow().is_some()
     }
 
     /// Waits until the link is lost for good, and says why.

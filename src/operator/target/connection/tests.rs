@@ -1,11 +1,12 @@
 //! Reconnecting, the order of jobs, closing, and the lease.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::fake::{self, Condition, FakeBrain};
 use super::lease::Lease;
@@ -103,7 +104,7 @@ async fn claims_that_are_to_be_kept_survive_a_brain_that_does_not_confirm() {
     let (kube, calls) = mock::kube(|_| Answer::list([claim("a", 0, 50)]));
     let options = LinkOptions { keep: true, ..LinkOptions::temporary(fake::session()) };
     let connection = FakeBrain::default().connect_with(&kube, options).await.unwrap();
-    assert_eq!(connection.close().await.unwrap(), [""; 0]);
+    connection.jobs.hang_up().await;
     assert!(calls.writes().is_empty());
 }
 
@@ -169,4 +170,35 @@ async fn renewals_go_on_after_a_failure_and_end_with_the_connection() {
     drop(connection);
     sleep(10 * MINUTE).await;
     assert_eq!(calls.all().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn renewals_that_keep_failing_are_warned_of_once() {
+    let (kube, _) = mock::kube(|_| Answer::refusal(401, "Unauthorized"));
+    let connection = FakeBrain::default().connect_with(&kube, LinkOptions::temporary(fake::session())).await.unwrap();
+    let warnings = RefCell::new(Vec::new());
+    let warning = connection.lease.warn_of_failures(|message| warnings.borrow_mut().push(message.to_owned()));
+    timeout(10 * MINUTE, warning).await.unwrap_err();
+    let [warning] = &warnings.borrow()[..] else { panic!("{warnings:?}") };
+    assert!(warning.ends_with("your credentials have probably expired"), "{warning}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn signs_of_life_are_left_only_while_the_brain_is_out_of_reach() {
+    let (kube, calls) = mock::kube(|call| match call.method {
+        Method::GET => Answer::list([claim("a", 0, 50)]),
+        _ => Answer::ok(claim("a", 0, 50)),
+    });
+    let brain = FakeBrain::default();
+    let _connection = brain.connect_with(&kube, LinkOptions::temporary(fake::session())).await.unwrap();
+    sleep(MINUTE).await;
+    assert!(calls.writes().is_empty());
+
+    brain.cut(Condition::Unreachable);
+    sleep(Duration::from_secs(9)).await;
+    brain.cut(Condition::Deleted);
+    sleep(MINUTE).await;
+    let signs = calls.writes();
+    assert!((3..=4).contains(&signs.len()), "{signs:?}");
+    assert!(signs[0].body["metadata"]["annotations"]["brain-and-hands/reconnecting"].is_string());
 }

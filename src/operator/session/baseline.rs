@@ -19,42 +19,38 @@ pub struct PackedFolder {
 pub fn pack(
     folder: &Path,
     max_bytes: u64,
-    stored: Option<&dyn LockedSession>,
+    stored: &dyn LockedSession,
     sets: &ChangeSetStore,
     observer: &dyn Observer,
 ) -> Result<PackedFolder> {
     // An apply that was killed may have left the folder half changed.
     sets.recover_interrupted_applies()?;
     let _reading = ActivityGuard::begin(observer, Activity::ReadingFolder(folder));
-    let archive = match stored {
-        Some(stored) => stored.new_baseline_archive()?,
-        None => sets.temporary_archive()?,
-    };
+    let archive = stored.new_baseline_archive()?;
     let (snapshot, left_out) = block_in_place(|| pack_folder(folder, archive, max_bytes))?;
     observer.observe(SessionEvent::LeftOut(&left_out));
     Ok(PackedFolder { snapshot, left_out })
 }
 
 /// Moves the baseline over the changes that the user has accepted, by `bh changes apply` or by hand.
-pub fn advance_baseline(
-    baseline: &mut Snapshot,
-    folder: &Path,
-    offers: &mut Offers,
-    sets: &ChangeSetStore,
-) -> Result<()> {
+///
+/// Returns whether there were any.
+pub fn advance(baseline: &mut Snapshot, folder: &Path, offers: &mut Offers, sets: &ChangeSetStore) -> Result<bool> {
+    let mut has_moved = false;
     let mut still_pending = Vec::new();
     for id in &offers.pending_sets {
         // A set that was dropped or altered is forgotten. The versions below still cover what it offered.
         let Ok(set) = sets.load(id) else { continue };
         if set.is_applied() {
             set.advance(baseline)?;
+            has_moved = true;
         } else {
             still_pending.push(set.id);
         }
     }
     offers.pending_sets = still_pending;
     for (path, versions) in &offers.versions {
-        baseline.accept(folder, path, versions)?;
+        has_moved |= baseline.accept(folder, path, versions)?;
     }
-    Ok(())
+    Ok(has_moved)
 }

@@ -1,0 +1,158 @@
+//! Gives a session its sandbox with the folder in it, and puts the work on record before any is done.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::active::ActiveSession;
+use super::baseline;
+use super::control;
+use super::events::SessionEvent;
+use super::options::Afterwards;
+use super::state::{Disruption, Loss, Offers, Storage, Uncollected};
+use super::store::LockedSession;
+use super::work::Work;
+use super::workspace::{Churn, Workspace};
+use crate::operator::changes::{KnownFiles, Snapshot};
+use crate::operator::settings::Size;
+use crate::shared::link::jobs::ClaimSandbox;
+
+impl ActiveSession<'_> {
+    pub async fn prepare(&mut self) -> Result<()> {
+        self.load_work()?;
+        if self.work.is_none() {
+            // The folder is packed first, so that one which is too large is refused before anything is claimed.
+            let packed = self.pack_folder()?;
+            self.claim_sandbox().await?;
+            return self.upload(packed).await;
+        }
+        self.claim_sandbox().await?;
+        if self.workspace()?.is_empty().await? {
+            return self.upload_again().await;
+        }
+        self.report(SessionEvent::WorkspaceKept);
+        self.put_on_record().await
+    }
+
+    /// Looks at the sandbox before a turn of a chat, since it may have been lost while the user was thinking.
+    ///
+    /// A failure to look is only reported, unless it leaves the sandbox without the folder.
+    pub async fn recheck_sandbox(&mut self) -> Result<()> {
+        let Err(error) = self.repair_sandbox().await else { return Ok(()) };
+        if self.state.folder.is_some() && self.work.is_none() {
+            return Err(error.context("the folder could not be sent again"));
+        }
+        self.report(SessionEvent::SandboxUnchecked(&error));
+        Ok(())
+    }
+
+    /// Takes up the work that an earlier run has left in the sandbox, if there is any.
+    pub(super) fn load_work(&mut self) -> Result<()> {
+        if self.state.folder.is_some() {
+            self.work = Work::load(&self.state, self.record()?, (self.services.open_change_sets)()?)?;
+        }
+        Ok(())
+    }
+
+    async fn repair_sandbox(&mut self) -> Result<()> {
+        self.claim_sandbox().await?;
+        let may_lack_folder = self.state.folder.is_some() && self.state.unreported_loss == Some(Loss::Files);
+        if may_lack_folder && self.workspace()?.is_empty().await? {
+            self.upload_again().await?;
+        }
+        Ok(())
+    }
+
+    /// Connects to the session's sandbox, or to a new one if it has none.
+    async fn claim_sandbox(&mut self) -> Result<()> {
+        let storage = self.wake_known_sandbox().await?;
+        self.save()?;
+        let ready_seconds = self.services.control.wait_timeout.as_secs();
+        let found = self.brain.jobs.call(ClaimSandbox { claim: self.state.claim().cloned(), ready_seconds }).await?;
+        if let Some(disruption) = self.state.sandbox_seen(found, storage, Timestamp::now()) {
+            self.report(SessionEvent::SandboxDisrupted(disruption));
+        }
+        self.save()?;
+        // A named session must last even if this process is killed, so its claims get their whole time in advance.
+        if self.afterwards == Afterwards::Continue {
+            self.brain.lease.hold_for(self.services.session_ttl).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the session's sandbox a pod if it lacks one, or forgets it if it is gone. Says where its files were.
+    async fn wake_known_sandbox(&mut self) -> Result<Storage> {
+        if self.state.sandbox.is_none() {
+            return Ok(Storage::Memory);
+        }
+        let Some(sandbox) = self.services.control.own_sandbox(&self.state).await? else {
+            self.state.sandbox_expired();
+            self.report(SessionEvent::SandboxDisrupted(Disruption::Expired));
+            return Ok(Storage::Memory);
+        };
+        self.services.wake(&sandbox).await?;
+        Ok(control::storage(&sandbox))
+    }
+
+    fn pack_folder(&mut self) -> Result<Option<Snapshot>> {
+        let Some(folder) = &self.state.folder else { return Ok(None) };
+        let max_bytes = self.brain.config.limits.workspace.parse().map_or(u64::MAX, |size: Size| size.bytes());
+        let sets = (self.services.open_change_sets)()?;
+        let packed = baseline::pack(folder, max_bytes, self.record()?, &sets, self.services.observer)?;
+        self.left_out = packed.left_out;
+        Ok(Some(packed.snapshot))
+    }
+
+    /// A snapshot becomes the baseline only once all of it is in the sandbox.
+    async fn upload(&mut self, packed: Option<Snapshot>) -> Result<()> {
+        let Some(snapshot) = packed else { return Ok(()) };
+        let folder = self.state.folder.clone().context("the session has no folder")?;
+        let workspace = self.workspace()?;
+        workspace.upload(&snapshot).await?;
+        let known = match workspace.list(&folder, &snapshot, Churn::Accept).await? {
+            Some(listing) => KnownFiles::after_upload(&snapshot, &listing),
+            None => KnownFiles::default(),
+        };
+        self.record()?.save_known_files(&known)?;
+        self.record()?.save_baseline(&snapshot)?;
+        let sets = (self.services.open_change_sets)()?;
+        self.work = Some(Work::new(self.state.id.clone(), folder, snapshot, known, sets));
+        self.put_on_record().await
+    }
+
+    async fn upload_again(&mut self) -> Result<()> {
+        self.report(SessionEvent::WorkspaceLost);
+        if let Some(mut work) = self.work.take()
+            && let Some(set) = work.salvage()?
+        {
+            self.report(SessionEvent::Salvaged(&set));
+        }
+        self.state.offers = Offers::default();
+        self.state.uncollected = None;
+        let packed = self.pack_folder()?;
+        self.upload(packed).await
+    }
+
+    /// From here on, `bh changes recover` can fetch the work if this process does not.
+    async fn put_on_record(&mut self) -> Result<()> {
+        let control = &self.services.control;
+        let (extended, namespace_uid) =
+            tokio::join!(self.brain.lease.hold_for(self.services.session_ttl), control.namespace_uid());
+        extended?;
+        self.state.uncollected = Some(Uncollected {
+            since: Timestamp::now(),
+            namespace: control.namespace.clone(),
+            // An operator need not have the right to read namespaces.
+            namespace_uid: namespace_uid.ok().flatten(),
+            keep: self.afterwards == Afterwards::Keep,
+        });
+        self.save()
+    }
+
+    fn record(&self) -> Result<&dyn LockedSession> {
+        self.stored.as_deref().context("a session with a folder has no record")
+    }
+
+    fn workspace(&self) -> Result<Workspace<'_>> {
+        Ok(Workspace { shell: self.shell()?, observer: self.services.observer })
+    }
+}
