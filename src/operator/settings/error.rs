@@ -46,7 +46,7 @@ impl SettingsError {
             }
             Self::Invalid { .. } => "correct the setting; `bh generate env-example` describes every key",
             Self::DerivedName { key, .. } => &format!("set {key}"),
-            Self::TwoModelKeys { .. } => "unset one of them",
+            Self::TwoModelKeys { .. } => "unset one of them, or put only the one for bh in bh.env",
             Self::MemoryLimitBelowRequest => "lower HANDS_MEMORY too",
             Self::TaggedRepository => "remove it, or set BRAIN_IMAGE",
         };

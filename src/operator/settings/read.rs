@@ -118,11 +118,17 @@ fn read_model(reader: &mut Reader, platform: Platform) -> Result<ModelSettings, 
 }
 
 fn read_model_key(reader: &mut Reader, platform: Platform) -> Result<Option<ModelKey>, SettingsError> {
-    let anthropic = reader.optional(&keys::ANTHROPIC_API_KEY);
-    let bedrock = reader.optional(&keys::BEDROCK_API_KEY);
+    let mut anthropic = reader.optional(&keys::ANTHROPIC_API_KEY);
+    let mut bedrock = reader.optional(&keys::BEDROCK_API_KEY);
     // On EKS the brain has a role, and a key that happens to be exported must not reach the cluster.
     if platform == Platform::Eks {
         return Ok(None);
+    }
+    // A key that is given to `bh` alone wins over one that may be the project's.
+    match (reader.has_own_value(&keys::ANTHROPIC_API_KEY.info), reader.has_own_value(&keys::BEDROCK_API_KEY.info)) {
+        (true, false) => bedrock = None,
+        (false, true) => anthropic = None,
+        _ => {}
     }
     match (anthropic, bedrock) {
         (None, None) => Ok(None),

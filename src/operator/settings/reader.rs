@@ -38,6 +38,11 @@ impl<'a> Reader<'a> {
         self.sources.origin(key).map_or_else(|| "default".to_owned(), ToString::to_string)
     }
 
+    /// Whether the key's value was given in a way that only `bh` reads.
+    pub fn has_own_value(&self, key: &KeyInfo) -> bool {
+        self.sources.has_own_value(key.name)
+    }
+
     /// The credentials that `destinations` name. One that is unset is no problem here: the cluster may have it.
     pub fn credentials(&mut self, destinations: &[Destination]) -> BTreeMap<String, SecretString> {
         let mut credentials = BTreeMap::new();

@@ -154,12 +154,17 @@ impl Sources {
         self.given.get(key)?.values().next_back()
     }
 
+    /// Whether the key's value was given in a way that only `bh` reads.
+    pub(super) fn has_own_value(&self, key: &str) -> bool {
+        self.given(key).is_some_and(|given| given.rank.is_only_for_bh())
+    }
+
     /// The refused lines and variables. A line of a shared file does not count once `bh` has its own value for the key.
     pub(super) fn problems(&self) -> impl Iterator<Item = &Problem> {
-        let has_own_value = |key: &str| self.given(key).is_some_and(|given| given.rank.is_only_for_bh());
-        let is_moot =
-            move |problem: &Problem| problem.is_in_shared_file() && problem.key.as_deref().is_some_and(has_own_value);
-        self.problems.iter().filter(move |problem| !is_moot(problem))
+        self.problems.iter().filter(|problem| match &problem.key {
+            Some(key) if problem.is_in_shared_file() => !self.has_own_value(key),
+            _ => true,
+        })
     }
 
     /// What was ignored, repeated or overridden.

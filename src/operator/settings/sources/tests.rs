@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::*;
-use crate::operator::settings::Settings;
+use crate::operator::settings::{Provider, Settings};
 
 #[derive(Default)]
 struct Written<'a> {
@@ -62,6 +62,16 @@ fn each_source_beats_all_the_weaker_ones_and_an_empty_value_beats_none() {
 fn a_credential_takes_the_prefix_too() {
     let written = Written { environment: &[("BH_HTTP_CREDENTIAL_A", "ours")], ..shared("HTTP_CREDENTIAL_A=theirs") };
     assert_eq!(written.sources().given("HTTP_CREDENTIAL_A").unwrap().text(), "ours");
+}
+
+#[test]
+fn a_model_key_for_bh_wins_over_the_projects_key_for_the_other_provider() {
+    let provider = |written: Written| Settings::read(&written.sources(), |_| {}).unwrap().model.key.unwrap().provider;
+    let bedrock = "PLATFORM=kubernetes\nBEDROCK_API_KEY=b";
+    assert_eq!(provider(Written { shared_file: "ANTHROPIC_API_KEY=a", ..own(bedrock) }), Provider::Bedrock);
+    let exported = [("BH_ANTHROPIC_API_KEY", "a")];
+    assert_eq!(provider(Written { environment: &exported, ..shared(bedrock) }), Provider::Anthropic);
+    assert!(Written { environment: &exported, ..own(bedrock) }.refusal().starts_with("both "));
 }
 
 #[test]
