@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
@@ -30,15 +31,28 @@ pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
     io::read_to_string(read(path, max_bytes)?.as_slice())
 }
 
-/// Checks a file that a library is about to read whole. Only an ordinary file tells its size beforehand.
-///
-/// A file that is missing passes, since the library knows whether that matters.
-pub fn check(path: &Path, max_bytes: u64) -> io::Result<()> {
-    let Ok(metadata) = fs::metadata(path) else { return Ok(()) };
-    if !metadata.is_file() && path != Path::new(NULL_DEVICE) {
-        return Err(io::Error::new(ErrorKind::InvalidInput, "it is not an ordinary file"));
+/// Like `read`, for a file that will be read a second time, which a pipe cannot be.
+pub fn read_ordinary(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(not_ordinary());
     }
-    require_within(metadata.len(), max_bytes)
+    read(path, max_bytes)
+}
+
+/// Refuses a device or a huge file that a library is about to read whole.
+///
+/// A pipe passes, since looking into it would empty it. So does a missing file, which the library may not need.
+pub fn check_tool_file(path: &Path) -> io::Result<()> {
+    let Ok(metadata) = fs::metadata(path) else { return Ok(()) };
+    let is_device = metadata.file_type().is_char_device() || metadata.file_type().is_block_device();
+    if is_device && path != Path::new(NULL_DEVICE) {
+        return Err(not_ordinary());
+    }
+    require_within(metadata.len(), MAX_TOOL_FILE_BYTES)
+}
+
+fn not_ordinary() -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, "it is not an ordinary file")
 }
 
 /// Even opening a pipe can block for ever, so a thread does the waiting, and is abandoned at the deadline.
@@ -85,19 +99,26 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         file.as_file().set_len(KIB).unwrap();
         assert_eq!(read(file.path(), KIB).unwrap().len(), 1024);
-        assert!(check(file.path(), KIB).is_ok());
 
         file.as_file().set_len(KIB + 1).unwrap();
         assert_eq!(read(file.path(), KIB).unwrap_err().to_string(), "it is larger than 1 KiB");
-        assert_eq!(check(file.path(), KIB).unwrap_err().kind(), ErrorKind::FileTooLarge);
     }
 
     #[test]
     fn an_endless_device_is_refused_and_the_null_device_is_empty() {
         assert_eq!(read(Path::new("/dev/zero"), MIB).unwrap_err().to_string(), "it is larger than 1 MiB");
-        assert_eq!(check(Path::new("/dev/zero"), MIB).unwrap_err().kind(), ErrorKind::InvalidInput);
+        assert_eq!(check_tool_file(Path::new("/dev/zero")).unwrap_err().kind(), ErrorKind::InvalidInput);
         assert_eq!(read(Path::new(NULL_DEVICE), MIB).unwrap(), b"");
-        assert!(check(Path::new(NULL_DEVICE), MIB).is_ok());
+        assert!(check_tool_file(Path::new(NULL_DEVICE)).is_ok());
+    }
+
+    #[test]
+    fn a_pipe_or_a_folder_is_left_to_a_library_and_is_not_read_twice() {
+        let folder = tempfile::tempdir().unwrap();
+        for path in [&fifo(folder.path()), folder.path()] {
+            assert!(check_tool_file(path).is_ok());
+            assert_eq!(read_ordinary(path, KIB).unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
     }
 
     #[test]

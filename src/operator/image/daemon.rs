@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::discovery::{Candidate, DockerEnvironment};
 use super::login::Login;
 use crate::operator::ui::{Failure, Progress};
-use crate::shared::input::{self, MAX_TOOL_FILE_BYTES};
+use crate::shared::input;
 use crate::shared::text::causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -106,7 +106,7 @@ async fn connect(candidate: &Candidate, stall_timeout: Duration) -> Result<Docke
         (Some("tcp" | "https"), Some(folder)) => {
             let [key, certificate, authority] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
             for path in [&key, &certificate, &authority] {
-                input::check(path, MAX_TOOL_FILE_BYTES).with_context(|| format!("read {}", path.display()))?;
+                input::check_tool_file(path).with_context(|| format!("read {}", path.display()))?;
             }
             Docker::connect_with_ssl(host, &key, &certificate, &authority, seconds, API_DEFAULT_VERSION)?
         }

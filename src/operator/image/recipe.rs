@@ -95,9 +95,7 @@ impl IngredientDigest {
 fn read_given_binary(path: &Path, arch: Arch) -> Result<Vec<u8>> {
     let shown = path.display();
     let unreadable = || Failure::usage(format!("cannot read BRAIN_BINARY {shown}"));
-    // The build reads the file again, so a pipe will not do.
-    input::check(path, MAX_BINARY_BYTES).with_context(unreadable)?;
-    let bytes = input::read(path, MAX_BINARY_BYTES).with_context(unreadable)?;
+    let bytes = input::read_ordinary(path, MAX_BINARY_BYTES).with_context(unreadable)?;
     if elf_arch(&bytes) != Some(arch) {
         let message = format!("BRAIN_BINARY {shown} is not a Linux executable for {arch}");
         bail!(Failure::usage(message).hint("correct it or NODE_ARCH"));

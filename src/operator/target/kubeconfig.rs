@@ -28,7 +28,7 @@ fn read_file(path: &Path) -> Result<Kubeconfig> {
         return Ok(Kubeconfig::from_yaml(&input::read_text(path, MAX_TOOL_FILE_BYTES)?)?);
     }
     // Only when kube opens the file itself does it resolve the relative paths in it.
-    input::check(path, MAX_TOOL_FILE_BYTES)?;
+    input::check_tool_file(path)?;
     Ok(Kubeconfig::read_from(path)?)
 }
 
@@ -47,7 +47,7 @@ pub fn check_files(kubeconfig: &Kubeconfig, name: &str) -> Result<()> {
         paths.extend([&user.client_certificate, &user.client_key, &user.token_file]);
     }
     for path in paths.into_iter().flatten() {
-        input::check(Path::new(path), MAX_TOOL_FILE_BYTES).with_context(|| format!("read {path}"))?;
+        input::check_tool_file(Path::new(path)).with_context(|| format!("read {path}"))?;
     }
     Ok(())
 }
