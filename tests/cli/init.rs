@@ -73,9 +73,11 @@ fn for_another_platform_it_asks_aws_nothing() {
 #[test]
 fn a_projects_own_file_is_left_alone_and_does_not_re_aim_the_install() {
     let context = without_settings();
-    let theirs = "DATABASE_URL=postgres://db\nNAMESPACE=shop\n";
+    let theirs = "DATABASE_URL=postgres://db\nNAMESPACE=shop\nPLATFORM=linux/amd64\nPOOL_SIZE=5\n";
     context.write(".env", theirs);
-    context.bh("init --cluster-name demo").succeeds().assert_says("wrote bh.env");
+    let init = context.bh("init --cluster-name demo").succeeds();
+    init.assert_says("wrote bh.env").assert_says("bh.env overrides NAMESPACE, PLATFORM in .env");
+    init.assert_says("bh still takes POOL_SIZE from .env");
     context.bh("init --cluster-name demo").exits(2).assert_says("bh.env exists");
     assert_eq!(context.read(".env"), theirs);
 

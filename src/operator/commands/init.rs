@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
 use itertools::Itertools;
@@ -32,7 +33,10 @@ impl Init {
         let sources = Sources::without_file(&context.flags);
         let settings = context.settings_from(&sources)?;
 
-        let mut chosen = settings_to_keep(&settings);
+        let in_shared_file =
+            if path == Path::new(settings::OWN_FILE) { settings::keys_in_shared_file() } else { Vec::new() };
+
+        let mut chosen = settings_to_keep(&settings, &in_shared_file);
         for question in questions(&settings, printer).await? {
             let answer = question.answer(sources.origin(&question.key), printer).await?;
             chosen.insert(question.key.name, answer);
@@ -46,22 +50,40 @@ impl Init {
         folders::write_whole(path, settings::env_file(&chosen).as_bytes())?;
         printer.result(&chosen, String::new);
         printer.done(format!("wrote {}", path.display()));
+        warn_of_shared_keys(&in_shared_file, &chosen, printer);
         printer.note("next: bh doctor, then bh setup");
         Ok(())
     }
 }
 
 /// The settings that say where the install is. They are written even if they came from the environment or a default.
-fn settings_to_keep(settings: &Settings) -> BTreeMap<&'static str, String> {
+fn settings_to_keep(settings: &Settings, in_shared_file: &[String]) -> BTreeMap<&'static str, String> {
     let mut kept = BTreeMap::from([(keys::NAMESPACE.info.name, settings.namespace.clone())]);
     match settings.platform {
         Platform::Eks => kept.insert(keys::AWS_REGION.info.name, settings.aws.region.clone()),
         Platform::Kubernetes => kept.insert(keys::PLATFORM.info.name, "kubernetes".to_owned()),
     };
+    // A project's own PLATFORM, such as linux/amd64, would stop the next command.
+    let platform = keys::PLATFORM.info.name;
+    if in_shared_file.iter().any(|key| key == platform) {
+        kept.entry(platform).or_insert_with(|| "eks".to_owned());
+    }
     if let Some(profile) = &settings.aws.profile {
         kept.insert(keys::AWS_PROFILE.info.name, profile.clone());
     }
     kept
+}
+
+/// Only the user knows whether a setting's line in `.env` is the project's, or is meant for `bh`.
+fn warn_of_shared_keys(in_shared_file: &[String], chosen: &BTreeMap<&'static str, String>, printer: &Printer) {
+    let (overridden, in_effect): (Vec<_>, Vec<_>) =
+        in_shared_file.iter().partition(|key| chosen.contains_key(key.as_str()));
+    if !overridden.is_empty() {
+        printer.warn(format!("bh.env overrides {} in .env", join(overridden)));
+    }
+    if !in_effect.is_empty() {
+        printer.warn(format!("bh still takes {} from .env, unless you set another value in bh.env", join(in_effect)));
+    }
 }
 
 async fn questions(settings: &Settings, printer: &Printer) -> Result<Vec<Question>> {

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::envfile::{self, Entry};
 use super::error::SettingsError;
 use super::names;
@@ -85,4 +87,11 @@ pub fn file_to_write() -> &'static Path {
         Err(_) => shared.exists(),
     };
     if own.exists() || is_taken() { own } else { shared }
+}
+
+/// The settings that `.env` has a line for.
+pub fn keys_in_shared_file() -> Vec<String> {
+    let Ok(file) = SettingsFile::read(Path::new(SHARED_FILE)) else { return Vec::new() };
+    let keys = file.entries.iter().filter_map(|entry| names::setting(&entry.key));
+    keys.unique().map(str::to_owned).collect()
 }

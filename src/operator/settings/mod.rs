@@ -25,7 +25,7 @@ pub use choices::{Arch, DenialMode, LogLevel, Platform, PullSecretMode, SHARED_K
 pub use destinations::CREDENTIAL_PREFIX;
 pub use error::SettingsError;
 pub use example::{env_example, env_file};
-pub use file::file_to_write;
+pub use file::{OWN_FILE, file_to_write, keys_in_shared_file};
 pub use key::KeyInfo;
 pub use model::{AwsSettings, BrainEgress, ImageSettings, ImageSource, ModelKey, ProbeSettings, Provider, Settings};
 pub use sources::{Flags, Origin, Sources};
