@@ -96,3 +96,12 @@ fn a_comparison_that_cannot_be_made_stops_nothing() {
     let output = context.bh("sessions list").fault(refused).succeeds();
     output.assert_says(".env:2: POLICY_FILE cannot be compared").assert_never_says("POOL_SIZE");
 }
+
+#[test]
+fn a_policy_that_cannot_be_read_back_is_not_passed_over() {
+    let context = fixtures::installed();
+    context.write("deny.dw", DENY_ALL);
+    context.write("bh.env", "POLICY_FILE=deny.dw\n");
+    let refused = Fault::at("GET secrets/brain-rules", Effect::status(403));
+    context.bh("sessions list").fault(refused).succeeds().assert_says("bh.env:1: POLICY_FILE may not be in effect");
+}

@@ -2,27 +2,33 @@
 
 use std::fmt::{self, Display};
 
+use ipnet::IpNet;
 use itertools::Itertools;
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Secret};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::drift::is_same_quantity;
-use crate::operator::settings::{Endpoint, ImageSource, KeyInfo, LogLevel, Settings, keys};
+use crate::operator::image::Reference;
+use crate::operator::reading::Reading;
+use crate::operator::settings::{Endpoint, ImageSource, KeyInfo, LogLevel, Provider, Settings, keys};
 use crate::operator::target::{brain_pod, pods};
 use crate::shared::config::{BrainConfig, Destination};
 use crate::shared::kube::{Object, SandboxTemplate, SandboxTemplateSpec, SandboxWarmPool};
 use crate::shared::rules::Rules;
 use crate::shared::{logging, names};
 
-/// What is `None` could not be read, and is not compared.
+/// What is `None` or undetermined could not be read, and is not compared.
 pub struct LiveInstall {
     pub brain: Pod,
     pub rules: Option<Rules>,
     pub template: Option<SandboxTemplate>,
     pub pool: Option<SandboxWarmPool>,
-    pub has_egress_policy: Option<bool>,
+    pub egress_policy: Reading<NetworkPolicy>,
+    pub model_secret: Option<Secret>,
 }
 
 pub struct Difference {
@@ -63,10 +69,10 @@ pub fn differences(settings: &Settings, policy: Option<&str>, live: &LiveInstall
     if let Some(pool) = &live.pool {
         comparison.value(keys::POOL_SIZE.info, settings.hands.pool_size, Some(pool.spec.replicas));
     }
-    if let Some(has_policy) = live.has_egress_policy {
-        let mode = |is_open| if is_open { "open" } else { "restricted" };
-        comparison.value(keys::BRAIN_EGRESS.info, mode(settings.egress.is_open()), Some(mode(!has_policy)));
+    if let Some(secret) = &live.model_secret {
+        comparison.model_key(secret);
     }
+    comparison.egress(&live.egress_policy);
     comparison.found
 }
 
@@ -100,8 +106,14 @@ impl Comparison<'_> {
 
     fn brain(&mut self, pod: &Pod, spec: &PodSpec) {
         let settings = self.settings;
-        if let ImageSource::Published(image) = &settings.image.source {
-            self.value(keys::BRAIN_IMAGE.info, image, pod.annotation(names::IMAGE_ANNOTATION));
+        let live_image = pod.annotation(names::IMAGE_ANNOTATION);
+        match &settings.image.source {
+            ImageSource::Published(image) => self.value(keys::BRAIN_IMAGE.info, image, live_image),
+            ImageSource::Registry(repository) => {
+                let live_repository = live_image.map(|image| Reference::parse(image).repository);
+                self.value(keys::IMAGE_REPOSITORY.info, repository, live_repository);
+            }
+            ImageSource::Ecr | ImageSource::Unset => {}
         }
         let arch = spec.node_selector.as_ref().and_then(|selector| selector.get("kubernetes.io/arch"));
         self.value(keys::NODE_ARCH.info, settings.image.arch, arch);
@@ -129,6 +141,38 @@ impl Comparison<'_> {
             self.value(keys::ANTHROPIC_MODEL_ID.info, &wanted.anthropic_id, Some(model));
             let endpoint = variable(spec, "ANTHROPIC_BASE_URL");
             self.endpoint(keys::ANTHROPIC_ENDPOINT.info, wanted.anthropic_endpoint.as_ref(), endpoint);
+        }
+    }
+
+    fn model_key(&mut self, secret: &Secret) {
+        let Some(wanted) = &self.settings.model.key else { return };
+        let key = match wanted.provider {
+            Provider::Anthropic => keys::ANTHROPIC_API_KEY.info,
+            Provider::Bedrock => keys::BEDROCK_API_KEY.info,
+        };
+        let live = pods::secret_text(secret, wanted.provider.variable());
+        if live.as_deref() != Some(wanted.secret.expose_secret().trim()) {
+            self.differs(key, Some("another key"));
+        }
+    }
+
+    fn egress(&mut self, policy: &Reading<NetworkPolicy>) {
+        match (self.settings.egress.is_open(), policy) {
+            (true, Reading::Present(_)) => self.differs(keys::BRAIN_EGRESS.info, Some("restricted")),
+            (false, Reading::Absent) => self.differs(keys::BRAIN_EGRESS.info, Some("open")),
+            (false, Reading::Present(policy)) => self.egress_ranges(policy),
+            _ => {}
+        }
+    }
+
+    /// The policy also allows single addresses that no setting lists, such as the API's, so those are never extra.
+    fn egress_ranges(&mut self, policy: &NetworkPolicy) {
+        let wanted = self.settings.egress.ranges().iter().map(|range| range.cidr).collect_vec();
+        let live = allowed_ranges(policy);
+        let is_missing_one = wanted.iter().any(|range| !live.contains(range));
+        let has_extra = live.iter().any(|range| range.prefix_len() < range.max_prefix_len() && !wanted.contains(range));
+        if is_missing_one || has_extra {
+            self.differs(keys::BRAIN_EGRESS_RANGES.info, Some("other ranges"));
         }
     }
 
@@ -198,6 +242,12 @@ impl Comparison<'_> {
     fn differs(&mut self, key: KeyInfo, live: Option<impl Display>) {
         self.found.push(Difference { key, live: live.map(|live| live.to_string()) });
     }
+}
+
+fn allowed_ranges(policy: &NetworkPolicy) -> Vec<IpNet> {
+    let rules = policy.spec.iter().filter_map(|spec| spec.egress.as_ref()).flatten();
+    let peers = rules.filter_map(|rule| rule.to.as_ref()).flatten();
+    peers.filter_map(|peer| peer.ip_block.as_ref()?.cidr.parse().ok()).collect()
 }
 
 fn container(spec: &PodSpec, name: &str) -> Container {

@@ -33,6 +33,14 @@ pub async fn warn_of_differences(target: &Target, given: &[GivenKey<'_>], printe
     let Ok(live) = read(target).await else { return };
     let origin = |key: &KeyInfo| given.iter().find(|given| given.key == key).map(|given| given.origin);
 
+    // Silence would let somebody believe that their policy is in force.
+    if live.rules.is_none() {
+        for key in [keys::POLICY_FILE.info, keys::HTTP_DESTINATIONS.info] {
+            if let Some(origin) = origin(&key) {
+                printer.warn(format!("{origin}: {} may not be in effect: the install's cannot be read", key.name));
+            }
+        }
+    }
     let mut policy = None;
     if let Some(origin) = origin(&keys::POLICY_FILE.info) {
         match policy_text(&target.settings) {
@@ -56,9 +64,15 @@ async fn read(target: &Target) -> Result<LiveInstall> {
     let pools = kube.namespaced::<SandboxWarmPool>(namespace);
     let network_policies = kube.namespaced::<NetworkPolicy>(namespace);
     let secrets = kube.namespaced::<Secret>(namespace);
-    let (brain, rules_secret, template, pool, egress_policy) = tokio::join!(
+    let model_secret = async {
+        // On EKS there is no key to compare.
+        target.settings.model.key.as_ref()?;
+        secrets.get(names::MODEL_SECRET).await.ok().flatten()
+    };
+    let (brain, rules_secret, model_secret, template, pool, egress_policy) = tokio::join!(
         brain_pod::find_in_any_state(&kube, namespace),
         secrets.get(names::RULES_SECRET),
+        model_secret,
         templates.get(names::HANDS),
         pools.get(names::POOL),
         network_policies.get(names::EGRESS_POLICY),
@@ -70,7 +84,8 @@ async fn read(target: &Target) -> Result<LiveInstall> {
         brain,
         template: template.ok().flatten(),
         pool: pool.ok().flatten(),
-        has_egress_policy: egress_policy.ok().map(|policy| policy.is_some()),
+        egress_policy: egress_policy.into(),
+        model_secret,
     })
 }
 

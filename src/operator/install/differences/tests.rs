@@ -1,19 +1,24 @@
 //! Compares settings with the objects that `setup` makes from other settings.
 
+use k8s_openapi::ByteString;
+
 use super::*;
 use crate::operator::install::desired::Desired;
 use crate::operator::install::fixtures::{desired, settings};
 use crate::operator::install::resource::Resource;
-use crate::operator::reading::Reading;
+use crate::operator::settings::ModelKey;
 use crate::shared::policy;
 
 const ANTHROPIC: &str = "PLATFORM=kubernetes\nANTHROPIC_API_KEY=key";
+const RESTRICTED: &str = "BRAIN_EGRESS=restricted\nBRAIN_EGRESS_RANGES=10.1.0.0/16,10.2.0.0/16";
 
 fn installed_with(lines: &str) -> LiveInstall {
     let settings = settings(lines);
     let mut desired = Desired { profile: None, ..desired(&settings) };
-    if let ImageSource::Published(image) = &settings.image.source {
-        desired.image.pinned = Reading::Present(image.to_string());
+    match &settings.image.source {
+        ImageSource::Published(image) => desired.image.pinned = Reading::Present(image.to_string()),
+        ImageSource::Registry(repository) => desired.image.pinned = Reading::Present(format!("{repository}@sha256:00")),
+        ImageSource::Ecr | ImageSource::Unset => {}
     }
     let object = |resource| json!(desired.manifest(resource).unwrap().object().unwrap());
     LiveInstall {
@@ -21,8 +26,24 @@ fn installed_with(lines: &str) -> LiveInstall {
         rules: Some(desired.rules()),
         template: serde_json::from_value(object(Resource::Template)).unwrap(),
         pool: serde_json::from_value(object(Resource::Pool)).unwrap(),
-        has_egress_policy: Some(!settings.egress.is_open()),
+        egress_policy: egress_policy(&settings),
+        model_secret: settings.model.key.as_ref().map(model_secret),
     }
+}
+
+fn egress_policy(settings: &Settings) -> Reading<NetworkPolicy> {
+    if settings.egress.is_open() {
+        return Reading::Absent;
+    }
+    let mut cidrs = vec!["10.96.0.1/32".to_owned()];
+    cidrs.extend(settings.egress.ranges().iter().map(|range| range.cidr.to_string()));
+    let rules = cidrs.iter().map(|cidr| json!({"to": [{"ipBlock": {"cidr": cidr}}]})).collect_vec();
+    Reading::Present(serde_json::from_value(json!({"spec": {"egress": rules}})).unwrap())
+}
+
+fn model_secret(key: &ModelKey) -> Secret {
+    let entry = (key.provider.variable().to_owned(), ByteString(key.secret.expose_secret().into()));
+    Secret { data: Some([entry].into()), ..Secret::default() }
 }
 
 fn differing_keys(lines: &str, live: &LiveInstall) -> Vec<&'static str> {
@@ -34,6 +55,11 @@ fn a_setting_differs_until_setup_has_applied_it() {
     let changes = [
         ("", "HTTP_DESTINATIONS=https://a.example"),
         ("", "BRAIN_EGRESS=restricted"),
+        (RESTRICTED, "BRAIN_EGRESS=open"),
+        (RESTRICTED, "BRAIN_EGRESS_RANGES=10.1.0.0/16"),
+        (RESTRICTED, "BRAIN_EGRESS_RANGES=10.1.0.0/16,10.2.0.0/16,10.3.0.1/32"),
+        ("", "IMAGE_REPOSITORY=registry.test:5000/brain"),
+        (ANTHROPIC, "ANTHROPIC_API_KEY=rotated"),
         ("", "MAX_COMMAND_TIME=1m"),
         ("", "MAX_SANDBOX_LIFETIME=1h"),
         ("", "SANDBOX_LEASE=1m"),
@@ -56,7 +82,7 @@ fn a_setting_differs_until_setup_has_applied_it() {
         ("", "HANDS_CPU=2"),
         ("", "HANDS_MEMORY=1Gi"),
         ("HANDS_MEMORY_LIMIT=4Gi", "HANDS_WORKSPACE_SIZE=512Mi"),
-        ("", "HANDS_STORAGE=5Gi"),
+        ("HANDS_MEMORY_LIMIT=4Gi", "HANDS_STORAGE=5Gi"),
         ("HANDS_STORAGE=5Gi", "HANDS_STORAGE_CLASS=fast"),
     ];
     for (base, change) in changes {
@@ -84,6 +110,13 @@ fn a_policy_is_compared_by_its_text() {
 
 #[test]
 fn what_could_not_be_read_is_not_called_different() {
-    let live = LiveInstall { brain: Pod::default(), rules: None, template: None, pool: None, has_egress_policy: None };
+    let live = LiveInstall {
+        brain: Pod::default(),
+        rules: None,
+        template: None,
+        pool: None,
+        egress_policy: Reading::default(),
+        model_secret: None,
+    };
     assert!(differing_keys("POOL_SIZE=2\nHANDS_CPU=2\nBRAIN_EGRESS=restricted\nMAX_SANDBOXES=1", &live).is_empty());
 }
