@@ -18,6 +18,7 @@ fn a_flag_that_a_command_cannot_honour_is_refused_before_any_call() {
         "--policy-file deny.dw drive hello",
         "run --hands-image other --hands-cpu 2 -- true",
         "mcp --connect --max-sandboxes 1",
+        "mcp --policy-file deny.dw",
         "sessions --hands-storage 1Gi list",
         "verify --pool-size 2",
         "cleanup --yes --policy-file deny.dw",

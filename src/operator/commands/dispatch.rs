@@ -29,25 +29,25 @@ pub fn main(run_in_pod: fn(PodCommand) -> ExitCode) -> ExitCode {
         Err(help) => return print_help(&help),
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let invocation = Invocation::of(&matches);
+    let printer = Printer::new(cli.output);
+    if let Err(refusal) = invocation.check() {
+        return finish(Err(refusal.into()), &printer);
+    }
     let command = match cli.command {
         // With a global flag, the brain's commands get past the short parser above.
         Command::Pod(command) => return run_in_pod(PodCommand::Pod(command)),
         Command::Mcp(mcp::Mcp { connect: false, options }) => return run_in_pod(PodCommand::Mcp(options)),
         command => command,
     };
-    let invocation = Invocation::of(&matches);
     let context = Context {
-        printer: Printer::new(cli.output),
+        printer,
         env_file: cli.env_file,
-        flags: invocation.flags.clone(),
         scope: invocation.scope(),
+        flags: invocation.flags,
         verbosity: cli.verbose,
     };
-    let outcome = match invocation.check() {
-        Ok(()) => run(command, &context),
-        Err(refusal) => Err(refusal.into()),
-    };
-    finish(outcome, &context.printer)
+    finish(run(command, &context), &context.printer)
 }
 
 /// Prints the help or the version. clap itself would exit with 0 even if that failed.
