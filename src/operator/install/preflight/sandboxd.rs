@@ -23,6 +23,8 @@ pub fn warning(image: &str) -> Option<Requirement> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::operator::settings::keys;
 
@@ -35,5 +37,12 @@ mod tests {
         for image in [default, "s:v1.0.100", "s:latest", "s@sha256:00"] {
             assert!(warning(image).is_none(), "{image}");
         }
+    }
+
+    #[test]
+    fn the_default_is_the_version_that_the_lab_runs() {
+        let default = Reference::parse(keys::SANDBOXD_IMAGE.info.default.unwrap());
+        let lab = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lib/common.sh")).unwrap();
+        assert!(lab.contains(&format!("\nAGENT_SANDBOX_VERSION={}\n", default.tag.unwrap())));
     }
 }
