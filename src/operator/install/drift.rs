@@ -19,10 +19,8 @@ use crate::shared::text::join;
 const IMMUTABLE_FIELDS: [&str; 3] = ["/roleRef", "/spec/selector", "/type"];
 /// The keys of the manifests whose values are quantities.
 const QUANTITY_KEYS: [&str; 4] = ["cpu", "memory", "storage", "sizeLimit"];
-/// Two spellings of one quantity can differ by a rounding error of this relative size.
-const QUANTITY_TOLERANCE: f64 = 1e-14;
-/// Kubernetes rounds a quantity up to a multiple of this.
-const QUANTITY_STEP: f64 = 1e-9;
+/// A quantity's amount is a float, which can be off by this share.
+const FLOAT_ERROR: f64 = 1e-14;
 
 /// How an object differs from its manifest, if it does.
 pub fn object(manifest: &Manifest, live: &DynamicObject) -> Option<String> {
@@ -72,17 +70,22 @@ fn first_difference(wanted: &Value, live: &Value) -> Option<String> {
 
 /// The server and the controller respell quantities: `0.5` becomes `500m`, and `1024Mi` becomes `1Gi`.
 pub(super) fn is_same_quantity(a: &Value, b: &Value) -> bool {
-    match (amount(a), amount(b)) {
-        (Some(a), Some(b)) => (a - b).abs() <= a.abs() * QUANTITY_TOLERANCE + QUANTITY_STEP,
+    match (thousandths(a), thousandths(b)) {
+        (Some(a), Some(b)) => (a - b).abs() <= a.abs() * FLOAT_ERROR,
         _ => false,
     }
 }
 
-fn amount(quantity: &Value) -> Option<f64> {
-    match quantity {
-        Value::String(text) => ParsedQuantity::try_from(text.as_str()).ok()?.to_bytes_f64(),
-        other => other.as_f64(),
-    }
+/// The server rounds a container's resources up to whole thousandths, so nothing finer counts.
+fn thousandths(quantity: &Value) -> Option<f64> {
+    let amount = match quantity {
+        Value::String(text) => ParsedQuantity::try_from(text.as_str()).ok()?.to_bytes_f64()?,
+        other => other.as_f64()?,
+    };
+    let thousandths = amount * 1000.0;
+    let nearest = thousandths.round();
+    let is_whole = (thousandths - nearest).abs() <= nearest.abs() * FLOAT_ERROR;
+    Some(if is_whole { nearest } else { thousandths.ceil() })
 }
 
 /// Whether a warm Sandbox differs from the template: it lacks a field, or has one that no default explains.
@@ -252,6 +255,9 @@ mod tests {
         }
         let respelt = [("1.1Gi", "1181116006400m"), ("1.0001Mi", "1048680857600u"), ("1.5e9", "1500e6")];
         for (a, b) in respelt.into_iter().chain([("0.1234567891", "123456790n"), ("+.5Gi", "512Mi")]) {
+            assert!(is_same_quantity(&json!(a), &json!(b)), "{a} and {b}");
+        }
+        for (a, b) in [("1.0001Gi", "1073849198183m"), ("0.0101", "11m"), ("1500u", "2m")] {
             assert!(is_same_quantity(&json!(a), &json!(b)), "{a} and {b}");
         }
         for (a, b) in [("1G", "1Gi"), ("1Gi", "1073741825"), ("20m", "21m"), ("much", "much")] {

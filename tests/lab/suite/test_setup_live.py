@@ -12,8 +12,10 @@ pytestmark = pytest.mark.ordinary_hands
 
 @pytest.fixture(scope="module")
 def install(new_shared_install):
-    # The cluster respells both quantities.
-    install = new_shared_install(HANDS_MEMORY="0.033Gi", HANDS_CPU="0.0101234567891")
+    # The cluster respells these quantities, and rounds the last two.
+    install = new_shared_install(
+        HANDS_MEMORY="0.033Gi", HANDS_CPU="0.0101234567891", BRAIN_MEMORY_LIMIT="1.0001Gi"
+    )
     install.bh("setup")
     return install
 
