@@ -7,7 +7,7 @@ use crate::mock::exec::Outcome;
 use crate::mock::fault::{Effect, Fault};
 use crate::mock::world::World;
 use crate::support::fixtures::{self, session_claim};
-use crate::support::{TestContext, assert_snapshot};
+use crate::support::{NAMESPACE, TestContext, assert_snapshot};
 
 const SESSION: &str = "work-0123456789ab";
 const REPLACE_THE_BRAIN: &str = "setup --brain-log debug";
@@ -62,6 +62,20 @@ fn a_turn_that_starts_after_the_first_wait_is_waited_for_too() {
     let output =
         context.bh(&format!("{REPLACE_THE_BRAIN} --pool-size 2 --wait-timeout 1s")).fault(turn_starts).exits(1);
     assert!(!output.assert_says(SESSION).writes().contains(&APPLY_BRAIN));
+}
+
+#[test]
+fn a_brain_that_was_still_starting_when_the_plan_was_made_is_asked_too() {
+    let context = with_a_turn();
+    let brain = fixtures::pods_with_label(&context, "pod-template-hash").remove(0);
+    let set_phase = move |world: &mut World, phase: &str| {
+        let name = brain["metadata"]["name"].as_str().unwrap();
+        world.cluster.edit("pods", NAMESPACE, name, &json!({"status": {"phase": phase}}));
+    };
+    set_phase(&mut context.world(), "Pending");
+    let starts = Fault::when(is_a_look, Effect::race(move |world| set_phase(world, "Running")));
+    let setup = context.bh(&format!("{REPLACE_THE_BRAIN} --wait-timeout 1s")).fault(starts);
+    setup.exits_without_writes(1).assert_says(SESSION);
 }
 
 #[test]

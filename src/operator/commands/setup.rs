@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use super::recover::recover_while_possible;
-use crate::operator::install::activity::{Activity, Work, is_running_brain};
+use crate::operator::install::activity::{Activity, Work};
 use crate::operator::install::desired::Token;
 use crate::operator::install::execute::Executor;
 use crate::operator::install::inventory::{Inventory, require_image_source};
@@ -14,7 +14,7 @@ use crate::operator::install::plan::{self, Plan, Step};
 use crate::operator::install::resource::Resource;
 use crate::operator::install::rules::RulesChange;
 use crate::operator::reading::Reading;
-use crate::operator::target::Target;
+use crate::operator::target::{Target, brain_pod, pods};
 use crate::operator::ui::Printer;
 use crate::shared::kube::{Object, SandboxClaim, Select};
 use crate::shared::text::{count, join};
@@ -103,7 +103,9 @@ impl Setup {
         printer: &Printer,
     ) -> Result<(Plan, Vec<Work>)> {
         let pods = observed.pods.items();
-        if !plan.interrupts_work() || !pods.iter().any(is_running_brain) {
+        // A brain that is only starting now can be busy by the time that the image is built.
+        let has_brain = pods.iter().any(|pod| brain_pod::is_brain(pod) && pods::is_live(pod));
+        if !plan.interrupts_work() || !has_brain {
             return Ok((plan, Vec::new()));
         }
         let activity = Activity::read(target.kube()?, pods, observed.claims.items()).await;

@@ -75,7 +75,7 @@ impl Activity {
 }
 
 /// A brain whose container is not running has no work to lose.
-pub fn is_running_brain(pod: &Pod) -> bool {
+fn is_running_brain(pod: &Pod) -> bool {
     let has_started = pods::phase(pod) == Some("Running") && pods::waiting_container(pod).is_none();
     brain_pod::is_brain(pod) && pods::is_live(pod) && has_started
 }

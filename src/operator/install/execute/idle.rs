@@ -27,17 +27,19 @@ pub async fn brain_idle(context: &RunContext<'_>) -> Result<()> {
         return Ok(());
     }
 
-    let has_answered = busy.unanswered.is_none();
+    let mut has_answered = busy.unanswered.is_none();
     let progress = context.printer.step(format!("waiting for what setup would interrupt: {}", busy.describe()));
     let mut was_idle = false;
     while was_idle || Instant::now() < deadline {
         sleep(LOOK_INTERVAL).await;
         let now = look(context).await?;
+        let answers = now.unanswered.is_none();
         // A brain that has named its work must also be the one to say that it has ended.
-        let is_idle = now.work.is_empty() && (now.unanswered.is_none() || !has_answered);
+        let is_idle = now.work.is_empty() && (answers || !has_answered);
+        has_answered |= answers;
         // A session pauses between its jobs, as between a turn and the collection of its changes.
         if is_idle && was_idle {
-            progress.done("nothing is running any more");
+            progress.done(if answers { "nothing is running any more" } else { "no sandbox is held any more" });
             return Ok(());
         }
         was_idle = is_idle;

@@ -23,22 +23,21 @@ impl Plan {
     /// brain's own change gets a second wait, for a turn that has started meanwhile.
     pub fn after_waiting_for(self, activity: &Activity) -> Self {
         let mut steps = self.steps().to_vec();
-        let mut waits = Vec::new();
-        let is_held =
-            |step: &Step| step.action.is_change() && !UNNOTICED.contains(&step.resource) && !changes_the_brain(step);
+        let mut waits: Vec<Step> = Vec::new();
         // A Secret that is no longer needed, and an adoption's labels, come after the brain's change anyway.
         let position_of_brain = steps.iter().position(changes_the_brain).unwrap_or(steps.len());
-        for step in steps[..position_of_brain].iter_mut().filter(|step| is_held(step)) {
+        for step in steps[..position_of_brain].iter_mut().filter(|step| is_noticeable(step)) {
             step.after.push(StepId::Idle);
         }
         if steps.iter().any(|step| step.after.contains(&StepId::Idle)) {
             waits.push(wait(StepId::Idle).after([Resource::Repository, Resource::Image].map(StepId::Change)));
         }
         if let Some(brain) = steps.get_mut(position_of_brain) {
-            let id = if waits.is_empty() { StepId::Idle } else { StepId::StillIdle };
-            let earlier = waits.first().map(|first: &Step| first.id);
-            waits.push(wait(id).after(brain.after.clone()).after(earlier));
-            brain.after.push(id);
+            let last =
+                if waits.is_empty() { wait(StepId::Idle) } else { wait(StepId::StillIdle).after([StepId::Idle]) };
+            let last = last.after(brain.after.clone());
+            brain.after.push(last.id);
+            waits.push(last);
         }
         if let Some(first) = waits.first_mut().filter(|_| !activity.work.is_empty()) {
             first.reason = format!("until this has ended: {}", activity.describe());
@@ -47,6 +46,10 @@ impl Plan {
         steps.splice(..0, waits);
         Self::new(self.purpose, steps, self.obstacles)
     }
+}
+
+fn is_noticeable(step: &Step) -> bool {
+    step.action.is_change() && !UNNOTICED.contains(&step.resource)
 }
 
 fn changes_the_brain(step: &Step) -> bool {
