@@ -44,7 +44,10 @@ pub(super) async fn run(context: &Context) -> Result<()> {
 
 async fn aws_permissions(settings: &Settings, account: &Account, profile: &Profile) -> Result<String> {
     match permissions::missing_in_aws(settings, account, profile).await {
-        Ok(missing) => require_none(&missing, "have the policy from `bh render operator-policy` attached"),
+        Ok(missing) => {
+            require_none(&missing, "have the policy from `bh render operator-policy` attached")?;
+            Ok("IAM's simulator allows you all that `bh render operator-policy` lists".into())
+        }
         Err(error) => {
             let fix = "allow yourself iam:SimulatePrincipalPolicy, or compare with `bh render operator-policy`";
             bail!(Failure::undetermined(error).hint(fix))
@@ -54,12 +57,13 @@ async fn aws_permissions(settings: &Settings, account: &Account, profile: &Profi
 
 async fn kubernetes_permissions(kube: &Kube, namespace: &str) -> Result<String> {
     let missing = permissions::missing_in_kubernetes(kube, namespace).await?;
-    require_none(&missing, "ask for cluster-admin; on EKS, an access entry with AmazonEKSClusterAdminPolicy")
+    require_none(&missing, "ask for cluster-admin; on EKS, an access entry with AmazonEKSClusterAdminPolicy")?;
+    Ok("you have all that bh needs".into())
 }
 
-fn require_none(missing: &[String], fix: &str) -> Result<String> {
+fn require_none(missing: &[String], fix: &str) -> Result<()> {
     if !missing.is_empty() {
         bail!(Failure::failed(format!("you lack {}", join(missing))).hint(fix));
     }
-    Ok("you have all that bh needs".into())
+    Ok(())
 }

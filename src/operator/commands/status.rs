@@ -104,7 +104,7 @@ impl Report {
         let rows: Vec<[String; 3]> = self.resources.iter().map(row).collect();
         let mut text = table(&rows) + "\n";
         if let Some(brain) = &self.brain {
-            let state = if brain.ready { "is ready" } else { &brain.waiting_for };
+            let state = if brain.ready { "is ready".into() } else { format!("is not ready: {}", brain.waiting_for) };
             text += &format!("\nbrain: {} {state}", brain.pod);
         } else if self.has_deployment() && !self.has(State::is_undetermined) {
             text += "\nbrain: it has no pod";
