@@ -137,6 +137,56 @@ fn an_earlier_name_that_may_not_be_read_keeps_only_the_namespace() {
 }
 
 #[test]
+fn a_role_that_the_search_finds_is_not_forgotten_when_its_own_read_fails() {
+    let context = installed_as("first");
+    set_up_as(&context, "second");
+    drop_record(&context);
+    let is_refused = |call: &Call| call.operation == "GetRolePolicy" && call.params["RoleName"] == "first";
+    let cleanup = context.bh("cleanup --yes --pod-identity-role-name first");
+    let output = cleanup.fault(Fault::when(is_refused, Effect::status(403))).exits(3);
+    output.assert_says("IAM role first").assert_never_says(GONE);
+}
+
+#[test]
+fn a_role_that_must_stay_keeps_the_record_of_its_name() {
+    for has_record in [true, false] {
+        let context = installed_as("first");
+        if !has_record {
+            drop_record(&context);
+        }
+        let cleanup = || context.bh("cleanup --yes").fault(allowing_only("first"));
+        context.world().account.role("first").inline_policies.insert("theirs".into(), fixtures::wide_policy());
+        cleanup().exits(1).assert_says("it records the name of IAM role first");
+        assert_eq!(leftovers(&context), ["role first", "namespace"]);
+
+        context.world().account.role("first").inline_policies.remove("theirs");
+        cleanup().succeeds();
+        assert_nothing_is_left(&context);
+    }
+}
+
+#[test]
+fn setup_does_not_overwrite_a_name_that_another_setup_has_just_recorded() {
+    let context = installed_as("first");
+    let record = json!({"roles": ["first", "other"], "repositories": ["first"], "complete": true});
+    let patch = json!({"metadata": {"annotations": {"brain-and-hands/aws": record.to_string()}}});
+    let other_setup = Effect::race(move |world| {
+        world.cluster.edit("namespaces", "", NAMESPACE, &patch);
+    });
+    // The image is looked up once the install has been read.
+    let setup = context.bh(&setup_command(&context, "second")).fault(Fault::at("DescribeImages", other_setup));
+    setup.exits_without_writes(1).assert_says("changed after the plan was made");
+}
+
+#[test]
+fn a_hand_made_install_whose_repository_is_not_found_is_not_called_gone() {
+    let context = fixtures::installed_by_hand();
+    let output = context.bh("cleanup --yes --ecr-repository misspelt").succeeds();
+    output.assert_says("made by hand").assert_never_says(GONE);
+    assert_eq!(leftovers(&context), [format!("repository {NAMESPACE}")]);
+}
+
+#[test]
 fn a_role_that_somebody_put_into_the_association_is_not_taken_for_ours() {
     let context = fixtures::installed();
     let theirs = fixtures::add_role(&mut context.world(), "theirs", Default::default());

@@ -108,9 +108,12 @@ impl Cleanup {
         survey.warn_of_losses(printer);
         Executor::new(target, observed, Desired::new(&target.settings, observed), printer).run(plan).await?;
         printer.result(&self.report(survey), String::new);
+        // A plan that a failed read has emptied looked at too little for these warnings to add anything.
+        if plan.has_changes() || !plan.is_undetermined() {
+            survey.warn_of_the_unseen(printer);
+        }
         let outcome = if plan.has_changes() { "these were left:" } else { NOTHING_DELETED };
         plan.require_no_obstacles(outcome, OBSTACLE_HINT)?;
-        survey.warn_of_the_unseen(printer);
         if !plan.has_changes() {
             printer.done("nothing of this install was found");
         } else if survey.unseen.is_empty() {

@@ -1,9 +1,12 @@
 //! Finds the IAM roles and ECR repositories that `setup` made under other names than the settings now give.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 
 use super::observe::{Named, Observed, read_repository, read_role};
 use super::ownership::{Owner, Ownership};
+use super::record::Record;
 use super::resource::Resource;
 use crate::operator::aws::Tags;
 use crate::operator::reading::Reading;
@@ -19,83 +22,47 @@ pub struct Discovered {
 
 /// Reads the install, with every role and repository that it names itself.
 pub async fn recorded(target: &Target) -> Observed {
-    let mut observed = read_with_record(target).await;
-    let owner = observed.owner(&target.settings);
-    prefer_the_installs_names(&mut observed, &owner);
+    let mut observed = Observed::read(target).await;
+    if let Some(account) = &target.account {
+        let owner = observed.owner(&target.settings);
+        let names = observed.record();
+        read_named(account, &mut observed, &names).await;
+        prefer_the_installs_names(&mut observed, &names, &owner);
+    }
     observed
 }
 
 /// Like `recorded`, and also searches the account unless the install's record is complete.
 pub async fn everything(target: &Target) -> Discovered {
-    let mut observed = read_with_record(target).await;
-    let owner = observed.owner(&target.settings);
-    let unseen = match &target.account {
-        Some(account) => search(account, &mut observed, &owner, target.namespace()).await,
-        None => unseen_without_an_account(&observed),
+    let mut observed = Observed::read(target).await;
+    let Some(account) = &target.account else {
+        let unseen = unseen_without_an_account(&observed);
+        return Discovered { observed, unseen };
     };
-    prefer_the_installs_names(&mut observed, &owner);
+    let owner = observed.owner(&target.settings);
+    let mut search = Search { account, owner: &owner, names: observed.record(), unseen: Vec::new() };
+    let may_have_a_repository = may_have_a_repository(&observed, &owner);
+    if !search.names.complete {
+        search.roles(target.namespace()).await;
+        if may_have_a_repository {
+            search.repositories(&observed).await;
+        }
+    }
+    let Search { names, unseen, .. } = search;
+
+    if !may_have_a_repository && let Some(aws) = &mut observed.aws {
+        // The operator of an install that pulls its image from elsewhere needs no access to ECR.
+        aws.repository.take_if(|repository| repository.reading.failure().is_some());
+    }
+    read_named(account, &mut observed, &names).await;
+    prefer_the_installs_names(&mut observed, &names, &owner);
     Discovered { observed, unseen }
 }
 
-async fn read_with_record(target: &Target) -> Observed {
-    let mut observed = Observed::read(target).await;
-    let record = observed.record();
-    if let Some(account) = &target.account {
-        add_roles(account, &mut observed, record.roles).await;
-        add_repositories(account, &mut observed, record.repositories).await;
-    }
-    observed
-}
-
-async fn add_roles(account: &Account, observed: &mut Observed, names: impl IntoIterator<Item = String>) {
-    let Some(aws) = &mut observed.aws else { return };
-    let unread: Vec<String> = names.into_iter().filter(|name| aws.roles().all(|role| role.name != *name)).collect();
-    aws.other_roles.extend(join_all(unread.iter().map(|name| read_role(account, name))).await);
-}
-
-async fn add_repositories(account: &Account, observed: &mut Observed, names: impl IntoIterator<Item = String>) {
-    let Some(aws) = &mut observed.aws else { return };
-    let is_unread = |name: &String| aws.repositories().all(|repository| repository.name != *name);
-    let unread: Vec<String> = names.into_iter().filter(is_unread).collect();
-    aws.other_repositories.extend(join_all(unread.iter().map(|name| read_repository(account, name))).await);
-}
-
-/// The operator's policy allows no search, so one that fails stops nothing. Returns what stayed unseen.
-async fn search(account: &Account, observed: &mut Observed, owner: &Owner, namespace: &str) -> Vec<String> {
-    let record = observed.record();
+/// Every release notes a repository on the namespace before it makes one.
+fn may_have_a_repository(observed: &Observed, owner: &Owner) -> bool {
     let has_our_namespace = observed.object(Resource::Namespace).is_some_and(|found| owner.labelled(found).is_ours());
-    // Every release notes a repository on the namespace before it makes one.
-    let never_had_a_repository = has_our_namespace && record.repositories.is_empty();
-    if never_had_a_repository && let Some(aws) = &mut observed.aws {
-        aws.repository.take_if(|repository| repository.reading.failure().is_some());
-    }
-    if record.complete {
-        return Vec::new();
-    }
-
-    let is_ours = |tags: &Tags| owner.tagged(tags) == Ownership::Ours;
-    let mut unseen = Vec::new();
-    match account.aws.find_roles(namespace, is_ours).await {
-        Ok(names) => add_roles(account, observed, names).await,
-        Err(error) => unseen.push(unsearched("an IAM role", "POD_IDENTITY_ROLE_NAME", error.into())),
-    }
-    if never_had_a_repository {
-        return unseen;
-    }
-    if observed.aws.as_ref().is_some_and(|aws| aws.repositories().next().is_none()) {
-        unseen.push("ECR was not looked at, since BRAIN_IMAGE or IMAGE_REPOSITORY is set".into());
-        return unseen;
-    }
-    match account.aws.find_repositories(is_ours).await {
-        Ok(names) => add_repositories(account, observed, names).await,
-        Err(error) => unseen.push(unsearched("an ECR repository", "ECR_REPOSITORY", error.into())),
-    }
-    unseen
-}
-
-fn unsearched(kind: &str, setting: &str, error: anyhow::Error) -> String {
-    let cause = Failure::of(&error).message;
-    format!("if a setup made {kind} under yet another name, it stays until cleanup is given that {setting} ({cause})")
+    !has_our_namespace || !observed.record().repositories.is_empty()
 }
 
 fn unseen_without_an_account(observed: &Observed) -> Vec<String> {
@@ -105,32 +72,104 @@ fn unseen_without_an_account(observed: &Observed) -> Vec<String> {
     Vec::new()
 }
 
+/// A search of the account for the install's tags. The operator's policy allows none, so a failure stops nothing.
+struct Search<'a> {
+    account: &'a Account,
+    owner: &'a Owner,
+    /// The recorded names, and those that have been found.
+    names: Record,
+    unseen: Vec<String>,
+}
+
+impl Search<'_> {
+    async fn roles(&mut self, namespace: &str) {
+        match self.account.aws.find_roles(namespace, |tags| self.is_ours(tags)).await {
+            Ok(found) => self.names.roles.extend(found),
+            Err(error) => self.unseen.push(unsearched("an IAM role", "POD_IDENTITY_ROLE_NAME", error.into())),
+        }
+    }
+
+    async fn repositories(&mut self, observed: &Observed) {
+        let configured = observed.repository();
+        if configured.is_none() && self.names.repositories.is_empty() {
+            self.unseen.push("ECR was not looked at, since BRAIN_IMAGE or IMAGE_REPOSITORY is set".into());
+            return;
+        }
+        // The blueprint's tag does not say which install a repository is for, so no search can find that one.
+        if observed.is_blueprint() && configured.is_some_and(|named| matches!(named.reading, Reading::Absent)) {
+            let sentence = "if this install was made by hand with an ECR repository of another name, that stays";
+            self.unseen.push(sentence.into());
+        }
+        match self.account.aws.find_repositories(|tags| self.is_ours(tags)).await {
+            Ok(found) => self.names.repositories.extend(found),
+            Err(error) => self.unseen.push(unsearched("an ECR repository", "ECR_REPOSITORY", error.into())),
+        }
+    }
+
+    fn is_ours(&self, tags: &Tags) -> bool {
+        self.owner.tagged(tags) == Ownership::Ours
+    }
+}
+
+fn unsearched(kind: &str, setting: &str, error: anyhow::Error) -> String {
+    let cause = Failure::of(&error).message;
+    format!("if a setup made {kind} under yet another name, it stays until cleanup is given that {setting} ({cause})")
+}
+
+/// Reads each of these roles and repositories that has not been read yet.
+async fn read_named(account: &Account, observed: &mut Observed, names: &Record) {
+    let Some(aws) = &mut observed.aws else { return };
+    let roles = unread(&names.roles, aws.roles()).map(|name| read_role(account, name));
+    let repositories = unread(&names.repositories, aws.repositories()).map(|name| read_repository(account, name));
+    let (roles, repositories) = tokio::join!(join_all(roles), join_all(repositories));
+    aws.other_roles.extend(roles);
+    aws.other_repositories.extend(repositories);
+}
+
+fn unread<'a, T: 'a>(
+    names: &'a BTreeSet<String>,
+    read: impl Iterator<Item = &'a Named<T>>,
+) -> impl Iterator<Item = &'a String> {
+    let read: BTreeSet<&String> = read.map(|named| &named.name).collect();
+    names.iter().filter(move |name| !read.contains(name))
+}
+
 /// Puts the role and the repository that the install uses in the place of those that the settings name.
-fn prefer_the_installs_names(observed: &mut Observed, owner: &Owner) {
-    let record = observed.record();
+fn prefer_the_installs_names(observed: &mut Observed, names: &Record, owner: &Owner) {
     let latest_repository = observed.recorded_repository().map(str::to_owned);
     let Some(aws) = &mut observed.aws else { return };
 
     let associated = aws.association.present().map(|association| association.role_name());
     let is_tagged = aws.role.reading.present().is_some_and(|role| owner.may_own(&role.tags));
-    let is_the_installs = is_tagged || record.roles.contains(&aws.role.name) || associated == Some(&aws.role.name);
+    let is_the_installs = is_tagged || names.roles.contains(&aws.role.name) || associated == Some(&aws.role.name);
     prefer(&mut aws.role, is_the_installs, &mut aws.other_roles, associated);
 
     if let Some(repository) = &mut aws.repository {
         let is_tagged = repository.reading.present().is_some_and(|found| owner.may_own(&found.tags));
-        let is_the_installs = is_tagged || record.repositories.contains(&repository.name);
+        let is_the_installs = is_tagged || names.repositories.contains(&repository.name);
         prefer(repository, is_the_installs, &mut aws.other_repositories, latest_repository.as_deref());
     }
 }
 
-/// A name that only the settings give is dropped. The operator may have no right to read it, and it holds nothing.
+/// How well a role or a repository stands for the install. The fields are compared in their order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Fit {
+    exists: bool,
+    is_in_use: bool,
+    was_read: bool,
+}
+
+/// Swaps `configured` for the best of `others`, unless it is the install's and fits as well.
+///
+/// A name that only the settings give is then dropped. The operator may have no right to read it.
 fn prefer<T>(configured: &mut Named<T>, is_the_installs: bool, others: &mut Vec<Named<T>>, in_use: Option<&str>) {
-    let rank = |named: &Named<T>| {
-        let exists = matches!(named.reading, Reading::Present(_));
-        (exists, in_use == Some(&named.name), named.reading.failure().is_none())
+    let fit = |named: &Named<T>| Fit {
+        exists: named.reading.present().is_some(),
+        is_in_use: in_use == Some(&named.name),
+        was_read: named.reading.failure().is_none(),
     };
-    let Some(best) = (0..others.len()).max_by_key(|&position| rank(&others[position])) else { return };
-    if is_the_installs && rank(configured) >= rank(&others[best]) {
+    let Some(best) = (0..others.len()).max_by_key(|&position| fit(&others[position])) else { return };
+    if is_the_installs && fit(configured) >= fit(&others[best]) {
         return;
     }
     let preferred = Named { instead_of: Some(configured.name.clone()), ..others.remove(best) };

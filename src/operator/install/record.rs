@@ -24,6 +24,11 @@ impl Record {
         serde_json::from_str(namespace.annotation(names::RECORD_ANNOTATION)?).ok()
     }
 
+    /// Whether this record has every name that `other` has.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.roles.is_superset(&other.roles) && self.repositories.is_superset(&other.repositories)
+    }
+
     pub fn to_annotation(&self) -> String {
         serde_json::to_string(self).expect("a record is plain data")
     }

@@ -16,7 +16,7 @@ use crate::operator::install::observe::typed;
 use crate::operator::install::ownership::Ownership;
 use crate::operator::install::plan::{Preparation, Seen, Step, TokenSource, TokenWrite};
 use crate::operator::install::record::Record;
-use crate::operator::install::resource::ObjectId;
+use crate::operator::install::resource::{ObjectId, Resource};
 use crate::operator::target::pods;
 use crate::operator::ui::Failure;
 use crate::shared::kube::{KubeError, Object, Objects, SandboxClaim, Select};
@@ -35,6 +35,9 @@ pub async fn apply(context: &RunContext<'_>, step: &Step, id: &ObjectId, prepara
     // A build can take minutes, and a forced apply overwrites whatever is there by then.
     if let Some(live) = api.get(&id.name).await? {
         require_ours(context.owner.object(step.resource, &live), step)?;
+        if step.resource == Resource::Namespace && would_lose_names(context, &live) {
+            bail!(changed_since_planned(step));
+        }
         match preparation {
             _ if live.is_terminating() => api.wait_gone(&live.metadata, limit).await?,
             Preparation::TakeOver => take_over(&api, id, live).await?,
@@ -45,6 +48,12 @@ pub async fn apply(context: &RunContext<'_>, step: &Step, id: &ObjectId, prepara
     }
     api.apply(&object).await?;
     Ok(())
+}
+
+/// Another `setup` may have recorded a role or a repository of its own since the plan was made.
+fn would_lose_names(context: &RunContext<'_>, namespace: &DynamicObject) -> bool {
+    let planned = context.desired().record.unwrap_or_default();
+    Record::stored_on(namespace).is_some_and(|stored| !planned.covers(&stored))
 }
 
 async fn take_over(api: &Objects<DynamicObject>, id: &ObjectId, mut live: DynamicObject) -> Result<()> {

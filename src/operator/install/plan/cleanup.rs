@@ -55,14 +55,12 @@ pub fn cleanup(settings: &Settings, observed: &Observed, foreign_objects: &Readi
     if let Some(why) = observed.warm_sandboxes.failure() {
         obstacles.push(Finding::new(Resource::Pool, names::POOL, State::Undetermined(why.into())));
     }
-    let current_ids = current.iter().map(|finding| StepId::Change(finding.resource));
-    let ids: Vec<StepId> = current_ids.chain((1..=others.len()).map(StepId::Other)).collect();
-    for (finding, id) in findings.iter().zip(ids).rev().filter(|(finding, _)| finding.state != State::Absent) {
+    for finding in findings.iter().rev().filter(|finding| finding.state != State::Absent) {
         if let Some(state) = planner.obstacle(finding) {
             obstacles.push(Finding { state, ..finding.clone() });
         } else if let Some(operation) = planner.operation(finding.resource) {
-            let step = Step::new(Action::Delete, finding.resource, &finding.name, operation).with_id(id);
-            steps.push(step.with_reason(&planner.what_is_lost(finding.resource)));
+            let step = Step::new(Action::Delete, finding.resource, &finding.name, operation);
+            steps.push(step.with_id(planner.step_id(finding)).with_reason(&planner.what_is_lost(finding.resource)));
         }
     }
     if obstacles.iter().any(|finding| finding.state.is_undetermined() && !others.contains(finding)) {
@@ -98,6 +96,13 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    fn step_id(&self, finding: &Finding) -> StepId {
+        match self.others.iter().position(|other| other == finding) {
+            Some(position) => StepId::Other(position + 1),
+            None => StepId::Change(finding.resource),
+        }
+    }
+
     /// Why a resource must stay, as the state to report for it.
     fn obstacle(&self, finding: &Finding) -> Option<State> {
         if !finding.state.is_ours() {
@@ -146,12 +151,28 @@ impl Planner<'_> {
         if self.observed.is_blueprint() && self.is_foreign(Resource::IamRole) {
             return Some("its IAM role stays".into());
         }
-        if let Some(unread) = self.others.iter().find(|finding| finding.state.is_undetermined()) {
-            return Some(format!("it records the name of {}", unread.title()));
+        let unread = self.others.iter().find(|finding| finding.state.is_undetermined());
+        if let Some(kept) = unread.or_else(|| self.findings.iter().find(|finding| self.is_kept_by_record(finding))) {
+            return Some(format!("it records the name of {}", kept.title()));
         }
         let foreign =
             self.findings.iter().find(|finding| finding.resource.is_object() && finding.state.is_foreign())?;
         Some(format!("it also holds {}", foreign.title()))
+    }
+
+    /// Whether this is a role of ours that must stay for now, and that the next run will find only through the record.
+    fn is_kept_by_record(&self, finding: &Finding) -> bool {
+        let Some(aws) = self.observed.aws.as_ref().filter(|_| finding.resource == Resource::IamRole) else {
+            return false;
+        };
+        let name = &finding.name;
+        let role = aws.roles().find(|role| role.name == *name).and_then(|role| role.reading.present());
+        let has_our_tags = role.is_some_and(|role| self.owner.may_own(&role.tags));
+        let stays = finding.state.is_foreign() || self.foreign_association_uses(name);
+        let is_in_the_settings = aws.role.name == *name && aws.role.instead_of.is_none();
+        let is_associated = aws.association.present().is_some_and(|association| association.role_name() == name);
+        let is_recorded = is_associated || self.observed.record().roles.contains(name);
+        has_our_tags && stays && is_recorded && !is_in_the_settings
     }
 
     /// The template owns the hands' network policy, which must outlive every pod that was made from it.
