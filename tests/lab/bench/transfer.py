@@ -23,7 +23,7 @@ def fill(folder: str, files: int) -> None:
 
 
 def one_edit(rig: Rig, files: int) -> Row:
-    """Collecting a one-line edit, against moving the whole workspace out of the same sandbox over the same link."""
+    """Collecting a one-line edit, against moving the whole workspace over the same link."""
     command = "echo line >>package0/module0.py; echo packing >&2; tar -cf - ."
     with tempfile.TemporaryDirectory() as folder:
         fill(folder, files)
