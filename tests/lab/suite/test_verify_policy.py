@@ -23,7 +23,9 @@ def reconfigure(admin, **changes):
 @table.row("policy.current http.destinations", saying="http_request fetched http://10.100.0.2:80/")
 def policy_and_destinations_edited_in_place(admin):
     outside = {"tls": False, "host": "10.100.0.2", "port": 80, "private": True, "credential": None}
-    reconfigure(admin, policy="permit (principal, action, resource);", destinations=[outside])
+    policy = "permit (principal, action, resource);"
+    # With the digest of the old destinations' credentials, the brain would make no request at all.
+    reconfigure(admin, policy=policy, destinations=[outside], credentials_digest=None)
     admin.kubectl("delete", "networkpolicy", "brain-egress")
 
 
