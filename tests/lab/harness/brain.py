@@ -28,6 +28,13 @@ def in_brain(install: Install, *command: str, stdin: str = "") -> str:
     return install.kubectl("exec", "-i", "deploy/brain", "--", *command, stdin=stdin)
 
 
+def edit_brain(install: Install, pod_spec: dict[str, Any]) -> None:
+    """Merges these fields into the brain's pod, and waits until only the new pod is left."""
+    install.kubectl("patch", "deploy/brain", "-p", json.dumps({"spec": {"template": {"spec": pod_spec}}}))
+    install.kubectl("rollout", "status", "deploy/brain")
+    eventually("the old brain to go", lambda: len(install.get("pods", "-l", "app=brain")["items"]) == 1)
+
+
 def brain_programs(install: Install) -> list[str]:
     return in_brain(install, "sh", "-c", "cat /proc/[0-9]*/comm 2>/dev/null; true").split()
 

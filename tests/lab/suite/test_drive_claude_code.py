@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.brain import TOOLS, Turn, in_brain
+from harness.brain import TOOLS, Turn, edit_brain, in_brain
 from harness.install import call
 from harness.shell import eventually
 
@@ -90,9 +90,7 @@ def start_hands_with(new_shared_install):
         "volumes": [{"name": "mcp", "configMap": {"name": "mcp"}}],
         "containers": [{"name": "brain", "volumeMounts": [mount]}],
     }
-    install.kubectl("patch", "deploy/brain", "-p", json.dumps({"spec": {"template": {"spec": pod}}}))
-    install.kubectl("rollout", "status", "deploy/brain")
-    eventually("the old brain to go", lambda: len(install.get("pods", "-l", "app=brain")["items"]) == 1)
+    edit_brain(install, pod)
 
     def prepare(script):
         in_brain(install, "tee", "/tmp/hands.sh", stdin=script)
@@ -103,8 +101,10 @@ def start_hands_with(new_shared_install):
 
 def test_a_hands_server_that_does_not_connect_fails_the_turn(start_hands_with):
     install = start_hands_with("exit 1")
-    result = install.bh("drive", "Print the kernel.", code=1)
+    turn = Turn(install, DONE)
+    result = install.bh("drive", turn.prompt, code=1)
     assert "the hands server did not connect" in result.err and result.out == ""
+    assert turn.requests() == []
 
 
 def test_a_slow_hands_server_is_waited_for(start_hands_with):
