@@ -17,7 +17,10 @@ pub trait Agent: Send + Sync {
     /// The program and the arguments of one turn.
     fn command(&self, turn: &Turn) -> Command;
 
-    /// What the program gets on stdin for a prompt.
+    /// What the program gets on stdin first. It then announces its tools and finishes, without calling the model.
+    fn tools_request(&self) -> String;
+
+    /// What the program gets on stdin for a prompt, once its tools have been judged.
     fn input(&self, prompt: &str) -> String;
 
     /// The neutral events in one line of the program's output.

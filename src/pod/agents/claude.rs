@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::adapter::Agent;
@@ -37,7 +37,7 @@ impl Agent for ClaudeCode {
 
     fn command(&self, turn: &Turn) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(["-p", "--output-format", "stream-json", "--verbose"]);
+        command.args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]);
         // Otherwise a resumed conversation keeps its first briefing, which may name a sandbox that has expired.
         command.args(["--system-prompt-snapshot", "off"]);
         let conversation_flag = if turn.resume { "--resume" } else { "--session-id" };
@@ -54,9 +54,14 @@ impl Agent for ClaudeCode {
         command
     }
 
+    /// Claude Code answers a blank message by itself, and leaves it out of what the model later sees.
+    fn tools_request(&self) -> String {
+        user_message(" ")
+    }
+
     /// A leading slash would run one of Claude Code's own commands, such as `/heapdump`. A space makes it plain text.
     fn input(&self, prompt: &str) -> String {
-        if prompt.starts_with('/') { format!(" {prompt}") } else { prompt.to_owned() }
+        if prompt.starts_with('/') { user_message(&format!(" {prompt}")) } else { user_message(prompt) }
     }
 
     fn events(&self, line: &Value) -> Vec<AgentEvent> {
@@ -70,4 +75,10 @@ impl Agent for ClaudeCode {
     fn transcript_folders(&self) -> Vec<PathBuf> {
         vec![self.conversations.clone(), self.mcp_logs.clone()]
     }
+}
+
+/// One line of Claude Code's `stream-json` input.
+fn user_message(text: &str) -> String {
+    let message = json!({"type": "user", "message": {"role": "user", "content": text}});
+    format!("{message}\n")
 }

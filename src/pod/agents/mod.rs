@@ -5,6 +5,7 @@ mod claude;
 mod process;
 #[cfg(test)]
 mod tests;
+mod tool_check;
 
 pub use adapter::Agent;
 pub use claude::ClaudeCode;

@@ -1,19 +1,23 @@
 //! Runs one turn of an agent as a child process that can be paused, interrupted and killed.
 
 use std::convert::Infallible;
+use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::adapter::Agent;
+use super::tool_check::{Handling, ToolCheck};
 use crate::pod::sandbox::Session;
 use crate::shared::ids::SessionId;
+use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
 use crate::shared::link::protocol::Reply;
 use crate::shared::text::shorten;
@@ -38,10 +42,27 @@ pub async fn run_turn(
 ) -> Result<AgentExit> {
     let mut child = spawn(agent, &turn, session)?;
     let group = ProcessGroup::of(&child).with_context(|| format!("{} has no process id", agent.name()))?;
-    let prompt = write_prompt(child.stdin.take().expect(PIPES_EXIST), agent.input(&turn.prompt));
-    let events = forward_events(child.stdout.take().expect(PIPES_EXIST), agent, turn.events, send);
+    let group = &group;
+
+    let (approval, approved) = oneshot::channel();
+    let interrupt = controls.interrupt.clone();
+    let approved = async { interrupt.run_until_cancelled(approved).await == Some(Ok(())) };
+    let input = write_input(child.stdin.take().expect(PIPES_EXIST), agent, &turn.prompt, approved);
+
+    let format = turn.events;
+    let mut check = ToolCheck::AwaitingTools(approval);
+    // The closure owns the check, so that the end of the output also ends the wait for an approval.
+    let output = read_output(child.stdout.take().expect(PIPES_EXIST), agent, move |line, events| {
+        match check.follow(&events) {
+            Handling::Skip => return,
+            Handling::ForwardAndKill => group.kill(),
+            Handling::Forward => {}
+        }
+        replies(format, line, events).into_iter().for_each(&send);
+    });
+
     let stderr = read_stderr(child.stderr.take().expect(PIPES_EXIST));
-    let ended = async { tokio::join!(prompt, events, stderr, child.wait()) };
+    let ended = async { tokio::join!(input, output, stderr, child.wait()) };
     tokio::select! {
         ((), (), stderr, status) = ended => Ok(AgentExit { exit_code: status?.code(), stderr }),
         never = group.obey(controls) => match never {},
@@ -59,25 +80,35 @@ fn spawn(agent: &dyn Agent, turn: &Turn, session: &SessionId) -> Result<Child> {
     command.spawn().with_context(|| format!("start {}", agent.name()))
 }
 
-async fn write_prompt(mut stdin: ChildStdin, input: String) {
+/// Asks the agent for its tools, and gives it the prompt only if they are approved.
+async fn write_input(mut stdin: ChildStdin, agent: &dyn Agent, prompt: &str, approved: impl Future<Output = bool>) {
+    let written = async {
+        stdin.write_all(agent.tools_request().as_bytes()).await?;
+        if approved.await {
+            stdin.write_all(agent.input(prompt).as_bytes()).await?;
+        }
+        io::Result::Ok(())
+    };
     // If the agent exits without reading, its own words on stderr say more than a broken pipe.
-    if let Err(error) = stdin.write_all(input.as_bytes()).await {
+    if let Err(error) = written.await {
         tracing::warn!(%error, "agent: the prompt was not read");
     }
 }
 
-async fn forward_events(stdout: ChildStdout, agent: &dyn Agent, format: EventFormat, send: impl Fn(Reply)) {
+/// Reads the agent's output to its end, and hands each line with its events to `take`.
+async fn read_output(stdout: ChildStdout, agent: &dyn Agent, mut take: impl FnMut(Value, Vec<AgentEvent>)) {
     let mut lines = BufReader::new(stdout).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let Ok(line) = serde_json::from_slice(&line) else { continue };
-        match format {
-            EventFormat::Native => send(Reply::NativeEvent(line)),
-            EventFormat::Neutral => {
-                for event in agent.events(&line) {
-                    send(Reply::Event(event));
-                }
-            }
-        }
+        let events = agent.events(&line);
+        take(line, events);
+    }
+}
+
+fn replies(format: EventFormat, line: Value, events: Vec<AgentEvent>) -> Vec<Reply> {
+    match format {
+        EventFormat::Native => vec![Reply::NativeEvent(line)],
+        EventFormat::Neutral => events.into_iter().map(Reply::Event).collect(),
     }
 }
 

@@ -7,6 +7,7 @@ import pytest
 from harness.brain import TOOLS, Turn, edit_brain, in_brain
 from harness.install import call
 from harness.shell import eventually
+from standins.conversation import Conversation
 
 pytestmark = pytest.mark.ordinary_hands
 
@@ -99,12 +100,20 @@ def start_hands_with(new_shared_install):
     return prepare
 
 
-def test_a_hands_server_that_does_not_connect_fails_the_turn(start_hands_with):
+def test_without_its_hands_the_agent_calls_no_model_and_its_session_can_go_on(start_hands_with):
     install = start_hands_with("exit 1")
-    turn = Turn(install, DONE)
-    result = install.bh("drive", turn.prompt, code=1)
+    refused = Turn(install, DONE)
+    result = install.bh("drive", "--session=talk", refused.prompt, code=1)
     assert "the hands server did not connect" in result.err and result.out == ""
-    assert turn.requests() == []
+    assert refused.requests() == []
+
+    start_hands_with("exec bh mcp")
+    turn = Turn(install, DONE)
+    assert install.bh("drive", "--session=talk", turn.prompt).out.startswith("Done.")
+    # The blank messages with which the brain asks for the tools never reach the model.
+    [request] = turn.requests()
+    assert "blank" not in json.dumps(request.messages).lower()
+    assert Conversation.read({"messages": request.messages}).prompts == [turn.prompt]
 
 
 def test_a_slow_hands_server_is_waited_for(start_hands_with):
