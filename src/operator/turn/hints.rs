@@ -45,7 +45,10 @@ const HINTS: &[Hint] = &[
     },
     Hint { sign: "x-api-key", advice: "correct ANTHROPIC_API_KEY, then run `bh setup`" },
     Hint { sign: "api key", advice: "correct the model's API key, then run `bh setup`" },
-    Hint { sign: "credential", advice: "the brain got no credentials: run `bh doctor`, then `bh setup`" },
+    Hint {
+        sign: "credential",
+        advice: "the brain's credentials are missing or refused: run `bh doctor`, then `bh setup`",
+    },
     // The digits alone also occur in request ids and account numbers.
     Hint { sign: "(429)", advice: "the model is throttling this account; wait, or ask for a higher quota" },
     Hint { sign: "overloaded", advice: "the model's provider is overloaded; try again later" },

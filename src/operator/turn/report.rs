@@ -87,6 +87,9 @@ fn judge(outcome: Option<&AgentOutcome>, exit: &AgentExit) -> Result<String, Fai
         Some(AgentOutcome::Answered(answer)) => {
             Err(abnormal_end(&format!("the agent answered \"{answer}\", but then failed"), exit))
         }
+        Some(AgentOutcome::Failed(text)) if text.is_empty() => {
+            Err(abnormal_end("the agent failed and gave no reason", exit))
+        }
         Some(AgentOutcome::Failed(text)) => {
             let hint = hints::for_error(text).map(str::to_owned);
             Err(Failure { hint, ..Failure::failed(format!("the agent failed: {text}")) })

@@ -140,6 +140,13 @@ async fn an_answer_needs_both_a_result_and_a_clean_exit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failure_without_a_reason_shows_how_the_agent_ended() {
+    let result = json!({"type": "result", "subtype": "error_during_execution", "errors": []});
+    let failure = play(vec![Reply::NativeEvent(result)], 1).await.failure();
+    assert_eq!(failure.message, "the agent failed and gave no reason (exit code 1): last words");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_agent_without_its_hands_fails_although_it_reports_success() {
     let failure = play(recorded("no-hands"), 0).await.failure();
     assert_eq!(failure.message, "the hands server did not connect (its status is failed), so the agent may not run");
