@@ -8,6 +8,7 @@ struct Hint {
 
 const USE_CASE_FORM: &str = "if setup accepted this model, the account has yet to submit Anthropic's use-case form, \
     in the Bedrock console's model catalog";
+const CORRECT_KEY: &str = "correct the model's API key, then run `bh setup`";
 
 /// The first match counts. Several refusals also say "is not authorized to perform", so that comes after them.
 const HINTS: &[Hint] = &[
@@ -44,7 +45,9 @@ const HINTS: &[Hint] = &[
         advice: "add credit to the organisation of ANTHROPIC_API_KEY, or set another key and run `bh setup`",
     },
     Hint { sign: "x-api-key", advice: "correct ANTHROPIC_API_KEY, then run `bh setup`" },
-    Hint { sign: "api key", advice: "correct the model's API key, then run `bh setup`" },
+    // Claude Code lists "API key" among the causes of any failure to sign in to AWS, so those words alone say nothing.
+    Hint { sign: "invalid api key", advice: CORRECT_KEY },
+    Hint { sign: "your api key is valid", advice: CORRECT_KEY },
     Hint {
         sign: "credential",
         advice: "the brain's credentials are missing or refused: run `bh doctor`, then `bh setup`",
@@ -57,4 +60,20 @@ const HINTS: &[Hint] = &[
 pub fn for_error(error: &str) -> Option<&'static str> {
     let error = error.to_lowercase();
     HINTS.iter().find(|hint| error.contains(hint.sign)).map(|hint| hint.advice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_key_is_told_from_a_refused_role() {
+        let aws = "AWS authentication failed · refresh your AWS credentials (SSO sign-in, access keys, API key or \
+            proxy token) and retry · API Error: 403";
+        let expired_role = format!("{aws} The security token is expired.");
+        assert!(for_error(&expired_role).unwrap().contains("bh doctor"));
+        let wrong_key = format!("{aws} Authentication failed: Please make sure your API Key is valid.");
+        assert_eq!(for_error(&wrong_key), Some(CORRECT_KEY));
+        assert_eq!(for_error("Invalid API key · Fix external API key"), Some(CORRECT_KEY));
+    }
 }
