@@ -28,11 +28,20 @@ pub enum Sessions {
     /// List this machine's sessions in the install, with their state and expiry
     List,
     /// Remove a session's pod and keep its files. Needs HANDS_STORAGE
-    Suspend { name: String },
+    Suspend {
+        /// The name that `bh drive --session` was given
+        name: String,
+    },
     /// Give a suspended session a pod again
-    Resume { name: String },
+    Resume {
+        /// The name that `bh drive --session` was given
+        name: String,
+    },
     /// Delete a session's sandboxes, files and conversation. Its change sets and audit log stay
-    Delete { name: String },
+    Delete {
+        /// The name that `bh drive --session` was given
+        name: String,
+    },
 }
 
 #[derive(Serialize)]

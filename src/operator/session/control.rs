@@ -123,12 +123,18 @@ impl SandboxControl {
         Ok(())
     }
 
-    /// Gives a pod to each sandbox that is suspended, or whose pod has failed.
+    /// Gives a pod to each sandbox that is suspended or whose pod has failed, and waits until all are ready.
     pub async fn resume(&self, sandboxes: &[Sandbox]) -> Result<()> {
         let resume = async |sandbox| {
-            if is_suspended(sandbox) { self.resume_one(sandbox).await } else { self.replace_failed_pod(sandbox).await }
+            if is_suspended(sandbox) {
+                return self.resume_one(sandbox).await;
+            }
+            if has_failed_pod(sandbox) {
+                self.delete_failed_pod(sandbox).await?;
+            }
+            self.wait_for_claim(sandbox).await
         };
-        try_join_all(sandboxes.iter().filter(|sandbox| needs_a_pod(sandbox)).map(resume)).await?;
+        try_join_all(sandboxes.iter().map(resume)).await?;
         Ok(())
     }
 
@@ -164,27 +170,27 @@ impl SandboxControl {
         self.patch_and_wait(sandbox, &patch, "Ready").await
     }
 
-    /// Deletes the sandbox's pod if it has ended, and waits until the controller has made another.
-    async fn replace_failed_pod(&self, sandbox: &Sandbox) -> Result<()> {
-        let name = sandbox.name();
+    /// Deletes the sandbox's pod if it has ended, so that the controller makes another.
+    async fn delete_failed_pod(&self, sandbox: &Sandbox) -> Result<()> {
         let api = self.kube.namespaced::<Pod>(&self.namespace);
-        if let Some(pod) = api.get(name).await? {
-            let mut owners = pod.metadata.owner_references.iter().flatten();
-            if pods::has_ended(&pod) && owners.any(|owner| Some(owner.uid.as_str()) == sandbox.uid()) {
-                api.delete(&pod.metadata).await?;
-            }
+        let Some(pod) = api.get(sandbox.name()).await? else { return Ok(()) };
+        let mut owners = pod.metadata.owner_references.iter().flatten();
+        if pods::has_ended(&pod) && owners.any(|owner| Some(owner.uid.as_str()) == sandbox.uid()) {
+            api.delete(&pod.metadata).await?;
         }
-        // The brain goes by the claim, which tells of the failure for a moment longer than the sandbox does.
+        Ok(())
+    }
+
+    /// The brain goes by the claim, which tells of a failure for a moment longer than the sandbox does.
+    async fn wait_for_claim(&self, sandbox: &Sandbox) -> Result<()> {
+        let name = sandbox.name();
         let is_ready = |found: &[SandboxClaim]| {
             found.iter().any(|claim| claim.sandbox_name() == Some(name) && claim.is_ready()).then_some(())
         };
         let claims = self.kube.namespaced::<SandboxClaim>(&self.namespace);
         if claims.wait(Select::All, self.wait_timeout, is_ready).await?.is_none() {
             let seconds = self.wait_timeout.as_secs();
-            let failure = Failure::failed(format!(
-                "the pod of sandbox {name} has failed, and no other is ready after {seconds} s"
-            ));
-            bail!(failure.hint("bh status"));
+            bail!(Failure::failed(format!("sandbox {name} is not ready after {seconds} s")).hint("bh status"));
         }
         Ok(())
     }

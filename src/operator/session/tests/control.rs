@@ -77,6 +77,16 @@ async fn a_condition_from_before_the_patch_does_not_count() {
     assert_eq!(error.to_string(), "sandbox box is not Ready after 30 s: up");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_sandbox_that_is_not_suspended_counts_as_resumed_only_once_it_is_ready() {
+    let mut starting = sandbox(json!([]), 2);
+    starting["spec"]["operatingMode"] = json!("Running");
+    let (kube, _) = mock::kube(|call| if call.is_watch() { Answer::Silence } else { Answer::list([(); 0]) });
+    let control = SandboxControl { kube, namespace: "ns".into(), wait_timeout: Duration::from_secs(30) };
+    let error = control.resume(&[typed(starting)]).await.unwrap_err();
+    assert_eq!(error.to_string(), "sandbox box is not ready after 30 s");
+}
+
 /// The writes that resuming makes of a sandbox whose pod has failed, when the pod at its name is as given.
 async fn writes_for_failed_pod(phase: &str, owner_uid: &str) -> Vec<String> {
     let mut failed = sandbox(json!([]), 2);
