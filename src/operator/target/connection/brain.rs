@@ -60,7 +60,6 @@ impl BrainConnection {
         options: LinkOptions,
         audit: Arc<dyn AuditReceiver>,
     ) -> Result<Self> {
-        let options = LinkOptions { caller: caller::name(kube).await, ..options };
         let cluster = kube.clone();
         let namespace = namespace.to_owned();
         let dial = Box::new(move |options| dial_pod(cluster.clone(), namespace.clone(), options).boxed());
@@ -109,10 +108,11 @@ impl BrainConnection {
 }
 
 async fn dial_pod(kube: Kube, namespace: String, options: LinkOptions) -> Result<DialledBrain> {
-    let pod = brain_pod::find_for_new_work(&kube, &namespace).await?;
+    let (pod, caller) = tokio::join!(brain_pod::find_for_new_work(&kube, &namespace), caller::name(&kube));
+    let pod = pod?;
     let config = brain_pod::config(&pod);
     // A brain of another protocol may have another configuration too, and the protocol is the better explanation.
-    let carried = CarriedLink::open(PodExec { kube, pod }, options).await?;
+    let carried = CarriedLink::open(PodExec { kube, pod }, LinkOptions { caller, ..options }).await?;
     Ok(DialledBrain { carried, config: config? })
 }
 
