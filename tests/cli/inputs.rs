@@ -55,6 +55,8 @@ fn dockers_configuration_has_a_limit() {
 fn an_endless_prompt_is_refused() {
     let context = TestContext::new();
     context.bh("drive").stdin(File::open(ENDLESS).unwrap()).exits(2).assert_says("over 4 MiB");
+    context.write("split", "é".repeat(3 << 20));
+    context.bh("drive").stdin(File::open(context.path("split")).unwrap()).exits(2).assert_says("over 4 MiB");
 }
 
 #[test]

@@ -115,7 +115,7 @@ impl Drive {
             None => String::new(),
         };
         if prompt.trim().is_empty() || prompt.len() > MAX_PROMPT_BYTES {
-            bail!(Failure::usage("the prompt is empty or over 4 MiB").hint("bh drive \"PROMPT\""));
+            bail!(unusable_prompt());
         }
         Ok(Mode::OneTurn { prompt })
     }
@@ -186,12 +186,19 @@ fn parse_budget(text: &str) -> Result<f64, &'static str> {
     }
 }
 
-/// Reads one byte more than a prompt may have, so that the caller can tell a prompt that is too long.
 async fn read_stdin() -> Result<String> {
-    let mut prompt = String::new();
-    let mut stdin = tokio::io::stdin().take(MAX_PROMPT_BYTES as u64 + 1);
-    stdin.read_to_string(&mut prompt).await.context(Failure::usage("read the prompt from stdin"))?;
-    Ok(prompt)
+    let unreadable = || Failure::usage("read the prompt from stdin");
+    let mut prompt = Vec::new();
+    tokio::io::stdin().take(MAX_PROMPT_BYTES as u64 + 1).read_to_end(&mut prompt).await.with_context(unreadable)?;
+    // The cut may have split a character, so the length is judged first.
+    if prompt.len() > MAX_PROMPT_BYTES {
+        bail!(unusable_prompt());
+    }
+    String::from_utf8(prompt).with_context(unreadable)
+}
+
+fn unusable_prompt() -> Failure {
+    Failure::usage("the prompt is empty or over 4 MiB").hint("bh drive \"PROMPT\"")
 }
 
 async fn prepare(session: &mut ActiveSession<'_>) -> Result<()> {
