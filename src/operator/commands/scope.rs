@@ -13,7 +13,7 @@ pub const TARGET_KEYS: &[KeyInfo] = &[
     keys::REQUEST_TIMEOUT.info,
 ];
 const WAIT_KEYS: &[KeyInfo] = &[keys::WAIT_TIMEOUT.info];
-const SESSION_KEYS: &[KeyInfo] = &[keys::SESSION_TTL.info, keys::CHECKPOINT_INTERVAL.info];
+const SESSION_KEYS: &[KeyInfo] = &[keys::SESSION_TTL.info, keys::WORKSPACE_CHECKPOINT.info];
 /// `setup` probes enforcement too, but only between two pods.
 const DENIAL_KEYS: &[KeyInfo] = &[keys::PROBE_DENIAL.info, keys::PROBE_TIMEOUT.info];
 const DIALLED_KEYS: &[KeyInfo] = &[

@@ -56,7 +56,7 @@ pub const GROUPS: &[Group] = &[
             keys::HANDS_STORAGE.info,
             keys::HANDS_STORAGE_CLASS.info,
             keys::SESSION_TTL.info,
-            keys::CHECKPOINT_INTERVAL.info,
+            keys::WORKSPACE_CHECKPOINT.info,
         ],
     },
     Group {

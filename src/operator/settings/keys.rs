@@ -137,8 +137,8 @@ pub const SESSION_TTL: Key<Duration> = Key::new(
     parse::duration,
     "How long a sandbox waits for a named session's next run, or for its work to be recovered.",
 );
-pub const CHECKPOINT_INTERVAL: Key<Duration> = Key::new(
-    "CHECKPOINT_INTERVAL",
+pub const WORKSPACE_CHECKPOINT: Key<Duration> = Key::new(
+    "WORKSPACE_CHECKPOINT",
     "1m",
     parse::duration,
     "How often the changes to a --workspace are copied out while the work goes on.",

@@ -54,7 +54,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let egress = read_egress(reader);
     let brain_log = reader.optional(&keys::BRAIN_LOG);
     let session_ttl = reader.value(&keys::SESSION_TTL);
-    let checkpoint_interval = reader.value(&keys::CHECKPOINT_INTERVAL);
+    let checkpoint_interval = reader.value(&keys::WORKSPACE_CHECKPOINT);
     let request_timeout = reader.value(&keys::REQUEST_TIMEOUT);
     let wait_timeout = reader.value(&keys::WAIT_TIMEOUT);
     Ok(Settings {

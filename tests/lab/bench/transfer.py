@@ -30,7 +30,7 @@ def one_edit(rig: Rig, files: int) -> Row:
         rig.settle()
         run = [str(rig.binary), "run", "--workspace", folder, "--", "sh", "-c", command]
         quiet = subprocess.DEVNULL
-        environment = rig.install.environment(CHECKPOINT_INTERVAL="1h")
+        environment = rig.install.environment(WORKSPACE_CHECKPOINT="1h")
         with subprocess.Popen(
             run, env=environment, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE, text=True
         ) as process:

@@ -130,7 +130,7 @@ def test_a_pod_that_is_being_ended_gives_up_its_work_first(install, tmp_path, en
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_pod_that_dies_costs_only_the_work_since_the_last_checkpoint(install, tmp_path, seed):
-    work = Work(install, tmp_path, seed, "dead", CHECKPOINT_INTERVAL="1s")
+    work = Work(install, tmp_path, seed, "dead", WORKSPACE_CHECKPOINT="1s")
     work.reach_a_random_point()
 
     def is_checkpointed():
@@ -151,7 +151,7 @@ def test_a_pod_that_dies_costs_only_the_work_since_the_last_checkpoint(install, 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("trouble", [CHURN, FILL], ids=["churn", "full"])
 def test_trouble_in_the_sandbox_does_not_stop_the_collection(install, tmp_path, trouble, seed):
-    work = Work(install, tmp_path, seed, trouble, CHECKPOINT_INTERVAL="1s")
+    work = Work(install, tmp_path, seed, trouble, WORKSPACE_CHECKPOINT="1s")
     work.reach_a_random_point()
     work.in_sandbox(trouble)
     work.drive.terminate()
