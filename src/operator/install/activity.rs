@@ -51,7 +51,7 @@ impl Activity {
     pub async fn read(kube: &Kube, pods: &[Pod], claims: &[SandboxClaim]) -> Self {
         let mut work = Vec::new();
         for brain in pods.iter().filter(|pod| is_running_brain(pod)) {
-            match ask(&Container::new(kube, brain, names::BRAIN)).await {
+            match ask(&Container::new(kube, brain, main_container(brain))).await {
                 Ok(found) => work.extend(found),
                 Err(error) => {
                     let work = claims.iter().map(Work::of_claim).collect();
@@ -78,6 +78,16 @@ impl Activity {
 fn is_running_brain(pod: &Pod) -> bool {
     let has_started = pods::phase(pod) == Some("Running") && pods::waiting_container(pod).is_none();
     brain_pod::is_brain(pod) && pods::is_live(pod) && has_started
+}
+
+/// The blueprint's brain has another name for it.
+fn main_container(brain: &Pod) -> &str {
+    let containers = brain.spec.iter().flat_map(|spec| &spec.containers);
+    let names: Vec<&str> = containers.map(|container| container.name.as_str()).collect();
+    match names.first() {
+        Some(first) if !names.contains(&names::BRAIN) => first,
+        _ => names::BRAIN,
+    }
 }
 
 async fn ask(brain: &Container<'_>) -> Result<Vec<Work>> {
