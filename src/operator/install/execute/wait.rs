@@ -186,7 +186,9 @@ pub async fn hands_stopped(context: &RunContext<'_>) -> Result<()> {
     let _progress = context.printer.step("waiting for the hands' pods to stop");
     let mut remaining = String::new();
     let have_stopped = |found: &[Pod]| {
-        remaining = join(found.iter().filter(|pod| !pods::has_ended(pod)).map(Object::name));
+        // A pod that has ended is no obstacle, unless something holds up its deletion and so would the namespace's.
+        let awaited = found.iter().filter(|pod| !pods::has_ended(pod) || pod.is_terminating());
+        remaining = join(awaited.map(Object::name));
         remaining.is_empty().then_some(())
     };
     if api.wait(Select::Labels(names::HANDS_SELECTOR), limit, have_stopped).await?.is_none() {
