@@ -25,4 +25,4 @@ def test_the_man_page_renders_without_warnings(binary):
     )
     assert (page.returncode, page.stderr) == (0, "")
     for text in ["BH(1)", "BH SETUP", "BH IMAGE PUSH", "--NAMESPACE", "EXIT CODES"]:
-        assert text in page.stdout.upper()
+        assert text in " ".join(page.stdout.upper().split())

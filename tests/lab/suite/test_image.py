@@ -55,7 +55,7 @@ def test_a_brain_of_another_protocol_is_named(new_install, brain_image, tmp_path
         "RUN ln -s /usr/local/bin/bh-next /usr/local/bin/next/bh",
         **{
             "bh-next": """case "$*" in
-                "pod attach") read -r _; echo '{"protocol": 999, "version": "9.9.9"}' ;;
+                "pod attach") read -r _ || true; echo '{"protocol": 999, "version": "9.9.9"}' ;;
                 "pod facts") echo '{"protocol": 999, "version": "9.9.9"}' ;;
                 *) exec bh-now "$@" ;;
             esac"""

@@ -47,6 +47,7 @@ def fail(install, pod):
     eventually("the pod to fail", lambda: install.get("pod", name)["status"]["phase"] == "Failed")
 
 
+@pytest.mark.slow
 def test_failed_pods_hold_up_neither_setup_nor_verify(install):
     fail(install, brain_pod(install))
     fail(install, *warm_pods(install))

@@ -101,6 +101,7 @@ def test_expired_credentials_are_warned_of_and_the_open_link_collects(install, t
     work.assert_found()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_end_of_the_lifetime_comes_after_the_collection(new_install, tmp_path, seed):
     install = new_install(MAX_SANDBOX_LIFETIME="60s", RUNTIME_CLASS="ordinary")
@@ -112,7 +113,7 @@ def test_the_end_of_the_lifetime_comes_after_the_collection(new_install, tmp_pat
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("ending", ["evicted", "claim deleted"])
+@pytest.mark.parametrize("ending", ["evicted", pytest.param("claim deleted", marks=pytest.mark.slow)])
 def test_a_pod_that_is_being_ended_gives_up_its_work_first(install, tmp_path, ending, seed):
     work = Work(install, tmp_path, seed, ending)
     work.reach_a_random_point()
