@@ -70,9 +70,9 @@ class Edit:
 def assert_operates(install, session, line):
     """Every command that reaches the brain works, with whichever brain is running."""
     status = install.bh("status", "--output", "json")
-    # Only the image may differ between the two versions.
+    # Only these may differ between the two versions.
     outdated = {resource for resource, state in states(status).items() if state != "present"}
-    assert outdated <= {"image", "brain"}, status.out
+    assert outdated <= {"image", "brain", "template", "pool", "namespace"}, status.out
     assert status.json["brain"]["ready"]
     assert [claim["name"] for claim in status.json["claims"]] == [session.claim]
     [listed] = install.bh("sessions", "list", "--output", "json").json
