@@ -171,3 +171,13 @@ def test_deleting_a_session_collects_its_work_first_and_leaves_no_conversation(i
 
     assert "1 added" in install.bh("sessions", "delete", "s").err
     assert install.kubectl(*search) == "" and install.claims() == []
+
+
+def test_cleanup_collects_a_killed_runs_work_first(install, tmp_path):
+    """This removes the file's install, so it comes last."""
+    work = Work(install, tmp_path, 1, "cleanup")
+    work.reach_a_random_point()
+    work.drive.kill()
+    finish(work.drive)
+    assert "next: bh changes show" in install.bh("cleanup", "--yes").err
+    work.assert_found()
