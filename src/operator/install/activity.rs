@@ -9,11 +9,10 @@ use serde::Serialize;
 
 use crate::operator::target::exec::{Container, ExecError};
 use crate::operator::target::{brain_pod, pods};
-use crate::operator::ui::Failure;
 use crate::shared::job_list::{JobList, ListedJob, ListedKind};
 use crate::shared::kube::{Kube, Object, SandboxClaim};
 use crate::shared::names;
-use crate::shared::text::join;
+use crate::shared::text::{causes, join};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 /// Prints a line for each process of the pod: its session if it has one, a bar, and its command line.
@@ -55,7 +54,7 @@ impl Activity {
                 Ok(found) => work.extend(found),
                 Err(error) => {
                     let work = claims.iter().map(Work::of_claim).collect();
-                    return Self { work, unanswered: Some(Failure::of(&error).message) };
+                    return Self { work, unanswered: Some(causes(error.as_ref())) };
                 }
             }
         }

@@ -8,10 +8,10 @@ use super::observe::{Named, Observed, read_repository, read_role};
 use super::ownership::{Owner, Ownership};
 use super::record::Record;
 use super::resource::Resource;
-use crate::operator::aws::Tags;
+use crate::operator::aws::{AwsError, Tags};
 use crate::operator::reading::Reading;
 use crate::operator::target::{Account, Target, pods};
-use crate::operator::ui::Failure;
+use crate::shared::text::causes;
 
 /// All of an install that could be found.
 pub struct Discovered {
@@ -85,7 +85,7 @@ impl Search<'_> {
     async fn roles(&mut self, namespace: &str) {
         match self.account.aws.find_roles(namespace, |tags| self.is_ours(tags)).await {
             Ok(found) => self.names.roles.extend(found),
-            Err(error) => self.unseen.push(unsearched("an IAM role", "POD_IDENTITY_ROLE_NAME", error.into())),
+            Err(error) => self.unseen.push(unsearched("an IAM role", "POD_IDENTITY_ROLE_NAME", &error)),
         }
     }
 
@@ -102,7 +102,7 @@ impl Search<'_> {
         }
         match self.account.aws.find_repositories(|tags| self.is_ours(tags)).await {
             Ok(found) => self.names.repositories.extend(found),
-            Err(error) => self.unseen.push(unsearched("an ECR repository", "ECR_REPOSITORY", error.into())),
+            Err(error) => self.unseen.push(unsearched("an ECR repository", "ECR_REPOSITORY", &error)),
         }
     }
 
@@ -111,8 +111,8 @@ impl Search<'_> {
     }
 }
 
-fn unsearched(kind: &str, setting: &str, error: anyhow::Error) -> String {
-    let cause = Failure::of(&error).message;
+fn unsearched(kind: &str, setting: &str, error: &AwsError) -> String {
+    let cause = causes(error);
     format!("if a setup made {kind} under yet another name, it stays until cleanup is given that {setting} ({cause})")
 }
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::desired::{Desired, Manifest};
 use super::managed_fields;
 use crate::operator::aws::{Association, Role, document};
+use crate::operator::settings::FLOAT_ERROR;
 use crate::operator::target::{brain_pod, pods};
 use crate::shared::kube::Object;
 use crate::shared::names;
@@ -19,8 +20,6 @@ use crate::shared::text::join;
 const IMMUTABLE_FIELDS: [&str; 3] = ["/roleRef", "/spec/selector", "/type"];
 /// The keys of the manifests whose values are quantities.
 const QUANTITY_KEYS: [&str; 4] = ["cpu", "memory", "storage", "sizeLimit"];
-/// A quantity's amount is a float, which can be off by this share.
-const FLOAT_ERROR: f64 = 1e-14;
 
 /// How an object differs from its manifest, if it does.
 pub fn object(manifest: &Manifest, live: &DynamicObject) -> Option<String> {

@@ -155,7 +155,7 @@ impl SandboxControl {
         Ok(namespace.and_then(|namespace| namespace.metadata.uid))
     }
 
-    async fn sandbox_of(&self, claim: &SandboxClaim) -> Result<Option<Sandbox>> {
+    pub(super) async fn sandbox_of(&self, claim: &SandboxClaim) -> Result<Option<Sandbox>> {
         let Some(name) = claim.sandbox_name() else { return Ok(None) };
         Ok(self.kube.namespaced::<Sandbox>(&self.namespace).get(name).await?)
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures::FutureExt;
 use http::StatusCode;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
@@ -228,11 +229,7 @@ impl ActiveSession<'_> {
         {
             self.report(SessionEvent::CheckpointRemains(&checkpoint));
         }
-        let hang_up = async {
-            self.brain.jobs.hang_up().await;
-            Ok(())
-        };
-        let closed = signals.interrupt(hang_up).await;
+        let closed = signals.interrupt(self.brain.jobs.hang_up().map(Ok)).await;
         SessionEnd { changes: None, collected: Err(Failure::of(&error).hint(hint).into()), closed }
     }
 

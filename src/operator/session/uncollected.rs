@@ -16,6 +16,7 @@ use super::store::{SessionName, SessionStore};
 use crate::operator::changes::{ChangeSet, ChangeSetStore};
 use crate::operator::ui::Failure;
 use crate::shared::ids::ClaimName;
+use crate::shared::kube::SandboxClaim;
 use crate::shared::signals::Signals;
 
 /// A run that has a folder in a sandbox, and has not brought the changes back.
@@ -75,12 +76,12 @@ impl UncollectedRun {
     /// Collects the work, and ends the run as it would have ended itself.
     pub async fn recover(&self, services: SessionServices<'_>, signals: &mut Signals) -> Result<SessionEnd> {
         let start = self.take()?;
-        if signals.interrupt(services.control.own_claim(&start.state).err_into()).await?.is_none() {
+        let Some(claim) = signals.interrupt(services.control.own_claim(&start.state).err_into()).await? else {
             signals.interrupt(self.require_same_install(&start, &services)).await?;
             let salvaged = give_up(start, &(services.open_change_sets)()?)?;
             return Ok(SessionEnd::of_lost_sandbox(&self.claim, salvaged));
-        }
-        let mut session = signals.interrupt(reopen(start, services)).await?;
+        };
+        let mut session = signals.interrupt(reopen(&claim, start, services)).await?;
         session.load_work()?;
         Ok(session.collect_and_close(signals).await)
     }
@@ -118,8 +119,12 @@ impl UncollectedRun {
     }
 }
 
-async fn reopen(start: SessionStart, services: SessionServices<'_>) -> Result<ActiveSession<'_>> {
-    if let Some(sandbox) = services.control.own_sandbox(&start.state).await? {
+async fn reopen<'a>(
+    claim: &SandboxClaim,
+    start: SessionStart,
+    services: SessionServices<'a>,
+) -> Result<ActiveSession<'a>> {
+    if let Some(sandbox) = services.control.sandbox_of(claim).await? {
         services.wake(&sandbox).await?;
     }
     ActiveSession::connect(start, services).await

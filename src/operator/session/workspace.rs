@@ -5,7 +5,6 @@ use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use tokio::io::empty;
 use tokio::task::block_in_place;
 use tokio_util::io::InspectReader;
 
@@ -103,19 +102,15 @@ impl Workspace<'_> {
 
     /// Fills `archive` with the files that `plan` needs.
     pub async fn pack_some(&self, plan: &FetchPlan<'_>, archive: &File, churn: Churn) -> Result<()> {
-        let mut sink = ArchiveSink::new(archive, plan.bytes(), self.observer);
         let script = "tar -cf - --no-recursion --no-unquote --null -T -";
-        let outcome = self.shell.pipe(script, plan.names().as_slice(), |received| sink.write(received)).await?;
-        self.finish_archive(sink, &outcome, churn)
+        self.pack(script, &plan.names(), archive, plan.bytes(), churn).await
     }
 
     /// Fills `archive` with the whole workspace.
     pub async fn pack_all(&self, archive: &File, expected_bytes: u64, churn: Churn) -> Result<()> {
-        let mut sink = ArchiveSink::new(archive, expected_bytes, self.observer);
         // A volume has a `lost+found` that only root can read.
         let script = "tar -cf - --exclude=./lost+found .";
-        let outcome = self.shell.pipe(script, empty(), |received| sink.write(received)).await?;
-        self.finish_archive(sink, &outcome, churn)
+        self.pack(script, &[], archive, expected_bytes, churn).await
     }
 
     /// Lets the owner read everything. The new modes show up as changes, which is better than to lose the work.
@@ -124,9 +119,19 @@ impl Workspace<'_> {
         Ok(())
     }
 
-    fn finish_archive(&self, mut sink: ArchiveSink, outcome: &ScriptOutcome, churn: Churn) -> Result<()> {
-        sink.writer.flush()?;
-        self.accept(outcome, churn, "pack the workspace")
+    /// Writes the output of `script` to `archive` as it arrives, and reports the progress.
+    async fn pack(&self, script: &str, input: &[u8], archive: &File, expected_bytes: u64, churn: Churn) -> Result<()> {
+        let mut writer = BufWriter::new(archive);
+        let mut bytes = 0;
+        let write = |received: &[u8]| {
+            bytes += received.len() as u64;
+            ensure!(bytes <= MAX_ARCHIVE_BYTES, "the workspace has grown beyond {} GiB", MAX_ARCHIVE_BYTES >> 30);
+            self.observer.observe(SessionEvent::Transferred { bytes, total_bytes: expected_bytes.max(bytes) });
+            Ok(writer.write_all(received)?)
+        };
+        let outcome = self.shell.pipe(script, input, write).await?;
+        writer.flush()?;
+        self.accept(&outcome, churn, "pack the workspace")
     }
 
     fn accept(&self, outcome: &ScriptOutcome, churn: Churn, action: &'static str) -> Result<()> {
@@ -148,26 +153,4 @@ fn require_whole(outcome: &ScriptOutcome, churn: Churn, action: &'static str) ->
         return Ok(());
     }
     bail!(outcome.failure(action))
-}
-
-/// Writes an archive to disk as it arrives, and reports the progress.
-struct ArchiveSink<'a> {
-    writer: BufWriter<&'a File>,
-    bytes: u64,
-    expected_bytes: u64,
-    observer: &'a dyn Observer,
-}
-
-impl<'a> ArchiveSink<'a> {
-    fn new(archive: &'a File, expected_bytes: u64, observer: &'a dyn Observer) -> Self {
-        Self { writer: BufWriter::new(archive), bytes: 0, expected_bytes, observer }
-    }
-
-    fn write(&mut self, received: &[u8]) -> Result<()> {
-        self.bytes += received.len() as u64;
-        ensure!(self.bytes <= MAX_ARCHIVE_BYTES, "the workspace has grown beyond {} GiB", MAX_ARCHIVE_BYTES >> 30);
-        let total_bytes = self.expected_bytes.max(self.bytes);
-        self.observer.observe(SessionEvent::Transferred { bytes: self.bytes, total_bytes });
-        Ok(self.writer.write_all(received)?)
-    }
 }

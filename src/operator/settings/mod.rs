@@ -30,7 +30,7 @@ pub use key::KeyInfo;
 pub use model::{AwsSettings, BrainEgress, ImageSettings, ImageSource, ModelKey, ProbeSettings, Provider, Settings};
 pub use sources::{Flags, Origin, Sources};
 pub use tool_files::check_tool_files;
-pub use values::{Endpoint, Size};
+pub use values::{Endpoint, FLOAT_ERROR, Size};
 
 #[cfg(test)]
 mod tests;

@@ -14,7 +14,7 @@ const GIB: u64 = 1 << 30;
 /// The suffixes of a quantity that do not say that it is a size.
 const FRACTION_SUFFIXES: [char; 3] = ['n', 'u', 'm'];
 /// A quantity's amount is a float, which can be off by this share.
-const FLOAT_ERROR: f64 = 1e-14;
+pub const FLOAT_ERROR: f64 = 1e-14;
 const MAX_IMAGE_LENGTH: usize = 512;
 
 /// Gives a type with a `text` field its `as_str`, and shows and serialises it as that text.
