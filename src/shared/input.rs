@@ -33,8 +33,11 @@ pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
 
 /// Like `read_text`, for a file that a person has saved. A byte order mark says its encoding, which is otherwise UTF-8.
 pub fn read_document(path: &Path, max_bytes: u64) -> io::Result<String> {
-    let bytes = read(path, max_bytes)?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    decode_document(&read(path, max_bytes)?)
+}
+
+pub fn decode_document(bytes: &[u8]) -> io::Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed || text.contains('\0') {
         return Err(io::Error::new(ErrorKind::InvalidData, "it is not UTF-8 text"));
     }

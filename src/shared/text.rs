@@ -164,6 +164,12 @@ pub fn join<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.as_ref().to_owned()).collect::<Vec<_>>().join(", ")
 }
 
+/// Indents the further lines of a text whose first line follows `mark`.
+pub fn indent_under(mark: &str, text: &str) -> String {
+    let indented_newline = format!("\n{}", " ".repeat(mark.chars().count()));
+    text.replace('\n', &indented_newline)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -13,6 +13,8 @@ use super::left_out::{LeftOut, Reason};
 use super::paths;
 use super::snapshot::{Entry, Location, MAX_ARCHIVE_BYTES, MAX_CONTENT_BYTES, MAX_FILES, OLD_MARKER, Snapshot};
 
+/// An archive of many small files would otherwise take a system call for every few of them.
+pub const BUFFER_BYTES: usize = 256 << 10;
 const BLOCK_BYTES: u64 = 512;
 /// A whole archive ends with two empty blocks.
 const TRAILER_BYTES: u64 = 2 * BLOCK_BYTES;
@@ -26,7 +28,7 @@ pub fn index_archive(mut archive: File, left_out: &mut LeftOut) -> Result<Snapsh
 
     let mut entries = BTreeMap::new();
     let mut total_bytes = 0;
-    for member in tar::Archive::new(BufReader::new(&archive)).entries()? {
+    for member in tar::Archive::new(BufReader::with_capacity(BUFFER_BYTES, &archive)).entries()? {
         let mut member = member?;
         if member.header().entry_type().is_dir() {
             continue;

@@ -2,20 +2,18 @@
 //!
 //! A folder that is left out is never opened, so it costs nothing however much it holds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::BufRead;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use itertools::Itertools;
+use anyhow::{Context, Result, bail, ensure};
 
 use super::exclusions::Exclusions;
 use super::left_out::{LeftOut, Reason};
 use super::paths::{self, PathKind};
+use super::record::Record;
 use super::snapshot::{MAX_FILES, OLD_MARKER, Snapshot};
 
-/// What GNU find's `-printf` must print for each entry: its kind, size, time of change, other metadata and path.
-pub const RECORD_FORMAT: &str = r"%y %s %C@ %i,%m,%T@ %p\0";
 /// A file that changed this shortly before it was listed could change again within the same tick of the clock.
 const UNSETTLED_SECONDS: f64 = 0.1;
 /// A volume has this folder, which only root can read.
@@ -30,6 +28,27 @@ pub struct ListedFile {
     pub size: u64,
     /// A file has no stamp if it could change without its metadata showing that.
     pub stamp: Option<Stamp>,
+    /// When the file or its metadata last changed, in seconds since 1970.
+    pub changed: f64,
+    pub modified_at_whole_second: bool,
+    pub folder_inode: u64,
+}
+
+impl ListedFile {
+    /// This stands for the inode of the workspace itself.
+    pub const TOP_FOLDER: u64 = 0;
+
+    fn new(record: &Record, folder_inode: u64, now: f64) -> Self {
+        let clock_is_coarse = record.changed.fract() == 0.0;
+        let is_settled = !clock_is_coarse && now - record.changed >= UNSETTLED_SECONDS;
+        Self {
+            size: record.size,
+            stamp: is_settled.then(|| Stamp(record.metadata.to_owned())),
+            changed: record.changed,
+            modified_at_whole_second: record.modified.fract() == 0.0,
+            folder_inode,
+        }
+    }
 }
 
 /// The files and links in a workspace that a change set could hold.
@@ -43,25 +62,16 @@ pub struct Listing {
 pub struct Lister<'a> {
     base: &'a Snapshot,
     exclusions: Exclusions,
-    /// The folders whose entries the next answer holds.
-    level: BTreeSet<String>,
+    /// The folders whose entries the next answer holds, with their inodes.
+    level: BTreeMap<String, u64>,
     listing: Listing,
-}
-
-struct Record<'a> {
-    kind: &'a str,
-    size: u64,
-    /// When the file or its metadata last changed, in seconds since 1970.
-    changed: f64,
-    metadata: &'a str,
-    path: &'a str,
 }
 
 impl<'a> Lister<'a> {
     /// `base` is the snapshot of `folder` that the sandbox was sent.
     pub fn new(folder: &Path, base: &'a Snapshot) -> Self {
-        let top = String::new();
-        Self { base, exclusions: Exclusions::new(folder), level: [top].into(), listing: Listing::default() }
+        let level = BTreeMap::from([(String::new(), ListedFile::TOP_FOLDER)]);
+        Self { base, exclusions: Exclusions::new(folder), level, listing: Listing::default() }
     }
 
     /// The folders to list next, as input for `xargs -0`. There are none once the listing is whole.
@@ -69,7 +79,7 @@ impl<'a> Lister<'a> {
         if self.level.is_empty() {
             return None;
         }
-        Some(paths::as_arguments(&self.level))
+        Some(paths::as_arguments(self.level.keys()))
     }
 
     /// Takes the answer for `next_folders`: the sandbox's time in seconds, and then a record for each entry.
@@ -89,8 +99,10 @@ impl<'a> Lister<'a> {
             }
             // Each level is then deeper than the last, so a sandbox cannot keep the listing going for ever.
             let (parent, _) = paths::split(record.path);
-            ensure!(listed_folders.contains(parent), "{:?} is not in a folder that was asked for", record.path);
-            self.admit(&record, now)?;
+            let Some(&folder_inode) = listed_folders.get(parent) else {
+                bail!("{:?} is not in a folder that was asked for", record.path);
+            };
+            self.admit(&record, folder_inode, now)?;
             let entries = self.listing.files.len() + self.level.len();
             ensure!(entries <= MAX_FILES, "the workspace has more than {MAX_FILES} files that are not ignored");
         }
@@ -101,7 +113,7 @@ impl<'a> Lister<'a> {
         self.listing
     }
 
-    fn admit(&mut self, record: &Record, now: f64) -> Result<()> {
+    fn admit(&mut self, record: &Record, folder_inode: u64, now: f64) -> Result<()> {
         let path = record.path;
         let kind = match record.kind {
             "d" if path == LOST_AND_FOUND => return Ok(()),
@@ -122,9 +134,9 @@ impl<'a> Lister<'a> {
         }
         paths::check_inside(path)?;
         if kind == PathKind::Folder {
-            self.level.insert(path.to_owned());
+            self.level.insert(path.to_owned(), record.inode);
         } else {
-            self.listing.files.insert(path.to_owned(), ListedFile { size: record.size, stamp: record.stamp(now) });
+            self.listing.files.insert(path.to_owned(), ListedFile::new(record, folder_inode, now));
         }
         Ok(())
     }
@@ -138,21 +150,5 @@ impl<'a> Lister<'a> {
                 next.is_some_and(|(sent, _)| sent.starts_with(&prefix))
             }
         }
-    }
-}
-
-impl<'a> Record<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
-        let (metadata, path) = text.split_once(" ./")?;
-        let (kind, size, changed, _) = metadata.split(' ').collect_tuple()?;
-        Some(Self { kind, size: size.parse().ok()?, changed: changed.parse().ok()?, metadata, path })
-    }
-
-    fn stamp(&self, now: f64) -> Option<Stamp> {
-        let clock_is_coarse = self.changed.fract() == 0.0;
-        if clock_is_coarse || now - self.changed < UNSETTLED_SECONDS {
-            return None;
-        }
-        Some(Stamp(self.metadata.to_owned()))
     }
 }

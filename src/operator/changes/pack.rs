@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result, bail, ensure};
 use tar::{EntryType, Header};
 
-use super::archive::index_archive;
+use super::archive::{BUFFER_BYTES, index_archive};
 use super::file_state::{PERMISSION_BITS, link_target};
 use super::left_out::LeftOut;
 use super::local_folder::{Listed, LocalFolder};
@@ -46,7 +46,7 @@ pub fn pack_folder(root: &Path, archive: File, max_bytes: u64) -> Result<PackedF
 }
 
 pub(super) fn pack(folder: &mut LocalFolder, listed: &[Listed], archive: File) -> Result<Snapshot> {
-    let mut builder = Builder::new(BufWriter::new(archive));
+    let mut builder = Builder::new(BufWriter::with_capacity(BUFFER_BYTES, archive));
     for entry in listed {
         append(&mut builder, folder, entry)
             .with_context(|| format!("read {}", folder.root.join(&entry.path).display()))?;

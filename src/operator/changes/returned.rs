@@ -73,7 +73,7 @@ impl<'a> FetchPlan<'a> {
     ) -> Result<Self> {
         let mut plan = Self { left_out: listing.left_out, ..Self::default() };
         for (path, file) in listing.files {
-            let still_holds = |state| file.stamp.as_ref().is_some_and(|stamp| known.holds(&path, stamp, state));
+            let still_holds = |state| known.holds(&path, &file, state);
             if base.state(&path).is_some_and(still_holds) {
                 plan.unchanged.insert(path);
             } else if let Some(checkpoint) = checkpoint

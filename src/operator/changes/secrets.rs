@@ -49,7 +49,7 @@ pub fn is_named_like_a_secret(name: &str) -> bool {
 
 /// Reads as much of the file at `path` as `holds_a_secret` needs.
 pub fn read_start(path: &str, content: impl Read) -> io::Result<Vec<u8>> {
-    let mut start = Vec::new();
+    let mut start = Vec::with_capacity(SEARCHED_BYTES as usize);
     content.take(if is_pem(path) { MAX_PEM_BYTES } else { SEARCHED_BYTES }).read_to_end(&mut start)?;
     Ok(start)
 }

@@ -142,11 +142,8 @@ impl Terms {
         if let Some(schema) = &self.schema {
             report.require(schema);
         }
-        match (&report.structured_answer, &report.outcome) {
-            _ if printer.is_json() => {}
-            (Some(value), _) => printer.json(value),
-            (None, Ok(answer)) => printer.data(answer),
-            (None, Err(_)) => {}
+        if !printer.is_json() {
+            print_answer(&report, printer);
         }
         printer.note(report.summary());
         Ok(report)
@@ -179,6 +176,14 @@ impl Terms {
             printer.note("");
         }
         Ok(())
+    }
+}
+
+fn print_answer(report: &TurnReport, printer: &Printer) {
+    if let Some(value) = &report.structured_answer {
+        printer.json(value);
+    } else if let Ok(answer) = &report.outcome {
+        printer.data(answer);
     }
 }
 

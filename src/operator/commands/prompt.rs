@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::IsTerminal;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -9,6 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::time::timeout;
 
 use crate::operator::ui::{Failure, Printer};
+use crate::shared::input;
 
 const MAX_PROMPT_BYTES: usize = 4 << 20;
 /// A pipe that `bh` has only inherited, as from ssh or a CI runner, may stay open and silent for ever.
@@ -42,11 +44,11 @@ pub fn check(prompt: &str) -> Result<(), Failure> {
 }
 
 async fn read_whole_prompt() -> Result<String> {
-    String::from_utf8(read_input(tokio::io::stdin()).await?).with_context(unreadable)
+    input::decode_document(&read_input(tokio::io::stdin()).await?).with_context(unreadable)
 }
 
 /// Appends what is piped in. That is often a log, so a byte that is not UTF-8 is no reason to refuse it.
-async fn with_input(prompt: &str, input: impl AsyncRead + Unpin, warn: impl FnOnce(String)) -> Result<String> {
+async fn with_input(prompt: &str, input: impl AsyncRead + Unpin, mut warn: impl FnMut(String)) -> Result<String> {
     let mut input = BufReader::new(input);
     let Ok(first_read) = timeout(FIRST_BYTE_TIMEOUT, input.fill_buf()).await else {
         warn(format!(
@@ -59,8 +61,16 @@ async fn with_input(prompt: &str, input: impl AsyncRead + Unpin, warn: impl FnOn
     if first_read.is_err() {
         return Ok(prompt.to_owned());
     }
-    let bytes = read_input(input).await?;
-    match String::from_utf8_lossy(&bytes).trim_end() {
+    let mut reading = pin!(read_input(input));
+    let bytes = match timeout(FIRST_BYTE_TIMEOUT, &mut reading).await {
+        Ok(bytes) => bytes?,
+        Err(_) => {
+            warn("waiting for stdin to end, since all of it is added to the prompt".to_owned());
+            reading.await?
+        }
+    };
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    match text.trim_end() {
         "" => Ok(prompt.to_owned()),
         text => Ok(format!("{prompt}\n\n{text}")),
     }
@@ -86,12 +96,15 @@ fn unusable() -> Failure {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncWriteExt;
+
     use super::*;
 
     #[tokio::test]
     async fn piped_input_follows_the_prompt() {
         let join = async |input: &[u8]| with_input("Why?", input, |warning| panic!("{warning}")).await.unwrap();
         assert_eq!(join(b"a\xff\nb\n").await, "Why?\n\na\u{fffd}\nb");
+        assert_eq!(join(b"\xff\xfeo\0k\0").await, "Why?\n\nok");
         assert_eq!(join(b"").await, "Why?");
     }
 
@@ -101,6 +114,15 @@ mod tests {
         let mut warning = String::new();
         assert_eq!(with_input("Why?", silent, |text| warning = text).await.unwrap(), "Why?");
         assert!(warning.starts_with("stdin gave nothing for 5s"), "{warning}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_for_a_pipe_that_stays_open_is_announced() {
+        let (mut writer, open) = tokio::io::duplex(1);
+        writer.write_all(b"x").await.unwrap();
+        let mut writer = Some(writer);
+        let close_when_warned = |_| drop(writer.take());
+        assert_eq!(with_input("Why?", open, close_when_warned).await.unwrap(), "Why?\n\nx");
     }
 
     #[test]

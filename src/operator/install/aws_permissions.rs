@@ -34,8 +34,8 @@ pub async fn check(settings: &Settings, account: &Account, profile: &Profile) ->
     let gaps = match find_gaps(settings, account, profile).await {
         Ok(gaps) => gaps,
         Err(error) => {
-            let fix = "allow yourself iam:SimulatePrincipalPolicy, which setup does not need, and iam:GetRole on your own role; \
-                       or compare with `bh render operator-policy`";
+            let fix = "allow yourself iam:SimulatePrincipalPolicy, which setup does not need, and iam:GetRole on \
+                       your own role; or compare with `bh render operator-policy`";
             return vec![Requirement::new(INSTALL_ID, Err(Failure::undetermined(error).hint(fix).into()))];
         }
     };

@@ -14,7 +14,7 @@ use super::scheduling;
 use super::shell::Shell;
 use super::state::{Conversation, SessionState, Stage, TurnKind};
 use super::store::LockedSession;
-use super::work::{SentEdits, Work};
+use super::work::Work;
 use crate::operator::changes::LeftOut;
 use crate::operator::target::connection::{BrainConnection, Jobs};
 use crate::operator::turn::{self, TurnEvent, TurnReport};
@@ -37,8 +37,8 @@ pub struct ActiveSession<'a> {
     pub(super) left_out: LeftOut,
     /// The user has had time to edit the folder since it was sent.
     pub(super) folder_may_be_newer: bool,
-    /// The model has yet to hear of these.
-    pub(super) sent_edits: SentEdits,
+    /// The paths that both the user and the agent have changed.
+    pub(super) conflicts: Vec<String>,
 }
 
 impl<'a> ActiveSession<'a> {
@@ -65,7 +65,7 @@ impl<'a> ActiveSession<'a> {
             guard_link: GuardLink::default(),
             left_out: LeftOut::default(),
             folder_may_be_newer: false,
-            sent_edits: SentEdits::default(),
+            conflicts: Vec::new(),
         }
     }
 
@@ -186,6 +186,8 @@ impl<'a> ActiveSession<'a> {
         output: impl AsyncFnMut(Stream, Bytes) -> Result<()>,
     ) -> Result<()> {
         let job = ServeMcpIn { sandbox: self.claim()?.clone(), briefing: self.briefing(TurnKind::First, &[])? };
+        self.state.unreported_edits.clear();
+        self.save()?;
         self.exchange(job, input, output).await
     }
 
@@ -203,12 +205,12 @@ impl<'a> ActiveSession<'a> {
     }
 
     /// What the model is told beside its prompt.
-    pub(super) fn briefing(&mut self, kind: TurnKind, instructions: &[String]) -> Result<String> {
+    pub(super) fn briefing(&self, kind: TurnKind, instructions: &[String]) -> Result<String> {
         let mut paragraphs = Vec::from_iter(self.state.briefing(kind));
         if let Some(work) = &self.work {
             paragraphs.push(briefing::history(self.state.git_history));
             paragraphs.extend(briefing::left_out(&self.left_out));
-            paragraphs.extend(briefing::edits(&std::mem::take(&mut self.sent_edits)));
+            paragraphs.extend(briefing::edits(&self.state.unreported_edits, &self.conflicts));
             paragraphs.extend(briefing::project_instructions(work.baseline())?);
         }
         paragraphs.extend_from_slice(instructions);

@@ -5,8 +5,8 @@
 
 use std::collections::HashSet;
 use std::io::{self, Read};
+use std::path::Path;
 
-use super::work::SentEdits;
 use crate::operator::changes::{GitHistory, LeftOut, Snapshot, name_first_few};
 use crate::shared::names::WORKSPACE;
 use crate::shared::text::shorten;
@@ -15,6 +15,7 @@ use crate::shared::text::shorten;
 const INSTRUCTION_FILES: [&str; 3] = ["CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md"];
 const MAX_INSTRUCTION_BYTES: usize = 40 << 10;
 const MAX_LIST_CHARS: usize = 400;
+const MAX_PATH_CHARS: usize = 80;
 
 pub fn history(history: Option<GitHistory>) -> String {
     let commits = match history {
@@ -33,19 +34,19 @@ pub fn left_out(left_out: &LeftOut) -> Option<String> {
     Some(format!("The user has these paths too, but they were not sent. Do not replace them.\n{}", lines.join("\n")))
 }
 
-pub fn edits(sent: &SentEdits) -> Vec<String> {
+pub fn edits(sent: &[String], conflicts: &[String]) -> Vec<String> {
     let mut sentences = Vec::new();
-    if !sent.paths.is_empty() {
+    if !sent.is_empty() {
         sentences.push(format!(
             "Since the last turn, the user has edited these files or rejected your changes to them. The workspace \
              now has the user's version: {}",
-            list(&sent.paths)
+            list(sent)
         ));
     }
-    if !sent.conflicts.is_empty() {
+    if !conflicts.is_empty() {
         sentences.push(format!(
             "The user has changed these files as well as you, and the workspace has only your version: {}",
-            list(&sent.conflicts)
+            list(conflicts)
         ));
     }
     sentences
@@ -73,7 +74,7 @@ pub fn project_instructions(baseline: &Snapshot) -> io::Result<Vec<String>> {
 
     let mut unquoted = Vec::new();
     for (path, entry) in &baseline.entries {
-        let holds_instructions = matches!(path.rsplit('/').next(), Some("CLAUDE.md" | "AGENTS.md"));
+        let holds_instructions = Path::new(path).ends_with("CLAUDE.md") || Path::new(path).ends_with("AGENTS.md");
         if holds_instructions && !quoted_digests.contains(&entry.state.sha256) {
             unquoted.push(path.clone());
         }
@@ -81,11 +82,14 @@ pub fn project_instructions(baseline: &Snapshot) -> io::Result<Vec<String>> {
     if !unquoted.is_empty() {
         unquoted.sort_by_key(|path| path.matches('/').count());
         let files = list(&unquoted);
-        paragraphs.push(format!("Read the project's instructions in these files before you work beside them: {files}"));
+        paragraphs.push(format!(
+            "Each CLAUDE.md or AGENTS.md holds instructions of the project. Read one before you work beside it: {files}"
+        ));
     }
     Ok(paragraphs)
 }
 
 fn list(paths: &[String]) -> String {
-    shorten(&name_first_few(paths), MAX_LIST_CHARS)
+    let shortened: Vec<String> = paths.iter().map(|path| shorten(path, MAX_PATH_CHARS)).collect();
+    name_first_few(&shortened)
 }

@@ -14,8 +14,8 @@ use super::shell::Shell;
 use super::state::{Disruption, Loss, Offers, Storage, Uncollected};
 use super::store::LockedSession;
 use super::work::{SentEdits, Work};
-use super::workspace::{Churn, Workspace};
-use crate::operator::changes::{GitHistory, KnownFiles, Snapshot};
+use super::workspace::Workspace;
+use crate::operator::changes::{GitHistory, Snapshot};
 use crate::operator::settings::Size;
 use crate::operator::ui::Failure;
 use crate::shared::link::jobs::ClaimSandbox;
@@ -43,19 +43,26 @@ impl ActiveSession<'_> {
         if !self.folder_may_be_newer {
             return;
         }
-        match self.try_to_send_edits().await {
-            Ok(sent) => self.sent_edits = sent,
-            Err(error) => return self.report(SessionEvent::EditsNotSent(&error)),
-        }
-        if !self.sent_edits.paths.is_empty() {
-            self.report(SessionEvent::EditsSent(&self.sent_edits.paths));
-        }
-        if !self.sent_edits.conflicts.is_empty() {
-            self.report(SessionEvent::EditsConflict(&self.sent_edits.conflicts));
+        if let Err(error) = self.try_to_send_edits().await {
+            self.report(SessionEvent::EditsNotSent(&error));
         }
     }
 
-    async fn try_to_send_edits(&mut self) -> Result<SentEdits> {
+    async fn try_to_send_edits(&mut self) -> Result<()> {
+        self.conflicts.clear();
+        let SentEdits { paths, conflicts } = self.send_edits().await?;
+        if !paths.is_empty() {
+            self.report(SessionEvent::EditsSent(&paths));
+        }
+        if !conflicts.is_empty() {
+            self.report(SessionEvent::EditsConflict(&conflicts));
+        }
+        self.conflicts = conflicts;
+        self.state.edits_sent(paths);
+        self.save()
+    }
+
+    async fn send_edits(&mut self) -> Result<SentEdits> {
         let max_bytes = self.workspace_bytes();
         let (Some(work), Some(stored), Some(claim)) = (&mut self.work, &self.stored, self.state.claim().cloned())
         else {
@@ -153,12 +160,7 @@ impl ActiveSession<'_> {
     async fn upload(&mut self, packed: Option<Snapshot>) -> Result<()> {
         let Some(snapshot) = packed else { return Ok(()) };
         let folder = self.state.folder.clone().context("the session has no folder")?;
-        let workspace = self.workspace()?;
-        workspace.upload(&snapshot).await?;
-        let known = match workspace.list(&folder, &snapshot, Churn::Accept).await? {
-            Some(listing) => KnownFiles::after_upload(&snapshot, &listing),
-            None => KnownFiles::default(),
-        };
+        let known = self.workspace()?.upload(&snapshot).await?;
         self.record()?.save_known_files(&known)?;
         self.record()?.save_baseline(&snapshot)?;
         let sets = (self.services.open_change_sets)()?;

@@ -37,6 +37,8 @@ pub struct SessionRecord {
     /// This is left out while it equals `cost_usd`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     spent_usd: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unreported_edits: Vec<String>,
 }
 
 impl From<SessionState> for SessionRecord {
@@ -51,6 +53,7 @@ impl From<SessionState> for SessionRecord {
             pod_uid: sandbox.map(|sandbox| sandbox.pod_uid.clone()),
             started: sandbox.and_then(|sandbox| sandbox.started),
             unreported_loss: state.unreported_loss,
+            unreported_edits: state.unreported_edits,
             folder: state.folder,
             offered: state.offers.pending_sets,
             offered_versions: state.offers.versions,
@@ -77,6 +80,7 @@ impl From<SessionRecord> for SessionState {
             conversation: Conversation { id: record.conversation, stage, cost_usd: record.cost_usd, spent_usd },
             sandbox: record.claim.map(|claim| SandboxIdentity { claim, pod_uid, started: record.started }),
             unreported_loss: record.unreported_loss,
+            unreported_edits: record.unreported_edits,
             folder: record.folder,
             git_history: record.git_history,
             offers: Offers { pending_sets: record.offered, versions: record.offered_versions },

@@ -27,6 +27,8 @@ pub struct SessionState {
     pub sandbox: Option<SandboxIdentity>,
     /// What the sandbox has lost that the model has not been told of.
     pub unreported_loss: Option<Loss>,
+    /// The paths at which the sandbox has got the user's version, and the model has not been told so.
+    pub unreported_edits: Vec<String>,
     /// The folder on the operator's machine that the session works on.
     pub folder: Option<PathBuf>,
     /// How much of that folder's history each of the session's sandboxes gets.
@@ -195,6 +197,7 @@ impl SessionState {
             conversation: Conversation::new(conversation),
             sandbox: None,
             unreported_loss: None,
+            unreported_edits: Vec::new(),
             folder: None,
             git_history: None,
             offers: Offers::default(),
@@ -236,9 +239,16 @@ impl SessionState {
         disruption
     }
 
-    /// Only a turn that succeeded is sure to have told the model of a loss.
+    pub fn edits_sent(&mut self, paths: Vec<String>) {
+        self.unreported_edits.extend(paths);
+        self.unreported_edits.sort();
+        self.unreported_edits.dedup();
+    }
+
+    /// Only a turn that succeeded is sure to have told the model of a loss or an edit.
     pub fn turn_succeeded(&mut self) {
         self.unreported_loss = None;
+        self.unreported_edits.clear();
     }
 
     /// What the model must know of its sandbox in a turn.

@@ -11,7 +11,7 @@ use tokio_util::io::InspectReader;
 use super::events::{Activity, ActivityGuard, Observer, SessionEvent};
 use super::shell::{ScriptOutcome, Shell};
 use crate::operator::changes::{
-    FetchPlan, Lister, Listing, MAX_ARCHIVE_BYTES, OLD_MARKER, RECORD_FORMAT, Snapshot, Update,
+    FetchPlan, KnownFiles, Lister, Listing, MAX_ARCHIVE_BYTES, OLD_MARKER, RECORD_FORMAT, Snapshot, Update,
 };
 use crate::operator::ui::Failure;
 use crate::shared::link::jobs::CommandEnd;
@@ -58,13 +58,19 @@ impl Workspace<'_> {
         Ok(self.shell.run(&format!("test -f {MARKER} || test -f {OLD_MARKER}")).await?.succeeded())
     }
 
-    pub async fn upload(&self, snapshot: &Snapshot) -> Result<()> {
+    /// Sends a folder, and returns what will show which of its files are still as they were sent.
+    pub async fn upload(&self, snapshot: &Snapshot) -> Result<KnownFiles> {
         let files = snapshot.entries.len();
         let bytes = snapshot.archive.metadata()?.len();
         let _uploading = ActivityGuard::begin(self.observer, Activity::Uploading { files, bytes });
         self.unpack(&format!("tar -xpf - && : >{MARKER}"), &snapshot.archive).await?;
+        // The top folder is touched a tick of the clock later, so that its time of change is after that of each file.
+        let list_folders =
+            format!("sleep 0.02; touch .; find ./ -path ./lost+found -prune -o -type d -printf '{RECORD_FORMAT}'");
+        // Without GNU's find this lists nothing, and no file is known.
+        let (_, folders) = self.read_listing(&list_folders, &[]).await?;
         self.observer.observe(SessionEvent::Uploaded { files });
-        Ok(())
+        block_in_place(|| KnownFiles::after_upload(snapshot, &folders))
     }
 
     /// Brings in the user's edits. The files get the sandbox's own time, so that a build sees them as new.
@@ -105,7 +111,9 @@ impl Workspace<'_> {
             bytes += read.len() as u64;
             self.observer.observe(SessionEvent::Transferred { bytes, total_bytes });
         });
-        let outcome = self.shell.pipe(script, input, |_| Ok(())).await?;
+        // Reading in larger blocks wakes sandboxd less often. A tar that is not GNU's ignores the variable.
+        let script = format!("export TAR_OPTIONS=--blocking-factor=2048; {script}");
+        let outcome = self.shell.pipe(&script, input, |_| Ok(())).await?;
         if outcome.succeeded() {
             return Ok(());
         }
@@ -128,13 +136,7 @@ impl Workspace<'_> {
         );
         let mut lister = Lister::new(folder, base);
         while let Some(folders) = lister.next_folders() {
-            let mut answer = Vec::new();
-            let keep = |received: &[u8]| {
-                answer.extend_from_slice(received);
-                ensure!(answer.len() <= MAX_LISTING_BYTES, "the workspace has too many files to list");
-                Ok(())
-            };
-            let outcome = self.shell.pipe(&script, folders.as_slice(), keep).await?;
+            let (outcome, answer) = self.read_listing(&script, &folders).await?;
             if outcome.end == CommandEnd::Exited(NOT_GNU) {
                 return Ok(None);
             }
@@ -143,6 +145,18 @@ impl Workspace<'_> {
             script.clone_from(&list_level);
         }
         Ok(Some(lister.finish()))
+    }
+
+    /// Runs a script that lists entries, and returns how it ended and what it printed.
+    async fn read_listing(&self, script: &str, input: &[u8]) -> Result<(ScriptOutcome, Vec<u8>)> {
+        let mut answer = Vec::new();
+        let keep = |received: &[u8]| {
+            answer.extend_from_slice(received);
+            ensure!(answer.len() <= MAX_LISTING_BYTES, "the workspace has too many files to list");
+            Ok(())
+        };
+        let outcome = self.shell.pipe(script, input, keep).await?;
+        Ok((outcome, answer))
     }
 
     /// Fills `archive` with the files that `plan` needs.

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jsonschema::Validator;
-use serde_json::{Deserializer, Value};
+use serde_json::Value;
 
 use crate::operator::ui::Failure;
 use crate::shared::input::{self, KIB, MIB};
@@ -32,7 +32,11 @@ impl AnswerSchema {
         let schema: Value = serde_json::from_str(json)?;
         let text = schema.to_string();
         ensure!(text.len() as u64 <= MAX_SCHEMA_BYTES, "it is larger than {} KiB", MAX_SCHEMA_BYTES / KIB);
-        let validator = jsonschema::options().should_validate_formats(true).build(&schema)?;
+        // A validator ignores keywords that it does not know, so any answer would fit such a wrapper.
+        let is_wrapped = schema["schema"].is_object() && schema["type"].is_null();
+        ensure!(!is_wrapped, "it only wraps a schema; save the value of its key `schema` alone");
+        let built = jsonschema::options().should_validate_formats(true).build(&schema);
+        let validator = built.map_err(|error| anyhow!("schema{}: {error}", error.instance_path()))?;
         Ok(Self { text, validator })
     }
 
@@ -63,23 +67,20 @@ impl AnswerSchema {
     }
 }
 
-/// Models like to put a sentence or a code fence around JSON. The last object or list that starts a line counts then.
+/// Models like to put a code fence or a sentence around JSON. A part of a broken value is never taken.
 fn find_json(answer: &str) -> Option<Value> {
     if let Ok(whole) = serde_json::from_str(answer) {
         return Some(whole);
     }
-    let mut found = None;
-    let mut rest = answer;
-    while !rest.is_empty() {
-        if rest.starts_with(['{', '[']) {
-            let mut values = Deserializer::from_str(rest).into_iter();
-            // After a value that is broken, any that follows could be only a part of it.
-            found = Some(values.next()?.ok()?);
-            rest = &rest[values.byte_offset()..];
-        }
-        rest = rest.split_once('\n').map_or("", |(_, later_lines)| later_lines);
+    let last_fenced = answer.split("```").skip(1).step_by(2).last();
+    if let Some(block) = last_fenced
+        && let Ok(value) = serde_json::from_str(block.trim_start_matches("json"))
+    {
+        return Some(value);
     }
-    found
+    let start = answer.find(['{', '['])?;
+    let end = answer.rfind(['}', ']'])?;
+    serde_json::from_str(answer.get(start..=end)?).ok()
 }
 
 #[cfg(test)]
@@ -93,9 +94,12 @@ mod tests {
     #[test]
     fn an_answer_is_found_inside_prose_or_a_fence() {
         let schema = AnswerSchema::parse(SCHEMA).unwrap();
-        for answer in
-            ["{\"n\": 1}", "Here:\n```json\n{\n\"n\": 1\n}\n```\n", "{\"n\": 0}\nNo, rather:\n{\"n\": 1} it is."]
-        {
+        for answer in [
+            "{\"n\": 1}",
+            "[x] Done:\n  ```json\n{\n\"n\": 1\n}\n  ```\n[docs](there)",
+            "```\n{\"n\": 0}\n```\nNo, rather:\n```\n{\"n\": 1}\n```",
+            "The answer is {\"n\":\n1}, I think.",
+        ] {
             assert_eq!(schema.check(answer).unwrap(), json!({"n": 1}), "{answer}");
         }
     }
@@ -107,6 +111,8 @@ mod tests {
             ("It is one.", "is not JSON"),
             ("[\n{\"n\": 1}", "is not JSON"),
             ("{\"n\": \"1\"}", "answer/n: \"1\" is not of type \"integer\""),
+            ("{\"n\": 1}\n{\"n\": 2}", "is not JSON"),
+            ("Result: {\"parts\": [\n{\"n\": 1}\n]}", "\"n\" is a required property"),
             ("{}", "\"n\" is a required property"),
         ] {
             let failure = schema.check(answer).unwrap_err();
@@ -116,8 +122,10 @@ mod tests {
 
     #[test]
     fn a_schema_that_is_invalid_or_needs_another_document_is_refused() {
-        for schema in [r#"{"type": "thing"}"#, r#"{"$ref": "other.json"}"#, "type: object"] {
+        for schema in [r#"{"type": "thing"}"#, r#"{"$ref": "other.json"}"#, "type: object", r#"{"schema": {}}"#] {
             assert!(AnswerSchema::parse(schema).is_err(), "{schema}");
         }
+        let nested = AnswerSchema::parse(r#"{"properties": {"n": {"required": true}}}"#).err().unwrap();
+        assert!(nested.to_string().starts_with("schema/properties/n/required: "), "{nested}");
     }
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::transcript::{RecordedCall, Transcript, TurnEvent};
 use super::view::describe;
 use crate::shared::link::claude_stream;
+use crate::shared::text::indent_under;
 
 /// One prompt, and what the agent did with it. The fields are part of `--output json`.
 #[derive(Serialize)]
@@ -70,8 +71,7 @@ fn step(event: &TurnEvent) -> String {
 
 /// Every line is indented, so that nothing which the model or a sandbox wrote can pass for a prompt.
 fn marked(mark: &str, text: &str) -> String {
-    let indented_newline = format!("\n{}", " ".repeat(mark.chars().count()));
-    format!("{mark}{}", text.replace('\n', &indented_newline))
+    format!("{mark}{}", indent_under(mark, text))
 }
 
 #[cfg(test)]

@@ -19,6 +19,8 @@ pub struct TurnReport {
     pub outcome: Result<String, Failure>,
     /// The answer as JSON, once it has been seen to fit the user's schema.
     pub structured_answer: Option<Value>,
+    /// An answer that does not fit the user's schema. It has been paid for, so it is not thrown away.
+    pub unfit_answer: Option<String>,
     pub duration: Duration,
     pub tokens: Tokens,
     /// `None` when the agent ended without saying.
@@ -33,6 +35,8 @@ struct ReportJson<'a> {
     answer: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     structured_answer: Option<&'a Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unfit_answer: Option<&'a str>,
     error: Option<&'a str>,
     seconds: f64,
     tokens: Tokens,
@@ -56,6 +60,7 @@ impl TurnReport {
         Self {
             outcome,
             structured_answer: None,
+            unfit_answer: None,
             duration,
             tokens: result.map(|result| result.tokens).unwrap_or_default(),
             cost_usd: result.and_then(|result| result.conversation_cost_usd),
@@ -68,7 +73,7 @@ impl TurnReport {
         let Ok(answer) = &self.outcome else { return };
         match schema.check(answer) {
             Ok(value) => self.structured_answer = Some(value),
-            Err(failure) => self.outcome = Err(failure),
+            Err(failure) => self.unfit_answer = std::mem::replace(&mut self.outcome, Err(failure)).ok(),
         }
     }
 
@@ -88,6 +93,7 @@ impl Serialize for TurnReport {
             ok: self.outcome.is_ok(),
             answer: self.outcome.as_deref().ok(),
             structured_answer: self.structured_answer.as_ref(),
+            unfit_answer: self.unfit_answer.as_deref(),
             error: self.outcome.as_ref().err().map(|failure| failure.message.as_str()),
             seconds: self.duration.as_secs_f64(),
             tokens: self.tokens,

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::event::{Event, Mark};
 use super::failure::{Exit, Failure};
 use super::stdout::Stdout;
-use crate::shared::text::{one_line, printable, terminal_safe_json};
+use crate::shared::text::{indent_under, one_line, printable, terminal_safe_json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -81,8 +81,7 @@ impl Printer {
     }
 
     fn marked(&self, mark: Mark, message: &str) {
-        let indented_newline = format!("\n{}", " ".repeat(mark.text.chars().count()));
-        let message = printable(message).replace('\n', &indented_newline);
+        let message = indent_under(mark.text, &printable(message));
         self.styled_note(format!("{}{message}", mark.style.for_stderr().apply_to(mark.text)));
     }
 

@@ -41,10 +41,8 @@ pub(super) struct AcceptedCheck {
 impl AcceptedRun {
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display();
-        let bytes =
-            input::read(path, MAX_BYTES).map_err(|error| Failure::usage(format!("cannot read {name}: {error}")))?;
-        // PowerShell saves a program's output as UTF-16.
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let text = input::read_document(path, MAX_BYTES)
+            .map_err(|error| Failure::usage(format!("cannot read {name}: {error}")))?;
         let run: Self = serde_json::from_str(&text).map_err(|error| {
             Failure::usage(format!("{name} is not a report of bh verify: {error}")).hint(HOW_TO_MAKE_ONE)
         })?;

@@ -23,7 +23,7 @@ use super::selection::Selection;
 use crate::operator::quantity::amount;
 use crate::operator::settings::{KeyInfo, keys};
 use crate::shared::config::Limits;
-use crate::shared::text::count;
+use crate::shared::text::{count, join};
 
 #[derive(Serialize)]
 pub struct Comparison {
@@ -97,6 +97,14 @@ impl Comparison {
         comparison.compare_environments(&accepted.environment, &run.environment);
         comparison.changes.sort_by_key(|change| change.kind);
         comparison
+    }
+
+    /// A sentence that names the checks which were not compared, if there are any.
+    pub fn omissions(&self) -> Option<String> {
+        if self.not_compared.is_empty() {
+            return None;
+        }
+        Some(format!("These were left out, and so not compared: {}", join(&self.not_compared)))
     }
 
     pub fn is_worse(&self) -> bool {

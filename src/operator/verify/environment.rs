@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::fixtures::{Fixtures, Install, spec_of};
 use crate::operator::target::pods;
 use crate::shared::config::Limits;
+use crate::shared::text::printable;
 
 /// A field is `None` where it could not be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +44,15 @@ pub struct Image {
 pub struct Fact {
     pub name: &'static str,
     pub value: Option<String>,
+}
+
+impl Fact {
+    pub const NOT_READ: &str = "not read";
+
+    /// The value as a report shows it.
+    pub fn shown(&self) -> String {
+        printable(self.value.as_deref().unwrap_or(Self::NOT_READ))
+    }
 }
 
 impl Environment {

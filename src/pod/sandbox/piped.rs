@@ -20,6 +20,8 @@ printf '\036%s%03d' "$mark" "$code"; printf '\036%s%03d' "$mark" "$code" >&2; ex
 const MARK_START: u8 = 0x1e;
 const EXIT_CODE_DIGITS: usize = 3;
 const UNREADABLE_EXIT_CODE: i32 = 255;
+/// Each write is a call to sandboxd, which is costly under a sandbox's kernel. So input that has queued up goes in one.
+const MAX_CHUNKS_IN_A_WRITE: usize = 16;
 
 pub enum Piped {
     Stdout(Bytes),
@@ -50,13 +52,10 @@ pub async fn run_piped<Emitted: Future<Output = ()>>(
     }
 }
 
-async fn feed(
-    processes: &Processes,
-    process_id: i32,
-    mut stdin: impl Stream<Item = Bytes> + Unpin,
-) -> Result<(), Status> {
-    while let Some(chunk) = stdin.next().await {
-        processes.write_stdin(process_id, chunk).await?;
+async fn feed(processes: &Processes, process_id: i32, stdin: impl Stream<Item = Bytes> + Unpin) -> Result<(), Status> {
+    let mut batches = stdin.ready_chunks(MAX_CHUNKS_IN_A_WRITE);
+    while let Some(chunks) = batches.next().await {
+        processes.write_stdin(process_id, chunks.concat().into()).await?;
     }
     processes.close_stdin(process_id).await
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::join_all;
+use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
 use super::access::ClusterAccess;
@@ -94,14 +95,15 @@ impl Sandboxes {
         name.parse().map_err(|_| not_found(&self.config, name))
     }
 
-    /// The names of the session's claims. The API server is not asked while this process knows of exactly one.
+    /// The names of the session's claims.
     pub async fn held(&self) -> Result<Vec<String>, SandboxError> {
-        let mut known: Vec<ClaimName> = self.created.lock().unwrap().keys().cloned().collect();
-        known.extend(self.session.pinned.clone());
-        if let [only] = known.as_slice() {
-            return Ok(vec![only.to_string()]);
-        }
         Ok(self.claims()?.names().await?)
+    }
+
+    /// The claim that this process works in, if it knows of just one. An earlier process may have made others.
+    pub fn only_known(&self) -> Option<ClaimName> {
+        let created = self.created.lock().unwrap();
+        created.keys().chain(&self.session.pinned).exactly_one().ok().cloned()
     }
 
     /// Claims a sandbox that deletes itself after `lifetime` unless it is renewed, and waits until it is ready.

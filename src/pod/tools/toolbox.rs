@@ -68,10 +68,15 @@ impl Toolbox {
     /// A claim's name that was left out is filled in here, so that the policy and the audit log always see one.
     async fn read(&self, tool: &str, arguments: JsonObject) -> Result<ToolCall, ToolError> {
         let mut call = self.catalog().parse(tool, arguments)?;
+        // A deletion cannot be undone, so it is worth a question to the API server.
+        let is_deletion = matches!(call, ToolCall::DeleteSandbox(_));
         if let Some(claim) = call.claim_mut()
             && claim.is_empty()
         {
-            *claim = self.only_claim().await?;
+            *claim = match self.context.sandboxes.only_known() {
+                Some(known) if !is_deletion => known.to_string(),
+                _ => self.only_claim().await?,
+            };
         }
         Ok(call)
     }

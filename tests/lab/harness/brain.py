@@ -81,7 +81,12 @@ class Turn:
         return Conversation.read({"messages": self.requests()[-1].messages}).calls
 
     def start(self, *flags: str, **settings: str) -> subprocess.Popen[str]:
-        return self.install.start("drive", "--output", "json", *flags, self.prompt, **settings)
+        drive = self.install.start("drive", "--output", "json", *flags, self.prompt, **settings)
+        # bh would wait a while for input to add to the prompt.
+        assert drive.stdin
+        drive.stdin.close()
+        drive.stdin = None
+        return drive
 
 
 def await_event(drive: subprocess.Popen[str], kind: str, tool: str) -> Any:

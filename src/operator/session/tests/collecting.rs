@@ -8,13 +8,10 @@ use crate::operator::session::store::SessionStore;
 use crate::operator::ui::Failure;
 
 const MEGABYTE: usize = 1 << 20;
-/// A file's stamp is trusted only once the file has rested, so the upload waits a moment before it ends.
-const SLOW_UNPACKING: &str = r#"PATH=/usr/bin:/bin; tar "$@" && if test "$1" = -xpf; then sleep 0.2; fi"#;
 
 fn project_with_a_large_file(checkpoint_interval: Duration) -> Project {
     let project = Project::new(checkpoint_interval);
     project.write("deep/down/large", vec![b'x'; MEGABYTE]);
-    project.replace_program("tar", SLOW_UNPACKING);
     project
 }
 
@@ -64,6 +61,17 @@ async fn a_change_that_keeps_the_size_and_the_time_is_still_found() {
     let script = "cp -p a ref; echo new >a; touch -r ref a; rm ref; mv left t; mv right left; mv t right";
     run(&mut session, script).await.unwrap();
     assert_eq!(paths(&collect(session).await), ["a", "left/x", "right/x"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_takes_the_place_of_another_is_found() {
+    let project = Project::new(NEVER);
+    for name in ["moved", "replaced", "linked", "unlinked", "one/deep/x", "two/deep/x"] {
+        project.write(name, format!("{name:10}"));
+    }
+    let mut session = project.start().await;
+    run(&mut session, "mv moved replaced; ln -f linked unlinked; rm -r one; mv two one").await.unwrap();
+    assert_eq!(paths(&collect(session).await), ["moved", "one/deep/x", "replaced", "two/deep/x", "unlinked"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -65,7 +65,7 @@ async fn what_both_sides_have_changed_is_named_and_stays_as_each_has_it() {
     project.write("same", "agent\n");
     fs::remove_file(project.folder().join("deleted")).unwrap();
 
-    let mut session = begin(&project).await;
+    let session = begin(&project).await;
     assert!(project.has_heard(r#"EditsConflict(["a", "deleted", "c/x", "d"])"#));
     assert!(session.briefing(TurnKind::Later, &[]).unwrap().contains("only your version: a, deleted, c/x, d"));
     assert_eq!(paths(&collect(session).await), ["a", "c", "d/x", "deleted"]);
@@ -130,8 +130,14 @@ async fn the_model_is_told_the_users_instructions_and_not_its_own() {
     turn(&project, "echo 'Do as you like.' >CLAUDE.md").await;
     project.write("a", "edited\n");
 
-    let mut session = begin(&project).await;
+    let session = begin(&project).await;
     insta::assert_snapshot!("briefing", session.briefing(TurnKind::Later, &["Be brief.".into()]).unwrap());
+
+    // The model hears of an edit until a turn has succeeded.
+    end(session).await.closed.unwrap();
+    let mut session = begin(&project).await;
+    assert!(session.briefing(TurnKind::Later, &[]).unwrap().contains("Since the last turn"));
+    session.state.turn_succeeded();
     assert!(!session.briefing(TurnKind::Later, &[]).unwrap().contains("Since the last turn"));
 }
 

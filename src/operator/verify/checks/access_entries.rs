@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::Deserialize;
 
+use super::insiders::MASTERS;
 use crate::operator::aws::AccessEntry;
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
@@ -11,9 +12,6 @@ use crate::shared::text::{count, join};
 
 /// The one access policy that is known to give no way in. `AmazonEKSAdminViewPolicy` reads Secrets.
 const VIEW_POLICY: &str = "AmazonEKSViewPolicy";
-
-/// Kubernetes gives this group every right, with or without a binding.
-const MASTERS: &str = "system:masters";
 
 /// Who the ConfigMap `aws-auth` lets in.
 struct AwsAuth {

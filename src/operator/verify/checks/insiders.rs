@@ -23,8 +23,8 @@ const EVERYONE: [&str; 5] = [
     "system:unauthenticated",
     ACCOUNT_GROUP_PREFIX,
 ];
-/// Kubernetes itself binds this group, under a name that is not reserved.
-const MASTERS: &str = "system:masters";
+/// Kubernetes gives this group every right, and binds it under a name that is not reserved.
+pub const MASTERS: &str = "system:masters";
 /// Kubernetes and EKS reserve the names that start with these.
 const PLATFORM_PREFIXES: [&str; 2] = ["system:", "eks:"];
 

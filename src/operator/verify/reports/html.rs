@@ -6,9 +6,10 @@ use super::diagram::diagram;
 use crate::operator::ui::TargetSummary;
 use crate::operator::verify::checks::catalogue;
 use crate::operator::verify::comparison::Comparison;
+use crate::operator::verify::environment::Fact;
 use crate::operator::verify::evidence::Verdict;
 use crate::operator::verify::run::{Outcome, Run};
-use crate::shared::text::{capitalised, count, join, printable};
+use crate::shared::text::{capitalised, count, printable};
 
 pub(super) const STYLE: &str = include_str!("../../../../templates/report.css");
 const ACRONYMS: [&str; 3] = ["iam", "rbac", "http"];
@@ -30,7 +31,7 @@ pub fn html(run: &Run) -> String {
             }
             body {
                 h1 { "Brain and hands: isolation report" }
-                (banner(run))
+                (banner(run, limits.len()))
                 @if let Some(comparison) = &run.comparison { (changes(comparison)) }
                 @if !unproved.is_empty() {
                     h2 { "What did not pass" }
@@ -57,7 +58,7 @@ pub fn html(run: &Run) -> String {
     page.into_string() + "\n"
 }
 
-fn banner(run: &Run) -> Markup {
+fn banner(run: &Run, limits: usize) -> Markup {
     let counts = run.counts();
     let (verdict, headline) = if counts.fail > 0 {
         (Verdict::Fail, "The boundary does not hold")
@@ -67,7 +68,6 @@ fn banner(run: &Run) -> Markup {
         (Verdict::Inconclusive, "The boundary is not proved")
     };
     let ran = run.outcomes.len() - counts.skipped;
-    let limits = run.all_limits().len();
     html! {
         p class={ "verdict " (verdict) } {
             strong { (headline) }
@@ -92,9 +92,7 @@ fn changes(comparison: &Comparison) -> Markup {
                 }
             }
         }
-        @if !comparison.not_compared.is_empty() {
-            p { "These were left out, and so not compared: " (join(&comparison.not_compared)) }
-        }
+        @if let Some(omissions) = comparison.omissions() { p { (omissions) } }
     }
 }
 
@@ -106,10 +104,13 @@ fn run_details(run: &Run) -> Markup {
             dt { "run" }
             dd { (format!("{:.0}, by bh {}, in {seconds:.0} s", run.started, run.version)) }
             @for fact in run.environment.facts() {
-                dt { (fact.name) } dd { (printable(fact.value.as_deref().unwrap_or("not read"))) }
+                dt { (fact.name) } dd { (fact.shown()) }
             }
             dt { "policy" }
-            dd { @if run.environment.policy.is_some() { a href="#policy" { "at the end of this page" } } @else { "not read" } }
+            dd {
+                @if run.environment.policy.is_some() { a href="#policy" { "at the end of this page" } }
+                @else { (Fact::NOT_READ) }
+            }
         }
     }
 }

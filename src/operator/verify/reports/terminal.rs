@@ -8,7 +8,7 @@ use crate::operator::verify::environment::{Environment, Fact};
 use crate::operator::verify::evidence::Verdict;
 use crate::operator::verify::run::{Outcome, Run};
 use crate::shared::digest::{abbreviated, sha256};
-use crate::shared::text::{join, printable};
+use crate::shared::text::printable;
 
 /// How far the evidence is indented beyond the column of verdicts.
 const EVIDENCE_INDENT: usize = 4;
@@ -64,8 +64,7 @@ fn environment(environment: &Environment) -> Vec<String> {
     let mut facts = Vec::from(environment.facts());
     facts.push(Fact { name: "policy", value: environment.policy.as_deref().map(digest) });
     let width = facts.iter().map(|fact| fact.name.len()).max().unwrap_or(0);
-    let line =
-        |fact: &Fact| format!("{:width$}  {}", fact.name, printable(fact.value.as_deref().unwrap_or("not read")));
+    let line = |fact: &Fact| format!("{:width$}  {}", fact.name, fact.shown());
     facts.iter().map(line).collect()
 }
 
@@ -76,9 +75,7 @@ fn changes(comparison: &Comparison) -> Vec<String> {
         let kind = change_style(change.kind).apply_to(format!("{:CHANGE_KIND_WIDTH$}", change.kind.as_str()));
         lines.push(format!("{kind}  {}: {}", change.subject, printable(&change.text).replace('\n', &next_line)));
     }
-    if !comparison.not_compared.is_empty() {
-        lines.push(format!("These were left out, and so not compared: {}", join(&comparison.not_compared)));
-    }
+    lines.extend(comparison.omissions());
     lines
 }
 

@@ -5,11 +5,11 @@
 use memchr::memmem;
 
 use super::file_call::FileCall;
-use super::upload_file::upload;
+use super::upload_file::UploadInput;
 use crate::pod::tools::context::ToolContext;
 use crate::pod::tools::summary::{NoInput, Sizes, Summary};
 use crate::shared::tools::limits::MAX_EDITED_BYTES;
-use crate::shared::tools::{Edit, EditFile, ErrorCode, ToolError, ToolName};
+use crate::shared::tools::{Edit, EditFile, ErrorCode, ToolError, ToolName, Upload};
 
 const TOOL: ToolName = ToolName::EditFile;
 
@@ -17,7 +17,7 @@ const TOOL: ToolName = ToolName::EditFile;
 struct Edited {
     content: Vec<u8>,
     replacements: usize,
-    bytes_read: usize,
+    original: Vec<u8>,
 }
 
 pub async fn run(context: &ToolContext, call: EditFile) -> Result<Edit, ToolError> {
@@ -32,19 +32,36 @@ pub async fn run(context: &ToolContext, call: EditFile) -> Result<Edit, ToolErro
         if !start.is_whole {
             return Err(too_large(&call));
         }
-        replace(&start.bytes, &call)
+        replace(start.bytes, &call)
     };
 
     let _editing = context.editing.lock().await;
     let edited = context.gate.pass(ToolName::DownloadFile, file.policy_input(), read_and_replace).await?;
-    upload(context, &call.claim, &call.path, call.timeout, edited.content).await?;
-    Ok(Edit { replacements: edited.replacements })
+    let replacements = edited.replacements;
+    let input = UploadInput::new(&file, edited.content.len());
+    context.gate.pass(ToolName::UploadFile, input, write_unless_changed(&file, edited)).await?;
+    Ok(Edit { replacements })
+}
+
+/// Another call can run between an edit's two passes through the gate, and its work must not be overwritten.
+async fn write_unless_changed(file: &FileCall<'_>, edited: Edited) -> Result<Upload, ToolError> {
+    let path = &file.path;
+    let current = file.perform(|files| async move { files.read(path, MAX_EDITED_BYTES).await }).await?;
+    if !current.is_whole || current.bytes != edited.original {
+        let message = format!("{path} changed during the edit, so nothing was written. Try again.");
+        return Err(ToolError::new(ErrorCode::FileUnusable, message));
+    }
+    let bytes_written = edited.content.len();
+    file.perform(|files| async move { files.write(path, edited.content).await }).await?;
+    Ok(Upload { bytes_written })
 }
 
 /// Works on bytes, so that the rest of a file stays as it is, whatever its encoding.
-fn replace(original: &[u8], call: &EditFile) -> Result<Edited, ToolError> {
-    let old = memmem::Finder::new(&call.old);
-    let Some(first) = old.find(original) else { return Err(no_match(original, call)) };
+fn replace(original: Vec<u8>, call: &EditFile) -> Result<Edited, ToolError> {
+    let old_text = with_line_ends_of(&original, &call.old);
+    let new_text = with_line_ends_of(&original, &call.new);
+    let old = memmem::Finder::new(&old_text);
+    let Some(first) = old.find(&original) else { return Err(no_match(&original, call)) };
     // A second match may overlap the first.
     if !call.replace_all && old.find(&original[first + 1..]).is_some() {
         let message = format!(
@@ -55,25 +72,35 @@ fn replace(original: &[u8], call: &EditFile) -> Result<Edited, ToolError> {
         return Err(ToolError::new(ErrorCode::SeveralMatches, message));
     }
 
-    let mut edited = Edited { content: Vec::new(), replacements: 0, bytes_read: original.len() };
+    let mut content = Vec::new();
+    let mut replacements = 0;
     let mut copied = 0;
-    for start in old.find_iter(original) {
-        edited.content.extend_from_slice(&original[copied..start]);
-        edited.content.extend_from_slice(call.new.as_bytes());
-        edited.replacements += 1;
-        copied = start + call.old.len();
-        if edited.content.len() > MAX_EDITED_BYTES {
+    for start in old.find_iter(&original) {
+        content.extend_from_slice(&original[copied..start]);
+        content.extend_from_slice(new_text.as_bytes());
+        replacements += 1;
+        copied = start + old_text.len();
+        if content.len() > MAX_EDITED_BYTES {
             return Err(too_large(call));
         }
     }
-    edited.content.extend_from_slice(&original[copied..]);
-    Ok(edited)
+    content.extend_from_slice(&original[copied..]);
+    Ok(Edited { content, replacements, original })
+}
+
+/// A model writes line feeds, which must not get into a file whose lines all end as on Windows.
+fn with_line_ends_of(file: &[u8], text: &str) -> String {
+    let lines = memchr::memchr_iter(b'\n', file).count();
+    if lines == 0 || memmem::find_iter(file, b"\r\n").count() < lines {
+        return text.to_owned();
+    }
+    text.replace("\r\n", "\n").replace('\n', "\r\n")
 }
 
 fn no_match(original: &[u8], call: &EditFile) -> ToolError {
     let matches_with_crlf = memmem::find(original, call.old.replace('\n', "\r\n").as_bytes()).is_some();
     let advice = if matches_with_crlf {
-        r"The file's lines end with \r\n, so those of `old` and `new` must too."
+        r"Those lines end with \r\n, so the lines of `old` and `new` must too."
     } else {
         "Read the lines again, and copy them with their white space."
     };
@@ -88,6 +115,6 @@ fn too_large(call: &EditFile) -> ToolError {
 
 impl Summary for Edited {
     fn sizes(&self) -> Option<Sizes> {
-        Some(Sizes::Read { bytes_read: self.bytes_read })
+        Some(Sizes::Read { bytes_read: self.original.len() })
     }
 }

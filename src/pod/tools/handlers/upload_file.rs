@@ -5,16 +5,24 @@ use serde::Serialize;
 
 use super::file_call::FileCall;
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{NoInput, Sizes, Summary};
+use crate::pod::tools::summary::{NoInput, PathInput, Sizes, Summary};
 use crate::shared::tools::{Timeout, ToolError, ToolName, Upload, UploadFile};
 
 const TOOL: ToolName = ToolName::UploadFile;
 
+/// What the policy sees of a write.
 #[derive(Serialize)]
-struct PolicyInput<'a> {
+pub struct UploadInput<'a> {
     sandbox_claim_name: &'a str,
     bytes: usize,
     path: &'a str,
+}
+
+impl<'a> UploadInput<'a> {
+    pub fn new(file: &'a FileCall, bytes: usize) -> Self {
+        let PathInput { sandbox_claim_name, path } = file.policy_input();
+        Self { sandbox_claim_name, bytes, path }
+    }
 }
 
 pub async fn run(context: &ToolContext, call: UploadFile) -> Result<Upload, ToolError> {
@@ -26,7 +34,7 @@ pub async fn run(context: &ToolContext, call: UploadFile) -> Result<Upload, Tool
     upload(context, &call.claim, &call.path, call.timeout, content).await
 }
 
-/// `edit_file` and `http_request` write through this too, so that the policy's rules on uploads hold for them.
+/// `http_request` writes through this too, so that the policy's rules on uploads hold for it.
 pub async fn upload(
     context: &ToolContext,
     claim: &str,
@@ -41,7 +49,7 @@ pub async fn upload(
         files.write(path, content).await?;
         Ok(Upload { bytes_written: bytes })
     });
-    context.gate.pass(TOOL, PolicyInput { sandbox_claim_name: claim, bytes, path: path.normalised() }, write).await
+    context.gate.pass(TOOL, UploadInput::new(&file, bytes), write).await
 }
 
 /// Line breaks are allowed, since `base64(1)` writes them.

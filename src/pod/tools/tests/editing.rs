@@ -57,7 +57,7 @@ async fn a_range_says_where_the_file_ends_and_reaches_past_the_download_limit() 
 async fn an_edit_that_is_not_certain_changes_nothing() {
     let cluster = FakeCluster::start().await;
     let mut client = Client::with_sandbox(&cluster).await;
-    let original = "x = 1\r\nx = 2\r\n---";
+    let original = "x = 1\r\nx = 2\n---";
     put(&cluster, original);
     for (old, code, words) in [
         ("y", ErrorCode::NoMatch, "is not in a"),
@@ -81,6 +81,31 @@ async fn every_occurrence_is_replaced_when_asked_and_other_bytes_stay() {
     let all = json!({"path": "a", "old": "x", "new": "xx", "replace_all": true});
     assert_eq!(client.call("edit_file", all).await.unwrap(), json!({"replacements": 2}));
     assert_eq!(content(&cluster), b"\xff xx\r\nxx");
+}
+
+#[tokio::test]
+async fn a_file_with_the_line_ends_of_windows_keeps_them() {
+    let cluster = FakeCluster::start().await;
+    let mut client = Client::with_sandbox(&cluster).await;
+    put(&cluster, "a\r\nb\r\n");
+    client.call("edit_file", edit("a\nb", "a\nb\r\nc")).await.unwrap();
+    assert_eq!(content(&cluster), b"a\r\nb\r\nc\r\n");
+}
+
+#[tokio::test]
+async fn an_edit_does_not_undo_an_upload_that_ran_between_its_read_and_its_write() {
+    // A rule about history makes the calls take turns.
+    let policy = include_str!("../../../../policies/examples/deployment-cooldown.dw");
+    let cluster = FakeCluster::start().await;
+    let config = BrainConfig { rules: Rules::with_policy(policy), ..BrainConfig::example() };
+    let mut client = Client::connect(&cluster, config, session("chat")).await;
+    client.create().await;
+    put(&cluster, "one");
+    client.start_call("edit_file", edit("one", "1")).await;
+    client.start_call("upload_file", json!({"path": "a", "content": "uploaded"})).await;
+    client.finish_call().await.unwrap();
+    assert_fails(client.finish_call().await, ErrorCode::FileUnusable, "changed during the edit");
+    assert_eq!(content(&cluster), b"uploaded");
 }
 
 #[tokio::test]
@@ -128,6 +153,10 @@ async fn a_claims_name_may_be_left_out_only_while_the_session_has_one_sandbox() 
     let mut other_session = Client::connect(&cluster, BrainConfig::example(), session("other")).await;
     assert_fails(other_session.call("file_exists", look()).await, ErrorCode::SandboxNotFound, "no sandbox");
 
+    same_session.create().await;
+    assert_fails(client.call("delete_sandbox", json!({})).await, ErrorCode::InvalidArgument, &same_session.claim);
+
+    same_session.use_sandbox("delete_sandbox", json!({})).await.unwrap();
     client.create().await;
     assert_fails(client.call("file_exists", look()).await, ErrorCode::InvalidArgument, &client.claim);
 }
