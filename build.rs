@@ -3,13 +3,17 @@
 //! The brain image's tag is a digest of these files, and a new tag replaces the running brain. So the list holds only
 //! what `cargo build --no-default-features` reads. It is found as the compiler finds it, by following `mod` and
 //! `include_str!` from the crate's roots. This script runs again inside that build, on the listed files alone.
+//!
+//! The script also compiles the relay, a small program that the brain copies into sandboxes.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 use std::{env, fs, io};
 
 const PACKAGE_FILES: [&str; 3] = ["Cargo.toml", "Cargo.lock", "build.rs"];
-const CRATE_ROOTS: [&str; 2] = ["src/lib.rs", "src/main.rs"];
+const RELAY_ROOT: &str = "src/pod/tunnel/relay.rs";
+const CRATE_ROOTS: [&str; 3] = ["src/lib.rs", "src/main.rs", RELAY_ROOT];
 /// The attributes that keep a module out of the pod's build.
 const NOT_IN_POD: [&str; 2] = ["#[cfg(test)]", "#[cfg(feature = \"operator\")]"];
 /// Starts the tests at the end of a file, whose assets the build does not read.
@@ -17,8 +21,8 @@ const INLINE_TESTS: &str = "#[cfg(test)]\nmod tests {";
 
 fn main() -> io::Result<()> {
     let mut files = BTreeSet::from(PACKAGE_FILES.map(PathBuf::from));
-    for root in CRATE_ROOTS {
-        add_module(Path::new(root), Path::new("src"), &mut files)?;
+    for root in CRATE_ROOTS.map(Path::new) {
+        add_module(root, root.parent().expect("a crate's root is in a folder"), &mut files)?;
     }
     let mut listing = String::new();
     for path in &files {
@@ -27,7 +31,28 @@ fn main() -> io::Result<()> {
         listing += &format!("EmbeddedFile {{ path: {path:?}, content: {content} }},\n");
     }
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    fs::write(out_dir.join("pod_source.rs"), format!("&[\n{listing}]"))
+    fs::write(out_dir.join("pod_source.rs"), format!("&[\n{listing}]"))?;
+    compile_relay(&out_dir.join("relay"))
+}
+
+/// On Linux the relay is linked statically, since nothing is known of the libraries in a sandbox's image.
+fn compile_relay(output: &Path) -> io::Result<()> {
+    let from_cargo = |name| env::var(name).expect("cargo describes the build to its scripts");
+    let mut rustc = Command::new(from_cargo("RUSTC"));
+    rustc.args([RELAY_ROOT, "--edition=2024", "--target", &from_cargo("TARGET"), "-o"]).arg(output);
+    rustc.args(["-Copt-level=2", "-Cpanic=abort", "-Cstrip=symbols"]);
+    if from_cargo("CARGO_CFG_TARGET_OS") == "linux" {
+        rustc.arg("-Ctarget-feature=+crt-static");
+    }
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    // Some distributions install no static C library, and everything but the gateway works without the relay.
+    if !rustc.status()?.success() {
+        println!("cargo::warning=HANDS_EGRESS will not work: the relay did not build. Is glibc-static installed?");
+        fs::write(output, "")?;
+    }
+    Ok(())
 }
 
 /// Adds a module's file, the assets that it includes, and its submodules, which are in `submodule_folder`.

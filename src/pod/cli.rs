@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::journal::Journal;
-use super::{log, pod_identity, readings, supervisor, tools};
+use super::{gateway, log, pod_identity, readings, supervisor, tools};
 use crate::shared::pod_cli::{InternalCommand, PodCommand};
 use crate::shared::runtime::block_on;
 use crate::shared::text::causes;
@@ -39,6 +39,8 @@ async fn dispatch(command: PodCommand) -> Result<()> {
         }
         PodCommand::Pod(InternalCommand::Facts) => print_json(&readings::facts()?)?,
         PodCommand::Pod(InternalCommand::Audit) => Journal::in_pod().print(&mut BufWriter::new(stdout()))?,
+        PodCommand::Pod(InternalCommand::Gateway { claim }) => gateway::serve_for_command(claim).await?,
+        PodCommand::Pod(InternalCommand::Resolve { host, port }) => print_json(&readings::resolve(&host, port).await?)?,
         PodCommand::Pod(InternalCommand::Dial { targets }) => print_json(&readings::dial(targets).await)?,
         PodCommand::Pod(InternalCommand::Tokens { address }) => print_json(&readings::try_tokens(address).await?)?,
         PodCommand::Pod(InternalCommand::Credentials) => print_json(&pod_identity::try_credentials().await)?,

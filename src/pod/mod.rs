@@ -3,6 +3,8 @@
 mod agents;
 mod cli;
 mod egress;
+mod gate;
+mod gateway;
 mod journal;
 mod log;
 mod pod_identity;
@@ -11,6 +13,7 @@ mod rules;
 mod sandbox;
 mod supervisor;
 mod tools;
+mod tunnel;
 
 use std::process::ExitCode;
 

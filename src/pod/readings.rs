@@ -5,14 +5,15 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
 use super::egress::{Broker, EgressConfig};
 use super::rules::RulesSource;
 use super::sandbox::{Endpoint, Ports, token_answers};
+use super::tunnel::{NO_RELAY, has_relay};
 use crate::shared::config::{self, BrainConfig};
 use crate::shared::link::protocol::VERSION;
 use crate::shared::policy::Policy;
@@ -60,8 +61,13 @@ fn rules_in_force() -> RulesInForce {
 
 fn try_rules(rules: &Rules) -> Result<()> {
     Policy::parse("the policy", &rules.policy)?;
-    Broker::new(rules, &EgressConfig::in_pod())?;
+    Broker::new(EgressConfig::in_pod()).credentials(rules)?;
+    ensure!(rules.hands_egress.is_empty() || has_relay(), NO_RELAY);
     Ok(())
+}
+
+pub async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+    Ok(lookup_host((host, port)).await.with_context(|| format!("resolve {host}"))?.collect())
 }
 
 /// Tries all of `targets` at once, and returns their outcomes in the same order.

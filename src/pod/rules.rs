@@ -21,6 +21,10 @@ impl RulesSource {
         Self { file: Path::new(RULES_FOLDER).join(RULES_KEY), initial }
     }
 
+    pub fn has_gateway(&self) -> bool {
+        self.current().is_ok_and(|rules| !rules.hands_egress.is_empty())
+    }
+
     /// A file that cannot be read is an error. The initial rules may allow what it forbids, so they never stand in.
     pub fn current(&self) -> Result<Rules> {
         // The file is a link, which stays while the kubelet replaces what it points at.

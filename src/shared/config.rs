@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use super::destination::Destination;
+pub use super::destination::{Destination, EgressOrigin, all_destinations};
 use super::rules::Rules;
 
 pub const CONFIG_FILE: &str = "/etc/bh/config.json";

@@ -1,6 +1,7 @@
-//! An origin that the agent may send HTTP requests to.
+//! The origins that the agent, and the programs in its sandboxes, may send HTTP requests to.
 
 use std::fmt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -8,8 +9,8 @@ use url::Url;
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 
-/// An origin that `http_request` may reach.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// An origin that the brain may reach on the agent's behalf.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Destination {
     pub tls: bool,
     pub host: String,
@@ -18,6 +19,28 @@ pub struct Destination {
     pub private: bool,
     /// The credential's name, never its value.
     pub credential: Option<String>,
+    /// The credential is sent only at and below these paths. With none, it is sent for every path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credential_paths: Vec<String>,
+}
+
+/// An origin that programs in a sandbox may reach, through the gateway.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EgressOrigin {
+    #[serde(flatten)]
+    pub destination: Destination,
+    /// Whether requests that change something are allowed.
+    pub write: bool,
+    /// Patterns of the only branches that git may push to. They allow that push even without `write`.
+    pub branches: Vec<String>,
+}
+
+/// The destinations of `http_request`, and then those of the gateway.
+pub fn all_destinations<'a>(
+    destinations: &'a [Destination],
+    hands_egress: &'a [EgressOrigin],
+) -> impl Iterator<Item = &'a Destination> {
+    destinations.iter().chain(hands_egress.iter().map(|origin| &origin.destination))
 }
 
 impl Destination {
@@ -32,6 +55,15 @@ impl Destination {
         } else {
             format!("{scheme}://{host}:{}", self.port)
         }
+    }
+
+    /// The name of the credential that goes with a request for this canonical path.
+    pub fn credential_for(&self, path: &str) -> Option<&str> {
+        let covers = |bound: &String| Path::new(path).starts_with(bound);
+        if self.credential_paths.is_empty() || self.credential_paths.iter().any(covers) {
+            return self.credential.as_deref();
+        }
+        None
     }
 
     pub fn serves(&self, url: &Url) -> bool {
@@ -49,6 +81,23 @@ impl fmt::Display for Destination {
         }
         if let Some(name) = &self.credential {
             write!(f, " credential={name}")?;
+        }
+        for path in &self.credential_paths {
+            write!(f, " credential-path={path}")?;
+        }
+        Ok(())
+    }
+}
+
+/// Spells the origin as the setting `HANDS_EGRESS` does.
+impl fmt::Display for EgressOrigin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.destination)?;
+        if self.write {
+            f.write_str(" write")?;
+        }
+        for pattern in &self.branches {
+            write!(f, " push={pattern}")?;
         }
         Ok(())
     }

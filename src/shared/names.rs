@@ -51,6 +51,8 @@ pub const WORKSPACE: &str = "/workspace";
 pub const TMP: &str = "/tmp";
 /// A named pipe in a sandbox. While it exists, the pod's preStop hook writes to it and delays the pod's end.
 pub const HOLD_PIPE: &str = "/tmp/.bh-hold";
+/// Marks an answer that the gateway gave itself, as `refused` or `failed`. It passes on no origin's header of this name.
+pub const GATEWAY_HEADER: &str = "bh-gateway";
 pub const TOKEN_FLAG: &str = "--auth-token-sha256=";
 pub const POD_IDENTITY_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
 pub const POD_IDENTITY_TOKEN_FILE: &str = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";

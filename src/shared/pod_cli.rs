@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::ids::ClaimName;
+
 /// The brain pod's side of bh
 #[derive(clap::Parser)]
 #[command(name = "bh", version)]
@@ -35,6 +37,10 @@ pub enum InternalCommand {
     Facts,
     /// Prints the audit lines of every session in the journal
     Audit,
+    /// Serves the gateway in a sandbox until stdin ends. Prints the variables for a command, and then the denials
+    Gateway { claim: ClaimName },
+    /// Prints the addresses of a host
+    Resolve { host: String, port: u16 },
     /// Tries TCP connections
     Dial { targets: Vec<SocketAddr> },
     /// Tries a sandbox with no token, a wrong one and the right one

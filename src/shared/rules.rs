@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::destination::Destination;
+use super::destination::{Destination, EgressOrigin, all_destinations};
 use super::digest::sha256;
 
 /// Where the Secret is mounted in the brain pod.
@@ -15,11 +15,13 @@ pub const RULES_FOLDER: &str = "/var/run/rules";
 /// The Secret's one key, which is also the name of its file.
 pub const RULES_KEY: &str = "rules.json";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
     /// The text of the Dogwood policy.
     pub policy: String,
     pub destinations: Vec<Destination>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hands_egress: Vec<EgressOrigin>,
     /// Names the credentials that go with these destinations. They reach the pod separately, and one that is newer or
     /// older may be meant for another destination.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -27,10 +29,14 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn all_destinations(&self) -> impl Iterator<Item = &Destination> {
+        all_destinations(&self.destinations, &self.hands_egress)
+    }
+
     /// Rules with this policy and no destination.
     #[cfg(test)]
     pub fn with_policy(policy: &str) -> Self {
-        Self { policy: policy.into(), destinations: Vec::new(), credentials_digest: None }
+        Self { policy: policy.into(), ..Self::default() }
     }
 }
 

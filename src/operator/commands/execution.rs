@@ -15,9 +15,10 @@ use crate::operator::changes::{Review, review_changes};
 use crate::operator::session::ActiveSession;
 use crate::operator::ui::{Exit, Failure, Printer, async_stdout};
 use crate::shared::link::Stream;
-use crate::shared::link::jobs::{CommandEnd, RunCommand};
+use crate::shared::link::jobs::{CommandEnd, CommandReport, RunCommand};
 use crate::shared::signals::Signals;
 use crate::shared::text::{Utf8Stream, printable};
+use crate::shared::tools::Denial;
 
 /// The exit code of `timeout`.
 const TIMED_OUT: Exit = Exit::Command(124);
@@ -38,6 +39,7 @@ pub struct Execution {
 #[derive(Default)]
 struct Capture {
     end: Option<CommandEnd>,
+    denials: Vec<Denial>,
     stdout: CapturedStream,
     stderr: CapturedStream,
 }
@@ -63,6 +65,8 @@ struct ExecutionOutput<'a> {
     stdout_base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stderr_base64: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    denials: Vec<Denial>,
     #[serde(flatten)]
     session: SessionOutput<'a>,
 }
@@ -71,7 +75,7 @@ impl Execution {
     /// Runs the command, and then collects the session's work and closes it.
     pub async fn run(&self, mut session: ActiveSession<'_>, signals: &mut Signals, printer: &Printer) -> Result<Exit> {
         let mut capture = printer.is_json().then(Capture::default);
-        let ran = signals.interrupt(self.execute(&mut session, capture.as_mut())).await;
+        let ran = signals.interrupt(self.execute(&mut session, capture.as_mut(), printer)).await;
         let mut output = SessionOutput::of(&session);
         let mut end = session.collect_and_close(signals).await;
         if let Some(collected) = &mut end.changes {
@@ -86,7 +90,12 @@ impl Execution {
         Ok(exit)
     }
 
-    async fn execute(&self, session: &mut ActiveSession<'_>, capture: Option<&mut Capture>) -> Result<Exit> {
+    async fn execute(
+        &self,
+        session: &mut ActiveSession<'_>,
+        capture: Option<&mut Capture>,
+        printer: &Printer,
+    ) -> Result<Exit> {
         session.prepare().await?;
         session.restore_audit_log().await?;
         let job = RunCommand {
@@ -95,21 +104,26 @@ impl Execution {
             seconds: self.timeout.map(|limit| limit.as_secs()),
             audited: true,
         };
-        let end = match capture {
+        let report = match capture {
             Some(capture) => capture.run(session, job).await,
             None => relay(session, job).await,
         };
-        match end {
-            Ok(CommandEnd::Exited(code)) => Ok(Exit::Command(code as u8)),
-            Ok(CommandEnd::TimedOut) => bail!(Failure::new(TIMED_OUT, "the command timed out and was killed")),
-            Err(error) if is_broken_pipe(&error) => Ok(Exit::PipeClosed),
-            Err(error) => Err(error),
+        let report = match report {
+            Err(error) if is_broken_pipe(&error) => return Ok(Exit::PipeClosed),
+            report => report?,
+        };
+        for denial in report.denials() {
+            printer.warn(denial);
+        }
+        match report.end() {
+            CommandEnd::Exited(code) => Ok(Exit::Command(code as u8)),
+            CommandEnd::TimedOut => bail!(Failure::new(TIMED_OUT, "the command timed out and was killed")),
         }
     }
 }
 
 impl Capture {
-    async fn run(&mut self, session: &mut ActiveSession<'_>, job: RunCommand) -> Result<CommandEnd> {
+    async fn run(&mut self, session: &mut ActiveSession<'_>, job: RunCommand) -> Result<CommandReport> {
         let keep = async |stream, bytes: Bytes| {
             match stream {
                 Stream::Main => self.stdout.push(&bytes),
@@ -117,9 +131,10 @@ impl Capture {
             }
             Ok(())
         };
-        let end = session.run_command(job, tokio::io::stdin(), keep).await?;
-        self.end = Some(end);
-        Ok(end)
+        let report = session.run_command(job, tokio::io::stdin(), keep).await?;
+        self.end = Some(report.end());
+        self.denials = report.denials().to_vec();
+        Ok(report)
     }
 
     fn into_output<'a>(self, error: Option<&anyhow::Error>, session: SessionOutput<'a>) -> ExecutionOutput<'a> {
@@ -137,6 +152,7 @@ impl Capture {
             stderr_truncated: self.stderr.is_cut,
             stdout_base64: self.stdout.base64_unless_text(),
             stderr_base64: self.stderr.base64_unless_text(),
+            denials: self.denials,
             session,
         }
     }
@@ -155,7 +171,7 @@ impl CapturedStream {
 }
 
 /// Passes the command's output on as it comes.
-async fn relay(session: &mut ActiveSession<'_>, job: RunCommand) -> Result<CommandEnd> {
+async fn relay(session: &mut ActiveSession<'_>, job: RunCommand) -> Result<CommandReport> {
     let mut stdout = Output::new(async_stdout()?, &io::stdout());
     let mut stderr = Output::new(tokio::io::stderr(), &io::stderr());
     let write = async |stream, bytes: Bytes| match stream {

@@ -55,7 +55,8 @@ fn check(file: &Path, printer: &Printer) -> Result<()> {
         let exit = if matches!(error, PolicyError::Read { .. }) { Exit::Usage } else { Exit::Failed };
         Failure { exit, ..Failure::of(&error.into()) }
     })?;
-    for warning in &policy.warnings {
+    let warnings = [policy.warnings.clone(), policy.lint(&file.display().to_string())].concat();
+    for warning in &warnings {
         printer.warn(warning);
     }
 
@@ -63,9 +64,10 @@ fn check(file: &Path, printer: &Printer) -> Result<()> {
         valid: true,
         rules: policy.rule_count(),
         reads_history: policy.reads_history(),
-        warnings: policy.warnings.iter().map(ToString::to_string).collect(),
+        warnings: warnings.iter().map(ToString::to_string).collect(),
     };
-    let history = if report.reads_history { "; it reads history, so a session's calls run one at a time" } else { "" };
+    let history =
+        if report.reads_history { "; it reads history, so a session's tool calls run one at a time" } else { "" };
     printer.result(&report, || format!("{} is valid: {}{history}", file.display(), count(report.rules, "rule")));
     Ok(())
 }

@@ -24,8 +24,13 @@ const DIALLED_KEYS: &[KeyInfo] = &[
     keys::PROBE_METADATA.info,
 ];
 /// A check compares each of these with the install.
-const VERIFIED_KEYS: &[KeyInfo] =
-    &[keys::BEDROCK_MODEL_ID.info, keys::POLICY_FILE.info, keys::HTTP_DESTINATIONS.info, keys::BRAIN_EGRESS.info];
+const VERIFIED_KEYS: &[KeyInfo] = &[
+    keys::BEDROCK_MODEL_ID.info,
+    keys::POLICY_FILE.info,
+    keys::HTTP_DESTINATIONS.info,
+    keys::HANDS_EGRESS.info,
+    keys::BRAIN_EGRESS.info,
+];
 /// These name what an install has outside its namespace.
 const RESOURCE_KEYS: &[KeyInfo] = &[
     keys::ECR_REPOSITORY.info,

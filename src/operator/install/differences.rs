@@ -18,7 +18,7 @@ use crate::operator::settings::{
     ARCH_LABEL, CpuShare, Endpoint, ImageSource, KeyInfo, LogLevel, Placement, Provider, Settings, keys,
 };
 use crate::operator::target::{brain_pod, pods};
-use crate::shared::config::{BrainConfig, Destination};
+use crate::shared::config::BrainConfig;
 use crate::shared::kube::{Object, SandboxTemplate, SandboxTemplateSpec, SandboxWarmPool};
 use crate::shared::rules::Rules;
 use crate::shared::{logging, names};
@@ -88,10 +88,15 @@ impl Comparison<'_> {
         if policy.is_some_and(|policy| policy != rules.policy) {
             self.differs(keys::POLICY_FILE.info, Some("another policy"));
         }
-        let list = |destinations: &[Destination]| destinations.iter().map(ToString::to_string).sorted().join(", ");
-        let live = list(&rules.destinations);
-        if list(&self.settings.destinations) != live {
-            self.differs(keys::HTTP_DESTINATIONS.info, Some(live).filter(|live| !live.is_empty()));
+        self.origins(keys::HTTP_DESTINATIONS.info, &self.settings.destinations, &rules.destinations);
+        self.origins(keys::HANDS_EGRESS.info, &self.settings.hands_egress, &rules.hands_egress);
+    }
+
+    fn origins<T: ToString>(&mut self, key: KeyInfo, wanted: &[T], live: &[T]) {
+        let list = |origins: &[T]| origins.iter().map(ToString::to_string).sorted().join(", ");
+        let live = list(live);
+        if list(wanted) != live {
+            self.differs(key, Some(live).filter(|live| !live.is_empty()));
         }
     }
 

@@ -35,7 +35,7 @@ pub async fn warn_of_differences(target: &Target, given: &[GivenKey<'_>], printe
 
     // Silence would let somebody believe that their policy is in force.
     if live.rules.is_none() {
-        for key in [keys::POLICY_FILE.info, keys::HTTP_DESTINATIONS.info] {
+        for key in [keys::POLICY_FILE.info, keys::HTTP_DESTINATIONS.info, keys::HANDS_EGRESS.info] {
             if let Some(origin) = origin(&key) {
                 printer.warn(format!("{origin}: {} may not be in effect: the install's cannot be read", key.name));
             }

@@ -8,23 +8,50 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::gateway::GatewayRequest;
 use super::readings::FolderRequest;
 use crate::operator::target::exec::Container;
 use crate::shared::kube::{Kube, Object};
+use crate::shared::names::GATEWAY_HEADER;
 
+const GATEWAY_SCRIPT: &str = include_str!("../../../templates/probes/gateway.py");
 const NETWORK_SCRIPT: &str = include_str!("../../../templates/probes/network.py");
 const SANDBOX_SCRIPT: &str = include_str!("../../../templates/probes/sandbox.py");
 
 #[derive(Serialize)]
 #[serde(tag = "probe", rename_all = "snake_case")]
 pub(super) enum Request<'a> {
-    DialAll { targets: Vec<DialTarget<'a>>, seconds: f64 },
+    DialAll {
+        targets: Vec<DialTarget<'a>>,
+        seconds: f64,
+    },
     Kernel,
-    Secrets { digest: String, length: usize },
-    Metadata { host: IpAddr, port: u16, seconds: f64 },
-    Kubelet { host: IpAddr, port: u16, seconds: f64 },
-    Limits { workspace: FolderRequest, tmp: FolderRequest },
-    Listen { port: u16 },
+    Secrets {
+        digest: String,
+        length: usize,
+    },
+    Metadata {
+        host: IpAddr,
+        port: u16,
+        seconds: f64,
+    },
+    Kubelet {
+        host: IpAddr,
+        port: u16,
+        seconds: f64,
+    },
+    Limits {
+        workspace: FolderRequest,
+        tmp: FolderRequest,
+    },
+    Listen {
+        port: u16,
+    },
+    /// `mark` is the header by which the gateway's own answers are known.
+    Gateway {
+        requests: &'a [GatewayRequest],
+        mark: &'a str,
+    },
 }
 
 #[derive(Serialize)]
@@ -43,6 +70,7 @@ impl Request<'_> {
         let script = match self {
             Self::DialAll { .. } | Self::Metadata { .. } | Self::Kubelet { .. } | Self::Listen { .. } => NETWORK_SCRIPT,
             Self::Kernel | Self::Secrets { .. } | Self::Limits { .. } => SANDBOX_SCRIPT,
+            Self::Gateway { .. } => GATEWAY_SCRIPT,
         };
         ["python3", "-I", "-S", "-c", script, &request].map(String::from).to_vec()
     }
@@ -56,4 +84,8 @@ impl Request<'_> {
         let answer = Container::new(kube, pod, &first.name).output(&command, limit + kube.timeout()).await?;
         serde_json::from_str(&answer).with_context(|| format!("the probe in pod {} gave no answer", pod.name()))
     }
+}
+
+pub fn gateway_command(requests: &[GatewayRequest]) -> Vec<String> {
+    Request::Gateway { requests, mark: GATEWAY_HEADER }.command()
 }

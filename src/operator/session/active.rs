@@ -21,7 +21,7 @@ use crate::operator::turn::{self, TurnEvent, TurnReport};
 use crate::operator::ui::Failure;
 use crate::shared::ids::ClaimName;
 use crate::shared::link::Stream;
-use crate::shared::link::jobs::{CommandEnd, JobKind, RunCommand, ServeMcpIn, Turn};
+use crate::shared::link::jobs::{CommandReport, JobKind, RunCommand, RunUserCommand, ServeMcpIn, Turn};
 
 /// `preparing.rs` gives it a sandbox, and `ending.rs` collects its work and closes it.
 pub struct ActiveSession<'a> {
@@ -175,8 +175,8 @@ impl<'a> ActiveSession<'a> {
         command: RunCommand,
         input: impl AsyncRead + Unpin,
         output: impl AsyncFnMut(Stream, Bytes) -> Result<()>,
-    ) -> Result<CommandEnd> {
-        self.exchange(command, input, output).await
+    ) -> Result<CommandReport> {
+        self.exchange(RunUserCommand(command), input, output).await
     }
 
     /// Serves the hands' tools to an MCP client, until `input` ends.

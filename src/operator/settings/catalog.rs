@@ -93,6 +93,7 @@ pub const GROUPS: &[Group] = &[
         keys: &[
             keys::POLICY_FILE.info,
             keys::HTTP_DESTINATIONS.info,
+            keys::HANDS_EGRESS.info,
             keys::BRAIN_EGRESS.info,
             keys::BRAIN_EGRESS_RANGES.info,
         ],

@@ -12,13 +12,13 @@ use super::brain_memory::BrainMemory;
 use super::choices::{
     AdmissionCheck, Arch, DenialMode, EgressMode, LogLevel, Platform, PolicyEnforcer, PullSecretMode, SharedKernel,
 };
-use super::destinations::destinations;
+use super::destinations::{destinations, hands_egress};
 use super::key::{Key, OptionalKey};
 use super::parse;
 use super::placement::{self, NodeSelector};
 use super::ranges::{Range, ranges};
 use super::values::{Bandwidth, Cpu, CpuLimit, Endpoint, ImageName, Size};
-use crate::shared::config::Destination;
+use crate::shared::config::{Destination, EgressOrigin};
 
 // The install
 
@@ -244,13 +244,19 @@ pub const ADMISSION_CHECK: Key<AdmissionCheck> = Key::new(
 pub const POLICY_FILE: OptionalKey<PathBuf> = OptionalKey::new(
     "POLICY_FILE",
     parse::path,
-    "A Dogwood policy for every tool call. Default: the sandbox tools, and no HTTP.",
+    "A Dogwood policy for every tool call. Default: the sandbox tools and HANDS_EGRESS, and no http_request.",
 );
 pub const HTTP_DESTINATIONS: OptionalKey<Vec<Destination>> = OptionalKey::new(
     "HTTP_DESTINATIONS",
     destinations,
     "Origins for http_request, separated by commas. After one, private allows an inner address, and credential=NAME \
-     adds the header in HTTP_CREDENTIAL_NAME.",
+     adds the header in HTTP_CREDENTIAL_NAME, for every path or for those in credential-path=PATH.",
+);
+pub const HANDS_EGRESS: OptionalKey<Vec<EgressOrigin>> = OptionalKey::new(
+    "HANDS_EGRESS",
+    hands_egress,
+    "Origins that programs in a sandbox can read from, written as in HTTP_DESTINATIONS. After one, write allows \
+     changes, and push=PATTERN allows a git push to those branches alone.",
 );
 pub const BRAIN_EGRESS: Key<EgressMode> = Key::new(
     "BRAIN_EGRESS",

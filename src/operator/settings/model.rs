@@ -13,7 +13,7 @@ use super::hands_memory::HandsMemory;
 use super::placement::Placement;
 use super::ranges::Range;
 use super::values::{Bandwidth, Cpu, Endpoint, ImageName, Size};
-use crate::shared::config::{Destination, Limits};
+use crate::shared::config::{Destination, EgressOrigin, Limits, all_destinations};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -35,6 +35,7 @@ pub struct Settings {
     pub probes: ProbeSettings,
     pub policy_file: Option<PathBuf>,
     pub destinations: Vec<Destination>,
+    pub hands_egress: Vec<EgressOrigin>,
     /// The header of each credential that a destination names, by that name. One that is unset is missing here.
     pub credentials: BTreeMap<String, SecretString>,
     pub egress: BrainEgress,
@@ -44,6 +45,12 @@ pub struct Settings {
     pub checkpoint_interval: Duration,
     pub request_timeout: Duration,
     pub wait_timeout: Duration,
+}
+
+impl Settings {
+    pub fn all_destinations(&self) -> impl Iterator<Item = &Destination> {
+        all_destinations(&self.destinations, &self.hands_egress)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -17,7 +17,7 @@ use super::placement::Placement;
 use super::reader::Reader;
 use super::sources::Sources;
 use super::values::{Cpu, CpuLimit, Size};
-use crate::shared::config::Limits;
+use crate::shared::config::{Limits, all_destinations};
 
 const DEFAULT_CPU_LIMIT: u32 = 2;
 const DEFAULT_MEMORY_GIB: u64 = 2;
@@ -62,7 +62,8 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let probes = read_probes(reader);
     let policy_file = reader.optional(&keys::POLICY_FILE);
     let destinations = reader.optional(&keys::HTTP_DESTINATIONS).unwrap_or_default();
-    let credentials = reader.credentials(&destinations);
+    let hands_egress = reader.optional(&keys::HANDS_EGRESS).unwrap_or_default();
+    let credentials = reader.credentials(all_destinations(&destinations, &hands_egress));
     let egress = read_egress(reader);
     let brain_log = reader.optional(&keys::BRAIN_LOG);
     let session_ttl = reader.value(&keys::SESSION_TTL);
@@ -87,6 +88,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         probes,
         policy_file,
         destinations,
+        hands_egress,
         credentials,
         egress,
         brain_log,

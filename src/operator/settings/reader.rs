@@ -44,9 +44,12 @@ impl<'a> Reader<'a> {
     }
 
     /// The credentials that `destinations` name. One that is unset is no problem here: the cluster may have it.
-    pub fn credentials(&mut self, destinations: &[Destination]) -> BTreeMap<String, SecretString> {
+    pub fn credentials<'d>(
+        &mut self,
+        destinations: impl Iterator<Item = &'d Destination>,
+    ) -> BTreeMap<String, SecretString> {
         let mut credentials = BTreeMap::new();
-        for name in destinations.iter().filter_map(|destination| destination.credential.as_ref()).unique() {
+        for name in destinations.filter_map(|destination| destination.credential.as_ref()).unique() {
             let Some(header) = self.sources.given(&format!("{CREDENTIAL_PREFIX}{name}")) else { continue };
             if let Err(expected) = check_credential(header.text()) {
                 self.refused_credentials.push(header.refuse(format!("must be {expected}")));

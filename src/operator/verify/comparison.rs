@@ -165,15 +165,19 @@ impl Comparison {
             self.add(ChangeKind::Worse, "policy", format!("its text is not the accepted one:\n{}", diff.trim_end()));
         }
         if let (Some(before), Some(now)) = (&before.destinations, &now.destinations) {
-            self.compare_destinations(before, now);
+            self.compare_origins(&keys::HTTP_DESTINATIONS.info, before, now);
+        }
+        // A run that read the rules and knew of no gateway was of an install that had none.
+        if let (Some(_), Some(now)) = (&before.destinations, &now.hands_egress) {
+            self.compare_origins(&keys::HANDS_EGRESS.info, before.hands_egress.as_deref().unwrap_or_default(), now);
         }
         if let (Some(before), Some(now)) = (&before.limits, &now.limits) {
             self.compare_limits(before, now);
         }
     }
 
-    fn compare_destinations(&mut self, before: &[String], now: &[String]) {
-        let subject = keys::HTTP_DESTINATIONS.info.name;
+    fn compare_origins(&mut self, key: &KeyInfo, before: &[String], now: &[String]) {
+        let subject = key.name;
         for added in now.iter().filter(|destination| !before.contains(destination)) {
             self.add(ChangeKind::Worse, subject, format!("it now has {added}"));
         }

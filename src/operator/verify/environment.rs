@@ -29,6 +29,8 @@ pub struct Environment {
     pub policy: Option<String>,
     /// The destinations to which the agent may send HTTP requests.
     pub destinations: Option<Vec<String>>,
+    /// The origins that programs in a sandbox may reach.
+    pub hands_egress: Option<Vec<String>>,
     pub limits: Option<Limits>,
 }
 
@@ -79,6 +81,7 @@ impl Environment {
             brain_image: known(brain).and_then(|brain| Image::of(brain, "brain")),
             hands_image: hands.and_then(|hands| Image::of(hands, "hands")),
             sandboxd_image: hands.and_then(|hands| Image::of(hands, "sandboxd")),
+            hands_egress: rules.as_ref().map(|rules| rules.hands_egress.iter().map(ToString::to_string).collect()),
             destinations: rules.as_ref().map(|rules| rules.destinations.iter().map(ToString::to_string).collect()),
             policy: rules.map(|rules| rules.policy),
             limits: known(install.limits().await),

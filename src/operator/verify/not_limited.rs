@@ -78,6 +78,11 @@ fn limits(live: &LiveSettings) -> Vec<String> {
             let origins = join(config.rules.destinations.iter().map(Destination::origin));
             limits.push(format!("Within the policy, the agent can send what it reads to {origins}."));
         }
+        if !config.rules.hands_egress.is_empty() {
+            let origins = join(config.rules.hands_egress.iter().map(|origin| origin.destination.origin()));
+            limits
+                .push(format!("Within the policy, a program in a sandbox can send data to {origins}, even by a GET."));
+        }
     }
     limits.extend([
         format!("The brain's Role covers every claim in {namespace}. Only bh mcp keeps sessions apart{ceiling}."),

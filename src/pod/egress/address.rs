@@ -136,7 +136,8 @@ mod tests {
     #[test]
     fn a_private_address_needs_the_mark_and_a_local_one_needs_naming_too() {
         let allows = |host: &str, private, address: &str| {
-            let destination = Destination { tls: true, host: host.into(), port: 443, private, credential: None };
+            let destination =
+                Destination { tls: true, host: host.into(), port: 443, private, ..Destination::default() };
             check(&destination, address.parse().unwrap(), &[]).is_ok()
         };
         assert!(allows("api.example", false, "203.0.113.7"));

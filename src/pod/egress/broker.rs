@@ -1,22 +1,29 @@
-//! Makes requests for the agent, one hop at a time.
+//! Sends hops, each with its credential.
 
+use std::collections::HashMap;
 use std::error::Error;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
-use tokio::net::lookup_host;
+use http::header::ACCEPT_ENCODING;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use rustls::ClientConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::CertificateDer;
+use rustls_platform_verifier::Verifier;
 
-use super::address;
+use super::address::AddressError;
+use super::connection::{self, Body, Pool};
 use super::credentials::Credentials;
-use super::error::{RequestError, SendError};
-use super::exchange::{HttpReply, exchange};
+use super::error::SendError;
 use super::hop::Hop;
+use super::reply::NO_COMPRESSION;
 use crate::shared::config::{CREDENTIALS_FOLDER, Destination, TOKEN_FILE};
 use crate::shared::env::env_var;
 use crate::shared::rules::Rules;
-use crate::shared::text::causes;
-use crate::shared::tools::HttpRequest;
 
 /// What the broker needs to know of the pod that it runs in.
 pub struct EgressConfig {
@@ -24,58 +31,85 @@ pub struct EgressConfig {
     pub token_file: PathBuf,
     /// The address of the API server's Service, which tells the cluster's ranges.
     pub api_server: Option<IpAddr>,
+    /// The authorities that are trusted beside the image's own. A slim base image has none.
+    pub roots: Vec<CertificateDer<'static>>,
 }
 
 impl EgressConfig {
     pub fn in_pod() -> Self {
-        let api_server = env_var("KUBERNETES_SERVICE_HOST").and_then(|host| host.parse().ok());
-        Self { credentials_folder: CREDENTIALS_FOLDER.into(), token_file: TOKEN_FILE.into(), api_server }
+        Self {
+            credentials_folder: CREDENTIALS_FOLDER.into(),
+            token_file: TOKEN_FILE.into(),
+            api_server: env_var("KUBERNETES_SERVICE_HOST").and_then(|host| host.parse().ok()),
+            roots: webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec(),
+        }
     }
 }
 
 pub struct Broker {
-    destinations: Vec<Destination>,
-    credentials: Credentials,
-    api_server: Option<IpAddr>,
+    config: EgressConfig,
+    /// A destination that the operator changes gets a new pool, so that its addresses are checked again.
+    pools: Mutex<HashMap<Destination, Pool>>,
 }
 
 impl Broker {
-    pub fn new(rules: &Rules, config: &EgressConfig) -> anyhow::Result<Self> {
-        let credentials = Credentials::load(rules, &config.credentials_folder, &config.token_file)?;
-        Ok(Self { destinations: rules.destinations.clone(), credentials, api_server: config.api_server })
+    pub fn new(config: EgressConfig) -> Self {
+        Self { config, pools: Mutex::default() }
     }
 
-    pub fn first_hop(&self, call: &HttpRequest) -> Result<Hop, RequestError> {
-        Hop::first(call, &self.destinations)
+    /// The operator can change credentials at any time, so each request reads them afresh.
+    pub fn credentials(&self, rules: &Rules) -> anyhow::Result<Credentials> {
+        Credentials::load(rules, &self.config.credentials_folder, &self.config.token_file)
     }
 
-    /// Returns `None` unless `reply` is a redirect.
-    pub fn next_hop(&self, hop: &Hop, reply: &HttpReply) -> Option<Result<Hop, RequestError>> {
-        Some(hop.redirect(reply.status, reply.redirect()?, &self.destinations))
+    /// Returns once the response's head has come. The response may hold a credential, and an error never does.
+    pub async fn send(
+        &self,
+        hop: &Hop,
+        body: Body,
+        credentials: &Credentials,
+    ) -> Result<Response<Incoming>, SendError> {
+        tracing::debug!("http: {} {}", hop.method, hop.destination.origin());
+        self.try_to_send(hop, body, credentials).await.map_err(|error| {
+            let message = credentials.describe(error.as_ref());
+            if error.chain().any(<dyn Error>::is::<AddressError>) {
+                SendError::AddressRefused(message)
+            } else {
+                SendError::Failed(message)
+            }
+        })
     }
 
-    /// Everything that this returns, errors too, is free of credentials.
-    pub async fn send(&self, hop: &Hop, max_bytes: usize) -> Result<HttpReply, SendError> {
-        tracing::debug!("http: {} {}", hop.request.method, hop.destination.origin());
-        let addresses = self.resolve(&hop.destination).await?;
-        let reply = exchange(hop, &addresses, &self.credentials, max_bytes).await;
-        reply.map_err(|error| SendError::Failed(self.describe(&error)))
-    }
-
-    /// Fails unless every address of the destination is allowed.
-    async fn resolve(&self, destination: &Destination) -> Result<Vec<SocketAddr>, SendError> {
-        let Destination { host, port, .. } = destination;
-        let found = lookup_host((host.as_str(), *port)).await.with_context(|| format!("resolve {host}"));
-        let addresses: Vec<_> = found.map_err(|error| SendError::Failed(self.describe(error.as_ref())))?.collect();
-        let cluster = self.api_server.map(address::cluster_ranges).unwrap_or_default();
-        for socket in &addresses {
-            let allowed = address::check(destination, socket.ip(), &cluster);
-            allowed.map_err(|error| SendError::AddressRefused(self.describe(&error)))?;
+    async fn try_to_send(
+        &self,
+        hop: &Hop,
+        body: Body,
+        credentials: &Credentials,
+    ) -> anyhow::Result<Response<Incoming>> {
+        let origin = hop.destination.origin();
+        let mut request = Request::builder().method(&hop.method).uri(format!("{origin}{}", hop.written)).body(body)?;
+        let headers = request.headers_mut();
+        headers.clone_from(&hop.headers);
+        if let Some(credential) = hop.credential().and_then(|name| credentials.get(name)) {
+            headers.insert(&credential.header, credential.value.clone());
+            // A credential that comes back cannot be found in a compressed body.
+            headers.insert(ACCEPT_ENCODING, NO_COMPRESSION);
         }
-        Ok(addresses)
+        let pool = self.pool(&hop.destination)?;
+        pool.request(request).await.with_context(|| format!("send a request to {origin}"))
     }
 
-    fn describe(&self, error: &(dyn Error + 'static)) -> String {
-        self.credentials.redactor.redact(&causes(error))
+    fn pool(&self, destination: &Destination) -> anyhow::Result<Pool> {
+        let mut pools = self.pools.lock().expect("nothing panics while it holds the pools");
+        if let Some(pool) = pools.get(destination) {
+            return Ok(pool.clone());
+        }
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let verifier = Verifier::new_with_extra_roots(self.config.roots.clone(), provider.clone())?;
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let tls = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+        let pool = connection::pool(destination, tls, self.config.api_server);
+        pools.insert(destination.clone(), pool.clone());
+        Ok(pool)
     }
 }

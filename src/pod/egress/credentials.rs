@@ -1,19 +1,21 @@
 //! The credentials of the destinations. Each is one header, in a file of its own.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
-use reqwest::header::{HeaderName, HeaderValue};
+use http::header::{HeaderName, HeaderValue};
 
 use super::redact::Redactor;
-use crate::shared::config::{Destination, read_token};
+use crate::shared::config::read_token;
 use crate::shared::rules::{Rules, credentials_digest};
+use crate::shared::text::causes;
 
 pub struct Credentials {
     by_name: BTreeMap<String, Credential>,
-    /// It removes every credential, whichever destination answers.
-    pub redactor: Redactor,
+    redactor: OnceLock<Redactor>,
 }
 
 pub struct Credential {
@@ -25,7 +27,7 @@ impl Credentials {
     /// Fails unless the files hold the very credentials that go with the rules.
     pub fn load(rules: &Rules, folder: &Path, token_file: &Path) -> Result<Self> {
         let mut lines = BTreeMap::new();
-        for name in rules.destinations.iter().filter_map(|destination| destination.credential.as_deref()) {
+        for name in rules.all_destinations().filter_map(|destination| destination.credential.as_deref()) {
             let line = std::fs::read_to_string(folder.join(name));
             lines.insert(name, line.with_context(|| format!("read the credential {name}"))?);
         }
@@ -43,16 +45,22 @@ impl Credentials {
             let credential = parse(&line).with_context(|| format!("the credential {name} is not a header"))?;
             by_name.insert(name.to_owned(), credential);
         }
-        let redactor = Redactor::new(by_name.values().filter_map(|credential| credential.value.to_str().ok()));
-        Ok(Self { by_name, redactor })
+        Ok(Self { by_name, redactor: OnceLock::new() })
     }
 
-    pub fn of(&self, destination: &Destination) -> Option<&Credential> {
-        self.by_name.get(destination.credential.as_ref()?)
+    pub fn get(&self, name: &str) -> Option<&Credential> {
+        self.by_name.get(name)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.by_name.is_empty()
+    /// It finds every credential, whichever destination answers.
+    pub fn redactor(&self) -> &Redactor {
+        let values = self.by_name.values().filter_map(|credential| credential.value.to_str().ok());
+        self.redactor.get_or_init(|| Redactor::new(values))
+    }
+
+    /// An error with its causes, and without any credential that they quote.
+    pub fn describe(&self, error: &(dyn Error + 'static)) -> String {
+        self.redactor().redact(&causes(error))
     }
 }
 

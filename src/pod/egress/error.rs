@@ -1,9 +1,12 @@
 //! Why a brokered request is refused, or fails.
 
-use std::str::Utf8Error;
-
+use http::header::{HeaderName, InvalidHeaderName};
+use http::uri::InvalidUri;
 use itertools::Itertools;
-use reqwest::header::{HeaderName, InvalidHeaderName};
+
+use crate::shared::request_target::PathError;
+use crate::shared::text::causes;
+use crate::shared::tools::{ErrorCode, ToolError};
 
 /// A request that is turned down before the policy sees it.
 #[derive(Debug, thiserror::Error)]
@@ -24,10 +27,10 @@ pub enum RequestError {
     Location(#[source] url::ParseError),
     #[error("the URL has a user or a password")]
     Login,
-    #[error("the path is not UTF-8")]
-    PathNotUtf8(#[source] Utf8Error),
-    #[error("the path has an encoded separator, a ; or a %, which servers read in different ways")]
-    AmbiguousPath,
+    #[error("the URL is not valid")]
+    Target(#[source] InvalidUri),
+    #[error(transparent)]
+    Path(#[from] PathError),
 }
 
 /// A request that was allowed, and failed. It holds redacted text and no source, which could quote a credential.
@@ -38,4 +41,22 @@ pub enum SendError {
     AddressRefused(String),
     #[error("{0}")]
     Failed(String),
+}
+
+impl From<RequestError> for ToolError {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::UnknownDestination { .. } => Self::new(ErrorCode::UnknownDestination, error.to_string()),
+            _ => Self::invalid_argument(causes(&error)),
+        }
+    }
+}
+
+impl From<SendError> for ToolError {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::AddressRefused(message) => Self::new(ErrorCode::AddressRefused, message),
+            SendError::Failed(message) => Self::new(ErrorCode::HttpFailed, message),
+        }
+    }
 }

@@ -7,12 +7,13 @@ use aho_corasick::AhoCorasick;
 use base64::prelude::*;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::shared::secrets::secrets_in;
+
 const MARKER: &[u8] = b"[credential removed]";
-/// A shorter part of a credential, such as `Bearer`, is too common to remove.
-const MIN_SECRET_BYTES: usize = 8;
 /// The characters that most URL encoders escape.
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
+#[derive(Clone)]
 pub struct Redactor {
     /// It ignores case, since header names and hosts come back in lower case.
     spellings: AhoCorasick,
@@ -30,6 +31,10 @@ impl Redactor {
     /// How far a credential can reach past a cut.
     pub fn longest(&self) -> usize {
         self.spellings.max_pattern_len()
+    }
+
+    pub fn finds_any(&self, bytes: &[u8]) -> bool {
+        self.spellings.is_match(bytes)
     }
 
     /// The first `keep` bytes, redacted. The bytes after them only serve to find a credential that the cut splits.
@@ -72,19 +77,6 @@ impl Redactor {
         found.sort_by_key(|range| range.start);
         found
     }
-}
-
-/// A value and each of its parts, down to every run of letters and digits, which no escaping of punctuation changes.
-fn secrets_in(value: &str) -> Vec<String> {
-    let token = value.split_whitespace().next_back().unwrap_or(value);
-    let basic_login = BASE64_STANDARD.decode(token).ok().and_then(|login| String::from_utf8(login).ok());
-    let mut secrets = Vec::new();
-    for whole in [value, token].into_iter().chain(basic_login.as_deref()) {
-        secrets.push(whole);
-        secrets.extend(whole.split([' ', '=', ';', ',', ':', '"']));
-        secrets.extend(whole.split(|c: char| !c.is_ascii_alphanumeric()));
-    }
-    secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES).map(str::to_owned).collect()
 }
 
 fn spellings_of(secret: &str) -> Vec<String> {

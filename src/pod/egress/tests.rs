@@ -1,9 +1,9 @@
 //! Tests of what a request must be to become a hop. Nothing here is sent.
 
-use reqwest::{Method, StatusCode};
+use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::{Hop, RequestError};
+use super::{AgentRequest, RequestError};
 use crate::shared::config::Destination;
 use crate::shared::tools::HttpRequest;
 
@@ -12,43 +12,41 @@ fn destinations() -> [Destination; 2] {
         tls: true,
         host: host.into(),
         port: 443,
-        private: false,
-        credential: None,
+        credential: Some("KEY".into()),
+        credential_paths: vec!["/team/app.git".into(), "/@team".into()],
+        ..Destination::default()
     })
 }
 
-fn post(url: &str, headers: Value) -> Result<Hop, RequestError> {
+fn post(url: &str, headers: Value) -> Result<AgentRequest, RequestError> {
     let call: HttpRequest =
         serde_json::from_value(json!({"url": url, "method": "post", "headers": headers, "body": "hello"})).unwrap();
-    Hop::first(&call, &destinations())
+    AgentRequest::first(&call, &destinations())
 }
 
 #[test]
-fn every_spelling_of_a_path_is_one_to_the_policy_and_to_the_server() {
-    for path in ["/a/b", "//a///b/", "/x/../a/./b", "/x/%2e%2e/%61/b", "/a\\b", "/a/b#c"] {
-        let hop = post(&format!("https://API.example:443{path}"), json!({})).unwrap();
-        assert_eq!(json!(hop.policy_input())["path"], "/a/b", "{path}");
-        assert_eq!(hop.url().as_str().trim_end_matches('/'), "https://api.example/a/b", "{path}");
-    }
-}
-
-#[test]
-fn a_path_that_servers_disagree_on_is_refused() {
-    for path in ["/a%2Fb", "/a/b;x", "/a/%252e%252e", "/a%00", "/a%5Cb", "/a%3Fb"] {
-        let hop = post(&format!("https://api.example{path}"), json!({}));
-        assert!(matches!(hop, Err(RequestError::AmbiguousPath)), "{path}");
-    }
-}
-
-#[test]
-fn a_signature_is_sent_but_not_shown() {
-    let hop = post("https://api.example/?a=1&X-Amz-Signature=abc", json!({})).unwrap();
-    assert_eq!(hop.url().query(), Some("a=1&X-Amz-Signature=abc"));
+fn the_server_gets_what_was_written_and_the_policy_sees_it_decoded() {
+    let written = "//a%2Fb/c%2B+/?force=%74rue&token=x";
+    let hop = post(&format!("https://API.example:443{written}#part"), json!({})).unwrap().hop;
+    assert_eq!(hop.written, written);
     let seen = json!({
-        "host": "api.example", "port": 443, "method": "POST", "path": "/", "query": "a=1&X-Amz-Signature=removed",
+        "host": "api.example", "port": 443, "method": "POST", "path": "/a/b/c++", "query": "force=true&token=x",
         "bytes": 5,
     });
-    assert_eq!(json!(hop.policy_input()).to_string(), seen.to_string());
+    assert_eq!(json!(hop.policy_input(5)).to_string(), seen.to_string());
+}
+
+#[test]
+fn a_credential_goes_only_with_the_paths_that_it_is_bound_to() {
+    let has_credential =
+        |path| post(&format!("https://api.example{path}"), json!({})).unwrap().hop.credential().is_some();
+    for path in ["/team/app.git", "/team/app.git/info/refs", "/@team%2fname"] {
+        assert!(has_credential(path), "{path}");
+    }
+    for path in ["/", "/team/app.github", "/team/app.git/../other.git", "/@teams%2fname", "/x?/team/app.git"] {
+        assert!(!has_credential(path), "{path}");
+    }
+    assert!(matches!(post("https://api.example/@team%2f..%2fx", json!({})), Err(RequestError::Path(_))));
 }
 
 #[test]
@@ -68,21 +66,21 @@ fn only_harmless_headers_pass() {
     for value in [json!("two\nlines"), json!(1)] {
         assert!(matches!(with("Accept", value), Err(RequestError::HeaderValue(_))));
     }
-    assert_eq!(with("Accept", json!("text/plain")).unwrap().request.headers["accept"], "text/plain");
+    assert_eq!(with("Accept", json!("text/plain")).unwrap().hop.headers["accept"], "text/plain");
 }
 
 #[test]
 fn a_redirect_changes_the_method_and_drops_headers_as_a_browser_does() {
-    let hop = post("https://api.example/a", json!({"X-Mine": "1"})).unwrap();
-    let follow = |status, location| hop.redirect(status, location, &destinations()).unwrap().request;
+    let request = post("https://api.example/a", json!({"X-Mine": "1"})).unwrap();
+    let follow = |status, location| request.redirect(status, location, &destinations()).unwrap();
 
     let moved = follow(StatusCode::FOUND, "/b");
-    assert_eq!(moved.method, Method::GET);
-    assert_eq!(moved.body, b"");
-    assert_eq!(moved.headers["x-mine"], "1");
+    assert_eq!(moved.hop.method, Method::GET);
+    assert_eq!(moved.body, "");
+    assert_eq!(moved.hop.headers["x-mine"], "1");
 
     let elsewhere = follow(StatusCode::TEMPORARY_REDIRECT, "https://cdn.example/b");
-    assert_eq!(elsewhere.method, Method::POST);
-    assert_eq!(elsewhere.body, b"hello");
-    assert!(elsewhere.headers.is_empty());
+    assert_eq!(elsewhere.hop.method, Method::POST);
+    assert_eq!(elsewhere.body, "hello");
+    assert!(!elsewhere.hop.headers.contains_key("x-mine"));
 }

@@ -37,6 +37,12 @@ pub struct SocketSink {
 
 struct SocketWriter(UnixStream);
 
+impl SocketSink {
+    pub fn in_pod() -> Self {
+        Self { socket: SOCKET.into(), journal: Journal::in_pod() }
+    }
+}
+
 impl AuditSink for SocketSink {
     fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>> {
         self.journal.history(session)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
-use super::process::{Process, Processes};
+use super::process::{Process, Processes, Variables};
 
 /// Wraps a command that visibly starts a job. Each output stream passes through a relay: a `cat` that copies it to
 /// sandboxd, and discards the rest once sandboxd stops reading. Relays cost seven processes, so not every command gets
@@ -105,7 +105,7 @@ fn may_start_a_job(command: &str) -> bool {
 
 async fn start_script(processes: &Processes, script: &str) -> Option<Process> {
     let argv = ["/bin/sh", "-c", script].map(String::from).into();
-    processes.start(argv).await.unwrap_or_else(|status| {
+    processes.start(argv, Variables::new()).await.unwrap_or_else(|status| {
         tracing::warn!(code = ?status.code(), "sandboxd did not start a helper for background jobs");
         None
     })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::background::{argv, keep_pipes_drained, wait_for_timeout};
 use super::error::SandboxError;
 use super::output::CapturedOutput;
-use super::process::{Process, ProcessEvent};
+use super::process::{Process, ProcessEvent, Variables};
 use super::sandboxd::Sandboxd;
 use crate::shared::link::jobs::CommandEnd;
 
@@ -16,6 +16,7 @@ const MAX_COMMAND_BYTES: usize = 128 * 1024 - 64;
 pub async fn run_captured(
     sandboxd: &Sandboxd,
     command: &str,
+    variables: Variables,
     limit: Duration,
     output: &mut CapturedOutput,
 ) -> Result<CommandEnd, SandboxError> {
@@ -26,7 +27,7 @@ pub async fn run_captured(
         return Err(SandboxError::NulInCommand);
     }
     let outcome = tokio::select! {
-        exit_code = run_to_end(sandboxd, command, output) => exit_code.map(CommandEnd::Exited),
+        exit_code = run_to_end(sandboxd, command, variables, output) => exit_code.map(CommandEnd::Exited),
         () = wait_for_timeout(&sandboxd.processes, limit) => Ok(CommandEnd::TimedOut),
     };
     output.finish();
@@ -38,8 +39,13 @@ pub async fn run_captured(
     Ok(end)
 }
 
-async fn run_to_end(sandboxd: &Sandboxd, command: &str, output: &mut CapturedOutput) -> Result<i32, SandboxError> {
-    let process = sandboxd.start(argv(command)).await?;
+async fn run_to_end(
+    sandboxd: &Sandboxd,
+    command: &str,
+    variables: Variables,
+    output: &mut CapturedOutput,
+) -> Result<i32, SandboxError> {
+    let process = sandboxd.start(argv(command), variables).await?;
     keep_pipes_drained(&sandboxd.processes, command, process.id, capture(process, output)).await
 }
 

@@ -1,6 +1,7 @@
 //! A session's sandboxes: claims through the Kubernetes API, and commands and files through sandboxd.
 
 mod access;
+mod attached;
 mod background;
 mod ceilings;
 mod claim_state;
@@ -25,6 +26,7 @@ mod tests;
 mod token_probe;
 
 pub use access::ClusterAccess;
+pub use attached::attach;
 pub use command::run_captured;
 pub use endpoint::{Endpoint, Ports};
 pub use error::SandboxError;
@@ -33,6 +35,8 @@ pub use lines::{Excerpt, ExcerptEnd, LineRange};
 pub use output::CapturedOutput;
 pub use path::{PathError, WorkspacePath};
 pub use piped::{Piped, run_piped};
+pub use process::Variables;
+pub use sandboxd::Sandboxd;
 pub use sandboxes::Sandboxes;
 pub use session::Session;
 pub use token_probe::token_answers;

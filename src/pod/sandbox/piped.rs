@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt};
 use tonic::Status;
 
 use super::error::SandboxError;
-use super::process::{Process, ProcessEvent, Processes};
+use super::process::{Process, ProcessEvent, Processes, Variables};
 use super::sandboxd::Sandboxd;
 use crate::shared::random::random_hex;
 
@@ -32,13 +32,14 @@ pub enum Piped {
 pub async fn run_piped<Emitted: Future<Output = ()>>(
     sandboxd: &Sandboxd,
     command: Vec<String>,
+    variables: Variables,
     stdin: impl Stream<Item = Bytes> + Unpin,
     emit: impl Fn(Piped) -> Emitted,
 ) -> Result<i32, SandboxError> {
     let nonce = random_hex::<16>();
     let mut argv = Vec::from(["/bin/sh", "-c", WITH_END_MARKS, "sh", &nonce].map(String::from));
     argv.extend(command);
-    let mut process = sandboxd.start(argv).await?;
+    let mut process = sandboxd.start(argv, variables).await?;
     let feeding = feed(&sandboxd.processes, process.id, stdin);
     let reading = async {
         let exit_code = read_to_marks(&mut process, &nonce, emit).await?;
@@ -52,7 +53,11 @@ pub async fn run_piped<Emitted: Future<Output = ()>>(
     }
 }
 
-async fn feed(processes: &Processes, process_id: i32, stdin: impl Stream<Item = Bytes> + Unpin) -> Result<(), Status> {
+pub(super) async fn feed(
+    processes: &Processes,
+    process_id: i32,
+    stdin: impl Stream<Item = Bytes> + Unpin,
+) -> Result<(), Status> {
     let mut batches = stdin.ready_chunks(MAX_CHUNKS_IN_A_WRITE);
     while let Some(chunks) = batches.next().await {
         processes.write_stdin(process_id, chunks.concat().into()).await?;

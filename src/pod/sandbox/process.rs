@@ -1,5 +1,7 @@
 //! sandboxd's `process.v1.ProcessService`: the two calls that `bh` makes, and their messages.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use http::uri::PathAndQuery;
 use tonic::client::Grpc;
@@ -11,6 +13,9 @@ use tonic_prost::ProstCodec;
 pub const START_PATH: &str = "/process.v1.ProcessService/Start";
 pub const WRITE_STDIN_PATH: &str = "/process.v1.ProcessService/WriteStdin";
 
+/// What a process gets in its environment, beside sandboxd's own.
+pub type Variables = BTreeMap<String, String>;
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct StartRequest {
     #[prost(message, optional, tag = "1")]
@@ -21,6 +26,8 @@ pub struct StartRequest {
 pub struct ProcessConfig {
     #[prost(string, repeated, tag = "1")]
     pub command: Vec<String>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub env_vars: Variables,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -85,8 +92,8 @@ impl Processes {
     }
 
     /// Returns `None` if sandboxd takes the request, but does not report that the command has started.
-    pub async fn start(&self, argv: Vec<String>) -> Result<Option<Process>, Status> {
-        let request = self.authorize(StartRequest { config: Some(ProcessConfig { command: argv }) });
+    pub async fn start(&self, argv: Vec<String>, env_vars: Variables) -> Result<Option<Process>, Status> {
+        let request = self.authorize(StartRequest { config: Some(ProcessConfig { command: argv, env_vars }) });
         let path = PathAndQuery::from_static(START_PATH);
         let response = self.client().await?.server_streaming(request, path, ProstCodec::default()).await?;
         let mut events: Streaming<StartResponse> = response.into_inner();

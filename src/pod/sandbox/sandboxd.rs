@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::endpoint::Endpoint;
 use super::error::SandboxError;
-use super::process::{Process, Processes};
+use super::process::{Process, Processes, Variables};
 
 const OTHER_POD: &str = "another pod has its address";
 const RESTARTED: &str = "it has restarted";
@@ -87,9 +87,9 @@ impl Sandboxd {
         self.endpoint.uptime().await
     }
 
-    pub(super) async fn start(&self, argv: Vec<String>) -> Result<Process, SandboxError> {
+    pub(super) async fn start(&self, argv: Vec<String>, variables: Variables) -> Result<Process, SandboxError> {
         tracing::debug!("sandboxd: start a command at {}", self.endpoint.address);
-        self.processes.start(argv).await?.ok_or_else(|| SandboxError::lost("the command did not start"))
+        self.processes.start(argv, variables).await?.ok_or_else(|| SandboxError::lost("the command did not start"))
     }
 
     /// Whether this sandboxd started after `earlier` was connected to the same pod.

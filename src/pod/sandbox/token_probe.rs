@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use super::endpoint::{CONNECT_TIMEOUT, Endpoint};
-use super::process::Processes;
+use super::process::{Processes, Variables};
 use crate::shared::readings::SandboxdAnswers;
 use crate::shared::text::causes;
 
@@ -40,7 +40,7 @@ async fn grpc_code(endpoint: &Endpoint) -> String {
 }
 
 async fn run_true(processes: &Processes) -> Result<(), Status> {
-    if let Some(process) = processes.start(vec!["true".into()]).await? {
+    if let Some(process) = processes.start(vec!["true".into()], Variables::new()).await? {
         process.wait().await?;
     }
     Ok(())

@@ -19,15 +19,17 @@ use super::brain::Brain;
 use super::runner::{JobControls, JobInput, JobRunner};
 use super::transcripts::Hold;
 use crate::pod::agents::TurnControls;
+use crate::pod::gateway::CommandGateway;
 use crate::pod::journal::{CommandRecorder, Journal};
-use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxes, Session, run_piped};
+use crate::pod::rules::RulesSource;
+use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxd, Sandboxes, Session, Variables, run_piped};
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::{ConversationId, SessionId};
 use crate::shared::job_list::ListedKind;
 use crate::shared::kube::{Object, SandboxClaim, Select};
 use crate::shared::link::jobs::{
-    ClaimSandbox, CommandEnd, Echo, FetchFile, ForgetConversation, HasFile, Job, JobKind, JobResult, Presence,
-    RestoreFile, RunCommand, SandboxIdentity, ServeMcp, ServeMcpIn, SessionFile, Turn,
+    ClaimSandbox, CommandEnd, CommandReport, Echo, FetchFile, ForgetConversation, HasFile, Job, JobKind, JobResult,
+    Presence, RestoreFile, RunCommand, RunUserCommand, SandboxIdentity, ServeMcp, ServeMcpIn, SessionFile, Turn,
 };
 use crate::shared::link::protocol::Reply;
 use crate::shared::link::{Link, Stream};
@@ -62,11 +64,7 @@ impl JobRunner for SessionJobs {
                 exit.await.map(JobResult::of::<Turn>)
             }
             Job::Sandbox(job) => interruptible::<ClaimSandbox>(interrupt, self.claim_sandbox(job)).await,
-            Job::Run(job) => {
-                let forward = |line: &str| link.send(&Reply::Audit(line.into()));
-                let run = self.recorder.record(job, forward, |job| self.run_command(job, link, input));
-                interruptible::<RunCommand>(interrupt, run).await
-            }
+            Job::Run(job) => interruptible::<RunUserCommand>(interrupt, self.run_and_record(job, link, input)).await,
             Job::Mcp => interruptible::<ServeMcp>(interrupt, self.serve_mcp(None, link, input)).await,
             Job::McpIn(job) => interruptible::<ServeMcpIn>(interrupt, self.serve_mcp(Some(job), link, input)).await,
             Job::Echo => interruptible::<Echo>(interrupt, echo(link)).await,
@@ -129,21 +127,47 @@ impl SessionJobs {
         Ok(SandboxIdentity { claim, pod_uid: sandbox.pod_uid.clone(), started })
     }
 
-    async fn run_command(&self, job: RunCommand, link: &Link, mut input: JobInput) -> Result<CommandEnd> {
+    async fn run_and_record(&self, job: RunCommand, link: &Link, input: JobInput) -> Result<CommandReport> {
         // `setup` waits for what is listed, and bh's own scripts can simply run again on the next brain.
         let _listed = job.audited.then(|| self.brain.workload.begin(&self.session, ListedKind::Command));
-        let sandbox = self.sandboxes.reconnect_to_same_pod(&job.claim).await?;
+        let mut denials = Vec::new();
+        let run = async |job: RunCommand| {
+            let sandbox = self.sandboxes.reconnect_to_same_pod(&job.claim).await?;
+            if !job.audited || !self.has_gateway() {
+                return self.run_command(job, &sandbox, Variables::new(), link, input).await;
+            }
+            let gateway = CommandGateway::start(&self.session, &job.claim).await?;
+            let end = self.run_command(job, &sandbox, gateway.variables.clone(), link, input).await;
+            denials = gateway.finish().await;
+            end
+        };
+        let end = self.recorder.record(job, |line| link.send(&Reply::Audit(line.into())), run).await?;
+        Ok(CommandReport::new(end, denials))
+    }
+
+    fn has_gateway(&self) -> bool {
+        RulesSource::in_pod(self.sandboxes.config.rules.clone()).has_gateway()
+    }
+
+    async fn run_command(
+        &self,
+        job: RunCommand,
+        sandbox: &Sandboxd,
+        variables: Variables,
+        link: &Link,
+        mut input: JobInput,
+    ) -> Result<CommandEnd> {
         let stdin = futures::stream::poll_fn(|context| input.poll_recv(context)).map(|chunk| chunk.bytes.clone());
         let send = |output| match output {
             Piped::Stdout(bytes) => link.send_data(Stream::Main, bytes),
             Piped::Stderr(bytes) => link.send_data(Stream::Stderr, bytes),
         };
         let limit = Duration::from_secs(job.seconds.unwrap_or(self.sandboxes.config.limits.lifetime_seconds));
-        match timeout(limit, run_piped(&sandbox, job.command, stdin, send)).await {
+        match timeout(limit, run_piped(sandbox, job.command, variables, stdin, send)).await {
             Ok(Ok(code)) => Ok(CommandEnd::Exited(code)),
-            Ok(Err(error)) => Err(self.sandboxes.explain(&job.claim, &sandbox, error).await.into()),
+            Ok(Err(error)) => Err(self.sandboxes.explain(&job.claim, sandbox, error).await.into()),
             Err(_) => {
-                self.sandboxes.confirm_timeout(&job.claim, &sandbox).await?;
+                self.sandboxes.confirm_timeout(&job.claim, sandbox).await?;
                 Ok(CommandEnd::TimedOut)
             }
         }

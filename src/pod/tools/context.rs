@@ -1,39 +1,39 @@
 //! What the tools work with.
 
+use std::sync::Arc;
+
 use tokio::sync::Mutex;
 
-use super::gate::Gate;
 use crate::pod::egress::{Broker, EgressConfig};
+use crate::pod::gate::Gate;
+use crate::pod::gateway::Gateway;
 use crate::pod::sandbox::Sandboxes;
-use crate::shared::config::{Destination, Limits};
-use crate::shared::text::causes;
-use crate::shared::tools::{ErrorCode, ToolError};
+use crate::shared::config::Limits;
+use crate::shared::rules::Rules;
 
 pub struct ToolContext {
     pub sandboxes: Sandboxes,
-    pub gate: Gate,
-    /// Held from an edit's read to its write, since of two edits at once one would undo the other.
+    pub gate: Arc<Gate>,
+    pub broker: Arc<Broker>,
+    pub gateway: Gateway,
+    /// Held from an edit's read to its write, since of two edits at once one would fail.
     pub editing: Mutex<()>,
-    egress: EgressConfig,
 }
 
 impl ToolContext {
     pub fn new(sandboxes: Sandboxes, gate: Gate, egress: EgressConfig) -> Self {
-        Self { sandboxes, gate, editing: Mutex::default(), egress }
+        let gate = Arc::new(gate);
+        let broker = Arc::new(Broker::new(egress));
+        let gateway = Gateway::new(gate.clone(), broker.clone(), &sandboxes.config.limits);
+        Self { sandboxes, gate, broker, gateway, editing: Mutex::default() }
     }
 
     pub fn limits(&self) -> &Limits {
         &self.sandboxes.config.limits
     }
 
-    /// The destinations that are named now. Rules that cannot be read name none.
-    pub fn destinations(&self) -> Vec<Destination> {
-        self.gate.rules.current().map(|rules| rules.destinations).unwrap_or_default()
-    }
-
-    /// Each call gets a broker of its own, with the destinations and credentials of that moment.
-    pub fn broker(&self) -> Result<Broker, ToolError> {
-        let broker = self.gate.rules.current().and_then(|rules| Broker::new(&rules, &self.egress));
-        broker.map_err(|error| ToolError::new(ErrorCode::HttpFailed, causes(error.as_ref())))
+    /// The rules that are in force. Those that cannot be read name no origin.
+    pub fn rules(&self) -> Rules {
+        self.gate.rules.current().unwrap_or_default()
     }
 }

@@ -1,6 +1,5 @@
 //! Gives each error of the layers below its code.
 
-use crate::pod::egress::{RequestError, SendError};
 use crate::pod::sandbox::{FileError, PathError, SandboxError};
 use crate::shared::config::Limits;
 use crate::shared::text::causes;
@@ -15,24 +14,6 @@ impl From<SandboxError> for ToolError {
 impl From<PathError> for ToolError {
     fn from(error: PathError) -> Self {
         Self::invalid_argument(error.to_string())
-    }
-}
-
-impl From<RequestError> for ToolError {
-    fn from(error: RequestError) -> Self {
-        match error {
-            RequestError::UnknownDestination { .. } => Self::new(ErrorCode::UnknownDestination, error.to_string()),
-            _ => Self::invalid_argument(causes(&error)),
-        }
-    }
-}
-
-impl From<SendError> for ToolError {
-    fn from(error: SendError) -> Self {
-        match error {
-            SendError::AddressRefused(message) => Self::new(ErrorCode::AddressRefused, message),
-            SendError::Failed(message) => Self::new(ErrorCode::HttpFailed, message),
-        }
     }
 }
 

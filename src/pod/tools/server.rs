@@ -92,7 +92,8 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let call = self.toolbox.call(&request.name, request.arguments.unwrap_or_default());
+        // This future is large, and each wrapper below would hold a copy of it on the stack.
+        let call = Box::pin(self.toolbox.call(&request.name, request.arguments.unwrap_or_default()));
         let finished = tokio::select! {
             finished = context.ct.run_until_cancelled(call).instrument(self.span.clone()) => finished,
             never = report_progress(&context) => match never {},

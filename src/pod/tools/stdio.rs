@@ -9,12 +9,10 @@ use tokio::net::unix::pipe;
 use tracing::Instrument;
 
 use super::context::ToolContext;
-use super::gate::{Enforcement, Gate};
 use super::server::serve_session;
 use super::toolbox::Toolbox;
 use crate::pod::egress::EgressConfig;
-use crate::pod::journal::{Journal, SOCKET, SocketSink};
-use crate::pod::rules::RulesSource;
+use crate::pod::gate::{Enforcement, Gate};
 use crate::pod::sandbox::{ClusterAccess, Sandboxes, Session};
 use crate::shared::config::BrainConfig;
 use crate::shared::logging::session_span;
@@ -40,8 +38,7 @@ pub async fn serve(options: McpOptions) -> Result<()> {
 }
 
 fn toolbox_in_pod(config: BrainConfig, session: Session, enforcement: Enforcement) -> Toolbox {
-    let sink = SocketSink { socket: SOCKET.into(), journal: Journal::in_pod() };
-    let gate = Gate::new(session.id.clone(), RulesSource::in_pod(config.rules.clone()), enforcement, sink);
+    let gate = Gate::in_pod(session.id.clone(), config.rules.clone(), enforcement);
     let sandboxes = Sandboxes::new(config, session, ClusterAccess::in_pod());
     Toolbox::new(ToolContext::new(sandboxes, gate, EgressConfig::in_pod()))
 }

@@ -10,7 +10,7 @@ use super::handlers::{
     create_sandbox, delete_sandbox, download_file, edit_file, execute_command, file_exists, get_sandbox_status,
     http_request, list_files, upload_file,
 };
-use super::summary::NoInput;
+use crate::pod::gate::NoInput;
 use crate::shared::text::join;
 use crate::shared::tools::{CLAIM_ARGUMENT, Catalog, ErrorCode, ToolCall, ToolError};
 
@@ -28,7 +28,7 @@ impl Toolbox {
     /// The tools on offer, which follow the destinations.
     pub fn catalog(&self) -> Catalog {
         let mut config = self.context.sandboxes.config.clone();
-        config.rules.destinations = self.context.destinations();
+        config.rules = self.context.rules();
         Catalog::new(&config)
     }
 
@@ -37,10 +37,14 @@ impl Toolbox {
     where
         Announcement: Future<Output = Result<(), E>>,
     {
-        let mut announced = self.context.destinations();
+        let origins = || {
+            let rules = self.context.rules();
+            (rules.destinations, rules.hands_egress)
+        };
+        let mut announced = origins();
         loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
-            let current = self.context.destinations();
+            let current = origins();
             if current != announced && announce().await.is_err() {
                 return;
             }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::shared::ids::SessionId;
 use crate::shared::policy::{PolicyCall, PolicyOutcome};
 use crate::shared::random::random_hex;
+use crate::shared::request_target::masked_query;
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -67,7 +68,7 @@ pub struct AuditRecord {
     pub tool: String,
     /// The claim as the caller spelt it, which need not be a valid name.
     pub claim: Option<String>,
-    /// Exactly what the policy sees. No file content, header or body is in it.
+    /// What the policy sees, but for the secrets in a query. No file content, header or body is in it.
     pub input: Value,
     /// The fields of `input` of which this line has only the start, each with its whole length in bytes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -128,6 +129,15 @@ impl AuditRecord {
             install: None,
             prev: String::new(),
         }
+    }
+
+    /// The record as a log may hold it.
+    pub fn masked(&self) -> Self {
+        let mut record = self.clone();
+        if let Some(Value::String(query)) = record.input.get_mut("query") {
+            *query = masked_query(query);
+        }
+        record
     }
 
     pub(super) fn call_key(&self) -> CallKey {

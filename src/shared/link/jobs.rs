@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::shared::ids::{ClaimName, ConversationId};
+use crate::shared::tools::Denial;
 
 /// Any job, as it travels.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +115,43 @@ impl JobKind for RunCommand {
 
     fn into_job(self) -> Job {
         Job::Run(self)
+    }
+}
+
+/// A `RunCommand` of the user's own, which may use the gateway.
+pub struct RunUserCommand(pub RunCommand);
+
+/// Without denials this is a bare `CommandEnd`, which is all that an older `bh` sends or reads.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum CommandReport {
+    Plain(CommandEnd),
+    WithDenials { end: CommandEnd, denials: Vec<Denial> },
+}
+
+impl CommandReport {
+    pub fn new(end: CommandEnd, denials: Vec<Denial>) -> Self {
+        if denials.is_empty() { Self::Plain(end) } else { Self::WithDenials { end, denials } }
+    }
+
+    pub fn end(&self) -> CommandEnd {
+        let (Self::Plain(end) | Self::WithDenials { end, .. }) = self;
+        *end
+    }
+
+    pub fn denials(&self) -> &[Denial] {
+        match self {
+            Self::Plain(_) => &[],
+            Self::WithDenials { denials, .. } => denials,
+        }
+    }
+}
+
+impl JobKind for RunUserCommand {
+    type Output = CommandReport;
+
+    fn into_job(self) -> Job {
+        Job::Run(self.0)
     }
 }
 

@@ -11,6 +11,7 @@ use super::claude_stream;
 use super::greeting::{Hello, LinkOptions, Welcome};
 use super::jobs::*;
 use super::protocol::{Reply, Request};
+use crate::shared::tools::Denial;
 
 /// Asserts that `message` is written as exactly `json`, and is read back from it.
 #[track_caller]
@@ -108,6 +109,12 @@ fn results_keep_their_form() {
     pin_result::<ClaimSandbox>(sandbox, r#"{"claim":"c","pod_uid":"u","started":null}"#);
     pin_result::<RunCommand>(CommandEnd::Exited(7), "7");
     pin_result::<RunCommand>(CommandEnd::TimedOut, "null");
+    pin_result::<RunUserCommand>(CommandReport::new(CommandEnd::TimedOut, Vec::new()), "null");
+    let denial = Denial { request: "GET a".into(), count: 1, reason: "no".into(), to_allow: None };
+    pin_result::<RunUserCommand>(
+        CommandReport::new(CommandEnd::Exited(7), vec![denial]),
+        r#"{"end":7,"denials":[{"request":"GET a","count":1,"reason":"no"}]}"#,
+    );
     pin_result::<Turn>(AgentExit { exit_code: None, stderr: "x".into() }, r#"{"exit_code":null,"stderr":"x"}"#);
     pin_result::<HasFile>(Presence::Present, "true");
     pin_result::<FetchFile>(Presence::Absent, "false");

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use dogwood_language::{Authorizer, DogwoodRuleRef, Event, EventBuilder, Value};
 
 use super::call::{PolicyCall, PolicyOutcome};
+use super::history::History;
+use super::interest::Interest;
 use super::parse::Policy;
 use super::stack::with_room;
 
@@ -30,13 +32,13 @@ impl Ruling {
 }
 
 /// How a ruling refers to a rule.
-struct RuleLabel {
-    name: String,
+pub(super) struct RuleLabel {
+    pub name: String,
     description: String,
 }
 
 impl RuleLabel {
-    fn of(policy: &Policy, rule: &DogwoodRuleRef) -> Self {
+    pub fn of(policy: &Policy, rule: &DogwoodRuleRef) -> Self {
         let mut lowered_rules = policy.rules.as_cedar().policies();
         let lowered = lowered_rules.find(|lowered| AsRef::<str>::as_ref(lowered.id()) == rule.cedar_policy_id);
         let annotation = |key| lowered.and_then(|lowered| lowered.annotation(key)).map(str::to_owned);
@@ -52,7 +54,8 @@ pub struct Engine {
     authorizer: Authorizer,
     /// The label of each rule, by the id that Cedar gave it.
     labels: HashMap<String, RuleLabel>,
-    reads_history: bool,
+    /// What each temporal condition looks for in the history.
+    interests: Vec<Interest>,
     /// The latest time seen. Events never get an earlier one, or a clock that steps back would hide some from a window.
     latest_second: i64,
 }
@@ -63,17 +66,29 @@ impl Engine {
         for rule in policy.rules.rules() {
             labels.insert(rule.cedar_policy_id.clone(), RuleLabel::of(&policy, &rule));
         }
-        let reads_history = policy.reads_history();
-        Self { authorizer: with_room(|| Authorizer::new(policy.rules)), labels, reads_history, latest_second: 0 }
+        with_room(|| {
+            let interests = policy.rules.temporal_fields().map(Interest::of).collect();
+            let history = History::new(&policy.rules);
+            let authorizer = Authorizer::builder(policy.rules).temporal_engine(history).build();
+            let authorizer = authorizer.expect("neither engine can fail to prepare");
+            Self { authorizer, labels, interests, latest_second: 0 }
+        })
     }
 
     /// Whether any rule looks at the session's earlier calls.
     pub fn reads_history(&self) -> bool {
-        self.reads_history
+        !self.interests.is_empty()
+    }
+
+    /// Whether the way in which this call ends could sway a later decision.
+    pub fn reads_outcome_of(&self, call: PolicyCall<'_>) -> bool {
+        let request = self.event(call, "request").build();
+        self.interests.iter().any(|interest| interest.covers_outcome_of(&request))
     }
 
     /// Decides a call. The call joins the history whatever the answer is.
     pub fn decide(&mut self, call: PolicyCall<'_>) -> Ruling {
+        self.latest_second = self.latest_second.max(call.time.as_second());
         let event = self.event(call, "request").build();
         let Some(response) = with_room(|| self.authorizer.is_authorized(&event)) else {
             return Ruling::deny(EVALUATION_ERROR, "the policy gave no decision");
@@ -93,9 +108,10 @@ impl Engine {
 
     /// Adds the outcome of a call to the history. `call.time` is when the call ended.
     pub fn observe(&mut self, call: PolicyCall<'_>, outcome: PolicyOutcome<'_>) {
-        if !self.reads_history {
+        if !self.reads_history() {
             return;
         }
+        self.latest_second = self.latest_second.max(call.time.as_second());
         let event = match outcome {
             PolicyOutcome::Error => self.event(call, "error"),
             PolicyOutcome::Response(output) => {
@@ -110,8 +126,7 @@ impl Engine {
         with_room(|| self.authorizer.is_authorized(&event.build()));
     }
 
-    fn event(&mut self, call: PolicyCall<'_>, kind: &str) -> EventBuilder {
-        self.latest_second = self.latest_second.max(call.time.as_second());
+    fn event(&self, call: PolicyCall<'_>, kind: &str) -> EventBuilder {
         let input = Value::Object(scalar_fields(call.input).map(|(name, value)| (name.to_owned(), value)).collect());
         Event::builder_for(&["Bh", "Action"], call.tool, kind)
             .timestamp(self.latest_second)

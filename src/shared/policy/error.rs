@@ -40,6 +40,10 @@ impl Problem {
         Self::at(file, text, offset, message)
     }
 
+    pub(super) fn prefixed(self, prefix: &str) -> Self {
+        Self { message: format!("{prefix}: {}", self.message), ..self }
+    }
+
     pub(super) fn at(file: &str, text: &str, offset: usize, message: String) -> Self {
         let before = &text[..text.floor_char_boundary(offset)];
         let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);

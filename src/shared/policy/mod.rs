@@ -3,6 +3,9 @@
 mod call;
 mod engine;
 mod error;
+mod history;
+mod interest;
+mod lint;
 mod parse;
 mod shape;
 mod stack;
@@ -12,4 +15,4 @@ mod tests;
 pub use call::{PolicyCall, PolicyOutcome};
 pub use engine::{EVALUATION_ERROR, Engine, NO_RULE, Ruling};
 pub use error::PolicyError;
-pub use parse::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy, SCHEMA};
+pub use parse::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy, SANDBOX_REQUEST, SCHEMA};

@@ -16,6 +16,11 @@ pub const DEFAULT: &str = include_str!("../../../policies/default.dw");
 /// The actions and fields that a policy can refer to.
 pub const SCHEMA: &str = include_str!("../../../policies/tools.cedarschema");
 
+/// The action under which the policy and the audit log see a request through the gateway.
+pub const SANDBOX_REQUEST: &str = "sandbox_request";
+/// Starts the last action of the schema, which released policies do not know of.
+const SANDBOX_REQUEST_IN_SCHEMA: &str = "action \"sandbox_request\"";
+
 /// A rule that is appended to every policy, so that `bh verify` has one call that is always denied.
 const CANARY: &str = include_str!("../../../policies/canary.dw");
 /// The `@id` of the canary.
@@ -52,26 +57,43 @@ impl Policy {
         if let Err(TooComplex { offset, excess }) = shape::check(&with_canary) {
             return Err(PolicyError::Invalid(vec![Problem::at(name, text, offset, excess.to_string())]));
         }
-        with_room(|| Self::lower(name, text, &with_canary))
+        with_room(|| Self::validate(name, text, &with_canary))
     }
 
-    fn lower(name: &str, text: &str, with_canary: &str) -> Result<Self, PolicyError> {
-        let locate = |diagnostic: &dyn Diagnostic| Problem::locate(name, text, diagnostic);
-        let (events, actions) = schemas().map_err(PolicyError::Schema)?;
+    /// A rule that names the actions which it does not apply to can read a field that a later action lacks.
+    fn validate(name: &str, text: &str, with_canary: &str) -> Result<Self, PolicyError> {
+        let mut policy = Self::lower(name, text, with_canary, SCHEMA)?;
+        let errors = policy.check_types(name);
+        if errors.is_empty() {
+            return Ok(policy);
+        }
+        let (earlier_actions, _) = SCHEMA.split_once(SANDBOX_REQUEST_IN_SCHEMA).expect("the schema has the action");
+        let earlier = Self::lower(name, text, with_canary, &format!("{earlier_actions}}}"));
+        if !earlier.is_ok_and(|mut earlier| earlier.check_types(name).is_empty()) {
+            return Err(PolicyError::Invalid(errors));
+        }
+        let consequence = format!("this rule does not fit the action {SANDBOX_REQUEST}, which it may therefore deny");
+        policy.warnings.extend(errors.into_iter().map(|error| error.prefixed(&consequence)));
+        Ok(policy)
+    }
 
+    fn lower(name: &str, text: &str, with_canary: &str, schema: &str) -> Result<Self, PolicyError> {
+        let locate = |diagnostic: &dyn Diagnostic| Problem::locate(name, text, diagnostic);
+        let (events, actions) = schemas(schema).map_err(PolicyError::Schema)?;
         let rules = LoweredPolicySet::from_str(with_canary, &events, &actions).map_err(|error| {
             let mut problems = vec![locate(&error)];
             problems.extend(error.related().into_iter().flatten().map(locate));
             PolicyError::Invalid(problems)
         })?;
+        Ok(Self { text: text.to_owned(), warnings: Vec::new(), rules })
+    }
 
-        let validation = Validator::new().validate(&rules);
-        if !validation.validation_passed() {
-            let problems = validation.validation_errors().map(|error| locate(error)).collect();
-            return Err(PolicyError::Invalid(problems));
-        }
-        let warnings = validation.validation_warnings().map(|warning| locate(warning)).collect();
-        Ok(Self { text: text.to_owned(), warnings, rules })
+    /// Keeps the validator's warnings, and returns its errors.
+    fn check_types(&mut self, name: &str) -> Vec<Problem> {
+        let locate = |diagnostic: &dyn Diagnostic| Problem::locate(name, &self.text, diagnostic);
+        let validation = Validator::new().validate(&self.rules);
+        self.warnings = validation.validation_warnings().map(|warning| locate(warning)).collect();
+        validation.validation_errors().map(|error| locate(error)).collect()
     }
 
     /// The number of rules that the operator wrote, which leaves out the canary.
@@ -86,9 +108,9 @@ impl Policy {
 }
 
 /// The schema of the events in a history, and that of the tools.
-fn schemas() -> Result<(ServiceSchema, PolicySchema), Box<dogwood_language::Error>> {
+fn schemas(actions: &str) -> Result<(ServiceSchema, PolicySchema), Box<dogwood_language::Error>> {
     // A session has one principal, so the history need not be partitioned ("pinned") by principal.
     let events = ServiceSchema::builder().event_schema_str(UNPINNED_EVENT_SCHEMA).build()?;
-    let actions = PolicySchema::from_cedarschema_str(SCHEMA)?;
+    let actions = PolicySchema::from_cedarschema_str(actions)?;
     Ok((events, actions))
 }

@@ -58,7 +58,7 @@ impl ToolCall {
     pub fn claim_mut(&mut self) -> Option<&mut String> {
         match self {
             Self::CreateSandbox(_) => None,
-            Self::HttpRequest(call) if call.save_to.is_empty() => None,
+            Self::HttpRequest(call) if call.save_to.is_empty() && call.body_from.is_empty() => None,
             Self::DeleteSandbox(DeleteSandbox { claim })
             | Self::ExecuteCommand(ExecuteCommand { claim, .. })
             | Self::UploadFile(UploadFile { claim, .. })
@@ -265,6 +265,9 @@ pub struct HttpRequest {
     /// The broker checks each value, so that its refusal names the header and is recorded with the request's host.
     pub headers: Map<String, Value>,
     pub body: String,
+    /// A file in the sandbox that is sent in place of `body`. An older brain does not know this argument.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub body_from: String,
     /// Where in the sandbox the body is written. When this is empty, the body is returned.
     pub save_to: String,
     #[serde(rename = "sandbox_claim_name")]
@@ -280,6 +283,7 @@ impl Default for HttpRequest {
             method: DEFAULT_METHOD.into(),
             headers: Map::new(),
             body: String::new(),
+            body_from: String::new(),
             save_to: String::new(),
             claim: String::new(),
             timeout: Timeout::default(),

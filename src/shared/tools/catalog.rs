@@ -11,7 +11,7 @@ use super::error::{ErrorCode, ToolError};
 use super::limits::{CLIENT_RESULT_CHARS, MAX_DOWNLOAD_BYTES, MAX_INLINE_BYTES, MAX_SAVED_BYTES};
 use super::name::{CLAIM_ARGUMENT, ToolName};
 use super::parameter::{Kind, Parameter};
-use crate::shared::config::{BrainConfig, Destination, Limits};
+use crate::shared::config::{BrainConfig, Destination, EgressOrigin, Limits};
 use crate::shared::names::{GRPC_PORT, REST_PORT};
 
 const EMPTY_BY_DEFAULT: Kind = Kind::OptionalText { default: "" };
@@ -23,6 +23,8 @@ struct Definition {
     name: ToolName,
     description: String,
     parameters: Vec<Parameter>,
+    /// Whether a call can touch anything outside the sandboxes.
+    reaches_out: bool,
 }
 
 impl Catalog {
@@ -32,6 +34,11 @@ impl Catalog {
             name,
             description: description(name, config),
             parameters: parameters(name, &config.limits),
+            reaches_out: match name {
+                ToolName::HttpRequest => true,
+                ToolName::ExecuteCommand => !config.rules.hands_egress.is_empty(),
+                _ => false,
+            },
         };
         Self(ToolName::ALL.into_iter().filter(is_offered).map(define).collect())
     }
@@ -69,7 +76,7 @@ impl Definition {
         ]);
         let meta = object([("anthropic/maxResultSizeChars", CLIENT_RESULT_CHARS.into())]);
         Tool::new(self.name.as_str(), self.description.clone(), schema)
-            .with_annotations(hints(self.name))
+            .with_annotations(hints(self.name).open_world(self.reaches_out))
             .with_meta(MetaObject(meta))
     }
 
@@ -111,14 +118,16 @@ fn hints(tool: ToolName) -> ToolAnnotations {
         .read_only(only_reads)
         .destructive(!only_reads && tool != CreateSandbox)
         .idempotent(only_reads || matches!(tool, DeleteSandbox | UploadFile))
-        .open_world(tool == ToolName::HttpRequest)
 }
 
 fn description(tool: ToolName, config: &BrainConfig) -> String {
     let Limits { memory, workspace, sandboxes_per_session, .. } = &config.limits;
+    let has_gateway = !config.rules.hands_egress.is_empty();
+    let network = if has_gateway { "no open network" } else { "no network" };
+    let gateway = if has_gateway { about_gateway(&config.rules.hands_egress) } else { String::new() };
     match tool {
         ToolName::CreateSandbox => format!(
-            "Claims an isolated Linux sandbox with no network, {memory} of memory and {workspace} in /workspace. \
+            "Claims an isolated Linux sandbox with {network}, {memory} of memory and {workspace} in /workspace. \
              A session may hold {sandboxes_per_session}."
         ),
         ToolName::DeleteSandbox => "Destroys a sandbox and its files.".into(),
@@ -126,7 +135,7 @@ fn description(tool: ToolName, config: &BrainConfig) -> String {
             "Runs a command with sh -c in /workspace, with no stdin. Files and background jobs last between calls; \
              the directory and variables do not. What a job prints after the call is discarded, so redirect it to a \
              file to read it later. A timeout kills the command and returns its output so far. The ports {REST_PORT} \
-             and {GRPC_PORT} are taken, so give a server another."
+             and {GRPC_PORT} are taken, so give a server another.{gateway}"
         ),
         ToolName::UploadFile => "Writes a file and its parent folders. To change part of one, use edit_file.".into(),
         ToolName::DownloadFile => {
@@ -148,6 +157,21 @@ fn description(tool: ToolName, config: &BrainConfig) -> String {
             )
         }
     }
+}
+
+fn about_gateway(origins: &[EgressOrigin]) -> String {
+    let describe = |origin: &EgressOrigin| {
+        let access = if origin.write { "read and write" } else { "read" };
+        match origin.branches.as_slice() {
+            [] => format!("{} ({access})", origin.destination.origin()),
+            branches => format!("{} ({access}; git push only to {})", origin.destination.origin(), branches.join(", ")),
+        }
+    };
+    format!(
+        " Programs such as pip, npm and git reach only these, through a proxy that is set up and adds any credential: \
+         {}. Install into /workspace. The result's `denials` say why a request failed.",
+        origins.iter().map(describe).join(", ")
+    )
 }
 
 fn parameters(tool: ToolName, limits: &Limits) -> Vec<Parameter> {
@@ -213,8 +237,9 @@ fn http_parameters(timeout: Parameter) -> Vec<Parameter> {
         Parameter::new("method", method, "GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS."),
         Parameter::new("headers", Kind::TextMap, "The request's headers, by name."),
         Parameter::new("body", EMPTY_BY_DEFAULT, "The request's body."),
+        Parameter::new("body_from", EMPTY_BY_DEFAULT, "A file in a sandbox's /workspace to send as the body."),
         Parameter::new("save_to", EMPTY_BY_DEFAULT, about_saving),
-        Parameter::new(CLAIM_ARGUMENT, EMPTY_BY_DEFAULT, "The sandbox for save_to, if you have several."),
+        Parameter::new(CLAIM_ARGUMENT, EMPTY_BY_DEFAULT, "The sandbox for either file, if you have several."),
         timeout,
     ]
 }

@@ -10,5 +10,5 @@ pub const MAX_DOWNLOAD_BYTES: usize = 200_000;
 pub const MAX_EDITED_BYTES: usize = 8 << 20;
 /// How much of a body `http_request` returns to the model.
 pub const MAX_INLINE_BYTES: usize = 100_000;
-/// How much of a body `http_request` writes to a sandbox.
+/// The largest body that `http_request` writes to a sandbox, or reads from one.
 pub const MAX_SAVED_BYTES: usize = 32 << 20;

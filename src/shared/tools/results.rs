@@ -1,6 +1,7 @@
 //! The result of each tool. Names and order of the fields are upstream's, and `bh`'s own come last.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,34 @@ pub struct CommandResult {
     /// Names the limit that the command seems to have met.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denials: Vec<Denial>,
+}
+
+/// Requests from a sandbox that the gateway refused, or could not carry out, for one reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Denial {
+    /// The method and the URL of the first, without its query.
+    pub request: String,
+    pub count: usize,
+    pub reason: String,
+    /// What the operator would have to change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to_allow: Option<String>,
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.request)?;
+        if self.count > 1 {
+            write!(f, " and {} more", self.count - 1)?;
+        }
+        write!(f, ": {}", self.reason)?;
+        match &self.to_allow {
+            Some(change) => write!(f, "\nto allow it, {change} and run `bh setup`"),
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,6 +146,9 @@ pub struct HttpResponse {
     pub headers: BTreeMap<String, String>,
     pub bytes: usize,
     pub truncated: bool,
+    /// Whether a credential was removed from the body.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub redacted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     #[serde(flatten)]

@@ -12,8 +12,8 @@ fn with_destinations() -> BrainConfig {
     let mut config = BrainConfig::example();
     config.limits.command_seconds = 45;
     config.rules.destinations = vec![
-        Destination { tls: true, host: "api.example".into(), port: 443, private: false, credential: None },
-        Destination { tls: false, host: "orders.example".into(), port: 8080, private: true, credential: None },
+        Destination { tls: true, host: "api.example".into(), port: 443, private: false, ..Destination::default() },
+        Destination { tls: false, host: "orders.example".into(), port: 8080, private: true, ..Destination::default() },
     ];
     config
 }
@@ -97,6 +97,8 @@ fn every_listed_parameter_and_default_is_one_that_the_call_has() {
             match schema.get("default") {
                 // These two defaults depend on the limits, and have tests of their own.
                 Some(_) if name == "timeout" || name == "shutdown_after_seconds" => {}
+                // An older brain does not know this argument, so it is left out while it is empty.
+                Some(_) if name == "body_from" => {}
                 Some(default) => spelt_out[name] = default.clone(),
                 None if schema["type"] == "integer" => {}
                 None => {

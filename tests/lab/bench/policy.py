@@ -5,34 +5,65 @@ import json
 import os
 import statistics
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from .rig import Rig
-from .table import Row, duration
+from .table import Row, compared, duration
 
 SAMPLES = 21
-# An example, its host, and the path that its temporal rule guards.
-POLICIES = [
-    ("check-before-dispatch", "orders.example.com", "/orders/0/dispatch"),
-    ("deployment-cooldown", "deploy.example.com", "/deployments"),
-]
+FEW = 100
 
 
-def session(events: int, host: str, guarded: str) -> Iterator[dict[str, object]]:
-    """Reads that all fall inside the rules' windows, then guarded calls that must search all of them."""
-    for number in range(events // 2 + SAMPLES):
-        is_history = number < events // 2
-        method, path = ("GET", f"/orders/{number + 1}/dispatch") if is_history else ("POST", guarded)
+@dataclass
+class Case:
+    """An example policy, the requests of a history, and the one that is then decided."""
+
+    policy: str
+    tool: str
+    host: str
+    earlier_method: str
+    # The request's number takes the place of {}.
+    earlier_path: str
+    decided_path: str
+
+
+UNNAMED = Case("no-requests-after-secrets", "sandbox_request", "packages.example.com", "GET", "/simple/{}", "/a")
+# The rule names each earlier answer, and looks for the one about its own order.
+LINKED = Case(
+    "check-before-dispatch", "http_request", "orders.example.com", "GET", "/orders/{}/dispatch", "/orders/a"
+)
+# The rule has to look at each earlier answer.
+COUNTED = Case(
+    "deployment-cooldown", "http_request", "deploy.example.com", "POST", "/deployments", "/deployments"
+)
+
+
+def session(case: Case, requests: int) -> Iterator[dict[str, object]]:
+    """Requests that all fall inside the rules' windows, and then those whose decisions are timed."""
+    for number in range(requests + SAMPLES):
+        is_history = number < requests
+        method = case.earlier_method if is_history else "POST"
+        path = case.earlier_path.format(number) if is_history else case.decided_path
         request: dict[str, object] = {
-            "time": datetime.fromtimestamp(min(1, 2 * number / events) * 240, UTC).isoformat(),
+            "time": datetime.fromtimestamp(min(1, number / requests) * 240, UTC).isoformat(),
             "call": str(number),
-            "tool": "http_request",
-            "input": {"host": host, "port": 443, "method": method, "path": path, "query": "", "bytes": 0},
+            "tool": case.tool,
+            "input": {
+                "host": case.host,
+                "port": 443,
+                "method": method,
+                "path": path,
+                "query": "",
+                "bytes": 0,
+            },
             "decision": "allow",
             "rule": "",
         }
-        yield {**request, "event": "decision"}
+        # To decide each earlier request would take minutes where each reads all the answers before it.
+        stands_in = {"tool": "create_sandbox"} if is_history and case == COUNTED else {}
+        yield {**request, **stands_in, "event": "decision"}
         if is_history:
             yield {**request, "event": "outcome", "output": {"status": 200}}
 
@@ -46,17 +77,24 @@ def chained(records: Iterator[dict[str, object]]) -> Iterator[str]:
         yield f'{body},"hash":"{previous}"}}\n'
 
 
+def seconds_to_decide(rig: Rig, case: Case, requests: int) -> float:
+    log = rig.install.folder / "session.jsonl"
+    log.write_text("".join(chained(session(case, requests))))
+    policy = Path(os.environ["LAB_REPO"], "policies/examples", f"{case.policy}.dw")
+    calls = rig.install.bh("policy", "replay", str(policy), str(log), "--output", "json").json["calls"]
+    assert not any(each["rule"] == "evaluation-error" for each in calls)
+    return float(statistics.median(each["micros"] for each in calls[-SAMPLES:])) / 1e6
+
+
 def measure(rig: Rig) -> list[Row]:
-    rows, log = [], rig.install.folder / "session.jsonl"
-    for name, host, guarded in POLICIES:
-        policy = Path(os.environ["LAB_REPO"], "policies/examples", f"{name}.dw")
-        for events in (100, 1_000, 10_000)[: rig.count(3)]:
-            log.write_text("".join(chained(session(events, host, guarded))))
-            calls = rig.install.bh("policy", "replay", str(policy), str(log), "--output", "json").json[
-                "calls"
-            ]
-            seconds = statistics.median(each["micros"] for each in calls[-SAMPLES:]) / 1e6
-            rows.append(Row(f"A decision, `{name}`, {events:,} events", duration(seconds)))
-            if events == 100:
-                rows[-1].target, rows[-1].met = "at most 1 ms", seconds <= 0.001
+    many = rig.count(10_000, 200)
+    after_few, after_many = (seconds_to_decide(rig, UNNAMED, requests) for requests in (FEW, many))
+    what = f"A decision, after {many:,} requests that no rule's history names"
+    rows = [compared(what, after_many, f"after {FEW}", after_few, 2)]
+    for case in (LINKED, COUNTED):
+        for events, most_millis in {FEW: 1, many: 5}.items():
+            seconds = seconds_to_decide(rig, case, events)
+            what = f"A decision, `{case.policy}`, {events:,} events that its rule names"
+            target = f"at most {most_millis} ms"
+            rows.append(Row(what, duration(seconds), target=target, met=seconds * 1000 <= most_millis))
     return rows

@@ -17,6 +17,7 @@ BENCHMARKS = {
     "verify": False,
     "cleanup": False,
     "transfer": False,
+    "gateway": False,
     "policy": False,
     "sessions": True,
     "sessions_ordinary": False,

@@ -80,6 +80,9 @@ build_images() (
   layer=$(put_layer "$LAB_CACHE/rootfs/python.tar")
   put_image lab/python:1 '{"Cmd": ["python3"], "Env": ["LANG=C.UTF-8"]}' "$layer"
 
+  layer=$(put_layer "$LAB_CACHE/rootfs/tools.tar")
+  put_image lab/tools:1 '{"Cmd": ["sh"], "Env": ["LANG=C.UTF-8"]}' "$layer"
+
   debian=$(put_layer "$LAB_CACHE/rootfs/base.tar")
   install -Dm 644 "$LAB_CACHE/ca/ca.crt" "$WORK/trust/usr/local/share/ca-certificates/lab.crt"
   tar -C "$WORK/trust" -xf "$LAB_CACHE/rootfs/base.tar" "./$bundle"

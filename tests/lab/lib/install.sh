@@ -5,6 +5,8 @@ KUBERNETES_VERSION=1.34.3
 CRUN_VERSION=1.27
 ACTIONLINT_VERSION=1.7.12
 CLAUDE_CODE_VERSION=2.1.310
+# The newest Verdaccio needs Node.js 22.
+VERDACCIO_VERSION=6.1.6
 GO_TOOLCHAIN=go1.27.4
 GVISOR_MODULE=gvisor.dev/gvisor@v0.0.0-20261203234649-79e94b173005
 # gVisor's shim speaks a task API that Debian's containerd 1.6 lacks.
@@ -17,7 +19,7 @@ LAB_PACKAGES=(
   dnsmasq-base docker-registry docker.io etcd-server gcc iproute2 iptables jq libc6-dev mmdebstrap nftables openssl
   procps python3-venv runc
 )
-TEST_PACKAGES=(chromium git groff-base shellcheck)
+TEST_PACKAGES=(chromium fcgiwrap git groff-base nginx-light shellcheck)
 
 # The next four functions list the steps. Each calls `VISIT NAME FUNCTION ARGS...` for every step in it, so that
 # `once` can run the steps and prerequisites.sh can ask which of them are still to do.
@@ -42,6 +44,7 @@ download_steps() {
   "$1" ministack install_venv ministack requirements-ministack.txt "$(digest <"$LAB_DIR/requirements-ministack.txt")"
   "$1" base-rootfs bootstrap_rootfs base ca-certificates
   "$1" python-rootfs bootstrap_rootfs python ca-certificates,git,procps,python3
+  "$1" tools-rootfs bootstrap_rootfs tools ca-certificates,curl,git,npm,procps,python3-pip,python3-venv
 }
 
 # Only the tests, the benchmarks and the linters need these.
@@ -49,6 +52,7 @@ test_tool_steps() {
   "$1" claude-code-arm64 fetch_claude_code arm64 "$CLAUDE_CODE_VERSION"
   "$1" arm64-rootfs extract_arm64_rootfs
   "$1" actionlint install_actionlint "$ACTIONLINT_VERSION"
+  "$1" verdaccio install_verdaccio "$VERDACCIO_VERSION"
   "$1" scanners install_venv scanners requirements-scanners.txt "$(digest <"$LAB_DIR/requirements-scanners.txt")"
   "$1" test-packages install_venv venv requirements.txt "$(digest <"$LAB_DIR/requirements.txt")"
 }
@@ -75,7 +79,7 @@ install_lab_parts() {
   side_by_side build_go_programs download_parts
   ensure_ca
   once images build_images \
-    "$(cat stamps/{enforcer,agent-sandbox,base-rootfs,python-rootfs} ca/ca.crt "$LAB_DIR/lib/images.sh" | digest)"
+    "$(cat stamps/{enforcer,agent-sandbox,base-rootfs,python-rootfs,tools-rootfs} ca/ca.crt "$LAB_DIR/lib/images.sh" | digest)"
 }
 
 build_go_programs() { go_steps once; }
@@ -137,6 +141,12 @@ fetch_claude_code() {
   mkdir -p "$folder"
   npm pack --silent --pack-destination "$folder" "@anthropic-ai/$name@$2"
   mv "$folder/anthropic-ai-$name-$2.tgz" "$folder/$name-$2.tgz"
+}
+
+install_verdaccio() {
+  npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$LAB_CACHE/verdaccio" "verdaccio@$1"
+  # The lab has a PATH of its own.
+  ln -sf "$(readlink -f "$(command -v node)")" "$LAB_CACHE/bin/node"
 }
 
 # glibc and a shell for arm64, as rootfs/arm64.tar. The packages are only unpacked, so no emulator is needed.

@@ -53,7 +53,7 @@ check_step() {
   if is_done "$@"; then return; fi
   case $2 in
     build_* | copy_admission_policy) check_go ;;
-    fetch_claude_code) has npm || missing "npm: install Node.js" ;;
+    fetch_claude_code | install_verdaccio) has npm || missing "npm: install Node.js" ;;
     install_kubernetes | install_conda_packages | install_actionlint)
       has micromamba || missing "micromamba: see https://mamba.readthedocs.io"
       ;;

@@ -67,7 +67,8 @@ def test_the_whole_blueprint_runs_with_an_anthropic_key_and_no_aws(install):
 
     checks = install.bh("verify", "--output", "json").json["checks"]
     others = {check["id"]: check for check in checks if check["result"] != "pass"}
-    assert set(others) == AWS_CHECKS | {"model.turn", "egress.brain", "http.credentials"}
+    gateway = {"gateway.origins", "gateway.refusals", "gateway.credentials"}
+    assert set(others) == AWS_CHECKS | gateway | {"model.turn", "egress.brain", "http.credentials"}
     for name in AWS_CHECKS:
         assert others[name]["evidence"] == [
             {"result": "skipped", "text": "it concerns AWS, and PLATFORM is kubernetes"}

@@ -1,4 +1,4 @@
-"""Brokered HTTP, the audit log and the brain's own egress, on one install that has all three."""
+"""Brokered HTTP, the audit log and the brain's own egress, on one install that has these and a gateway."""
 
 import json
 
@@ -35,6 +35,7 @@ def install(new_shared_install, service):
     ]
     install = new_shared_install(
         HTTP_DESTINATIONS=",".join(destinations),
+        HANDS_EGRESS=destinations[0],
         POLICY_FILE="policy.dw",
         BRAIN_EGRESS="restricted",
         BRAIN_EGRESS_RANGES=RANGES,

@@ -15,6 +15,7 @@ from harness.install import call, finish, script
 from harness.shell import eventually, kubectl
 from harness.verdicts import each, listed, verify
 
+GATEWAY = "gateway.origins gateway.refusals gateway.credentials"
 IAM = "iam.policy iam.other-policies iam.trust iam.associations iam.access-entries iam.credentials"
 
 
@@ -40,7 +41,7 @@ def assert_nothing_is_left(install):
 
 def full_pass(install):
     return dict.fromkeys(listed(install), "pass") | each(
-        "skipped", "model.turn egress.brain http.credentials"
+        "skipped", f"model.turn egress.brain http.credentials {GATEWAY}"
     )
 
 

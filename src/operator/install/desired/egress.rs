@@ -147,10 +147,10 @@ impl EgressFacts {
         format!("bedrock-runtime.{}.{}", settings.aws.region, self.aws_domain)
     }
 
-    /// The model and the destinations of `http_request`.
+    /// The model, and the destinations of `http_request` and the gateway.
     fn named_hosts(&self, settings: &Settings, provider: Option<Provider>) -> BTreeSet<HostAndPort> {
         let mut hosts = BTreeSet::from([self.model_host(settings, provider)]);
-        for destination in &settings.destinations {
+        for destination in settings.all_destinations() {
             hosts.insert(HostAndPort { host: destination.host.clone(), port: destination.port });
         }
         hosts

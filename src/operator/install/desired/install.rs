@@ -160,7 +160,12 @@ impl<'a> Desired<'a> {
 
     pub fn rules(&self) -> Rules {
         let credentials_digest = if self.credentials.is_empty() { None } else { Some(self.credentials_digest()) };
-        Rules { policy: self.policy.clone(), destinations: self.settings.destinations.clone(), credentials_digest }
+        Rules {
+            policy: self.policy.clone(),
+            destinations: self.settings.destinations.clone(),
+            hands_egress: self.settings.hands_egress.clone(),
+            credentials_digest,
+        }
     }
 
     fn credentials_digest(&self) -> String {
@@ -351,7 +356,7 @@ fn model_key(settings: &Settings, observed: &Observed) -> Option<ModelKey> {
 
 fn credentials(settings: &Settings, observed: &Observed) -> BTreeMap<String, Option<SecretString>> {
     let mut credentials = BTreeMap::new();
-    for name in settings.destinations.iter().filter_map(|destination| destination.credential.as_ref()) {
+    for name in settings.all_destinations().filter_map(|destination| destination.credential.as_ref()) {
         let given = settings.credentials.get(name).cloned();
         let value = given.or_else(|| observed.secret_text(Resource::HttpCredentials, name).map(Into::into));
         credentials.insert(name.clone(), value);

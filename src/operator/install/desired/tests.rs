@@ -16,6 +16,7 @@ BEDROCK_ENDPOINT=https://model.test:8443
 HANDS_STORAGE=2Gi
 HANDS_STORAGE_CLASS=fast
 HTTP_DESTINATIONS='https://api.test credential=API, http://192.0.2.7:8080 private'
+HANDS_EGRESS='https://git.test:8443 credential=API credential-path=/team push=agent/*'
 HTTP_CREDENTIAL_API='Authorization: Bearer credential'
 BRAIN_EGRESS=restricted
 BRAIN_EGRESS_RANGES=198.51.100.0/24";

@@ -55,6 +55,7 @@ fn differing_keys(lines: &str, live: &LiveInstall) -> Vec<&'static str> {
 fn a_setting_differs_until_setup_has_applied_it() {
     let changes = [
         ("", "HTTP_DESTINATIONS=https://a.example"),
+        ("", "HANDS_EGRESS=https://a.example"),
         ("", "BRAIN_EGRESS=restricted"),
         (RESTRICTED, "BRAIN_EGRESS=open"),
         (RESTRICTED, "BRAIN_EGRESS_RANGES=10.1.0.0/16"),

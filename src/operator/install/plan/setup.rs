@@ -12,6 +12,7 @@ use crate::operator::install::observe::Observed;
 use crate::operator::install::resource::{ObjectId, Resource};
 use crate::operator::settings::{AdmissionCheck, CREDENTIAL_PREFIX, ImageSource, Platform};
 use crate::operator::ui::Failure;
+use crate::shared::config::Destination;
 use crate::shared::digest::sha256;
 use crate::shared::kube::Object;
 use crate::shared::names;
@@ -53,7 +54,10 @@ pub fn require_secrets(desired: &Desired) -> Result<(), Failure> {
         return Err(failure.hint("set ANTHROPIC_API_KEY or BEDROCK_API_KEY"));
     }
     if let Some((name, _)) = desired.credentials.iter().find(|(_, value)| value.is_none()) {
-        let failure = Failure::usage(format!("HTTP_DESTINATIONS names the credential {name}, which is not set"));
+        let names_it = |destination: &Destination| destination.credential.as_ref() == Some(name);
+        let setting =
+            if desired.settings.destinations.iter().any(names_it) { "HTTP_DESTINATIONS" } else { "HANDS_EGRESS" };
+        let failure = Failure::usage(format!("{setting} names the credential {name}, which is not set"));
         return Err(failure.hint(format!("set {CREDENTIAL_PREFIX}{name}='Authorization: Bearer …'")));
     }
     Ok(())

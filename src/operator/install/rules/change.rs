@@ -8,7 +8,6 @@ use crate::operator::install::desired::Desired;
 use crate::operator::install::observe::Observed;
 use crate::operator::install::resource::Resource;
 use crate::operator::ui::Printer;
-use crate::shared::config::Destination;
 use crate::shared::digest::{abbreviated, sha256};
 use crate::shared::policy;
 use crate::shared::rules::{RULES_KEY, Rules};
@@ -20,6 +19,8 @@ pub struct RulesChange {
     policy: Option<PolicyChange>,
     added_destinations: Vec<String>,
     removed_destinations: Vec<String>,
+    added_hands_egress: Vec<String>,
+    removed_hands_egress: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,9 +42,10 @@ impl RulesChange {
             policy: (old.policy != new.policy).then(|| PolicyChange::new(&old.policy, &new.policy)),
             added_destinations: only_in(&new.destinations, &old.destinations),
             removed_destinations: only_in(&old.destinations, &new.destinations),
+            added_hands_egress: only_in(&new.hands_egress, &old.hands_egress),
+            removed_hands_egress: only_in(&old.hands_egress, &new.hands_egress),
         };
-        let keeps_destinations = change.added_destinations.is_empty() && change.removed_destinations.is_empty();
-        if change.policy.is_none() && keeps_destinations { None } else { Some(change) }
+        if change.text().is_empty() { None } else { Some(change) }
     }
 
     /// In a dry run the change is part of the result, which with `--output json` has it as a field.
@@ -75,6 +77,10 @@ impl RulesChange {
         }
         lines.extend(self.added_destinations.iter().map(|added| format!("a destination is added: {added}")));
         lines.extend(self.removed_destinations.iter().map(|removed| format!("a destination is removed: {removed}")));
+        lines.extend(self.added_hands_egress.iter().map(|added| format!("the hands can now reach: {added}")));
+        lines.extend(
+            self.removed_hands_egress.iter().map(|removed| format!("the hands can no longer reach: {removed}")),
+        );
         lines.join("\n")
     }
 }
@@ -93,6 +99,6 @@ fn installed_rules(observed: &Observed) -> Option<Rules> {
     in_force.or_else(in_secret).or_else(|| template_rules(observed))
 }
 
-fn only_in(these: &[Destination], others: &[Destination]) -> Vec<String> {
-    these.iter().filter(|destination| !others.contains(destination)).map(Destination::to_string).collect()
+fn only_in<T: PartialEq + ToString>(these: &[T], others: &[T]) -> Vec<String> {
+    these.iter().filter(|destination| !others.contains(destination)).map(T::to_string).collect()
 }

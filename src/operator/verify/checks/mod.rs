@@ -8,6 +8,7 @@ mod denial;
 mod egress;
 mod fixes;
 mod foreign_policies;
+mod gateway;
 mod hands;
 mod http;
 mod iam;
@@ -46,6 +47,7 @@ pub fn catalogue() -> impl Iterator<Item = &'static Check> {
         sessions::CHECKS,
         policy::CHECKS,
         http::CHECKS,
+        gateway::CHECKS,
         audit::CHECKS,
         egress::CHECKS,
         model::CHECKS,

@@ -160,7 +160,7 @@ const BOUNDARIES: &[Boundary] = &[
     },
     Boundary {
         name: "named destinations",
-        checks: &["http"],
+        checks: &["http", "gateway"],
         shape: Shape::Allowed { from: at(350, 320), to: at(400, 435) },
         label: at(375, 377),
     },

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::pod::gate::{NoInput, PolicyOutput, Summary};
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{NoInput, PolicyOutput, Summary};
 use crate::shared::tools::{CreateSandbox, CreatedSandbox, Lifetime, ToolError, ToolName};
 
 pub async fn run(context: &ToolContext, call: CreateSandbox) -> Result<CreatedSandbox, ToolError> {

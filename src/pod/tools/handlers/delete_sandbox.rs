@@ -1,8 +1,8 @@
 //! `delete_sandbox`: destroys a sandbox, unless it holds the user's work.
 
+use crate::pod::gate::{SandboxInput, Summary};
 use crate::pod::sandbox::Sandboxes;
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{SandboxInput, Summary};
 use crate::shared::tools::{DeleteSandbox, ErrorCode, ToolError, ToolName};
 
 pub async fn run(context: &ToolContext, call: DeleteSandbox) -> Result<(), ToolError> {

@@ -4,9 +4,9 @@ use base64::prelude::*;
 
 use super::file_call::FileCall;
 use super::result_size::{fits, shrink};
+use crate::pod::gate::{Sizes, Summary};
 use crate::pod::sandbox::{Excerpt, ExcerptEnd, FileStart, LineRange};
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{Sizes, Summary};
 use crate::shared::text::{count, decode_cut_utf8};
 use crate::shared::tools::limits::MAX_DOWNLOAD_BYTES;
 use crate::shared::tools::{Download, DownloadFile, ErrorCode, LinesRead, ToolError, ToolName, Truncation};

@@ -6,8 +6,8 @@ use memchr::memmem;
 
 use super::file_call::FileCall;
 use super::upload_file::UploadInput;
+use crate::pod::gate::{NoInput, Sizes, Summary};
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{NoInput, Sizes, Summary};
 use crate::shared::tools::limits::MAX_EDITED_BYTES;
 use crate::shared::tools::{Edit, EditFile, ErrorCode, ToolError, ToolName, Upload};
 

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::command_note::command_note;
 use super::result_size::{fits, shrink};
+use crate::pod::gate::{PolicyOutput, Sizes, Summary};
 use crate::pod::sandbox::{CapturedOutput, run_captured};
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{PolicyOutput, Sizes, Summary};
 use crate::shared::link::jobs::CommandEnd;
 use crate::shared::tools::{CommandResult, ExecuteCommand, ToolError, ToolName};
 
@@ -33,8 +33,9 @@ async fn execute(context: &ToolContext, call: &ExecuteCommand, limit: Duration) 
     let sandboxes = &context.sandboxes;
     let claim = sandboxes.parse_name(&call.claim)?;
     let sandboxd = sandboxes.get(&claim).await?;
+    let access = context.gateway.access(&claim, &sandboxd).await;
     let mut output = CapturedOutput::new(call.max_output_chars);
-    let outcome = match run_captured(&sandboxd, &call.command, limit, &mut output).await {
+    let outcome = match run_captured(&sandboxd, &call.command, access.variables(), limit, &mut output).await {
         Ok(CommandEnd::TimedOut) => sandboxes.confirm_timeout(&claim, &sandboxd).await.map(|()| CommandEnd::TimedOut),
         Ok(end) => Ok(end),
         Err(error) => Err(sandboxes.explain(&claim, &sandboxd, error).await),
@@ -42,13 +43,15 @@ async fn execute(context: &ToolContext, call: &ExecuteCommand, limit: Duration) 
     match outcome {
         Ok(end) => {
             let note = command_note(end, &output, limit, context.limits());
-            Ok(result(end, &output, call.max_output_chars, note))
+            let remarks = CommandResult { note, denials: access.take_denials(), ..CommandResult::default() };
+            Ok(result(end, &output, call.max_output_chars, &remarks))
         }
         Err(error) => Err(with_output_so_far(error.into(), &output, call.max_output_chars)),
     }
 }
 
-fn result(end: CommandEnd, output: &CapturedOutput, mut max_chars: usize, note: Option<String>) -> CommandResult {
+/// Adds the end and the output to `remarks`, with as much of the output as fits.
+fn result(end: CommandEnd, output: &CapturedOutput, mut max_chars: usize, remarks: &CommandResult) -> CommandResult {
     let exit_code = match end {
         CommandEnd::Exited(exit_code) => exit_code,
         CommandEnd::TimedOut => TIMED_OUT_EXIT_CODE,
@@ -64,7 +67,7 @@ fn result(end: CommandEnd, output: &CapturedOutput, mut max_chars: usize, note: 
             stdout_truncated: excerpts.stdout.truncated,
             stderr_truncated: excerpts.stderr.truncated,
             timed_out: end == CommandEnd::TimedOut,
-            note: note.clone(),
+            ..remarks.clone()
         };
         if fits(&result) {
             return result;
@@ -104,7 +107,7 @@ mod tests {
     fn escaped_output_still_fits_a_result() {
         let mut output = CapturedOutput::new(300_000);
         output.stdout.push(&[1; 300_000]);
-        let result = result(CommandEnd::Exited(0), &output, 300_000, None);
+        let result = result(CommandEnd::Exited(0), &output, 300_000, &CommandResult::default());
         assert!(fits(&result));
         assert!(result.stdout_truncated);
         assert_eq!(result.stdout_total_chars, 300_000);

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::pod::gate::{PathInput, SandboxInput};
 use crate::pod::sandbox::{FileError, Files, WorkspacePath};
 use crate::pod::tools::context::ToolContext;
 use crate::pod::tools::errors::file_error;
-use crate::pod::tools::summary::{PathInput, SandboxInput};
 use crate::shared::tools::{ErrorCode, Timeout, ToolError, ToolName};
 
 /// A call of a file tool, on a path that is inside the workspace.

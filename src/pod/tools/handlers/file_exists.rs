@@ -1,8 +1,8 @@
 //! `file_exists`: tells whether a path exists, as `test -e` would.
 
 use super::file_call::FileCall;
+use crate::pod::gate::{PolicyOutput, Summary};
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{PolicyOutput, Summary};
 use crate::shared::tools::{Existence, FileExists, ToolError, ToolName};
 
 const TOOL: ToolName = ToolName::FileExists;

@@ -1,7 +1,7 @@
 //! `get_sandbox_status`: tells what the controller says of a claim.
 
+use crate::pod::gate::{SandboxInput, Summary};
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{SandboxInput, Summary};
 use crate::shared::tools::{GetSandboxStatus, SandboxStatusReport, ToolError, ToolName};
 
 pub async fn run(context: &ToolContext, call: GetSandboxStatus) -> Result<SandboxStatusReport, ToolError> {

@@ -2,9 +2,9 @@
 
 use super::file_call::FileCall;
 use super::result_size::json_length;
+use crate::pod::gate::{Sizes, Summary};
 use crate::pod::sandbox::DirectoryEntry;
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{Sizes, Summary};
 use crate::shared::tools::limits::MAX_RESULT_BYTES;
 use crate::shared::tools::{FileEntry, FileListing, ListFiles, ToolError, ToolName};
 

@@ -4,8 +4,8 @@ use base64::prelude::*;
 use serde::Serialize;
 
 use super::file_call::FileCall;
+use crate::pod::gate::{NoInput, PathInput, Sizes, Summary};
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::summary::{NoInput, PathInput, Sizes, Summary};
 use crate::shared::tools::{Timeout, ToolError, ToolName, Upload, UploadFile};
 
 const TOOL: ToolName = ToolName::UploadFile;

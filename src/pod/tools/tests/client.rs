@@ -9,12 +9,12 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Lines, 
 use tokio::task::JoinHandle;
 
 use crate::pod::egress::EgressConfig;
+use crate::pod::gate::{Enforcement, Gate};
 use crate::pod::journal::memory::MemorySink;
 use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::Session;
 use crate::pod::sandbox::fake::{FakeCluster, session};
 use crate::pod::tools::context::ToolContext;
-use crate::pod::tools::gate::{Enforcement, Gate};
 use crate::pod::tools::server::serve_session;
 use crate::pod::tools::toolbox::Toolbox;
 use crate::shared::config::BrainConfig;
@@ -59,7 +59,8 @@ impl Client {
         let rules = RulesSource { file: rules_folder.path().join(RULES_KEY), initial: config.rules.clone() };
         let gate = Gate::new(session.id.clone(), rules, Enforcement::Policed, audit.clone());
         let token_file = cluster.token_file.path().into();
-        let egress = EgressConfig { credentials_folder: credentials.into(), token_file, api_server: None };
+        let roots = EgressConfig::in_pod().roots;
+        let egress = EgressConfig { credentials_folder: credentials.into(), token_file, api_server: None, roots };
         let toolbox = Toolbox::new(ToolContext::new(cluster.sandboxes(config, session), gate, egress));
         let (requests, input) = duplex(PIPE_BYTES);
         let (output, answers) = duplex(PIPE_BYTES);

@@ -37,7 +37,8 @@ impl Service {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(requests.clone())).into_future());
-        let destination = Destination { tls: false, host: "127.0.0.1".into(), port, private: true, credential: None };
+        let destination =
+            Destination { tls: false, host: "127.0.0.1".into(), port, private: true, ..Destination::default() };
         Self { destination, requests }
     }
 
@@ -55,6 +56,7 @@ async fn answer(
     uri: Uri,
     Query(query): Query<HashMap<String, String>>,
     headers: HeaderMap,
+    body: bytes::Bytes,
 ) -> Response {
     let sent = headers.get(header::AUTHORIZATION).map_or("", |value| value.to_str().unwrap()).to_owned();
     requests.lock().unwrap().push(format!("{uri} {sent}").trim_end().into());
@@ -65,6 +67,9 @@ async fn answer(
         "/redirect" => redirect(query["to"].replace("SENT", &sent)),
         "/loop" => redirect("/loop".into()),
         "/large" => "x".repeat(3_000_000).into_response(),
+        "/huge" => vec![0; (32 << 20) + 1].into_response(),
+        "/mirror" => body.into_response(),
+        "/empty" => StatusCode::NO_CONTENT.into_response(),
         "/binary" => vec![0xff_u8, 0].into_response(),
         "/deployments" => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         _ => StatusCode::OK.into_response(),
@@ -111,7 +116,8 @@ async fn the_credential_goes_out_and_never_comes_back() {
     assert_eq!(result["headers"]["x-echo"], "[credential removed]");
     assert_eq!(result["headers"].get("set-cookie"), None);
     let fields: Vec<_> = result.as_object().unwrap().keys().collect();
-    assert_eq!(fields, ["status", "url", "headers", "bytes", "truncated", "body"]);
+    assert_eq!(fields, ["status", "url", "headers", "bytes", "truncated", "redacted", "note", "body"]);
+    assert_eq!(test.get("/").await.unwrap().get("redacted"), None);
 
     let compressed = test.get("/compressed").await.unwrap();
     assert_eq!(compressed["body"], "");
@@ -178,6 +184,53 @@ async fn a_large_response_is_capped_or_saved_whole() {
     assert_eq!(saved["saved_to"], "big");
     assert_eq!(test.cluster.sandboxd.pod().files["big"].len(), 3_000_000);
     assert_eq!(test.client.audit.records().pop().unwrap().tool, "upload_file");
+}
+
+#[tokio::test]
+async fn no_error_and_no_cut_body_replaces_a_file() {
+    let mut test = Fixture::start(POLICY).await;
+    test.client.create().await;
+    test.cluster.sandboxd.pod().files.insert("data".into(), "precious".into());
+    let mut save = async |method: &str, path: &str| {
+        let call = json!({"method": method, "url": test.orders.url(path), "save_to": "data"});
+        test.client.call("http_request", call).await
+    };
+    for path in ["/deployments", "/empty"] {
+        let result = save("GET", path).await.unwrap();
+        assert!(result["note"].as_str().unwrap().starts_with("Nothing was saved to data"), "{result}");
+        assert_eq!(result.get("saved_to"), None);
+    }
+    for path in ["/huge", "/compressed"] {
+        assert_fails(save("GET", path).await, ErrorCode::HttpFailed, "200 OK, but the body was not saved");
+    }
+    assert_fails(save("HEAD", "/large").await, ErrorCode::InvalidArgument, "no body to save");
+    assert_eq!(test.cluster.sandboxd.pod().files["data"], "precious");
+}
+
+#[tokio::test]
+async fn a_body_comes_from_a_file_that_the_policy_lets_the_agent_read() {
+    let policy = r#"permit (principal, action, resource);
+        @id("private") forbid (principal, action == Bh::Action::"download_file", resource)
+        when { context.input.path == "private" };"#;
+    let mut test = Fixture::start(policy).await;
+    test.client.create().await;
+    test.cluster.sandboxd.pod().files.extend(["open", "private"].map(|name| (name.into(), vec![0xff_u8, 0].into())));
+    let post = |path| json!({"method": "POST", "url": test.plain.url("/mirror"), "body_from": path});
+    assert_eq!(test.client.call("http_request", post("open")).await.unwrap()["body_base64"], "/wA=");
+    assert_eq!(test.client.audit.records().pop().unwrap().input["bytes"], 2);
+
+    assert_fails(test.client.call("http_request", post("private")).await, ErrorCode::Denied, "private");
+    assert_fails(test.client.call("http_request", post("absent")).await, ErrorCode::FileNotFound, "absent");
+    assert_eq!(test.plain.take_requests(), ["/mirror"]);
+}
+
+#[tokio::test]
+async fn the_server_gets_the_target_as_it_was_written() {
+    let mut test = Fixture::start(POLICY).await;
+    let written = "/projects/group%2Fname//lib%2B%2B+/?a=%74+b";
+    test.client.call("http_request", json!({"url": test.plain.url(written)})).await.unwrap();
+    assert_eq!(test.plain.take_requests(), [written]);
+    assert_fails(test.get("/%2Fadmin").await, ErrorCode::Denied, "no_admin");
 }
 
 #[tokio::test]

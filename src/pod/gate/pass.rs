@@ -1,4 +1,4 @@
-//! Every tool call passes here: it is decided by the policy, recorded, carried out, and recorded again.
+//! A call is decided by the policy, recorded, carried out, and recorded again.
 
 use std::sync::Mutex;
 
@@ -6,16 +6,17 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio::sync::{MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::Instant;
 
 use super::decider::Decider;
 use super::summary::{PolicyOutput, Summary};
-use crate::pod::journal::{AuditSink, AuditWriter};
+use crate::pod::journal::{AuditSink, AuditWriter, SocketSink};
 use crate::pod::rules::RulesSource;
 use crate::shared::audit::{AuditRecord, Decision, RecordKind, UNPOLICED_RULE};
 use crate::shared::ids::SessionId;
-use crate::shared::policy::Ruling;
+use crate::shared::policy::{Ruling, SANDBOX_REQUEST};
+use crate::shared::rules::Rules;
 use crate::shared::text::{causes, shorten};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
@@ -41,9 +42,12 @@ pub struct Gate {
     sink: Box<dyn AuditSink>,
     /// This is `None` until the first use, and again after any failure.
     state: Mutex<Option<State>>,
-    /// Held from decision to outcome. When rules read history a call holds it alone, so that parallel calls cannot all
-    /// pass on the same count.
+    /// A tool call holds this from decision to outcome. When rules read history it does so alone, so that parallel
+    /// calls cannot all pass on the same count.
     turns: RwLock<()>,
+    /// A request cannot wait for `turns`, which the command that makes it holds. So every call but a command holds this
+    /// too, if a rule may read its outcome.
+    outcomes: tokio::sync::Mutex<()>,
 }
 
 /// A call's hold on `Gate::turns`.
@@ -58,15 +62,32 @@ struct State {
     writer: Box<dyn AuditWriter>,
 }
 
+impl State {
+    fn write(&mut self, record: &AuditRecord) -> Result<()> {
+        self.writer.write(&record.masked())
+    }
+}
+
 impl Gate {
+    pub fn in_pod(session: SessionId, initial_rules: Rules, enforcement: Enforcement) -> Self {
+        Self::new(session, RulesSource::in_pod(initial_rules), enforcement, SocketSink::in_pod())
+    }
+
     pub fn new(
         session: SessionId,
         rules: RulesSource,
         enforcement: Enforcement,
         sink: impl AuditSink + 'static,
     ) -> Self {
-        let sink = Box::new(sink);
-        Self { session, rules, enforcement, sink, state: Mutex::default(), turns: RwLock::default() }
+        Self {
+            session,
+            rules,
+            enforcement,
+            sink: Box::new(sink),
+            state: Mutex::default(),
+            turns: RwLock::default(),
+            outcomes: tokio::sync::Mutex::default(),
+        }
     }
 
     /// Does the slow part ahead of the first call, which reports any error.
@@ -86,8 +107,32 @@ impl Gate {
             let message = format!("The arguments are longer than {MAX_INPUT_KIB} KiB. Put long text in a file.");
             return Err(self.refuse(tool.as_str(), input, ToolError::invalid_argument(message)));
         }
-        let _turn = self.wait_for_turn(tool, &input).await?;
-        let decision = self.decide(AuditRecord::request(&self.session, tool.as_str(), input))?;
+        let _turn = self.wait_for_turn(tool.as_str(), &input).await?;
+        let _outcome_turn = match tool {
+            ToolName::ExecuteCommand => None,
+            _ => self.wait_for_outcomes(tool.as_str(), &input).await?,
+        };
+        self.run(tool.as_str(), input, work).await
+    }
+
+    /// Like `pass`, for a request that a program in a sandbox makes. It never waits for a command.
+    pub async fn pass_request<T: Summary>(
+        &self,
+        input: impl Serialize,
+        work: impl Future<Output = Result<T, ToolError>>,
+    ) -> Result<T, ToolError> {
+        let input = to_json(input);
+        let _outcome_turn = self.wait_for_outcomes(SANDBOX_REQUEST, &input).await?;
+        self.run(SANDBOX_REQUEST, input, work).await
+    }
+
+    async fn run<T: Summary>(
+        &self,
+        action: &str,
+        input: Value,
+        work: impl Future<Output = Result<T, ToolError>>,
+    ) -> Result<T, ToolError> {
+        let decision = self.decide(AuditRecord::request(&self.session, action, input))?;
         let mut running = RunningCall::start(self, decision);
         let outcome = work.await;
         match &outcome {
@@ -105,15 +150,14 @@ impl Gate {
             error: Some(shorten(&error.message, MAX_ERROR_CHARS)),
             ..AuditRecord::request(&self.session, &shorten(tool, MAX_TOOL_NAME_CHARS), to_json(input))
         };
-        match self.with_state(|state| state.writer.write(&record)) {
+        match self.with_state(|state| state.write(&record)) {
             Ok(()) => error,
             Err(failure) => ToolError::new(ErrorCode::GateUnavailable, causes(failure.as_ref())),
         }
     }
 
-    async fn wait_for_turn(&self, tool: ToolName, input: &Value) -> Result<Turn<'_>, ToolError> {
-        let reads_history =
-            || self.reads_history().map_err(|error| self.refuse(tool.as_str(), input, unavailable(error)));
+    async fn wait_for_turn(&self, tool: &str, input: &Value) -> Result<Turn<'_>, ToolError> {
+        let reads_history = || self.reads_history().map_err(|error| self.refuse(tool, input, unavailable(error)));
         loop {
             let must_be_alone = reads_history()?;
             let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
@@ -128,6 +172,22 @@ impl Gate {
                 return Ok(turn);
             }
         }
+    }
+
+    /// A call whose outcome no rule reads has all its effect on the history when it is decided, so it need not wait.
+    async fn wait_for_outcomes(&self, tool: &str, input: &Value) -> Result<Option<MutexGuard<'_, ()>>, ToolError> {
+        if self.enforcement == Enforcement::Unpoliced {
+            return Ok(None);
+        }
+        let call = AuditRecord::request(&self.session, tool, input.clone());
+        let is_read = self.with_state(|state| Ok(self.decider(state)?.reads_outcome_of(&call)));
+        if !is_read.map_err(|error| self.refuse(tool, input, unavailable(error)))? {
+            return Ok(None);
+        }
+        let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
+        let turn = self.outcomes.lock().await;
+        queued.is_waiting = false;
+        Ok(Some(turn))
     }
 
     fn reads_history(&self) -> Result<bool> {
@@ -156,7 +216,7 @@ impl Gate {
             };
             record.decision = if ruling.allowed { Decision::Allow } else { Decision::Deny };
             record.rule = ruling.rule.clone();
-            state.writer.write(&record)?;
+            state.write(&record)?;
             Ok(ruling)
         });
         let ruling = ruling.map_err(unavailable)?;
@@ -180,7 +240,7 @@ impl Gate {
 /// A call that waits for its turn. If it is cancelled there, it is still recorded.
 struct QueuedCall<'a> {
     gate: &'a Gate,
-    tool: ToolName,
+    tool: &'a str,
     input: &'a Value,
     is_waiting: bool,
 }
@@ -189,7 +249,7 @@ impl Drop for QueuedCall<'_> {
     fn drop(&mut self) {
         if self.is_waiting {
             let cancelled = ToolError::new(ErrorCode::Cancelled, "cancelled before its turn");
-            self.gate.refuse(self.tool.as_str(), self.input, cancelled);
+            self.gate.refuse(self.tool, self.input, cancelled);
         }
     }
 }
@@ -234,7 +294,7 @@ impl Drop for RunningCall<'_> {
             if let Some(decider) = &mut state.decider {
                 decider.observe(outcome);
             }
-            state.writer.write(outcome)
+            state.write(outcome)
         });
         if let Err(error) = recorded {
             tracing::warn!(error = causes(error.as_ref()), "the outcome of call {} is not recorded", outcome.call);

@@ -8,11 +8,10 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::{Enforcement, Gate, PolicyOutput, Summary};
 use crate::pod::journal::memory::MemorySink;
 use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::fake::session;
-use crate::pod::tools::gate::{Enforcement, Gate};
-use crate::pod::tools::summary::{PolicyOutput, Summary};
 use crate::shared::audit::AuditRecord;
 use crate::shared::digest::sha256;
 use crate::shared::rules::Rules;
@@ -21,7 +20,7 @@ use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 const ALLOW_ALL: &str = r#"@id("all") permit (principal, action, resource);"#;
 const DENY_ALL: &str = r#"@id("none") @description("Not today.") forbid (principal, action, resource);"#;
 /// This policy reads history. It stops deployments after three have failed.
-const COOLDOWN: &str = include_str!("../../../../policies/examples/deployment-cooldown.dw");
+const COOLDOWN: &str = include_str!("../../../policies/examples/deployment-cooldown.dw");
 
 #[derive(Debug)]
 struct Answered(u16);
@@ -208,4 +207,56 @@ async fn rules_that_cannot_be_used_stop_every_call_on_the_record_until_they_are_
 
     change_policy(&gate, ALLOW_ALL);
     deploy(&gate, failing_deployment()).await.unwrap();
+}
+
+/// The policy stops a sandbox's deployments, as `COOLDOWN` does the tool's.
+fn gateway_cooldown() -> String {
+    COOLDOWN.replace("http_request", "sandbox_request").replace("unless {", "unless { false &&")
+}
+
+#[tokio::test]
+async fn requests_during_a_command_do_not_wait_for_it_and_cannot_slip_past_a_count() {
+    let gate = gate(&gateway_cooldown(), &MemorySink::default());
+    let command = async {
+        let deployments = (0..8).map(|_| gate.pass_request(request("POST", "/deployments"), failing_deployment()));
+        let answered = join_all(deployments).await.into_iter().flatten().count();
+        assert_eq!(answered, 3);
+        Ok(Answered(0))
+    };
+    gate.pass(ToolName::ExecuteCommand, json!({}), command).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_request_whose_outcome_no_rule_reads_waits_for_no_other() {
+    let gate = gate(&gateway_cooldown(), &MemorySink::default());
+    let mut deployment = Box::pin(gate.pass_request(request("POST", "/deployments"), pending::<Result<Answered, _>>()));
+    assert!(deployment.as_mut().now_or_never().is_none());
+    let status = gate.pass_request(request("GET", "/status"), async { Ok(Answered(200)) });
+    assert!(status.now_or_never().is_some());
+}
+
+#[tokio::test]
+async fn a_tool_call_and_a_request_at_once_share_one_count() {
+    let policy = r#"permit (principal, action, resource);
+        @id("once") forbid (principal, action, resource) when temporal {
+            !(!(formerly within 1h Bh::Action::"http_request"::response{}) &&
+              !(formerly within 1h Bh::Action::"sandbox_request"::response{}))
+        };"#;
+    let gate = gate(policy, &MemorySink::default());
+    let by_program = gate.pass_request(request("POST", "/deployments"), must_not_run());
+    let (by_tool, by_program) = tokio::join!(biased; deploy(&gate, failing_deployment()), by_program);
+    by_tool.unwrap();
+    assert_eq!(by_program.unwrap_err().rule.as_deref(), Some("once"));
+}
+
+#[tokio::test]
+async fn the_policy_sees_a_secret_in_a_query_and_the_log_does_not() {
+    let policy = r#"permit (principal, action == Bh::Action::"http_request", resource)
+        when { context.input.query == "secret_name=test" };"#;
+    let sink = MemorySink::default();
+    let mut input = request("GET", "/");
+    input["query"] = "secret_name=test".into();
+    gate(policy, &sink).pass(ToolName::HttpRequest, input, failing_deployment()).await.unwrap();
+    let logged: Vec<Value> = sink.records().iter().map(|record| record.input["query"].clone()).collect();
+    assert_eq!(logged, ["secret_name=removed"; 2]);
 }

@@ -40,6 +40,10 @@ impl Decider {
         self.engine.reads_history()
     }
 
+    pub fn reads_outcome_of(&self, request: &AuditRecord) -> bool {
+        self.engine.reads_outcome_of(request.policy_call())
+    }
+
     /// Decides a call, and notes in its record which policy that was.
     pub fn decide(&mut self, request: &mut AuditRecord) -> Ruling {
         request.policy = Some(self.digest.clone());

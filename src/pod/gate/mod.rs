@@ -1,0 +1,10 @@
+//! A session's gate, which every tool call and every request from a sandbox passes.
+
+mod decider;
+mod pass;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+pub use pass::{Enforcement, Gate};
+pub use summary::{NoInput, PathInput, PolicyOutput, SandboxInput, Sizes, Summary};

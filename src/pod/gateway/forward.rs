@@ -1,0 +1,133 @@
+//! Takes one request from a sandbox through `HANDS_EGRESS` and the gate to its origin.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use http::header::{CONTENT_LENGTH, EXPECT, HOST, UPGRADE};
+use http::uri::PathAndQuery;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use serde::Serialize;
+use tokio::time::timeout;
+use url::Url;
+
+use super::admission::{Admission, admit};
+use super::allowance::Allowance;
+use super::push;
+use super::refusal::{MAX_URL_BYTES, Refusal};
+use super::response;
+use crate::pod::egress::{Body, Broker, Hop, PolicyInput};
+use crate::pod::gate::{Gate, PolicyOutput, Summary};
+use crate::shared::config::EgressOrigin;
+use crate::shared::ids::ClaimName;
+use crate::shared::rules::Rules;
+use crate::shared::tools::{ErrorCode, ToolError};
+
+/// The policy sees this for a body that does not say its length, so that such a body passes no limit on size.
+const UNKNOWN_LENGTH: u64 = (1 << 53) - 1;
+
+/// What the tunnels of a session share.
+pub struct Forwarder {
+    pub gate: Arc<Gate>,
+    pub broker: Arc<Broker>,
+    pub allowance: Mutex<Allowance>,
+    /// How long an origin may take to start its answer. That includes the time to send it the request's body.
+    pub answer_timeout: Duration,
+}
+
+#[derive(Serialize)]
+struct SandboxRequestInput<'a> {
+    sandbox_claim_name: &'a ClaimName,
+    #[serde(flatten)]
+    request: PolicyInput<'a>,
+}
+
+/// A request that `HANDS_EGRESS` allows.
+struct Admitted {
+    origin: EgressOrigin,
+    hop: Hop,
+    body: Body,
+    length: u64,
+}
+
+impl Forwarder {
+    /// `on_leak` is called if the answer has to be cut off.
+    pub async fn forward(
+        &self,
+        claim: &ClaimName,
+        origin: &Url,
+        request: Request<Incoming>,
+        on_leak: impl Fn() + Send + 'static,
+    ) -> Result<Response<Body>, Refusal> {
+        let rules = self.gate.rules.current()?;
+        let Admitted { origin, hop, body, length } = Admitted::of(request, named(&rules, origin)?).await?;
+        let credentials = self.broker.credentials(&rules)?;
+        let send = async {
+            // The rules may have changed while the request waited for its turn.
+            if !self.gate.rules.current().is_ok_and(|rules| rules.hands_egress.contains(&origin)) {
+                let message = format!("the operator has just changed the origin {}", hop.destination.origin());
+                return Err(ToolError::new(ErrorCode::UnknownDestination, message));
+            }
+            let Ok(answer) = timeout(self.answer_timeout, self.broker.send(&hop, body, &credentials)).await else {
+                let message = format!("{} did not answer in {:?}", hop.destination.origin(), self.answer_timeout);
+                return Err(ToolError::new(ErrorCode::TimedOut, message));
+            };
+            Ok(answer?)
+        };
+        // The gate's part ends with the head, or a program that reads slowly would hold up those behind it.
+        let input = SandboxRequestInput { sandbox_claim_name: claim, request: hop.policy_input(length) };
+        let answer = response::passed_on(self.gate.pass_request(input, send).await.map_err(Refusal::AtGate)?);
+        match hop.credential() {
+            Some(_) => response::guarded(answer, credentials.redactor().clone(), on_leak),
+            None => Ok(answer),
+        }
+    }
+}
+
+pub fn named(rules: &Rules, origin: &Url) -> Result<EgressOrigin, Refusal> {
+    match rules.hands_egress.iter().find(|named| named.destination.serves(origin)) {
+        Some(named) => Ok(named.clone()),
+        None => Err(Refusal::Unnamed { origin: origin.origin().ascii_serialization() }),
+    }
+}
+
+impl Admitted {
+    async fn of(request: Request<Incoming>, origin: EgressOrigin) -> Result<Self, Refusal> {
+        let (head, body) = request.into_parts();
+        let written = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        if !written.path().starts_with('/') {
+            return Err(Refusal::NoOrigin);
+        }
+        if written.as_str().len() > MAX_URL_BYTES {
+            return Err(Refusal::LongUrl);
+        }
+        if head.headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+            return Err(Refusal::Upgrade);
+        }
+
+        // The origin is told the length that was really read, so that it cannot find a second request in the body.
+        let length = body.size_hint().exact();
+        let mut headers = head.headers;
+        let said_length = headers.remove(CONTENT_LENGTH).is_some();
+        response::remove_hop_by_hop(&mut headers);
+        headers.remove(HOST);
+        headers.remove(EXPECT);
+        if said_length && let Some(length) = length {
+            headers.insert(CONTENT_LENGTH, length.into());
+        }
+
+        let hop = Hop::new(origin.destination.clone(), head.method, written, headers)?;
+        let body = match admit(&origin, &hop, length != Some(0))? {
+            Admission::Admitted => body.map_err(Into::into).boxed_unsync(),
+            Admission::DependsOnBranches => push::checked(&origin, body).await?,
+        };
+        Ok(Self { origin, hop, body, length: length.unwrap_or(UNKNOWN_LENGTH).min(UNKNOWN_LENGTH) })
+    }
+}
+
+impl Summary for Response<Incoming> {
+    fn output(&self) -> Option<PolicyOutput> {
+        Some(PolicyOutput::Status(self.status().as_u16()))
+    }
+}
