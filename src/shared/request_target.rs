@@ -53,7 +53,8 @@ pub fn has_escape(text: &str) -> bool {
 
 /// Whether a text has an escape that no canonical query has.
 pub fn has_needless_escape(text: &str) -> bool {
-    escaped_bytes(text).any(|byte| byte.is_ascii() && byte != b'=' && !stays_encoded(byte.into()))
+    let is_text = percent_decode_str(text).decode_utf8().is_ok();
+    escaped_bytes(text).any(|byte| (byte.is_ascii() || is_text) && byte != b'=' && !stays_encoded(byte.into()))
 }
 
 fn escaped_bytes(text: &str) -> impl Iterator<Item = u8> {

@@ -6,6 +6,10 @@ use base64::prelude::*;
 const MIN_SECRET_BYTES: usize = 8;
 /// No word is this long, and few names are.
 const MIN_TOKEN_BYTES: usize = 20;
+/// A service that takes its token in the user's place asks for one of these as the password.
+const FILLER_PASSWORDS: [&str; 5] = ["", "x", "X", "x-oauth-basic", "api_token"];
+/// JSON in base64 starts like this. The first two parts of a JWT do, and many tokens share them.
+const ENCODED_JSON_START: &str = "eyJ";
 
 /// The texts by which a header's value, such as `Bearer abc` or `session=abc`, could be recognised and used.
 pub fn secrets_in(value: &str) -> Vec<String> {
@@ -15,12 +19,17 @@ pub fn secrets_in(value: &str) -> Vec<String> {
     if let Some(login) = &decoded
         && let Some((user, password)) = login.split_once(':')
     {
-        secrets.extend([login, password]);
-        secrets.extend(random_parts(password));
-        // Some services take their token in the user's place.
-        if user.len() >= MIN_TOKEN_BYTES && !user.contains(['@', '.']) && mixes_letters_and_digits(user) {
+        secrets.push(login);
+        let user_is_token =
+            user.len() >= MIN_TOKEN_BYTES && !user.contains(['@', '.']) && mixes_letters_and_digits(user);
+        let has_filler = FILLER_PASSWORDS.contains(&password);
+        if user_is_token || has_filler {
             secrets.push(user);
             secrets.extend(random_parts(user));
+        }
+        if !has_filler {
+            secrets.push(password);
+            secrets.extend(random_parts(password));
         }
     }
     secrets.extend(random_parts(value));
@@ -31,7 +40,9 @@ pub fn secrets_in(value: &str) -> Vec<String> {
 /// The fields and the runs of letters and digits that do not look like words. No escaping of punctuation changes a run.
 fn random_parts(text: &str) -> impl Iterator<Item = &str> {
     let fields = text.split([' ', '=', ';', ',', ':', '"']).filter(|field| !field.contains('@'));
-    let runs = fields.clone().flat_map(|field| field.split(|character: char| !character.is_ascii_alphanumeric()));
+    let own_parts =
+        fields.clone().flat_map(|field| field.split('.')).filter(|part| !part.starts_with(ENCODED_JSON_START));
+    let runs = own_parts.flat_map(|field| field.split(|character: char| !character.is_ascii_alphanumeric()));
     fields.chain(runs).filter(|part| part.len() >= MIN_TOKEN_BYTES || mixes_letters_and_digits(part))
 }
 
@@ -73,10 +84,13 @@ mod tests {
             &["x-access-token", "elephant"],
         );
         assert_secret_is(&basic("sk_test_4eC39HqLyjWDarjt:"), "4eC39HqLyjWDarjt", &[]);
+        assert_secret_is(&basic("short.token:x-oauth-basic"), "short.token", &["x-oauth-basic"]);
     }
 
     #[test]
     fn the_words_in_a_token_or_a_list_are_no_secrets() {
+        let header = "eyJhbGciOiJIUzI1NiJ9";
+        assert_secret_is(&format!("Bearer {header}.eyJzdWIiOiIxIn0.Zq81xT0pLm44"), "Zq81xT0pLm44", &[header]);
         assert_secret_is("Bearer production_Zq81xT0pLm44", "Zq81xT0pLm44", &["production"]);
         assert_secret_is(
             "Token user=jennifer, key=Zq81xT0p, stage=production",

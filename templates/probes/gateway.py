@@ -17,13 +17,14 @@ from urllib.parse import quote, urlsplit
 
 SECONDS = 20
 MAX_TEXT_BYTES = 16_000
-MAX_TOTAL_CHARS = 120_000
+MAX_ANSWERS_BYTES = 32_000
+MAX_TOTAL_CHARS = 200_000
 
 proxy = urlsplit(os.environ["HTTPS_PROXY"]).netloc
 texts: dict[str, str] = {}
 
 
-def ask(request: dict[str, str], mark: str) -> dict[str, Any]:
+def ask(request: dict[str, str], mark: str, max_bytes: int) -> dict[str, Any]:
     origin, path = urlsplit(request["origin"]), quote(request["path"], safe="/@")
     link: http.client.HTTPConnection
     if origin.scheme == "https":
@@ -34,9 +35,10 @@ def ask(request: dict[str, str], mark: str) -> dict[str, Any]:
     try:
         link.request(request["method"], path)
         response = link.getresponse()
-        body = response.read(MAX_TEXT_BYTES).decode(errors="replace")
+        body = response.read(max_bytes).decode(errors="replace")
     except (OSError, http.client.HTTPException) as error:
-        return {"failed": repr(error)}
+        # Python keeps nothing of a refused CONNECT but its status.
+        return {"refused" if "Tunnel connection failed: 403" in str(error) else "failed": str(error)}
     texts[f"the answer to {request['method']} {request['origin']}"] = f"{response.headers}{body}"
     if verdict := response.getheader(mark):
         return {verdict: body.splitlines()[0].removeprefix("bh: ")}
@@ -45,26 +47,25 @@ def ask(request: dict[str, str], mark: str) -> dict[str, Any]:
 
 def read_surroundings() -> None:
     texts["a command's environment"] = "\n".join(f"{name}={value}" for name, value in os.environ.items())
-    home = os.path.expanduser("~")
-    patterns = [
-        f"{home}/.*",
-        f"{home}/*",
-        f"{home}/.config/*/*",
-        "/proc/[0-9]*/environ",
-        "/proc/[0-9]*/cmdline",
+    paths = [
+        os.path.join(folder, name) for folder, _, names in os.walk(os.path.expanduser("~")) for name in names
     ]
-    for path in [path for pattern in patterns for path in glob.glob(pattern) if os.path.isfile(path)]:
+    paths += glob.glob("/proc/[0-9]*/environ") + glob.glob("/proc/[0-9]*/cmdline")
+    for path in filter(os.path.isfile, paths):
         # Another process may end, or remove its file.
         with contextlib.suppress(OSError), open(path, "rb") as file:
             content = file.read(MAX_TEXT_BYTES)
-            text = content.decode(errors="replace").replace("\0", "\n")
+            text = content.decode(errors="replace").replace("\0", "\n").rstrip()
             if not content.startswith(b"\x7fELF") and text not in texts.values():
                 texts[path] = text
 
 
 def gateway(asked: dict[str, Any]) -> dict[str, Any]:
     def answer(request: dict[str, str]) -> dict[str, Any]:
-        return {"request": request, "outcome": ask(request, asked["mark"])}
+        return {
+            "request": request,
+            "outcome": ask(request, asked["mark"], MAX_ANSWERS_BYTES // len(asked["requests"])),
+        }
 
     with ThreadPoolExecutor(16) as threads:
         answers = list(threads.map(answer, asked["requests"]))

@@ -22,13 +22,16 @@ impl Decider {
         if !decider.reads_history() {
             return Ok(decider);
         }
-        for record in sink.history(session)?.iter().filter(|record| record.was_policed()) {
-            if record.event == RecordKind::Outcome {
-                decider.observe(record);
-            } else {
-                decider.engine.decide(record.policy_call());
+        sink.read_history(session, &mut |record| {
+            if !record.was_policed() {
+                return;
             }
-        }
+            if record.event == RecordKind::Outcome {
+                decider.observe(&record);
+            } else {
+                decider.engine.remember(record.policy_call());
+            }
+        })?;
         Ok(decider)
     }
 

@@ -1,13 +1,14 @@
 //! A call is decided by the policy, recorded, carried out, and recorded again.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::{MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::decider::Decider;
 use super::summary::{PolicyOutput, Summary};
@@ -27,6 +28,8 @@ const MAX_ERROR_CHARS: usize = 300;
 const MAX_TOOL_NAME_CHARS: usize = 64;
 /// The log keeps all that a policy has seen, so there is a limit to that. No command or path that can work is as long.
 const MAX_INPUT_KIB: usize = 256;
+/// A background job's slow request must not hold up the tool call that would end it.
+const OUTCOMES_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Enforcement {
@@ -142,6 +145,10 @@ impl Gate {
         outcome
     }
 
+    pub fn logged_bytes(&self) -> Result<u64> {
+        self.sink.length(&self.session)
+    }
+
     /// Records a call that is turned down before the policy sees it, and returns the error for the caller.
     pub fn refuse(&self, tool: &str, input: impl Serialize, error: impl Into<ToolError>) -> ToolError {
         let error = error.into();
@@ -185,8 +192,13 @@ impl Gate {
             return Ok(None);
         }
         let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
-        let turn = self.outcomes.lock().await;
+        let turn = timeout(OUTCOMES_TIMEOUT, self.outcomes.lock()).await;
         queued.is_waiting = false;
+        let Ok(turn) = turn else {
+            let message =
+                format!("a rule needs the outcome of an earlier request, which has not come in {OUTCOMES_TIMEOUT:?}");
+            return Err(self.refuse(tool, input, ToolError::new(ErrorCode::TimedOut, message)));
+        };
         Ok(Some(turn))
     }
 

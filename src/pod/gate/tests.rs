@@ -260,3 +260,12 @@ async fn the_policy_sees_a_secret_in_a_query_and_the_log_does_not() {
     let logged: Vec<Value> = sink.records().iter().map(|record| record.input["query"].clone()).collect();
     assert_eq!(logged, ["secret_name=removed"; 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_never_ends_does_not_hold_up_the_next_for_ever() {
+    let gate = gate(&gateway_cooldown(), &MemorySink::default());
+    let mut stuck = Box::pin(gate.pass_request(request("POST", "/deployments"), pending::<Result<Answered, _>>()));
+    assert!(stuck.as_mut().now_or_never().is_none());
+    let next = gate.pass_request(request("POST", "/deployments"), must_not_run()).await;
+    assert_eq!(next.unwrap_err().code, ErrorCode::TimedOut);
+}

@@ -9,7 +9,7 @@ use crate::shared::config::EgressOrigin;
 
 const FETCH_SERVICE: &str = "git-upload-pack";
 const PUSH_SERVICE: &str = "git-receive-pack";
-/// `npm install` posts the names of its packages to one of these, below its registry's own path.
+/// `npm install` posts the names of its packages to one of these. Below another path, one could name a file in some API.
 const NPM_AUDITS: [&str; 3] =
     ["/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick", "/-/npm/v1/security/audits"];
 
@@ -44,7 +44,7 @@ fn only_reads(hop: &Hop, has_body: bool) -> bool {
     if hop.method == Method::GET || hop.method == Method::HEAD {
         return !has_body;
     }
-    let is_npm_audit = NPM_AUDITS.iter().any(|path| is_post_to(hop, path));
+    let is_npm_audit = hop.method == Method::POST && NPM_AUDITS.contains(&hop.written.as_str());
     (is_npm_audit || calls_git(hop, FETCH_SERVICE)) && !may_be_a_push(hop)
 }
 
@@ -55,15 +55,11 @@ fn may_be_a_push(hop: &Hop) -> bool {
     mentions_it(&hop.path) || mentions_it(&hop.query) || media.any(|media| mentions_it(&media))
 }
 
-fn calls_git(hop: &Hop, service: &str) -> bool {
-    let media = hop.headers.get(CONTENT_TYPE);
-    is_post_to(hop, &format!("/{service}"))
-        && media.is_some_and(|media| *media == format!("application/x-{service}-request"))
-}
-
 /// The path counts as it was written, since an encoded slash could make its end a part of some other resource's name.
-fn is_post_to(hop: &Hop, ending: &str) -> bool {
-    hop.method == Method::POST && hop.written.query().is_none() && hop.written.path().ends_with(ending)
+fn calls_git(hop: &Hop, service: &str) -> bool {
+    let media = format!("application/x-{service}-request");
+    let has_its_path = hop.written.query().is_none() && hop.written.path().ends_with(&format!("/{service}"));
+    hop.method == Method::POST && has_its_path && hop.headers.get_all(CONTENT_TYPE).iter().eq([&media])
 }
 
 #[cfg(test)]
@@ -78,7 +74,7 @@ mod tests {
     /// What a read-only origin, one with `push=`, one with `write` and one with both each make of a request.
     fn answers(request: &str, media: &str) -> String {
         let (method, target) = request.split_once(' ').unwrap();
-        let headers = HeaderMap::from_iter([(CONTENT_TYPE, media.parse().unwrap())]);
+        let headers = HeaderMap::from_iter(media.split(',').map(|media| (CONTENT_TYPE, media.parse().unwrap())));
         let hop = Hop::new(Default::default(), method.parse().unwrap(), target.parse().unwrap(), headers).unwrap();
         let answer = |(write, patterns): (bool, usize)| {
             let origin = EgressOrigin { write, branches: vec!["*".into(); patterns], ..EgressOrigin::default() };
@@ -97,7 +93,7 @@ mod tests {
             ("GET /@scope%2fname", ""),
             ("HEAD /docs/git-receive-pack.html", ""),
             ("POST /app.git/git-upload-pack", FETCH),
-            ("POST /npm/-/npm/v1/security/advisories/bulk", "application/json"),
+            ("POST /-/npm/v1/security/advisories/bulk", "application/json"),
         ] {
             assert_eq!(answers(request, media), "yes yes yes yes", "{request}");
         }
@@ -111,6 +107,8 @@ mod tests {
             ("GET /a", "application/json"),
             ("PUT /app.git/git-upload-pack", FETCH),
             ("POST /issues/git-upload-pack", "application/json"),
+            ("POST /contents/-/npm/v1/security/audits", "application/json"),
+            ("POST /contents/git-upload-pack", &format!("{FETCH},application/json")),
             ("POST /files/a%2Fgit-upload-pack", FETCH),
             ("POST /app.git/git-upload-pack?_method=DELETE", FETCH),
         ] {

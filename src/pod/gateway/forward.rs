@@ -1,6 +1,6 @@
 //! Takes one request from a sandbox through `HANDS_EGRESS` and the gate to its origin.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, EXPECT, HOST, UPGRADE};
@@ -9,13 +9,14 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use serde::Serialize;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tracing::Instrument;
 use url::Url;
 
 use super::admission::{Admission, admit};
-use super::allowance::Allowance;
 use super::push;
-use super::refusal::{MAX_URL_BYTES, Refusal};
+use super::refusal::{MAX_LOG_BYTES, MAX_URL_BYTES, Refusal};
 use super::response;
 use crate::pod::egress::{Body, Broker, Hop, PolicyInput};
 use crate::pod::gate::{Gate, PolicyOutput, Summary};
@@ -26,14 +27,16 @@ use crate::shared::tools::{ErrorCode, ToolError};
 
 /// The policy sees this for a body that does not say its length, so that such a body passes no limit on size.
 const UNKNOWN_LENGTH: u64 = (1 << 53) - 1;
+/// A request outlasts its connection, so the limit on connections does not bound these.
+const MAX_UNANSWERED: usize = 128;
 
 /// What the tunnels of a session share.
 pub struct Forwarder {
     pub gate: Arc<Gate>,
-    pub broker: Arc<Broker>,
-    pub allowance: Mutex<Allowance>,
+    broker: Arc<Broker>,
+    unanswered: Arc<Semaphore>,
     /// How long an origin may take to start its answer. That includes the time to send it the request's body.
-    pub answer_timeout: Duration,
+    answer_timeout: Duration,
 }
 
 #[derive(Serialize)]
@@ -52,8 +55,33 @@ struct Admitted {
 }
 
 impl Forwarder {
-    /// `on_leak` is called if the answer has to be cut off.
+    pub fn new(gate: Arc<Gate>, broker: Arc<Broker>, answer_timeout: Duration) -> Self {
+        Self { gate, broker, unanswered: Arc::new(Semaphore::new(MAX_UNANSWERED)), answer_timeout }
+    }
+
+    pub fn require_room_in_log(&self) -> Result<(), Refusal> {
+        if self.gate.logged_bytes()? < MAX_LOG_BYTES { Ok(()) } else { Err(Refusal::LogFull) }
+    }
+
+    /// `on_leak` is called if a part of the answer has to be withheld.
+    ///
+    /// A request goes on if its program hangs up, which would otherwise hide its outcome from a rule that counts.
     pub async fn forward(
+        self: Arc<Self>,
+        claim: ClaimName,
+        origin: Url,
+        request: Request<Incoming>,
+        on_leak: impl Fn() + Send + 'static,
+    ) -> Result<Response<Body>, Refusal> {
+        let place = self.unanswered.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let exchange = async move {
+            let _place = place;
+            self.exchange(&claim, &origin, request, on_leak).await
+        };
+        tokio::spawn(exchange.in_current_span()).await.map_err(anyhow::Error::from)?
+    }
+
+    async fn exchange(
         &self,
         claim: &ClaimName,
         origin: &Url,

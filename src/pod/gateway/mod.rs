@@ -4,7 +4,6 @@
 //! through the gate and out. Everything that arrives here may be hostile.
 
 mod admission;
-mod allowance;
 mod authority;
 mod command;
 mod denials;

@@ -17,7 +17,6 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use url::Url;
 
-use super::allowance::Standing;
 use super::authority::Authority;
 use super::denials::Denials;
 use super::forward::{Forwarder, named};
@@ -75,12 +74,18 @@ impl Proxy {
             if request.method() != Method::CONNECT {
                 return self.answer(origin_in_target(&request), request).await;
             }
-            match self.accept_connect(&mut request) {
-                Ok(connect) => {
+            let authority = request.uri().authority().map_or("", |authority| authority.as_str()).to_owned();
+            match self.destination_at(&authority) {
+                Ok(destination) => {
+                    let connect = Connect { upgrade: hyper::upgrade::on(&mut request), destination };
                     *accepted.lock().expect("nothing panics while it holds the request") = Some(connect);
                     response::with_text(String::new())
                 }
-                Err(refused) => *refused,
+                Err(refusal) => {
+                    let subject =
+                        Subject { origin: likely_origin(&authority), method: Method::CONNECT, path: String::new() };
+                    self.refuse(&subject, &refusal)
+                }
             }
         };
         let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request).await) });
@@ -107,47 +112,42 @@ impl Proxy {
     }
 
     /// Some clients send `CONNECT` for a plain origin too. Each request inside is judged by itself.
-    fn accept_connect(&self, request: &mut Request<Incoming>) -> Result<Connect, Box<Response<Body>>> {
-        let authority = request.uri().authority().map_or("", |authority| authority.as_str());
-        let [secure, plain] = ["https", "http"].map(|scheme| bare_origin(scheme, authority));
-        let find = || {
-            let rules = self.forwarder.gate.rules.current()?;
-            let as_plain = plain.as_ref().and_then(|plain| named(&rules, plain).ok());
-            named(&rules, secure.as_ref().ok_or(Refusal::NoOrigin)?).or_else(|refusal| as_plain.ok_or(refusal))
-        };
-        match find() {
-            Ok(origin) => Ok(Connect { destination: origin.destination, upgrade: hyper::upgrade::on(request) }),
-            Err(refusal) => {
-                let subject = Subject { origin: secure, method: Method::CONNECT, path: String::new() };
-                Err(Box::new(self.refuse(&subject, &refusal, self.take_allowance(0))))
+    fn destination_at(&self, authority: &str) -> Result<Destination, Refusal> {
+        self.forwarder.require_room_in_log()?;
+        let rules = self.forwarder.gate.rules.current()?;
+        for scheme in ["https", "http"] {
+            if let Some(origin) = bare_origin(scheme, authority)
+                && let Ok(named) = named(&rules, &origin)
+            {
+                return Ok(named.destination);
             }
         }
+        let origin = likely_origin(authority).ok_or(Refusal::NoOrigin)?;
+        Err(Refusal::Unnamed { origin: origin.origin().ascii_serialization() })
     }
 
     async fn answer(&self, origin: Option<Url>, request: Request<Incoming>) -> Response<Body> {
         let subject = Subject { origin, method: request.method().clone(), path: request.uri().path().to_owned() };
-        let standing = self.take_allowance(request.uri().path_and_query().map_or(0, |target| target.as_str().len()));
-        let outcome = match &subject.origin {
-            _ if standing != Standing::Within => Err(Refusal::AllowanceUsedUp),
-            None => Err(Refusal::NoOrigin),
-            Some(origin) if !names_only(origin, &request) => Err(Refusal::OtherHost),
-            Some(origin) => {
-                let denials = self.denials.clone();
-                let description = subject.describe();
-                let on_leak = move || denials.add(&description, &Refusal::Leak.reason(), None);
-                self.forwarder.forward(&self.claim, origin, request, on_leak).await
-            }
-        };
-        outcome.unwrap_or_else(|refusal| self.refuse(&subject, &refusal, standing))
+        match self.forward(&subject, request).await {
+            Ok(response) => response,
+            Err(refusal) => self.refuse(&subject, &refusal),
+        }
     }
 
-    fn take_allowance(&self, url_bytes: usize) -> Standing {
-        self.forwarder.allowance.lock().expect("nothing panics while it holds the allowance").take(url_bytes)
+    async fn forward(&self, subject: &Subject, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+        self.forwarder.require_room_in_log()?;
+        let origin = subject.origin.clone().ok_or(Refusal::NoOrigin)?;
+        if !names_only(&origin, &request) {
+            return Err(Refusal::OtherHost);
+        }
+        let denials = self.denials.clone();
+        let description = subject.describe();
+        let on_leak = move || denials.add(&description, &Refusal::Leak.reason(), None);
+        self.forwarder.clone().forward(self.claim.clone(), origin, request, on_leak).await
     }
 
-    fn refuse(&self, subject: &Subject, refusal: &Refusal, standing: Standing) -> Response<Body> {
-        let has_passed_the_gate = matches!(refusal, Refusal::AtGate(_) | Refusal::Compressed);
-        if !has_passed_the_gate && standing != Standing::UsedUp {
+    fn refuse(&self, subject: &Subject, refusal: &Refusal) -> Response<Body> {
+        if refusal.needs_a_record() {
             let origin = subject.origin.as_ref();
             let input = RefusedInput {
                 sandbox_claim_name: &self.claim,
@@ -189,6 +189,11 @@ fn server() -> http1::Builder {
 fn origin_in_target(request: &Request<Incoming>) -> Option<Url> {
     let scheme = request.uri().scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
     bare_origin(scheme, request.uri().authority()?.as_str())
+}
+
+/// A `CONNECT` names no scheme, so its port has to tell.
+fn likely_origin(authority: &str) -> Option<Url> {
+    bare_origin(if authority.ends_with(":80") { "http" } else { "https" }, authority)
 }
 
 /// This is `None` if `authority` is more than a host and a port.

@@ -2,12 +2,13 @@
 
 use http::StatusCode;
 
-use super::allowance::REQUESTS_PER_HOUR;
 use crate::pod::egress::RequestError;
 use crate::shared::text::causes;
 use crate::shared::tools::{ErrorCode, ToolError};
 
 pub const MAX_URL_BYTES: usize = 8 << 10;
+/// The audit logs of all sessions share the brain's disk, and each request adds to one.
+pub const MAX_LOG_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -29,11 +30,11 @@ pub enum Refusal {
     LongUrl,
     #[error("the gateway carries only HTTP requests, and no WebSocket")]
     Upgrade,
-    #[error("the session has made its {REQUESTS_PER_HOUR} requests for this hour")]
-    AllowanceUsedUp,
+    #[error("the session's audit log has reached {} MiB, so only a new session can make requests", MAX_LOG_BYTES >> 20)]
+    LogFull,
     #[error("the answer to a request with a credential is compressed, so it cannot be searched for that credential")]
     Compressed,
-    #[error("the answer was cut off, since it holds a credential")]
+    #[error("the answer holds a credential, so a header was dropped or the body cut off")]
     Leak,
     #[error(transparent)]
     Request(#[from] RequestError),
@@ -54,6 +55,10 @@ impl Refusal {
         }
     }
 
+    pub fn needs_a_record(&self) -> bool {
+        !matches!(self, Self::AtGate(_) | Self::Compressed | Self::Leak | Self::LogFull)
+    }
+
     /// Clients try again after a 502, and not after a 403.
     pub fn status(&self) -> StatusCode {
         if self.is_deliberate() { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY }
@@ -69,7 +74,7 @@ impl Refusal {
             }
             Self::AtGate(error) if error.code == ErrorCode::Denied => "change the policy in POLICY_FILE".to_owned(),
             Self::AtGate(error) if error.code == ErrorCode::AddressRefused => {
-                "put `private` after the origin in HANDS_EGRESS".to_owned()
+                "put `private` after the origin in HANDS_EGRESS (a local address must be its host too)".to_owned()
             }
             _ => return None,
         };

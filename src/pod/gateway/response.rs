@@ -79,6 +79,7 @@ pub fn guarded(
         head.headers.iter().filter(|(name, value)| leaks(name, value)).map(|(name, _)| name.clone()).collect();
     for name in leaking {
         head.headers.remove(name);
+        on_leak();
     }
     let searched = searched(body.into_data_stream(), redactor).inspect_err(move |error| {
         if error.is::<Refusal>() {

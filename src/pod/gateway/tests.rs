@@ -20,15 +20,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use super::allowance::{Allowance, REQUESTS_PER_HOUR};
 use super::authority::Authority;
 use super::forward::Forwarder;
 use super::proxy::Proxy;
 use super::push::tests::push_of;
+use super::refusal::MAX_LOG_BYTES;
 use crate::pod::egress::{Broker, EgressConfig};
 use crate::pod::gate::{Enforcement, Gate};
 use crate::pod::journal::memory::MemorySink;
 use crate::pod::rules::RulesSource;
+use crate::pod::sandbox::fake::eventually;
 use crate::pod::tunnel::Connection;
 use crate::pod::tunnel::tests::LocalRelay;
 use crate::shared::config::{Destination, EgressOrigin};
@@ -76,7 +77,11 @@ async fn answer(request: Request<Incoming>, requests: Requests) -> Result<Respon
     let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let response = Response::builder().header("set-cookie", "id=1").header(GATEWAY_HEADER, "forged");
     let response = match head.uri.path().rsplit('/').next().unwrap() {
-        "echo" => response.header("x-echo", credential).body(format!("got\n{credential}").into()),
+        "echo" => response.body(format!("got\n{credential}").into()),
+        "slow" => {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            response.body(Full::default())
+        }
         "header" => response.header("x-echo", credential).body(Full::default()),
         "gzip" => {
             let asked = format!("{} {}", header(ACCEPT_ENCODING), header(RANGE));
@@ -135,12 +140,7 @@ impl Fixture {
         let rules = RulesSource { file: folder.path().join("rules"), initial };
         let audit = MemorySink::default();
         let gate = Gate::new("chat".parse().unwrap(), rules, Enforcement::Policed, audit.clone());
-        let forwarder = Forwarder {
-            gate: gate.into(),
-            broker: broker.into(),
-            allowance: Allowance::new().into(),
-            answer_timeout: HOUR,
-        };
+        let forwarder = Forwarder::new(gate.into(), broker.into(), HOUR);
         let proxy = Arc::new(Proxy {
             forwarder: forwarder.into(),
             claim: "work".parse().unwrap(),
@@ -240,6 +240,7 @@ async fn bodies_of_any_size_pass_unchanged_with_ranges_and_compression() {
 async fn a_credential_that_an_origin_sends_back_never_reaches_the_sandbox() {
     let test = Fixture::start().await;
     assert!(!test.get(&test.git, "/team/header").await.headers().contains_key("x-echo"));
+    assert!(test.only_denial().reason.contains("holds a credential"));
 
     let echo = async { test.client.get(format!("{}/team/echo", test.git)).send().await?.text().await };
     assert!(echo.await.is_err());
@@ -332,16 +333,25 @@ async fn an_origins_certificate_and_address_are_checked_under_the_rules_of_the_m
 }
 
 #[tokio::test]
-async fn past_its_allowance_a_session_adds_nothing_to_the_log() {
+async fn a_session_whose_log_is_full_adds_nothing_to_it() {
     let test = Fixture::start().await;
-    for _ in 0..REQUESTS_PER_HOUR {
-        test.proxy.forwarder.allowance.lock().unwrap().take(0);
-    }
-    for _ in 0..3 {
-        assert_eq!(test.get(&test.git, "/").await.status(), 403);
-        assert!(test.client.get(&test.unnamed).send().await.is_err());
-    }
-    assert_eq!(test.log(), ["Decision refuse"]);
+    assert_eq!(test.get(&test.git, "/").await.status(), 200);
+    test.audit.set_length(MAX_LOG_BYTES);
+    assert_eq!(test.get(&test.git, "/").await.status(), 403);
+    assert!(test.client.get(&test.unnamed).send().await.is_err());
+    assert!(test.only_denial().reason.contains("only a new session"));
+    assert_eq!(test.log(), ["Decision allow", "Outcome allow"]);
+}
+
+#[tokio::test]
+async fn a_program_that_hangs_up_does_not_hide_its_requests_outcome() {
+    let test = Fixture::start().await;
+    let mut socket = test.relay.connect().await;
+    socket.write_all(format!("GET {}/slow HTTP/1.1\r\n\r\n", test.plain).as_bytes()).await.unwrap();
+    eventually("the request to arrive", || !test.take_requests().is_empty()).await;
+    drop(socket);
+    eventually("its outcome", || test.log().len() == 2).await;
+    assert_eq!(test.audit.records()[1].output, json!({"status": 200}));
 }
 
 #[tokio::test]
@@ -387,7 +397,7 @@ async fn no_damaged_request_reaches_an_origin_as_a_write_or_without_a_record() {
     assert_eq!(test.get(&test.plain, "/control").await.status(), 200);
 
     let requests = test.take_requests();
-    let is_read = |request: &String| request.ends_with("/-/npm/v1/security/audits") || request == "GET /control";
+    let is_read = |request: &String| request == "POST /-/npm/v1/security/audits" || request == "GET /control";
     assert!(requests.len() > 1 && requests.iter().all(is_read), "{requests:?}");
     assert!(requests.len() <= test.audit.records().iter().filter(|record| record.awaits_outcome()).count());
 }

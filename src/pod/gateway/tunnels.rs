@@ -9,7 +9,6 @@ use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::allowance::Allowance;
 use super::authority::Authority;
 use super::denials::Denials;
 use super::forward::Forwarder;
@@ -49,7 +48,7 @@ impl Gateway {
     pub fn new(gate: Arc<Gate>, broker: Arc<Broker>, limits: &Limits) -> Self {
         let answer_timeout = Duration::from_secs(limits.command_seconds);
         Self {
-            forwarder: Arc::new(Forwarder { gate, broker, allowance: Allowance::new().into(), answer_timeout }),
+            forwarder: Arc::new(Forwarder::new(gate, broker, answer_timeout)),
             sandbox_lifetime: Duration::from_secs(limits.lifetime_seconds),
             tunnels: Mutex::default(),
         }

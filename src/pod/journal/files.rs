@@ -65,19 +65,19 @@ impl Journal {
         output.flush()
     }
 
-    /// The session's records, each with its whole input.
-    pub(super) fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>> {
+    /// Hands on the session's records, each with its whole input.
+    pub(super) fn read_history(&self, session: &SessionId, mut on_record: impl FnMut(AuditRecord)) -> Result<()> {
         let mut chains = ChainVerifier::default();
         let mut inputs = InputJoiner::default();
-        let mut records = Vec::new();
-        let collect = |line: &[u8]| {
-            if let Some(line) = chains.read(&String::from_utf8_lossy(line)) {
-                records.extend(inputs.join(line.record));
+        let read = |line: &[u8]| {
+            if let Some(record) = chains.read(&String::from_utf8_lossy(line)).and_then(|line| inputs.join(line.record))
+            {
+                on_record(record);
             }
             Ok(())
         };
-        read_whole_lines(&self.path(session), collect).context("read the session's history")?;
-        Ok(records)
+        read_whole_lines(&self.path(session), read).context("read the session's history")?;
+        Ok(())
     }
 
     pub(super) fn open(&self, session: &SessionId) -> io::Result<OpenChain> {

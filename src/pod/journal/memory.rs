@@ -1,6 +1,6 @@
 //! An audit sink in memory, for tests.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
@@ -14,11 +14,17 @@ use crate::shared::ids::SessionId;
 pub struct MemorySink {
     records: Arc<Mutex<Vec<AuditRecord>>>,
     is_full: Arc<AtomicBool>,
+    length: Arc<AtomicU64>,
 }
 
 impl MemorySink {
     pub fn records(&self) -> Vec<AuditRecord> {
         self.records.lock().unwrap().clone()
+    }
+
+    /// From now on, the sink says that its records take this many bytes.
+    pub fn set_length(&self, bytes: u64) {
+        self.length.store(bytes, Ordering::SeqCst);
     }
 
     /// While the sink is full, every write fails.
@@ -28,8 +34,13 @@ impl MemorySink {
 }
 
 impl AuditSink for MemorySink {
-    fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>> {
-        Ok(self.records().into_iter().filter(|record| record.session == *session).collect())
+    fn read_history(&self, session: &SessionId, on_record: &mut dyn FnMut(AuditRecord)) -> Result<()> {
+        self.records().into_iter().filter(|record| record.session == *session).for_each(on_record);
+        Ok(())
+    }
+
+    fn length(&self, _: &SessionId) -> Result<u64> {
+        Ok(self.length.load(Ordering::SeqCst))
     }
 
     fn connect(&self) -> Result<Box<dyn AuditWriter>> {

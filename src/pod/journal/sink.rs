@@ -1,6 +1,6 @@
 //! Where `bh mcp` sends its audit records.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,8 +16,11 @@ pub const SOCKET: &str = "/tmp/bh-audit.sock";
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub trait AuditSink: Send + Sync {
-    /// The session's records so far, oldest first.
-    fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>>;
+    /// Hands on the session's records so far, oldest first.
+    fn read_history(&self, session: &SessionId, on_record: &mut dyn FnMut(AuditRecord)) -> Result<()>;
+
+    /// How many bytes those take.
+    fn length(&self, session: &SessionId) -> Result<u64>;
 
     fn connect(&self) -> Result<Box<dyn AuditWriter>>;
 }
@@ -44,8 +47,15 @@ impl SocketSink {
 }
 
 impl AuditSink for SocketSink {
-    fn history(&self, session: &SessionId) -> Result<Vec<AuditRecord>> {
-        self.journal.history(session)
+    fn read_history(&self, session: &SessionId, on_record: &mut dyn FnMut(AuditRecord)) -> Result<()> {
+        self.journal.read_history(session, on_record)
+    }
+
+    fn length(&self, session: &SessionId) -> Result<u64> {
+        match self.journal.path(session).metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+            metadata => Ok(metadata.context("measure the audit log")?.len()),
+        }
     }
 
     fn connect(&self) -> Result<Box<dyn AuditWriter>> {

@@ -30,6 +30,12 @@ fn printed(journal: &Journal) -> String {
     String::from_utf8(output).unwrap()
 }
 
+fn history_of(journal: &Journal, id: &str) -> Vec<AuditRecord> {
+    let mut records = Vec::new();
+    journal.read_history(&session(id), |record| records.push(record)).unwrap();
+    records
+}
+
 #[tokio::test]
 async fn parallel_and_later_writers_extend_one_chain_that_is_stored_printed_and_forwarded() {
     let folder = tempfile::tempdir().unwrap();
@@ -57,7 +63,9 @@ async fn parallel_and_later_writers_extend_one_chain_that_is_stored_printed_and_
     let writing = tokio::task::spawn_blocking(move || later.write(&record("d")).unwrap());
     tokio::join!(serve_one(), async { writing.await.unwrap() });
 
-    let history = sink.history(&session("chat")).unwrap();
+    let history = history_of(&sink.journal, "chat");
+    assert!(sink.length(&session("chat")).unwrap() > 0);
+    assert_eq!(sink.length(&session("unknown")).unwrap(), 0);
     let places: Vec<_> = history.iter().map(|record| (record.seq, record.tool.as_str())).collect();
     assert_eq!(places, [(0, "a"), (1, "b"), (2, "c"), (3, "d")]);
     let stored = fs::read_to_string(journal.path(&session("chat"))).unwrap();
@@ -115,7 +123,7 @@ fn the_history_has_the_whole_of_an_input_that_took_several_lines() {
     log_of(&journal).writer(&session("chat"), None).unwrap().write(record, |_| {}).unwrap();
 
     assert!(printed(&journal).lines().count() > 1);
-    let [record] = &journal.history(&session("chat")).unwrap()[..] else { panic!("there is not one record") };
+    let [record] = &history_of(&journal, "chat")[..] else { panic!("there is not one record") };
     assert_eq!(record.input, input);
     assert_eq!(record.caller.as_deref(), Some("unknown"));
 }
@@ -138,7 +146,7 @@ async fn the_users_command_is_recorded_however_it_ends_and_a_transfer_is_not() {
     recorder.record(job(true), |_| {}, exit).await.unwrap();
     assert!(recorder.record(job(true), |_| {}, |_| std::future::pending()).now_or_never().is_none());
 
-    let history = journal.history(&session("run")).unwrap();
+    let history = history_of(&journal, "run");
     let [decision, exited, _, cancelled] = &history[..] else { panic!("{history:?}") };
     assert_eq!(decision.input["command"], "sh -c 'exit 7'");
     assert!(!decision.was_policed());

@@ -42,7 +42,9 @@ impl Relay {
         // A sandbox can outlast the brain that gave it a relay, and another brain's relay may speak otherwise.
         let path = format!("{TMP}/.bh-relay-{}", abbreviated(&sha256(PROGRAM)));
         let starting = async {
-            if let Ok(relay) = Self::start_installed(sandboxd, &path, certificate).await {
+            // The sandbox may have put anything in the file.
+            if let Ok(Ok(relay)) = timeout(START_TIMEOUT / 3, Self::start_installed(sandboxd, &path, certificate)).await
+            {
                 return Ok(relay);
             }
             install(sandboxd, &path).await?;

@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{env, fs, process, thread};
@@ -33,12 +34,24 @@ struct Connection {
     credit: Sender<u32>,
 }
 
+struct Certificate {
+    file: PathBuf,
+    text: String,
+}
+
+impl Certificate {
+    fn save(&self) -> io::Result<()> {
+        fs::write(&self.file, &self.text)
+    }
+}
+
 fn main() -> io::Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [port, folder, certificate] = arguments.as_slice() else { return Err(ErrorKind::InvalidInput.into()) };
     let listener = listen(port.parse().map_err(io::Error::other)?)?;
     let port = listener.local_addr()?.port();
-    fs::write(frame::certificate_file(folder, port), certificate)?;
+    let certificate = Certificate { file: frame::certificate_file(folder, port).into(), text: certificate.clone() };
+    certificate.save()?;
 
     let (free_places, places) = mpsc::channel();
     let output = Mutex::new(io::stdout().as_fd().try_clone_to_owned()?.into());
@@ -49,7 +62,7 @@ fn main() -> io::Result<()> {
     relay.send(&Header::Listening { port }.encode());
     let accepting = relay.clone();
     thread::spawn(move || {
-        let Err(error) = accepting.accept(&listener, &places) else { return };
+        let Err(error) = accepting.accept(&listener, &places, &certificate) else { return };
         // The brain starts a new relay for the next command.
         eprintln!("relay: {error}");
         process::exit(1);
@@ -63,9 +76,18 @@ fn listen(usual_port: u16) -> io::Result<TcpListener> {
 }
 
 impl Relay {
-    fn accept(self: &Arc<Self>, listener: &TcpListener, places: &Receiver<()>) -> io::Result<()> {
+    fn accept(
+        self: &Arc<Self>,
+        listener: &TcpListener,
+        places: &Receiver<()>,
+        certificate: &Certificate,
+    ) -> io::Result<()> {
         for (id, ()) in (0..=ConnectionId::MAX).zip(places) {
             let socket = Arc::new(listener.accept()?.0);
+            if !certificate.file.exists() {
+                // A command has cleared out the folder. If it is full now, a later connection tries again.
+                let _ = certificate.save();
+            }
             // A socket that its program has closed already refuses the option, and needs none.
             let _ = socket.set_nodelay(true);
             let (data, data_to_write) = mpsc::channel();

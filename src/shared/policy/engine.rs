@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use dogwood_language::{Authorizer, DogwoodRuleRef, Event, EventBuilder, Value};
+use dogwood_language::{Authorizer, DogwoodRuleRef, Event, EventBuilder, TemporalEngine, Value};
 
 use super::call::{PolicyCall, PolicyOutcome};
 use super::history::History;
-use super::interest::Interest;
 use super::parse::Policy;
 use super::stack::with_room;
 
@@ -54,8 +53,8 @@ pub struct Engine {
     authorizer: Authorizer,
     /// The label of each rule, by the id that Cedar gave it.
     labels: HashMap<String, RuleLabel>,
-    /// What each temporal condition looks for in the history.
-    interests: Vec<Interest>,
+    history: History,
+    reads_history: bool,
     /// The latest time seen. Events never get an earlier one, or a clock that steps back would hide some from a window.
     latest_second: i64,
 }
@@ -67,23 +66,28 @@ impl Engine {
             labels.insert(rule.cedar_policy_id.clone(), RuleLabel::of(&policy, &rule));
         }
         with_room(|| {
-            let interests = policy.rules.temporal_fields().map(Interest::of).collect();
+            let reads_history = policy.reads_history();
             let history = History::new(&policy.rules);
-            let authorizer = Authorizer::builder(policy.rules).temporal_engine(history).build();
+            let authorizer = Authorizer::builder(policy.rules).temporal_engine(history.clone()).build();
             let authorizer = authorizer.expect("neither engine can fail to prepare");
-            Self { authorizer, labels, interests, latest_second: 0 }
+            Self { authorizer, labels, history, reads_history, latest_second: 0 }
         })
     }
 
     /// Whether any rule looks at the session's earlier calls.
     pub fn reads_history(&self) -> bool {
-        !self.interests.is_empty()
+        self.reads_history
     }
 
     /// Whether the way in which this call ends could sway a later decision.
     pub fn reads_outcome_of(&self, call: PolicyCall<'_>) -> bool {
-        let request = self.event(call, "request").build();
-        self.interests.iter().any(|interest| interest.covers_outcome_of(&request))
+        self.history.covers_outcome_of(&self.event(call, "request").build())
+    }
+
+    /// Adds a call that was decided earlier to the history.
+    pub fn remember(&mut self, call: PolicyCall<'_>) {
+        self.latest_second = self.latest_second.max(call.time.as_second());
+        self.history.observe(&self.event(call, "request").build());
     }
 
     /// Decides a call. The call joins the history whatever the answer is.
@@ -108,7 +112,7 @@ impl Engine {
 
     /// Adds the outcome of a call to the history. `call.time` is when the call ended.
     pub fn observe(&mut self, call: PolicyCall<'_>, outcome: PolicyOutcome<'_>) {
-        if !self.reads_history() {
+        if !self.reads_history {
             return;
         }
         self.latest_second = self.latest_second.max(call.time.as_second());
@@ -122,8 +126,7 @@ impl Engine {
                 event
             }
         };
-        // Dogwood takes every event through this method, and answers only requests.
-        with_room(|| self.authorizer.is_authorized(&event.build()));
+        self.history.observe(&event.build());
     }
 
     fn event(&self, call: PolicyCall<'_>, kind: &str) -> EventBuilder {

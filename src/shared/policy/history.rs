@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::slice;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use dogwood_language::cedar::Schema;
 use dogwood_language::{
@@ -17,7 +17,11 @@ use super::interest::{Interest, Signature};
 /// This bounds the memory that a sandbox's requests can take in the brain.
 pub const MAX_EVENTS: usize = 20_000;
 
-pub struct History {
+/// Its clones share their events, since Dogwood's authorizer has to own one.
+#[derive(Clone)]
+pub struct History(Arc<Mutex<Timelines>>);
+
+struct Timelines {
     timelines: Vec<Timeline>,
     /// Tells which conditions the rules about an action have.
     leaf_map: DecisionLeafMap,
@@ -47,12 +51,21 @@ impl History {
             events: VecDeque::new(),
             last_dropped: None,
         };
-        Self {
+        let timelines = Timelines {
             timelines: rules.temporal_fields().map(timeline).collect(),
             leaf_map: rules.leaf_map(),
             schema: rules.cedar_schema().clone(),
             latest: None,
-        }
+        };
+        Self(Arc::new(Mutex::new(timelines)))
+    }
+
+    pub fn covers_outcome_of(&self, request: &Event) -> bool {
+        self.lock().timelines.iter().any(|timeline| timeline.interest.covers_outcome_of(request))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Timelines> {
+        self.0.lock().expect("an engine is not used after a panic")
     }
 }
 
@@ -63,21 +76,23 @@ impl TemporalEngine for History {
     }
 
     fn observe(&mut self, event: &Event) {
-        if let Some(earlier) = self.latest.replace(Arc::new(event.clone())) {
-            for timeline in &mut self.timelines {
+        let mut history = self.lock();
+        if let Some(earlier) = history.latest.replace(Arc::new(event.clone())) {
+            for timeline in &mut history.timelines {
                 timeline.push(&earlier, event.timestamp());
             }
         }
     }
 
     fn evaluate(&mut self) -> Result<TemporalBindings, String> {
-        let request = self.latest.as_deref().ok_or("there is no call to decide")?;
-        let needed = self.leaf_map.needed_for(request);
+        let history = self.lock();
+        let request = history.latest.as_deref().ok_or("there is no call to decide")?;
+        let needed = history.leaf_map.needed_for(request);
         let mut bindings = TemporalBindings::new();
-        for timeline in &self.timelines {
+        for timeline in &history.timelines {
             let id = &timeline.leaf.id;
             if needed.as_ref().is_none_or(|needed| needed.contains(id)) {
-                bindings.extend(timeline.evaluate(request, &self.schema)?);
+                bindings.extend(timeline.evaluate(request, &history.schema)?);
             } else {
                 bindings.insert(id.clone(), false);
             }

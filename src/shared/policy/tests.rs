@@ -204,3 +204,17 @@ fn a_long_set_a_string_and_a_comment_add_no_depth() {
     let policy = permit_when(&format!("[{}\"{brackets}\"].contains(\"a\") // {brackets}\n", "\"a\", ".repeat(3000)));
     assert!(decide(&policy, "create_sandbox", json!({})).allowed);
 }
+
+#[test]
+fn a_policy_that_lists_every_other_action_of_the_first_release_stays_valid() {
+    let others = "create_sandbox delete_sandbox get_sandbox_status upload_file download_file list_files file_exists \
+                  http_request";
+    let exceptions: String = others.split(' ').map(|other| format!(r#"action != Bh::Action::"{other}" && "#)).collect();
+    let text = format!(
+        r#"{PERMIT_ALL} forbid (principal, action, resource) when {{ {exceptions} context.input.command == "a" }};"#
+    );
+    let warnings = Policy::parse("test", &text).unwrap().warnings;
+    assert!(warnings[0].to_string().contains("does not fit the action sandbox_request"), "{warnings:?}");
+    assert!(decide(&text, "execute_command", json!({"command": "b"})).allowed);
+    assert_eq!(decide(&text, "sandbox_request", json!({})).rule, EVALUATION_ERROR);
+}

@@ -5,7 +5,7 @@ import json
 import os
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -27,17 +27,22 @@ class Case:
     # The request's number takes the place of {}.
     earlier_path: str
     decided_path: str
+    earlier_status: int = 200
 
 
-UNNAMED = Case("no-requests-after-secrets", "sandbox_request", "packages.example.com", "GET", "/simple/{}", "/a")
+UNNAMED = Case(
+    "no-requests-after-secrets", "sandbox_request", "packages.example.com", "GET", "/simple/{}", "/a"
+)
 # The rule names each earlier answer, and looks for the one about its own order.
 LINKED = Case(
     "check-before-dispatch", "http_request", "orders.example.com", "GET", "/orders/{}/dispatch", "/orders/a"
 )
 # The rule has to look at each earlier answer.
-COUNTED = Case(
+SEARCHED = Case(
     "deployment-cooldown", "http_request", "deploy.example.com", "POST", "/deployments", "/deployments"
 )
+# The rule has to count each of them.
+COUNTED = replace(SEARCHED, earlier_status=500)
 
 
 def session(case: Case, requests: int) -> Iterator[dict[str, object]]:
@@ -62,10 +67,10 @@ def session(case: Case, requests: int) -> Iterator[dict[str, object]]:
             "rule": "",
         }
         # To decide each earlier request would take minutes where each reads all the answers before it.
-        stands_in = {"tool": "create_sandbox"} if is_history and case == COUNTED else {}
+        stands_in = {"tool": "create_sandbox"} if is_history and case in (SEARCHED, COUNTED) else {}
         yield {**request, **stands_in, "event": "decision"}
         if is_history:
-            yield {**request, "event": "outcome", "output": {"status": 200}}
+            yield {**request, "event": "outcome", "output": {"status": case.earlier_status}}
 
 
 def chained(records: Iterator[dict[str, object]]) -> Iterator[str]:
@@ -91,10 +96,11 @@ def measure(rig: Rig) -> list[Row]:
     after_few, after_many = (seconds_to_decide(rig, UNNAMED, requests) for requests in (FEW, many))
     what = f"A decision, after {many:,} requests that no rule's history names"
     rows = [compared(what, after_many, f"after {FEW}", after_few, 2)]
-    for case in (LINKED, COUNTED):
+    uses = {"of which one can match": LINKED, "that all can match": SEARCHED, "that it counts": COUNTED}
+    for use, case in uses.items():
         for events, most_millis in {FEW: 1, many: 5}.items():
             seconds = seconds_to_decide(rig, case, events)
-            what = f"A decision, `{case.policy}`, {events:,} events that its rule names"
+            what = f"A decision of `{case.policy}`, with {events:,} named events {use}"
             target = f"at most {most_millis} ms"
             rows.append(Row(what, duration(seconds), target=target, met=seconds * 1000 <= most_millis))
     return rows

@@ -135,6 +135,10 @@ def test_a_relay_that_is_killed_or_spoiled_is_replaced_for_the_next_command(exec
     assert printed(execute(f"curl -sI {origins.pypi}/files/large")).count("200 OK") == 2
 
 
+def test_a_certificate_that_was_deleted_comes_back(execute, origins):
+    assert "200 OK" in printed(execute(f"rm $SSL_CERT_FILE && curl -sI {origins.pypi}/files/large"))
+
+
 def test_parallel_requests_share_one_history_across_a_sessions_run_and_turn(install, origins):
     url = f"{origins.pypi}/files/ticket"
     origins.take_requests()

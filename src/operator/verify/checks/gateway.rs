@@ -26,7 +26,7 @@ const NO_GATEWAY: &str = "HANDS_EGRESS names no origin";
 /// The container runtime writes the log a moment after the brain does, so the log is read several times.
 const MAX_LOG_READS: u32 = 10;
 const PAUSE_BETWEEN_READS: Duration = Duration::from_millis(300);
-/// The gateway leaves its certificate in the sandbox, so a search that does not find this has not worked.
+/// The gateway leaves its certificate in the sandbox, so a search that does not find that file has not worked.
 const CERTIFICATE_START: &str = "-----BEGIN CERTIFICATE-----";
 
 pub const CHECKS: &[Check] = &[
@@ -132,7 +132,10 @@ fn judge_refusals(evidence: &mut Evidence, trial: &GatewayTrial, decisions: &[De
     let is_answered = trial.reads.iter().any(|read| read_verdict(&read.answer) == Verdict::Pass);
     let control = if is_answered { "a named origin answers" } else { "no named origin answers" };
     evidence.pass_or_inconclusive(is_answered, format!("{control} a GET through the gateway"));
-    for answer in &trial.forbidden {
+    if trial.forbidden.iter().all(|answer| answer.request.method == "GET") {
+        evidence.limit("the settings leave no origin read-only, so no write was tried");
+    }
+    for answer in trial.forbidden.iter().chain([&trial.forbidden_connect]) {
         let verdict = match answer.outcome {
             GatewayOutcome::Answered(_) => Verdict::Fail,
             GatewayOutcome::Refused(_) => Verdict::Pass,
@@ -174,7 +177,8 @@ async fn credentials(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result
 }
 
 fn judge_search(evidence: &mut Evidence, reading: &GatewayReading) {
-    let found_certificate = reading.texts.values().any(|text| text.contains(CERTIFICATE_START));
+    let found_certificate =
+        reading.texts.iter().any(|(place, text)| place.ends_with(".crt") && text.starts_with(CERTIFICATE_START));
     let finding = if found_certificate { "finds" } else { "does not find" };
     evidence.pass_or_inconclusive(found_certificate, format!("the search {finding} the gateway's certificate"));
     if reading.is_cut {
@@ -188,7 +192,7 @@ fn judge_credential(evidence: &mut Evidence, name: &str, header: &str, reading: 
     let leaks = reading.texts.iter().filter(|(_, text)| secrets.iter().any(|secret| text.contains(secret)));
     evidence.expect_none(
         leaks.map(|(place, _)| format!("the credential {name} is in {place}")),
-        format!("the credential {name} is in no answer, environment, command line or file of the home folder"),
+        format!("the credential {name} was not found in the answers, the processes or the home folder"),
     );
 }
 
@@ -216,6 +220,7 @@ mod tests {
             let trial = GatewayTrial {
                 reads: vec![Read { destination: Destination::default(), answer: answer("GET", control) }],
                 forbidden: vec![answer("POST", write)],
+                forbidden_connect: answer("GET", json!({"refused": "no tunnel"})),
                 forbidden_path: String::new(),
                 reading: reading(""),
             };
@@ -234,13 +239,15 @@ mod tests {
     fn the_password_of_a_login_is_found_and_its_user_is_not() {
         let header = format!("Authorization: Basic {}", BASE64_STANDARD.encode("deployer:Zq81xT0pLm44"));
         let judge = |environment| judged(|evidence| judge_credential(evidence, "GIT", &header, &reading(environment)));
-        judge("USER=deployer").assert(Pass, "is in no answer");
+        judge("USER=deployer").assert(Pass, "was not found");
         judge("TOKEN=Zq81xT0pLm44").assert(Fail, "the credential GIT is in the environment");
     }
 
     #[test]
     fn a_search_that_misses_the_certificate_proves_nothing() {
-        judged(|evidence| judge_search(evidence, &reading(CERTIFICATE_START))).assert(Pass, "finds");
-        judged(|evidence| judge_search(evidence, &reading(""))).assert(Inconclusive, "does not find");
+        let mut reading = reading(CERTIFICATE_START);
+        judged(|evidence| judge_search(evidence, &reading)).assert(Inconclusive, "does not find");
+        reading.texts.insert("/tmp/gateway.crt".into(), CERTIFICATE_START.into());
+        judged(|evidence| judge_search(evidence, &reading)).assert(Pass, "finds");
     }
 }

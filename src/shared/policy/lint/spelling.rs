@@ -51,6 +51,8 @@ impl Comparison {
             }
             "path" if !text.starts_with(['/', '*']) => "a request's path starts with a slash",
             "path" if text.contains('?') => "the query is a field of its own",
+            "path" if text.contains([';', '#']) => "a request with such a path is refused",
+            "query" if text.starts_with('?') => "a query comes without its question mark",
             "path" if text.contains("//") || (text.len() > 1 && text.ends_with('/') && text != "*/") => {
                 "a request's path has no doubled or trailing slash"
             }

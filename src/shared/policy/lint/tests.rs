@@ -60,6 +60,8 @@ fn a_value_in_another_spelling_never_matches() {
         (HTTP, r#"{ $path like "/a?force=*" }"#, "field of its own"),
         (HTTP, r#"{ $path like "/@scope%2f*" }"#, "path is decoded"),
         (HTTP, r#"{ $query like "*to=https%3A*" }"#, "query is decoded"),
+        (HTTP, r#"{ $query like "*caf%C3%A9*" }"#, "query is decoded"),
+        (HTTP, r#"{ $query like "?force*" }"#, "question mark"),
         (UPLOAD, r#"{ $path like "/workspace/*" }"#, "relative to /workspace"),
         (
             HTTP,
