@@ -51,7 +51,7 @@ pub const WORKSPACE: &str = "/workspace";
 pub const TMP: &str = "/tmp";
 /// A named pipe in a sandbox. While it exists, the pod's preStop hook writes to it and delays the pod's end.
 pub const HOLD_PIPE: &str = "/tmp/.bh-hold";
-/// Marks an answer that the gateway gave itself, as `refused` or `failed`. It passes on no origin's header of this name.
+/// Marks an answer that the gateway gave itself, as `refused` or `failed`. An origin's header of this name is dropped.
 pub const GATEWAY_HEADER: &str = "bh-gateway";
 pub const TOKEN_FLAG: &str = "--auth-token-sha256=";
 pub const POD_IDENTITY_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";

@@ -83,6 +83,16 @@ fn the_plan_shows_what_changes_in_the_rules_and_warns_of_a_removal() {
 }
 
 #[test]
+fn the_plan_names_a_new_origin_of_the_hands_and_needs_its_credential() {
+    let context = fixtures::installed();
+    let plan = |origin| context.bh("setup --dry-run --output json").env("HANDS_EGRESS", origin);
+    let rules = &plan("https://git.test push=agent/*").exits_without_writes(0).json()["rules"];
+    assert_eq!(rules["added_hands_egress"], json!(["https://git.test push=agent/*"]));
+    let setup = context.bh("setup").env("HANDS_EGRESS", "https://git.test credential=GIT");
+    setup.exits_without_writes(2).assert_says("HANDS_EGRESS names the credential GIT");
+}
+
+#[test]
 fn setup_fails_if_it_cannot_see_that_the_brain_has_the_new_policy() {
     let context = fixtures::installed();
     context.write("strict.dw", NO_COMMANDS);

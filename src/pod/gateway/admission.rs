@@ -9,7 +9,7 @@ use crate::shared::config::EgressOrigin;
 
 const FETCH_SERVICE: &str = "git-upload-pack";
 const PUSH_SERVICE: &str = "git-receive-pack";
-/// `npm install` posts the names of its packages to one of these. Below another path, one could name a file in some API.
+/// `npm install` posts the names of its packages to one of these. Below another path, they could name a file.
 const NPM_AUDITS: [&str; 3] =
     ["/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick", "/-/npm/v1/security/audits"];
 

@@ -1,4 +1,4 @@
-//! What the two ends of a tunnel say to each other. The relay is compiled with this file and the standard library alone.
+//! What the two ends of a tunnel say to each other. The relay has only this and the standard library.
 //!
 //! An end sends a connection's data only while it has credit, and gives credit back for what it has passed on. So a
 //! connection that nobody reads holds up no other, and takes a bounded amount of memory.

@@ -79,7 +79,7 @@ def test_pip_installs_a_package_with_its_dependency(execute, origins):
 
 
 def test_npm_installs_a_scoped_package(execute, origins):
-    install = f"npm install --registry {origins.npm} @lab/greeting >&2"
+    install = f"npm install --audit --registry {origins.npm} @lab/greeting >&2"
     command = f"mkdir js && cd js && {install} && node -e 'require(\"@lab/greeting\")'"
     assert printed(execute(command)) == "HELLO\n"
     requests = origins.take_requests()

@@ -77,10 +77,8 @@ impl RulesChange {
         }
         lines.extend(self.added_destinations.iter().map(|added| format!("a destination is added: {added}")));
         lines.extend(self.removed_destinations.iter().map(|removed| format!("a destination is removed: {removed}")));
-        lines.extend(self.added_hands_egress.iter().map(|added| format!("the hands can now reach: {added}")));
-        lines.extend(
-            self.removed_hands_egress.iter().map(|removed| format!("the hands can no longer reach: {removed}")),
-        );
+        lines.extend(self.added_hands_egress.iter().map(|added| format!("HANDS_EGRESS gains {added}")));
+        lines.extend(self.removed_hands_egress.iter().map(|removed| format!("HANDS_EGRESS loses {removed}")));
         lines.join("\n")
     }
 }

@@ -111,6 +111,10 @@ fn judge_live_variables(evidence: &mut Evidence, names: &[String]) {
 }
 
 fn looks_like_credential(name: &str) -> bool {
+    // The gateway sets this to the path of its public certificate.
+    if name == "AWS_CA_BUNDLE" {
+        return false;
+    }
     let name = name.to_uppercase();
     CREDENTIAL_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         || name.split('_').any(|word| CREDENTIAL_WORDS.contains(&word))

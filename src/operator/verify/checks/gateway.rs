@@ -33,8 +33,8 @@ pub const CHECKS: &[Check] = &[
     Check {
         id: "gateway.origins",
         claim: "Each origin in HANDS_EGRESS answers a sandbox through the gateway, and not around it",
-        fix: "Run `bh setup` with the same settings, and remove any network policy that lets the hands out. If an origin \
-              does not answer, check its name, and that the brain may reach it.",
+        fix: "Run `bh setup` with the same settings, and remove any network policy that lets the hands out. If an \
+              origin does not answer, check its name, and that the brain may reach it.",
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(origins(fixtures, evidence)),
     },

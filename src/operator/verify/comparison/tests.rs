@@ -138,6 +138,15 @@ fn allowing_the_agent_more_is_worse_and_less_is_better() {
 }
 
 #[test]
+fn a_gateway_is_worse_than_an_accepted_run_that_knew_of_none() {
+    let reaching = |hands_egress| {
+        in_environment(Environment { destinations: Some(Vec::new()), hands_egress, ..Environment::default() })
+    };
+    let now = reaching(Some(vec!["https://git.test".into()]));
+    assert_changes(reaching(None), now, Exit::Failed, &["worse HANDS_EGRESS: it now has https://git.test"]);
+}
+
+#[test]
 fn a_report_of_the_first_release_can_be_the_accepted_one() {
     let check = json!({"id": CHECK, "result": "fail", "evidence": [{"result": "fail", "text": "open"}]});
     let released =

@@ -23,7 +23,7 @@ fn credentials_are_told_from_ordinary_variables() {
     for name in ["AWS_SESSION_TOKEN", "github_token", "DB_PASSWORD", "OPENAI_API_KEY"] {
         assert!(looks_like_credential(name), "{name}");
     }
-    for name in ["GPG_KEY", "PATH", "TOKENIZERS_PARALLELISM", "SANDBOX_POD_UID"] {
+    for name in ["GPG_KEY", "PATH", "TOKENIZERS_PARALLELISM", "SANDBOX_POD_UID", "AWS_CA_BUNDLE"] {
         assert!(!looks_like_credential(name), "{name}");
     }
 }
