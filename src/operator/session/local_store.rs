@@ -48,7 +48,17 @@ pub struct InstallFolder(String);
 struct LocalSession {
     name: SessionName,
     folder: PathBuf,
-    _lock: File,
+    _lock: LockFile,
+}
+
+/// Closing a file does not free its lock while a child process that is being started still has a copy of it.
+struct LockFile(File);
+
+impl Drop for LockFile {
+    fn drop(&mut self) {
+        // If this fails, the lock still ends with the file's last copy.
+        let _ = self.0.unlock();
+    }
 }
 
 impl StoreKind {
@@ -120,8 +130,8 @@ impl LocalStore {
 
     /// Whether a running `bh` holds the name.
     pub(super) fn is_locked(&self, name: &SessionName) -> Result<bool> {
-        let lock = File::create(self.folder.join(name.as_str()).join(LOCK_FILE))?;
-        match lock.try_lock_shared() {
+        let lock = LockFile(File::create(self.folder.join(name.as_str()).join(LOCK_FILE))?);
+        match lock.0.try_lock_shared() {
             Ok(()) => Ok(false),
             Err(TryLockError::WouldBlock) => Ok(true),
             Err(TryLockError::Error(error)) => Err(error.into()),
@@ -167,9 +177,9 @@ impl SessionStore for LocalStore {
     fn lock(&self, name: &SessionName) -> Result<Box<dyn LockedSession>> {
         let folder = self.folder.join(name.as_str());
         fs::create_dir_all(&folder).with_context(|| format!("create {}", folder.display()))?;
-        let lock = File::create(folder.join(LOCK_FILE))?;
+        let lock = LockFile(File::create(folder.join(LOCK_FILE))?);
         let in_use = Failure::failed(format!("the session {name} is in use by another bh"));
-        lock.try_lock().context(in_use.hint("wait for that one, or stop it"))?;
+        lock.0.try_lock().context(in_use.hint("wait for that one, or stop it"))?;
         Ok(Box::new(LocalSession { name: name.clone(), folder, _lock: lock }))
     }
 }
@@ -244,5 +254,20 @@ pub(super) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
         Ok(bytes) => Ok(Some(bytes)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).with_context(|| format!("read {}", path.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_ends_although_its_file_has_a_copy() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let lock = LockFile(file.reopen().unwrap());
+        lock.0.try_lock().unwrap();
+        let _inherited = lock.0.try_clone().unwrap();
+        drop(lock);
+        file.as_file().try_lock().unwrap();
     }
 }

@@ -96,7 +96,7 @@ def measure(rig: Rig) -> list[Row]:
     after_few, after_many = (seconds_to_decide(rig, UNNAMED, requests) for requests in (FEW, many))
     what = f"A decision, after {many:,} requests that no rule's history names"
     rows = [compared(what, after_many, f"after {FEW}", after_few, 2)]
-    uses = {"of which one can match": LINKED, "that all can match": SEARCHED, "that it counts": COUNTED}
+    uses = {"about other orders": LINKED, "that all can match": SEARCHED, "that it counts": COUNTED}
     for use, case in uses.items():
         for events, most_millis in {FEW: 1, many: 5}.items():
             seconds = seconds_to_decide(rig, case, events)
