@@ -26,7 +26,9 @@ TOOLS = {
 
 
 def in_brain(install: Install, *command: str, stdin: str = "") -> str:
-    return install.kubectl("exec", "-i", "deploy/brain", "--", *command, stdin=stdin)
+    # An exec with an empty stdin has come back without its output on a busy machine.
+    with_stdin = ["-i"] if stdin else []
+    return install.kubectl("exec", *with_stdin, "deploy/brain", "--", *command, stdin=stdin)
 
 
 def edit_brain(install: Install, pod_spec: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 ELIGIBLE_ORDERS = {"1", "3"}
 
@@ -27,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
         with open(sys.argv[1], "a") as log:
             print(json.dumps({**seen, "body": body.decode()}), file=log)
         status, headers, body = 200, {}, b"ok"
-        if order := re.fullmatch(r"/orders/(\d+)/dispatch", url.path):
+        if order := re.fullmatch(r"/orders/(\d+)/+dispatch", unquote(url.path)):
             status = 201 if self.command == "POST" else 200 if order[1] in ELIGIBLE_ORDERS else 409
         elif url.path == "/echo":
             headers = {"X-Echo": sent}

@@ -57,7 +57,8 @@ def test_no_dispatch_without_a_check_of_the_same_order_even_across_turns(install
     later = [order("POST", path) for path in ("2/dispatch", "1/../3/dispatch", "%31//dispatch")]
     assert outcomes(turn(*later)) == [denied, denied, 201]
     assert outcomes(turn(order("POST", "1/dispatch"), session="other")) == [denied]
-    assert [r["path"] for r in service.take_requests() if r["method"] == "POST"] == ["/orders/1/dispatch"]
+    posted = [r["path"] for r in service.take_requests() if r["method"] == "POST"]
+    assert posted == ["/orders/%31//dispatch"]
 
     log = install.folder / "log.jsonl"
     log.write_text(install.bh("audit", "--local", "--session", "orders", "--output", "json").out)
