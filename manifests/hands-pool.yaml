@@ -1,5 +1,6 @@
 spec:
   replicas: ${size}
-  sandboxTemplateRef: { name: hands }
+  sandboxTemplateRef:
+    name: ${template}
   # The default would go on handing out pods made from an older template, with an older token.
   updateStrategy: { type: Recreate }

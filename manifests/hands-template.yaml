@@ -14,6 +14,7 @@ spec:
     metadata:
       labels:
         app: hands
+        brain-and-hands/role: ${role}
         # A mesh's proxy could not reach its control plane from here, and the pod would never be ready.
         sidecar.istio.io/inject: "false"
         istio.io/dataplane-mode: none
@@ -48,13 +49,7 @@ spec:
           image: ${sandboxd_image}
           command: [cp, /usr/local/bin/sandboxd, /opt/sandboxd/sandboxd]
           # gVisor is held to the pod's limit, and a pod has one only if every container does.
-          resources: &size
-            requests:
-              cpu: ${cpu}
-              memory: ${memory}
-            limits:
-              cpu: ${cpu_limit}
-              memory: ${memory_limit}
+          resources: ${pod_resources}
           securityContext: &confined
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -95,12 +90,14 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 10
-          resources: *size
+          resources: ${hands_resources}
           securityContext: *confined
           volumeMounts:
             - { name: sandboxd, mountPath: /opt/sandboxd, readOnly: true }
             - { name: workspace, mountPath: /workspace }
             - { name: tmp, mountPath: /tmp }
+            - ${input_mount}
+        - ${input_container}
       # In memory, a full volume refuses the write. On disk, the kubelet would evict the pod some time later.
       volumes:
         - name: sandboxd
@@ -110,3 +107,4 @@ spec:
           emptyDir:
             medium: Memory
             sizeLimit: ${tmp_size}
+        - ${input_volume}

@@ -4,6 +4,7 @@ mod audit;
 mod aws;
 mod changes;
 mod commands;
+mod container_size;
 mod folders;
 mod image;
 mod install;

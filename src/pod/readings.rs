@@ -50,7 +50,7 @@ pub fn facts() -> Result<BrainFacts> {
 
 /// Reads and tries the rules as `bh mcp` does for each call.
 fn rules_in_force() -> RulesInForce {
-    match BrainConfig::load().and_then(|config| RulesSource::in_pod(config.rules).current()) {
+    match BrainConfig::load().and_then(|config| RulesSource::in_pod(&config).of_install()) {
         Ok(rules) => {
             let fault = try_rules(&rules).err().map(|error| causes(error.as_ref()));
             RulesInForce { rules: Some(rules), fault }
@@ -63,6 +63,12 @@ fn try_rules(rules: &Rules) -> Result<()> {
     Policy::parse("the policy", &rules.policy)?;
     Broker::new(EgressConfig::in_pod()).credentials(rules)?;
     ensure!(rules.hands_egress.is_empty() || has_relay(), NO_RELAY);
+    for (name, role) in &rules.roles {
+        if let Some(policy) = &role.policy {
+            Policy::parse(&format!("the policy of role {name}"), policy)?;
+        }
+        ensure!(role.hands_egress.is_empty() || has_relay(), NO_RELAY);
+    }
     Ok(())
 }
 

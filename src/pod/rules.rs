@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::shared::rules::{RULES_FOLDER, RULES_KEY, Rules};
+use crate::shared::config::BrainConfig;
+use crate::shared::role::RoleName;
+use crate::shared::rules::{RULES_FOLDER, RULES_KEY, RoleRules, Rules};
 
 #[derive(Clone)]
 pub struct RulesSource {
@@ -14,19 +16,33 @@ pub struct RulesSource {
     pub file: PathBuf,
     /// The rules of the pod's template.
     pub initial: Rules,
+    pub role: RoleName,
 }
 
 impl RulesSource {
-    pub fn in_pod(initial: Rules) -> Self {
-        Self { file: Path::new(RULES_FOLDER).join(RULES_KEY), initial }
+    pub fn in_pod(config: &BrainConfig) -> Self {
+        Self { file: Path::new(RULES_FOLDER).join(RULES_KEY), initial: config.rules.clone(), role: config.role }
     }
 
     pub fn has_gateway(&self) -> bool {
         self.current().is_ok_and(|rules| !rules.hands_egress.is_empty())
     }
 
-    /// A file that cannot be read is an error. The initial rules may allow what it forbids, so they never stand in.
+    /// The rules that the role is held to. A role that has been removed has none, which is an error.
     pub fn current(&self) -> Result<Rules> {
+        Ok(self.of_install()?.of_role(self.role)?)
+    }
+
+    /// What `bh.toml` says of the role. The default role always exists, and has nothing there.
+    pub fn declared_role(&self) -> Result<Option<RoleRules>> {
+        if self.role.is_default() {
+            return Ok(None);
+        }
+        Ok(self.of_install()?.role(self.role)?.cloned())
+    }
+
+    /// A file that cannot be read is an error. The initial rules may allow what it forbids, so they never stand in.
+    pub fn of_install(&self) -> Result<Rules> {
         // The file is a link, which stays while the kubelet replaces what it points at.
         if fs::symlink_metadata(&self.file).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return Ok(self.initial.clone());
@@ -34,4 +50,21 @@ impl RulesSource {
         let json = fs::read(&self.file).context("read the brain's rules")?;
         serde_json::from_slice(&json).context("parse the brain's rules")
     }
+}
+
+/// Gives a configuration the sizes of its role's sandboxes.
+pub fn size_for_role(config: &mut BrainConfig) -> Result<()> {
+    if let Some(role) = RulesSource::in_pod(config).declared_role()? {
+        config.limits.set_sizes(role.sizes);
+    }
+    Ok(())
+}
+
+/// The configuration of a process that serves one role.
+pub fn config_of(role: RoleName) -> Result<BrainConfig> {
+    let config =
+        BrainConfig::load().context("`bh mcp` runs in the brain pod; from another machine, use `bh mcp --connect`")?;
+    let mut config = BrainConfig { role, ..config };
+    size_for_role(&mut config)?;
+    Ok(config)
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 pub use super::destination::{Destination, EgressOrigin, all_destinations};
+use super::role::{RoleName, SandboxSizes};
 use super::rules::Rules;
 
 pub const CONFIG_FILE: &str = "/etc/bh/config.json";
@@ -21,6 +22,9 @@ pub struct BrainConfig {
     /// The install's name in AWS. One that is not on EKS has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub install: Option<String>,
+    /// The role whose sandboxes `limits` describe. What `setup` stores is of the default role.
+    #[serde(skip)]
+    pub role: RoleName,
     pub limits: Limits,
     /// The rules that the pod was made with. Those in force may be newer.
     #[serde(flatten)]
@@ -47,11 +51,22 @@ pub struct Limits {
     /// How long a sandbox must have run before it is used, because a new pod's network may be open at first.
     #[serde(default)]
     pub settle_seconds: u64,
+    /// The most that `--input` can send, as the operator wrote it. Without this, a sandbox has no `/input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
 }
 
 impl Limits {
     pub fn settle_time(&self) -> Duration {
         Duration::from_secs(self.settle_seconds)
+    }
+
+    pub fn sizes(&self) -> SandboxSizes {
+        SandboxSizes { memory: self.memory.clone(), workspace: self.workspace.clone(), input: self.input.clone() }
+    }
+
+    pub fn set_sizes(&mut self, sizes: SandboxSizes) {
+        SandboxSizes { memory: self.memory, workspace: self.workspace, input: self.input } = sizes;
     }
 }
 
@@ -80,8 +95,10 @@ impl BrainConfig {
             workspace: "16Mi".into(),
             concurrent_turns: Some(2),
             settle_seconds: 0,
+            input: None,
         };
-        Self { namespace: "team".into(), install: None, limits, rules: Rules::with_policy(super::policy::DEFAULT) }
+        let rules = Rules::with_policy(super::policy::DEFAULT);
+        Self { namespace: "team".into(), install: None, role: RoleName::DEFAULT, limits, rules }
     }
 }
 

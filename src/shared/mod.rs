@@ -18,6 +18,7 @@ pub mod policy;
 pub mod random;
 pub mod readings;
 pub mod request_target;
+pub mod role;
 pub mod rules;
 pub mod runtime;
 pub mod secrets;

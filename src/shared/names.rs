@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 pub const PRODUCT: &str = "brain-and-hands";
 pub const BRAIN: &str = "brain";
 pub const HANDS: &str = "hands";
-pub const POOL: &str = "hands-pool";
+/// The container of a sandbox that receives `--input`, and the volume that holds it.
+pub const INPUT: &str = "input";
 pub const TOKEN_SECRET: &str = "hands-token";
 pub const MODEL_SECRET: &str = "model-key";
 pub const PULL_SECRET: &str = "registry-pull";
@@ -39,15 +40,19 @@ pub const RECONNECTING_ANNOTATION: &str = "brain-and-hands/reconnecting";
 pub const BANDWIDTH_ANNOTATION: &str = "sandbox.amazonaws.com/ingress-bandwidth";
 pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";
 
-/// The controller's labels hold the FNV-1a hash of `hands` and of `hands-pool`.
-pub const HANDS_SELECTOR: &str = "agents.x-k8s.io/sandbox-template-ref-hash=04187fa9";
-pub const WARM_SELECTOR: &str = "agents.x-k8s.io/warm-pool-sandbox=9b38c232";
+/// On a sandbox's pod: its role, unless that is the default one.
+pub const ROLE_LABEL: &str = "brain-and-hands/role";
+/// The controller puts this on every pod and Sandbox that it makes from a template.
+pub const TEMPLATE_HASH_LABEL: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
+/// The controller puts this on a pool's pods and Sandboxes, until they are claimed.
+pub const POOL_HASH_LABEL: &str = "agents.x-k8s.io/warm-pool-sandbox";
 pub const BRAIN_SELECTOR: &str = "app=brain,pod-template-hash";
 
 pub const DNS_PORT: u16 = 53;
 pub const REST_PORT: u16 = 8080;
 pub const GRPC_PORT: u16 = 9090;
 pub const WORKSPACE: &str = "/workspace";
+pub const INPUT_FOLDER: &str = "/input";
 pub const TMP: &str = "/tmp";
 /// A named pipe in a sandbox. While it exists, the pod's preStop hook writes to it and delays the pod's end.
 pub const HOLD_PIPE: &str = "/tmp/.bh-hold";

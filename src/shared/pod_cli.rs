@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::ids::ClaimName;
+use super::role::RoleName;
 
 /// The brain pod's side of bh
 #[derive(clap::Parser)]
@@ -20,6 +21,9 @@ pub struct McpOptions {
     /// With --connect, start or continue a sandbox of this name
     #[arg(long, value_name = "NAME")]
     pub session: Option<String>,
+    /// Work in this role of bh.toml
+    #[arg(long, value_name = "NAME")]
+    pub role: Option<RoleName>,
     /// Skips the policy, which may deny what a check needs to do. Calls are still recorded
     #[arg(long, hide = true, overrides_with = "unpoliced")]
     pub unpoliced: bool,

@@ -92,7 +92,7 @@ fn a_quota_counts_the_pods_as_admission_leaves_them() {
     context.world().put(object("v1", "ResourceQuota", "team", json!({"spec": {"hard": {"requests.cpu": "280m"}}})));
     context.bh(ROTATION).succeeds();
     context.world().mutation = rewrite;
-    context.bh(ROTATION).exits_without_writes(1).assert_says("would need requests.cpu=300m");
+    context.bh(ROTATION).exits_without_writes(1).assert_says("would need requests.cpu=301m");
 }
 
 #[test]

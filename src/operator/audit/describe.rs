@@ -26,6 +26,9 @@ fn grounds(record: &AuditRecord) -> String {
     if let Some(policy) = &record.policy {
         text += &format!(" policy {}", abbreviated(policy));
     }
+    if !record.role().is_default() {
+        text += &format!(" as {}", record.role());
+    }
     if let Some(caller) = &record.caller {
         text += &format!(" by {caller}");
     }

@@ -48,7 +48,8 @@ enum Standing {
 /// The rules for one folder and all that is below it.
 pub struct Exclusions {
     files: RuleFiles,
-    git: GitRules,
+    /// `None` for an input, which is often data that a repository ignores.
+    git: Option<GitRules>,
     folders: HashMap<String, Standing>,
 }
 
@@ -60,12 +61,17 @@ impl Exclusions {
 
     /// The rules as they would be if each of these folders had this `.gitignore`.
     pub fn with_gitignores(root: &Path, gitignores: HashMap<PathBuf, Vec<u8>>) -> Self {
-        Self { files: RuleFiles::new(root, gitignores), git: GitRules::new(root), folders: HashMap::new() }
+        Self { files: RuleFiles::new(root, gitignores), git: Some(GitRules::new(root)), folders: HashMap::new() }
+    }
+
+    /// The rules of a folder that is only read. They leave out secrets, git's own folder and what `.bhignore` names.
+    pub fn of_input(root: &Path) -> Self {
+        Self { files: RuleFiles::new(root, HashMap::new()), git: None, folders: HashMap::new() }
     }
 
     /// Why git could not be asked about a repository, whose ignore files were read instead.
     pub fn git_failures(&self) -> &[String] {
-        &self.git.failures
+        self.git.as_ref().map_or(&[], |git| &git.failures)
     }
 
     /// The outermost part of a path that is left out: one of the folders above it, or the path itself.
@@ -118,7 +124,7 @@ impl Exclusions {
         match self.files.matched(RuleSet::Bhignore, path, kind)? {
             Match::Ignore(()) => return Ok(Standing::Excluded(Reason::Bhignore)),
             Match::Whitelist(()) => {
-                let overrides_git = above != Standing::Included || self.git.ignores(path, kind, &mut self.files)?;
+                let overrides_git = above != Standing::Included || self.git_ignores(path, kind)?;
                 return Ok(if overrides_git { Standing::LetIn } else { Standing::Included });
             }
             Match::None => {}
@@ -133,6 +139,13 @@ impl Exclusions {
         Ok(Standing::Excluded(reason))
     }
 
+    fn git_ignores(&mut self, path: &str, kind: PathKind) -> Result<bool> {
+        match &mut self.git {
+            Some(git) => git.ignores(path, kind, &mut self.files),
+            None => Ok(false),
+        }
+    }
+
     /// Why a path that `.bhignore` does not name is left out, if it is.
     fn reason(&mut self, path: &str, kind: PathKind, above: Standing) -> Result<Option<Reason>> {
         let (_, name) = paths::split(path);
@@ -142,11 +155,12 @@ impl Exclusions {
         if secrets::is_named_like_a_secret(name) || (kind == PathKind::Folder && secrets::is_pem(name)) {
             return Ok(Some(Reason::Secret));
         }
-        let is_ignored = match self.git.listed(path) {
+        let Some(git) = &mut self.git else { return Ok(None) };
+        let is_ignored = match git.listed(path) {
             Some(Listed::Tracked) => return Ok(None),
             Some(Listed::NotIgnored) => false,
             None if above == Standing::LetIn => self.files.matched(RuleSet::Gitignore, path, kind)?.is_ignore(),
-            None => self.git.ignores(path, kind, &mut self.files)?,
+            None => git.ignores(path, kind, &mut self.files)?,
         };
         if is_ignored {
             return Ok(Some(Reason::Gitignore));

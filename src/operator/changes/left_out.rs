@@ -71,6 +71,10 @@ impl LeftOut {
         self.0.values().flatten().map(String::as_str).collect()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether anything but git's own folder is left out.
     pub fn has_project_files(&self) -> bool {
         self.0.keys().any(|reason| *reason != Reason::VersionControl)

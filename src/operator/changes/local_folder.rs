@@ -30,6 +30,10 @@ impl LocalFolder {
         Self { root: root.to_owned(), left_out: LeftOut::default(), exclusions: Exclusions::new(root) }
     }
 
+    pub fn of_input(root: &Path) -> Self {
+        Self { root: root.to_owned(), left_out: LeftOut::default(), exclusions: Exclusions::of_input(root) }
+    }
+
     pub fn git_failures(&self) -> &[String] {
         self.exclusions.git_failures()
     }

@@ -52,7 +52,7 @@ pub use known::KnownFiles;
 pub use left_out::LeftOut;
 pub use listing::{Lister, Listing};
 pub use local_edits::{LocalEdits, Update};
-pub use pack::{PackedFolder, pack_folder};
+pub use pack::{PackedFolder, pack_folder, pack_input};
 pub use patch::write_patch;
 pub use paths::name_first_few;
 pub use record::RECORD_FORMAT;

@@ -32,15 +32,24 @@ pub struct PackedFolder {
 
 /// Packs a folder into `archive`. `max_bytes` is what the sandbox can hold.
 pub fn pack_folder(root: &Path, archive: File, max_bytes: u64) -> Result<PackedFolder> {
-    let mut folder = LocalFolder::new(root);
+    let hint = "let files in with `!` lines in its .bhignore, or run `git init` in it";
+    pack_whole(LocalFolder::new(root), archive, max_bytes, hint)
+}
+
+/// Like `pack_folder`, for a folder from which no change comes back.
+pub fn pack_input(root: &Path, archive: File, max_bytes: u64) -> Result<PackedFolder> {
+    pack_whole(LocalFolder::of_input(root), archive, max_bytes, "let files in with `!` lines in its .bhignore")
+}
+
+/// `hint` is for a folder of which everything is left out.
+fn pack_whole(mut folder: LocalFolder, archive: File, max_bytes: u64, hint: &str) -> Result<PackedFolder> {
     let listed = folder.list(max_bytes)?;
     let snapshot = pack(&mut folder, &listed, archive)?;
     folder.left_out.sort();
     // A folder that really is empty is the start of a new project.
     if snapshot.entries.is_empty() && folder.left_out.has_project_files() {
         let reasons = folder.left_out.lines().join("\n");
-        let failure = Failure::usage(format!("no file of {} would be sent:\n{reasons}", root.display()));
-        bail!(failure.hint("let files in with `!` lines in its .bhignore, or run `git init` in it"));
+        bail!(Failure::usage(format!("no file of {} would be sent:\n{reasons}", folder.root.display())).hint(hint));
     }
     Ok(PackedFolder { snapshot, git_failures: folder.git_failures().to_vec(), left_out: folder.left_out })
 }

@@ -19,6 +19,7 @@ use crate::operator::target::Target;
 use crate::operator::turn::{AnswerSchema, TurnReport};
 use crate::operator::ui::{Exit, Failure, LineEditor, Printer};
 use crate::shared::input::{self, KIB};
+use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
 
 /// The instructions are part of the briefing, whose size has a bound.
@@ -30,7 +31,10 @@ pub struct Drive {
     prompt: Option<String>,
     #[command(flatten)]
     folder: WorkspaceArguments,
-    /// Start or continue a conversation and a sandbox of this name
+    /// Work in this role of bh.toml
+    #[arg(long, value_name = "NAME")]
+    role: Option<RoleName>,
+    /// Start or continue the session of this name
     #[arg(long, value_name = "NAME")]
     session: Option<String>,
     /// Add this file to the model's system prompt
@@ -45,7 +49,7 @@ pub struct Drive {
     /// Stop after this many model calls
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     max_turns: Option<u32>,
-    /// Stop once this much is spent. It is checked after each model call
+    /// Stop after the model call that spends this much
     #[arg(long, value_parser = parse_budget, value_name = "USD")]
     max_budget_usd: Option<f64>,
     /// Leave the turn's sandboxes until they expire
@@ -120,12 +124,12 @@ impl Drive {
             Some(name) => SessionKind::Named(LocalStore::of(target)?.lock(&name.parse()?)?),
             None => SessionKind::Unnamed { purpose: "drive", keep: self.keep },
         };
-        ActiveSession::open(self.folder.session(kind), SessionServices::of(target, view)?).await
+        ActiveSession::open(self.folder.session(kind, self.role), SessionServices::of(target, view)?).await
     }
 
     /// A single turn with nothing to keep lets the agent claim its own sandboxes.
     fn needs_own_sandbox(&self, mode: &Mode) -> bool {
-        matches!(mode, Mode::Chat) || self.session.is_some() || self.folder.workspace.is_some()
+        matches!(mode, Mode::Chat) || self.session.is_some() || self.folder.has_files()
     }
 }
 

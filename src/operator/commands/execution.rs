@@ -1,5 +1,6 @@
 //! Runs one command of the user's in a session's sandbox, as if it ran here.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::arguments::parse_duration;
+use super::environment;
 use super::session_output::SessionOutput;
 use crate::operator::changes::{Review, review_changes};
 use crate::operator::session::ActiveSession;
@@ -30,6 +32,9 @@ pub struct Execution {
     /// Kill the command after this long, such as 90s or 15m
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
+    /// Give the command this variable. It then gets only these, and none of the image's
+    #[arg(long, value_name = "KEY=VALUE")]
+    env: Vec<String>,
     /// The program and its arguments, after --
     #[arg(required = true, last = true, value_name = "COMMAND")]
     command: Vec<String>,
@@ -72,6 +77,15 @@ struct ExecutionOutput<'a> {
 }
 
 impl Execution {
+    /// Finds bad arguments before anything is asked of the cluster.
+    pub fn check(&self) -> Result<(), Failure> {
+        self.environment().map(drop)
+    }
+
+    fn environment(&self) -> Result<Option<BTreeMap<String, String>>, Failure> {
+        environment::build(&self.env, &self.command[0])
+    }
+
     /// Runs the command, and then collects the session's work and closes it.
     pub async fn run(&self, mut session: ActiveSession<'_>, signals: &mut Signals, printer: &Printer) -> Result<Exit> {
         let mut capture = printer.is_json().then(Capture::default);
@@ -103,6 +117,7 @@ impl Execution {
             command: self.command.clone(),
             seconds: self.timeout.map(|limit| limit.as_secs()),
             audited: true,
+            environment: self.environment()?,
         };
         let report = match capture {
             Some(capture) => capture.run(session, job).await,

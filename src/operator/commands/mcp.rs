@@ -21,12 +21,14 @@ use crate::shared::link::Stream;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::link::jobs::ServeMcp;
 use crate::shared::pod_cli::McpOptions;
+use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
 
 #[derive(clap::Args)]
 #[command(
     mut_arg("workspace", |argument| argument.requires("connect")),
-    mut_arg("git_history", |argument| argument.requires("connect"))
+    mut_arg("git_history", |argument| argument.requires("connect")),
+    mut_arg("input", |argument| argument.requires("connect"))
 )]
 pub struct Mcp {
     /// Reach the install from this machine. Without it, bh must be running in the brain pod
@@ -45,24 +47,31 @@ impl Mcp {
         let target = signals.interrupt(context.target()).await?;
         let kind = match &self.options.session {
             Some(name) => SessionKind::Named(LocalStore::of(&target)?.lock(&name.parse()?)?),
-            None if self.folder.workspace.is_none() && self.folder.git_history.is_none() => {
-                return serve_without_sandbox(&target, signals, printer).await;
+            None if !self.folder.has_files() => {
+                return serve_without_sandbox(&target, self.options.role.unwrap_or_default(), signals, printer).await;
             }
             None => SessionKind::Unnamed { purpose: "mcp", keep: false },
         };
         let view = SessionView::without_conversation(printer);
-        let opening = ActiveSession::open(self.folder.session(kind), SessionServices::of(&target, &view)?);
+        let opening =
+            ActiveSession::open(self.folder.session(kind, self.options.role), SessionServices::of(&target, &view)?);
         let session = signals.interrupt(opening).await?;
         serve_in_session(session, signals, printer).await
     }
 }
 
 /// The client claims its own sandboxes, which end with it.
-async fn serve_without_sandbox(target: &Target, signals: &mut Signals, printer: &Printer) -> Result<()> {
-    let options = LinkOptions::temporary(SessionId::random("mcp"));
+async fn serve_without_sandbox(
+    target: &Target,
+    role: RoleName,
+    signals: &mut Signals,
+    printer: &Printer,
+) -> Result<()> {
+    let options = LinkOptions { role, ..LinkOptions::temporary(SessionId::random("mcp")) };
     let opening = BrainConnection::open(target.kube()?, target.namespace(), options, Arc::new(LocalAuditLogs));
     let brain = signals.interrupt(opening).await?;
     let serving = async {
+        brain.require_role()?;
         tokio::select! {
             served = brain.jobs.exchange(ServeMcp, tokio::io::stdin(), stdout_writer()?) => served,
             never = brain.lease.warn_of_failures(|message| printer.warn(message)) => match never {},

@@ -9,6 +9,7 @@ mod context;
 mod dispatch;
 mod doctor;
 mod drive;
+mod environment;
 mod execution;
 mod generate;
 mod image;

@@ -87,6 +87,7 @@ impl Documents {
         let settings = &target.settings;
         let mut desired = Desired::new(settings, &Observed::default());
         desired.policy = desired::policy_text(settings)?;
+        desired.roles = desired::role_rules(settings)?;
         if !settings.egress.is_open() {
             // Without the cluster, the brain's network policies would be left out in silence.
             target.kube()?;

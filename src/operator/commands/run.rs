@@ -10,10 +10,14 @@ use super::execution::Execution;
 use crate::operator::session::audit_log::OptionalAuditLogs;
 use crate::operator::session::{ActiveSession, SessionKind, SessionServices, SessionView};
 use crate::operator::ui::Exit;
+use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Run {
+    /// Work in this role of bh.toml
+    #[arg(long, value_name = "NAME")]
+    role: Option<RoleName>,
     #[command(flatten)]
     folder: WorkspaceArguments,
     #[command(flatten)]
@@ -23,9 +27,10 @@ pub struct Run {
 impl Run {
     pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
         let printer = &context.printer;
+        self.execution.check()?;
         let target = signals.interrupt(context.target()).await?;
         let view = SessionView::new(printer);
-        let options = self.folder.session(SessionKind::Unnamed { purpose: "run", keep: false });
+        let options = self.folder.session(SessionKind::Unnamed { purpose: "run", keep: false }, self.role);
         let audit_logs = Arc::new(OptionalAuditLogs(printer.clone()));
         let services = SessionServices { audit_logs, ..SessionServices::of(&target, &view)? };
         let session = signals.interrupt(ActiveSession::open(options, services)).await?;

@@ -26,6 +26,7 @@ const DIALLED_KEYS: &[KeyInfo] = &[
 /// A check compares each of these with the install.
 const VERIFIED_KEYS: &[KeyInfo] = &[
     keys::BEDROCK_MODEL_ID.info,
+    keys::TOML_FILE.info,
     keys::POLICY_FILE.info,
     keys::HTTP_DESTINATIONS.info,
     keys::HANDS_EGRESS.info,
@@ -38,8 +39,12 @@ const RESOURCE_KEYS: &[KeyInfo] = &[
     keys::IMAGE_REPOSITORY.info,
     keys::BRAIN_IMAGE.info,
 ];
-const PREPARING_KEYS: &[KeyInfo] =
-    &[keys::NETWORK_POLICY_ENFORCER.info, keys::HANDS_STORAGE.info, keys::HANDS_STORAGE_CLASS.info];
+const PREPARING_KEYS: &[KeyInfo] = &[
+    keys::NETWORK_POLICY_ENFORCER.info,
+    keys::HANDS_STORAGE.info,
+    keys::HANDS_STORAGE_CLASS.info,
+    keys::TOML_FILE.info,
+];
 const PUBLISHING_KEYS: &[KeyInfo] = &[
     keys::AWS_REGION.info,
     keys::AWS_PROFILE.info,

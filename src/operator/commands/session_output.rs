@@ -6,6 +6,7 @@ use crate::operator::changes::{ChangeSet, ChangeSetReport, CollectedChanges, Lef
 use crate::operator::session::ActiveSession;
 use crate::operator::ui::Printer;
 use crate::shared::ids::{ClaimName, SessionId};
+use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
 
 /// The fields are part of `--output json`.
@@ -13,7 +14,10 @@ use crate::shared::signals::Signals;
 pub struct SessionOutput<'a> {
     session: SessionId,
     claim: Option<ClaimName>,
+    role: RoleName,
     left_out: LeftOut,
+    #[serde(skip_serializing_if = "LeftOut::is_empty")]
+    left_out_of_input: LeftOut,
     /// These fields are missing unless a workspace was collected.
     #[serde(flatten)]
     collected: Option<CollectedOutput<'a>>,
@@ -27,8 +31,14 @@ struct CollectedOutput<'a> {
 impl<'a> SessionOutput<'a> {
     pub fn of(session: &ActiveSession) -> Self {
         let state = session.state();
-        let left_out = session.left_out().clone();
-        Self { session: state.id.clone(), claim: state.claim().cloned(), left_out, collected: None }
+        Self {
+            session: state.id.clone(),
+            claim: state.claim().cloned(),
+            role: state.role,
+            left_out: session.left_out().clone(),
+            left_out_of_input: session.left_out_of_input().clone(),
+            collected: None,
+        }
     }
 
     pub fn add(&mut self, collected: &'a CollectedChanges) {

@@ -23,6 +23,7 @@ use crate::operator::ui::{Exit, Failure, Printer, table};
 use crate::shared::ids::SessionId;
 use crate::shared::kube::Sandbox;
 use crate::shared::link::greeting::LinkOptions;
+use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
 use crate::shared::text::{count, duration};
 
@@ -67,6 +68,7 @@ struct ListedSession {
     claim: Option<String>,
     expires: Option<Timestamp>,
     folder: Option<PathBuf>,
+    role: RoleName,
 }
 
 #[derive(Serialize)]
@@ -168,11 +170,12 @@ fn list_text(sessions: &[ListedSession], now: Timestamp) -> String {
     if sessions.is_empty() {
         return "there are no sessions".into();
     }
-    let mut rows = vec![["NAME", "STATE", "EXPIRES IN", "CLAIM", "FOLDER"].map(String::from)];
+    let mut rows = vec![["NAME", "ROLE", "STATE", "EXPIRES IN", "CLAIM", "FOLDER"].map(String::from)];
     for session in sessions {
         let time_left = session.expires.map(|expires| duration(expires.duration_since(now).as_secs().max(0)));
         rows.push([
             session.name.to_string(),
+            session.role.to_string(),
             <&str>::from(session.state).to_owned(),
             time_left.unwrap_or_default(),
             session.claim.clone().unwrap_or_default(),
@@ -192,6 +195,7 @@ impl ListedSession {
             claim: sandbox.claim,
             expires: sandbox.expires,
             folder: session.folder,
+            role: session.role,
         })
     }
 }
@@ -213,10 +217,11 @@ impl HeldSession {
         signals: &mut Signals,
         printer: &Printer,
     ) -> Result<Exit> {
+        execution.check()?;
         // A new sandbox in place of one that has expired would show the user nothing of the session's.
         signals.interrupt(self.sandboxes()).await?;
         let view = SessionView::without_conversation(printer);
-        let options = SessionOptions { kind: SessionKind::Named(self.stored), folder: None, git_history: None };
+        let options = SessionOptions::new(SessionKind::Named(self.stored));
         let session = signals.interrupt(ActiveSession::open(options, SessionServices::of(target, &view)?)).await?;
         execution.run(session, signals, printer).await
     }
@@ -300,20 +305,24 @@ mod tests {
             claim: Some("claim-1".into()),
             expires: Some("2030-01-01T08:00:00Z".parse().unwrap()),
             folder: None,
+            role: RoleName::DEFAULT,
         }
     }
 
     #[test]
     fn the_table_shows_the_time_that_is_left() {
         let text = list_text(&[listed()], "2030-01-01T00:00:00Z".parse().unwrap());
-        assert_eq!(text, "NAME  STATE      EXPIRES IN  CLAIM    FOLDER\nfix   not ready  8h          claim-1");
+        assert_eq!(
+            text,
+            "NAME  ROLE     STATE      EXPIRES IN  CLAIM    FOLDER\nfix   default  not ready  8h          claim-1"
+        );
     }
 
     #[test]
     fn a_listed_session_keeps_its_json_fields() {
         let expected = concat!(
             r#"{"name":"fix","id":"fix-1","state":"not ready","claim":"claim-1","#,
-            r#""expires":"2030-01-01T08:00:00Z","folder":null}"#
+            r#""expires":"2030-01-01T08:00:00Z","folder":null,"role":"default"}"#
         );
         assert_eq!(serde_json::to_string(&listed()).unwrap(), expected);
     }

@@ -17,11 +17,12 @@ use crate::operator::install::resource::Resource;
 use crate::operator::install::rules::RulesChange;
 use crate::operator::quantity::amount;
 use crate::operator::reading::Reading;
-use crate::operator::settings::{KeyInfo, keys};
+use crate::operator::settings::{KeyInfo, Settings, keys};
 use crate::operator::target::{Target, brain_pod, pods};
 use crate::operator::ui::Printer;
 use crate::shared::config::Limits;
 use crate::shared::kube::{Object, SandboxClaim, Select};
+use crate::shared::role::RoleName;
 use crate::shared::text::{count, join};
 
 const OBSTACLE_HINT: &str =
@@ -69,12 +70,8 @@ impl Setup {
         {
             cilium::require_way_to_api(target.kube()?, egress).await?;
         }
-        if !target.settings.destinations.is_empty() && target.settings.policy_file.is_none() {
-            printer.warn("HTTP_DESTINATIONS is set, but the default policy allows no HTTP; set POLICY_FILE");
-        }
-        if let Some(warning) = &target.settings.hands.memory.warning {
-            printer.warn(warning);
-        }
+        warn_of_doubtful_settings(&target.settings, printer);
+        warn_of_retiring_roles(&target.settings, &inventory.observed, printer);
         warn_of_smaller_sandboxes(&target.settings.limits, &inventory.observed, printer);
         let rules = RulesChange::of(&inventory.desired, &inventory.observed);
         if let Some(change) = &rules {
@@ -89,7 +86,8 @@ impl Setup {
             return Ok(());
         }
 
-        let replaces_token = plan.mints_token() && inventory.observed.object(Resource::Template).is_some();
+        let replaces_token =
+            plan.mints_token() && inventory.observed.object(Resource::Template(RoleName::DEFAULT)).is_some();
         if replaces_token {
             recover_while_possible(&target, printer).await?;
         }
@@ -161,6 +159,37 @@ async fn execute(plan: &Plan, target: &Target, inventory: &Inventory<'_>, printe
         executor.build_with(builder, recipe);
     }
     executor.run(plan).await
+}
+
+fn warn_of_doubtful_settings(settings: &Settings, printer: &Printer) {
+    if !settings.destinations.is_empty() && settings.policy_file.is_none() {
+        printer.warn("HTTP_DESTINATIONS is set, but the default policy allows no HTTP; set POLICY_FILE");
+    }
+    if let Some(warning) = &settings.hands.memory.warning {
+        printer.warn(warning);
+    }
+    for (name, role) in &settings.roles {
+        if !role.destinations.is_empty() && role.policy_file.is_none() && settings.policy_file.is_none() {
+            printer
+                .warn(format!("role {name} has destinations, but the default policy allows no HTTP; give it a policy"));
+        }
+        if let Some(warning) = &role.hands.memory.warning {
+            printer.warn(format!("role {name}: {warning}"));
+        }
+    }
+}
+
+fn warn_of_retiring_roles(settings: &Settings, observed: &Observed, printer: &Printer) {
+    for resource in observed.resources(settings) {
+        let Resource::Template(role) = resource else { continue };
+        let claims = join(observed.claims_of(role).map(Object::name));
+        if settings.hands_of(role).is_none() && !claims.is_empty() {
+            printer.warn(format!(
+                "the template of role {role} stays, since it still confines {claims}; \
+                 run `bh setup` again once its sessions are deleted or have expired"
+            ));
+        }
+    }
 }
 
 /// A release may change the default sizes, and a folder that fitted until now may then be refused.

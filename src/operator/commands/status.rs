@@ -1,5 +1,7 @@
 //! `bh status`: the state of each resource, the brain, the pool and the live claims.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -13,6 +15,7 @@ use crate::operator::target::{Target, brain_pod, pods};
 use crate::operator::ui::{Failure, TargetSummary, table};
 use crate::shared::kube::{HasConditions, Object, SandboxClaim, SandboxWarmPool};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 use crate::shared::text::duration;
 
 #[derive(Serialize)]
@@ -20,7 +23,11 @@ struct Report {
     target: TargetSummary,
     resources: Vec<Finding>,
     brain: Option<BrainStatus>,
+    /// The pool of the default role.
     pool: Option<PoolStatus>,
+    /// The pools of the other roles.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    roles: BTreeMap<RoleName, PoolStatus>,
     /// `None` when the claims could not be listed.
     claims: Option<Vec<ClaimStatus>>,
 }
@@ -43,6 +50,7 @@ struct PoolStatus {
 struct ClaimStatus {
     name: String,
     session: Option<String>,
+    role: Option<RoleName>,
     pod: Option<String>,
     state: String,
     age_seconds: Option<i64>,
@@ -76,7 +84,14 @@ impl Report {
         resources.sort_by_key(|finding| finding.resource);
         // Claims that could be read get a table of their own.
         resources.retain(|finding| !(finding.resource == Resource::Claims && finding.state.is_ours()));
-        let pool = observed.typed::<SandboxWarmPool>(Resource::Pool);
+        let mut pools = BTreeMap::new();
+        for finding in &resources {
+            if let Resource::Pool(role) = finding.resource
+                && let Some(pool) = observed.typed::<SandboxWarmPool>(finding.resource)
+            {
+                pools.insert(role, PoolStatus { ready: pool.ready_replicas(), size: pool.spec.replicas });
+            }
+        }
         let now = Timestamp::now();
         let claims = match observed.claims.failure() {
             Some(_) => None,
@@ -86,7 +101,8 @@ impl Report {
             target: target.describe(),
             resources,
             brain: BrainStatus::among(observed.pods.items()),
-            pool: pool.map(|pool| PoolStatus { ready: pool.ready_replicas(), size: pool.spec.replicas }),
+            pool: pools.remove(&RoleName::DEFAULT),
+            roles: pools,
             claims,
         }
     }
@@ -112,8 +128,11 @@ impl Report {
         if let Some(pool) = &self.pool {
             text += &format!("\npool: {} of {} warm", pool.ready, pool.size);
         }
+        for (role, pool) in &self.roles {
+            text += &format!("\npool of role {role}: {} of {} warm", pool.ready, pool.size);
+        }
         if let Some(claims) = self.claims.as_ref().filter(|claims| !claims.is_empty()) {
-            let mut rows = vec![["CLAIM", "STATE", "POD", "SESSION", "AGE", "EXPIRES IN"].map(String::from)];
+            let mut rows = vec![["CLAIM", "STATE", "POD", "SESSION", "ROLE", "AGE", "EXPIRES IN"].map(String::from)];
             rows.extend(claims.iter().map(ClaimStatus::row));
             text += &format!("\n\n{}", table(&rows));
         }
@@ -138,6 +157,7 @@ impl ClaimStatus {
         Self {
             name: claim.name().into(),
             session: claim.label(names::SESSION_LABEL).map(Into::into),
+            role: claim.role(),
             pod: claim.sandbox_name().map(Into::into),
             state: state.into(),
             // The cluster's clock can differ from this machine's, so either span can come out negative.
@@ -146,13 +166,14 @@ impl ClaimStatus {
         }
     }
 
-    fn row(&self) -> [String; 6] {
+    fn row(&self) -> [String; 7] {
         let span = |seconds: Option<i64>| seconds.map_or("never".into(), duration);
         [
             self.name.clone(),
             self.state.clone(),
             self.pod.clone().unwrap_or_default(),
             self.session.clone().unwrap_or_default(),
+            self.role.map(String::from).unwrap_or_default(),
             span(self.age_seconds),
             span(self.expires_in_seconds),
         ]

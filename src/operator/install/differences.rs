@@ -110,6 +110,9 @@ impl Comparison<'_> {
         self.value(per_session, wanted.sandboxes_per_session, Some(live.sandboxes_per_session));
         self.value(keys::MAX_SANDBOXES.info, wanted.sandboxes_per_install, Some(live.sandboxes_per_install));
         self.quantity(keys::HANDS_MEMORY_LIMIT.info, &wanted.memory, Some(&Quantity(live.memory.clone())));
+        if wanted.input != live.input {
+            self.differs(keys::HANDS_INPUT_SIZE.info, live.input.as_ref());
+        }
     }
 
     fn brain(&mut self, pod: &Pod, spec: &PodSpec) {
@@ -200,11 +203,12 @@ impl Comparison<'_> {
             (None, None) => {}
         }
 
-        let hands = container(spec, names::HANDS);
-        self.value(keys::HANDS_IMAGE.info, &wanted.image, hands.image);
-        self.value(keys::SANDBOXD_IMAGE.info, &wanted.sandboxd_image, container(spec, "sandboxd").image);
+        let init_container = container(spec, "sandboxd");
+        self.value(keys::HANDS_IMAGE.info, &wanted.image, container(spec, names::HANDS).image);
+        self.value(keys::SANDBOXD_IMAGE.info, &wanted.sandboxd_image, init_container.image);
         self.placement(keys::HANDS_NODE_SELECTOR.info, keys::HANDS_TOLERATIONS.info, &wanted.placement, spec);
-        let resources = hands.resources.unwrap_or_default();
+        // The init container has the size of the whole sandbox, which the later containers share.
+        let resources = init_container.resources.unwrap_or_default();
         let requests = resources.requests.unwrap_or_default();
         self.quantity(keys::HANDS_CPU.info, wanted.cpu.request.as_str(), requests.get("cpu"));
         self.cpu_limit(keys::HANDS_CPU_LIMIT.info, &wanted.cpu, resources.limits.unwrap_or_default().get("cpu"));

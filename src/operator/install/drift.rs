@@ -15,6 +15,7 @@ use crate::operator::settings::FLOAT_ERROR;
 use crate::operator::target::{brain_pod, pods};
 use crate::shared::kube::Object;
 use crate::shared::names;
+use crate::shared::role::RoleName;
 use crate::shared::text::join;
 
 /// The fields of the manifests that Kubernetes lets nobody change.
@@ -238,9 +239,9 @@ impl PodFault {
     }
 }
 
-/// `None` also for a pod that is not warm.
-pub fn warm_pod_fault(pod: &Pod) -> Option<PodFault> {
-    if !pod.is_selected_by(names::WARM_SELECTOR) || pod.is_terminating() {
+/// `None` also for a pod that is not in the pool of `role`.
+pub fn warm_pod_fault(pod: &Pod, role: RoleName) -> Option<PodFault> {
+    if !pod.is_selected_by(&role.warm_selector()) || pod.is_terminating() {
         None
     } else if pods::has_ended(pod) {
         // The controller takes minutes to give up on such a pod, and makes a new one as soon as it is deleted.
@@ -323,7 +324,7 @@ mod tests {
     #[test]
     fn a_sandbox_is_stale_with_a_field_more_or_less_but_not_with_a_default() {
         let settings = fixtures::settings("");
-        let template = fixtures::desired(&settings).template();
+        let template = fixtures::desired(&settings).template(RoleName::DEFAULT).unwrap();
         let is_stale_after = |edit: fn(&mut Value)| {
             let mut sandbox = fixtures::warm_sandbox(&template);
             edit(&mut sandbox.data["spec"]["podTemplate"]["spec"]);
@@ -336,7 +337,7 @@ mod tests {
 
     #[test]
     fn a_sandbox_that_was_started_with_another_bandwidth_is_stale() {
-        let template = |lines| fixtures::desired(&fixtures::settings(lines)).template();
+        let template = |lines| fixtures::desired(&fixtures::settings(lines)).template(RoleName::DEFAULT).unwrap();
         let [usual, fast] = ["", "HANDS_BANDWIDTH=1G"].map(template);
         assert!(!is_stale(&fast, &fixtures::warm_sandbox(&fast)));
         assert!(is_stale(&fast, &fixtures::warm_sandbox(&usual)));

@@ -10,7 +10,9 @@ use super::resource::Resource;
 use super::{drift, rules};
 use crate::operator::reading::Reading;
 use crate::operator::settings::Settings;
+use crate::shared::kube::Object;
 use crate::shared::names;
+use crate::shared::role::RoleName;
 use crate::shared::text::{count, join};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -75,6 +77,7 @@ impl From<Ownership> for State {
     }
 }
 
+const UNNEEDED: &str = "no longer needed";
 pub(super) const ADOPTION: &str = "made from the blueprint by hand, and not yet marked as this install's";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -99,7 +102,8 @@ impl Finding {
 pub(super) fn classify_ownership(settings: &Settings, observed: &Observed) -> Vec<Finding> {
     let owner = observed.owner(settings);
     let mut findings = Vec::new();
-    for (resource, id) in Resource::objects(&settings.namespace) {
+    for resource in observed.resources(settings) {
+        let Some(id) = resource.object(&settings.namespace) else { continue };
         let state = State::of(observed.reading(resource), |object| owner.object(resource, object));
         findings.push(Finding::new(resource, id.name, state));
     }
@@ -201,7 +205,10 @@ fn judge(resource: Resource, desired: &Desired, observed: &Observed) -> State {
         Resource::Repository | Resource::Image | Resource::Claims | Resource::Probes => None,
         Resource::IamRole => role_drift(desired, observed),
         Resource::Association => observed.association().and_then(|live| drift::association(live, observed.role())),
-        Resource::Pool => object_drift(resource, desired, observed).or_else(|| warm_pod_drift(desired, observed)),
+        Resource::Template(role) if desired.settings.hands_of(role).is_none() => Some(retirement(role, observed)),
+        Resource::Pool(role) => {
+            object_drift(resource, desired, observed).or_else(|| warm_pod_drift(role, desired, observed))
+        }
         Resource::Brain => object_drift(resource, desired, observed).or_else(|| brain_pod_drift(desired, observed)),
         Resource::Rules => rules::drift(desired, observed).or_else(|| object_drift(resource, desired, observed)),
         _ => object_drift(resource, desired, observed),
@@ -222,12 +229,13 @@ fn configured_name(resource: Resource, observed: &Observed) -> Option<&str> {
 fn missing_evidence<'a>(resource: Resource, desired: &'a Desired, observed: &'a Observed) -> Option<&'a str> {
     let token = observed.reading(Resource::Token).failure();
     let pods = observed.pods.failure();
-    let hands_nodes = desired.nodes.runtime_class.failure();
+    let hands_nodes = desired.nodes.runtime_class.failure().or(desired.nodes.limit_ranges.failure());
     let brain_nodes = desired.nodes.only_auto_mode_has_identity.failure();
     match resource {
-        Resource::Template => token.or(hands_nodes),
+        Resource::Template(role) if desired.settings.hands_of(role).is_none() => observed.claims.failure(),
+        Resource::Template(_) => token.or(hands_nodes),
         Resource::Rules => token.or(observed.live_rules.failure()),
-        Resource::Pool => token.or(observed.warm_sandboxes.failure()).or(pods).or(hands_nodes),
+        Resource::Pool(_) => token.or(observed.warm_sandboxes.failure()).or(pods).or(hands_nodes),
         Resource::Brain => token.or(desired.image.pinned.failure()).or(pods).or(brain_nodes),
         Resource::Association => observed.aws.as_ref()?.role.reading.failure(),
         // Without the cluster's ARN, the trust policy would seem to differ.
@@ -243,7 +251,10 @@ fn missing_evidence<'a>(resource: Resource, desired: &'a Desired, observed: &'a 
 fn missing_preview(resource: Resource, observed: &Observed) -> Option<&str> {
     let of_object = |resource| observed.previews.get(&resource)?.failure();
     match resource {
-        Resource::Pool => of_object(resource).or(of_object(Resource::Template)).or(observed.warm_sample.failure()),
+        Resource::Pool(role) => {
+            let of_sample = observed.warm_samples.get(&role).and_then(Reading::failure);
+            of_object(resource).or(of_object(Resource::Template(role))).or(of_sample)
+        }
         _ => of_object(resource),
     }
 }
@@ -257,15 +268,22 @@ fn object_drift(resource: Resource, desired: &Desired, observed: &Observed) -> O
     let live = observed.object(resource)?;
     match desired.manifest(resource) {
         Some(manifest) => drift::object(&manifest, live, observed.preview(resource)),
-        None => Some("no longer needed".into()),
+        None => Some(UNNEEDED.into()),
     }
 }
 
-fn warm_pod_drift(desired: &Desired, observed: &Observed) -> Option<String> {
-    if !drift::stale(&desired.template(), observed.warm_sample.present(), observed.warm_sandboxes.items()).is_empty() {
+/// The template of a role that has gone owns the network policy of that role's last sandboxes.
+fn retirement(role: RoleName, observed: &Observed) -> String {
+    let claims = join(observed.claims_of(role).map(Object::name));
+    if claims.is_empty() { UNNEEDED.into() } else { format!("its role has gone, but it still confines {claims}") }
+}
+
+fn warm_pod_drift(role: RoleName, desired: &Desired, observed: &Observed) -> Option<String> {
+    let sample = observed.warm_samples.get(&role).and_then(Reading::present);
+    if !drift::stale(&desired.template(role)?, sample, &observed.warm_sandboxes_of(role)).is_empty() {
         return Some("a warm pod is from an older template".into());
     }
-    observed.pods.items().iter().find_map(|pod| Some(drift::warm_pod_fault(pod)?.describe(pod)))
+    observed.pods.items().iter().find_map(|pod| Some(drift::warm_pod_fault(pod, role)?.describe(pod)))
 }
 
 fn brain_pod_drift(desired: &Desired, observed: &Observed) -> Option<String> {

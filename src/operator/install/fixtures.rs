@@ -3,13 +3,14 @@
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::desired::{Desired, DesiredImage, Token};
+use super::desired::{Desired, DesiredImage, Token, role_rules};
 use super::observe::{AwsResources, Named, Observed};
 use super::resource::Resource;
 use crate::operator::aws::{Association, Profile, Repository, Role};
 use crate::operator::reading::Reading;
 use crate::operator::settings::Settings;
 use crate::operator::target::{install_id, tags};
+use crate::shared::role::RoleName;
 
 /// The install in the namespace `ns` of the EKS cluster `c`, with these further lines of `.env`.
 pub fn settings(more: &str) -> Settings {
@@ -29,6 +30,7 @@ pub fn desired(settings: &Settings) -> Desired<'_> {
         image: DesiredImage { built_tag: Some("tag".into()), pinned, pull_secret: None },
         token: Token::Known("token".into()),
         repository: Some("ns".into()),
+        roles: role_rules(settings).unwrap(),
         ..Desired::new(settings, &Observed::default())
     }
 }
@@ -38,7 +40,10 @@ pub fn absent() -> Observed {
     let repository = Named::new("ns", Reading::Absent);
     let aws = AwsResources::new(Named::new("ns-brain", Reading::Absent), Reading::Absent, Some(repository));
     Observed {
-        objects: Resource::objects("ns").map(|(resource, _)| (resource, Reading::Absent)).collect(),
+        objects: Resource::objects("ns", [RoleName::DEFAULT])
+            .into_iter()
+            .map(|(resource, _)| (resource, Reading::Absent))
+            .collect(),
         aws: Some(aws),
         pods: Reading::Present(Vec::new()),
         warm_sandboxes: Reading::Present(Vec::new()),
@@ -47,14 +52,14 @@ pub fn absent() -> Observed {
         blueprint_neighbours: Reading::default(),
         live_rules: Reading::Absent,
         previews: Default::default(),
-        warm_sample: Reading::Absent,
+        warm_samples: Default::default(),
     }
 }
 
 /// The install as `setup` leaves it.
 pub fn healthy(desired: &Desired) -> Observed {
     let mut observed = absent();
-    for &resource in Resource::ALL {
+    for resource in Resource::all(desired.settings.role_names()) {
         if let Some(manifest) = desired.manifest(resource) {
             let mut object = manifest.object().unwrap();
             object.metadata.uid = Some("observed".into());

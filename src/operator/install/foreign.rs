@@ -16,6 +16,7 @@ use super::resource::Resource;
 use crate::operator::reading::Reading;
 use crate::operator::target::Target;
 use crate::shared::kube::{Object, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Select};
+use crate::shared::role::RoleName;
 
 /// The ConfigMaps that Kubernetes, Istio and OpenShift put in every namespace.
 const DEFAULT_CONFIG_MAPS: [&str; 4] =
@@ -76,7 +77,8 @@ pub(super) fn searched_kinds() -> Vec<ApiResource> {
 
 fn is_foreign(kind: &ApiResource, object: &impl Object, namespace: &str, owner: &Owner) -> bool {
     // An object under one of the install's names has a finding of its own.
-    let has_finding = Resource::objects(namespace).any(|(_, id)| id.kind == *kind && id.name == object.name());
+    let objects = Resource::objects(namespace, [RoleName::DEFAULT]);
+    let has_finding = objects.iter().any(|(_, id)| id.kind == *kind && id.name == object.name());
     let is_dependent = object.meta().owner_references.iter().flatten().any(is_searched_for);
     let is_accounted_for = has_finding
         || is_dependent

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::api::DynamicObject;
 use secrecy::SecretString;
 
-use super::desired::{Desired, DesiredImage, EgressFacts, NodeFacts, policy_text};
+use super::desired::{Desired, DesiredImage, EgressFacts, NodeFacts, policy_text, role_rules};
 use super::observe::Observed;
 use super::preflight::Preflight;
 use super::publish::ImageRepository;
@@ -44,6 +44,7 @@ impl<'a> Inventory<'a> {
     async fn read_beside(target: &'a Target, observing: impl Future<Output = Observed>) -> Result<Self> {
         let settings = &target.settings;
         let policy = policy_text(settings)?;
+        let roles = role_rules(settings)?;
         let recipe = match settings.image.source {
             ImageSource::Ecr | ImageSource::Registry(_) => Some(Recipe::new(&settings.image)?),
             ImageSource::Published(_) | ImageSource::Unset => None,
@@ -62,11 +63,11 @@ impl<'a> Inventory<'a> {
             profile: preflight.profile.clone(),
             image: image?,
             policy,
+            roles,
             egress: egress?,
             nodes,
             ..Desired::new(settings, &observed)
         };
-        observed.warm_sample = Reading::Absent;
         if let Ok(kube) = target.kube() {
             admission::read_previews(kube, &rules::with_initial_rules(&desired, &observed), &mut observed).await;
         }

@@ -6,13 +6,14 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 
-use super::desired::policy_text;
+use super::desired::{policy_text, role_rules};
 use super::differences::{LiveInstall, differences};
-use crate::operator::settings::{KeyInfo, Origin, keys};
+use crate::operator::settings::{KeyInfo, Origin, Settings, keys};
 use crate::operator::target::{Target, brain_pod, pods};
 use crate::operator::ui::Printer;
 use crate::shared::kube::{SandboxTemplate, SandboxWarmPool};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 use crate::shared::rules::{RULES_KEY, Rules};
 
 /// A warning is not worth the whole of `REQUEST_TIMEOUT`.
@@ -26,7 +27,7 @@ pub struct GivenKey<'a> {
 
 /// A default is never compared, so that somebody can use an install without having its settings.
 pub async fn warn_of_differences(target: &Target, given: &[GivenKey<'_>], printer: &Printer) {
-    if given.is_empty() {
+    if given.is_empty() && target.settings.roles.is_empty() {
         return;
     }
     // If there is no brain to be found, the command itself says so, or does not need one.
@@ -55,6 +56,24 @@ pub async fn warn_of_differences(target: &Target, given: &[GivenKey<'_>], printe
             printer.warn(format!("{origin}: {difference}; `bh setup` applies it"));
         }
     }
+    warn_of_changed_roles(&target.settings, live.rules.as_ref(), printer);
+}
+
+fn warn_of_changed_roles(settings: &Settings, live: Option<&Rules>, printer: &Printer) {
+    let wanted = match role_rules(settings) {
+        Ok(wanted) => wanted,
+        Err(error) => return printer.warn(format!("the roles cannot be compared with the install's: {error:#}")),
+    };
+    match live {
+        Some(live) => {
+            for (role, _) in wanted.iter().filter(|(role, rules)| live.roles.get(role) != Some(rules)) {
+                printer
+                    .warn(format!("the rules of role {role} differ from the live install's; `bh setup` applies them"));
+            }
+        }
+        None if wanted.is_empty() => {}
+        None => printer.warn("the rules of the roles may not be in effect: the install's cannot be read"),
+    }
 }
 
 async fn read(target: &Target) -> Result<LiveInstall> {
@@ -69,12 +88,14 @@ async fn read(target: &Target) -> Result<LiveInstall> {
         target.settings.model.key.as_ref()?;
         secrets.get(names::MODEL_SECRET).await.ok().flatten()
     };
+    let template_name = RoleName::DEFAULT.template();
+    let pool_name = RoleName::DEFAULT.pool();
     let (brain, rules_secret, model_secret, template, pool, egress_policy) = tokio::join!(
         brain_pod::find_in_any_state(&kube, namespace),
         secrets.get(names::RULES_SECRET),
         model_secret,
-        templates.get(names::HANDS),
-        pools.get(names::POOL),
+        templates.get(&template_name),
+        pools.get(&pool_name),
         network_policies.get(names::EGRESS_POLICY),
     );
     let brain = brain?;

@@ -17,8 +17,9 @@ use crate::operator::reading::Reading;
 use crate::operator::settings::{ImageSource, Settings};
 use crate::operator::target::rules::LiveRules;
 use crate::operator::target::{Account, Target, pods};
-use crate::shared::kube::{Kube, KubeError, Object, Sandbox, SandboxClaim, Select};
+use crate::shared::kube::{Kube, KubeError, Object, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Select};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
 /// Everything that was read of one install.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +28,7 @@ pub struct Observed {
     /// `None` with `PLATFORM=kubernetes`.
     pub aws: Option<AwsResources>,
     pub pods: Reading<Vec<Pod>>,
+    /// Those of every role.
     pub warm_sandboxes: Reading<Vec<DynamicObject>>,
     pub claims: Reading<Vec<SandboxClaim>>,
     pub probe_namespaces: Reading<Vec<Namespace>>,
@@ -36,8 +38,8 @@ pub struct Observed {
     pub live_rules: Reading<LiveRules>,
     /// What an apply would store, for the objects of which that had to be asked.
     pub previews: BTreeMap<Resource, Reading<DynamicObject>>,
-    /// A warm Sandbox as admission would leave it. This is absent when there was no need to ask.
-    pub warm_sample: Reading<DynamicObject>,
+    /// A warm Sandbox as admission would leave it, for the roles of which that had to be asked.
+    pub warm_samples: BTreeMap<RoleName, Reading<DynamicObject>>,
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +90,21 @@ impl Observed {
 
     pub fn object(&self, resource: Resource) -> Option<&DynamicObject> {
         self.reading(resource).present()
+    }
+
+    /// The parts that the settings ask for, and what the namespace has of other roles.
+    pub fn resources(&self, settings: &Settings) -> BTreeSet<Resource> {
+        Resource::all(settings.role_names()).into_iter().chain(self.objects.keys().copied()).collect()
+    }
+
+    pub fn warm_sandboxes_of(&self, role: RoleName) -> Vec<DynamicObject> {
+        let selector = role.warm_selector();
+        self.warm_sandboxes.items().iter().filter(|sandbox| sandbox.is_selected_by(&selector)).cloned().collect()
+    }
+
+    /// The claims on a role's pool, whoever made them.
+    pub fn claims_of(&self, role: RoleName) -> impl Iterator<Item = &SandboxClaim> {
+        self.claims.items().iter().filter(move |claim| claim.role() == Some(role))
     }
 
     pub fn preview(&self, resource: Resource) -> Option<&DynamicObject> {
@@ -183,7 +200,7 @@ impl Observed {
         let (objects, pods, warm_sandboxes, claims, probe_namespaces, aws) = tokio::join!(
             read_objects(target),
             read_list(target, async |kube| kube.namespaced::<Pod>(namespace).list(Select::All).await),
-            read_list(target, async |kube| warm_sandboxes(kube, namespace).await),
+            read_list(target, async |kube| sandboxes(kube, namespace, names::POOL_HASH_LABEL).await),
             read_list(target, async |kube| kube.namespaced::<SandboxClaim>(namespace).list(Select::All).await),
             read_list(target, async |kube| kube.all::<Namespace>().list(Select::Labels(&probe_selector)).await),
             read_aws(target),
@@ -245,10 +262,10 @@ pub fn typed<K: kube::Resource + DeserializeOwned>(object: &DynamicObject) -> Op
     parsed.inspect_err(|_| tracing::warn!("the object {} does not have the shape of its kind", object.name())).ok()
 }
 
-/// The pool's unclaimed Sandboxes, with every field, since any can differ from the template.
-pub async fn warm_sandboxes(kube: &Kube, namespace: &str) -> Result<Vec<DynamicObject>, KubeError> {
+/// The Sandboxes with these labels. They have every field, since any can differ from the template.
+pub async fn sandboxes(kube: &Kube, namespace: &str, selector: &str) -> Result<Vec<DynamicObject>, KubeError> {
     let sandboxes = kube.dynamic(&ApiResource::erase::<Sandbox>(&()), Some(namespace));
-    sandboxes.list(Select::Labels(names::WARM_SELECTOR)).await
+    sandboxes.list(Select::Labels(selector)).await
 }
 
 /// Whether the install certainly does not hold the resource. After a failed read, it still may.
@@ -276,11 +293,36 @@ async fn read_list<T>(target: &Target, list: impl AsyncFnOnce(&Kube) -> Result<V
 }
 
 async fn read_objects(target: &Target) -> BTreeMap<Resource, Reading<DynamicObject>> {
-    let reads = Resource::objects(target.namespace()).map(async |(resource, id)| {
+    let by_name = Resource::objects(target.namespace(), []).into_iter().map(async |(resource, id)| {
         let reading = read_cluster(target, async |kube| id.api(kube).get(&id.name).await).await;
         (resource, reading)
     });
-    join_all(reads).await.into_iter().collect()
+    let (by_name, templates, pools) = tokio::join!(
+        join_all(by_name),
+        read_for_each_role::<SandboxTemplate>(target, Resource::Template, RoleName::of_template),
+        read_for_each_role::<SandboxWarmPool>(target, Resource::Pool, RoleName::of_pool),
+    );
+    by_name.into_iter().chain(templates).chain(pools).collect()
+}
+
+/// A list also finds the object of a role that the settings no longer have.
+async fn read_for_each_role<K: kube::Resource<DynamicType = ()>>(
+    target: &Target,
+    resource: fn(RoleName) -> Resource,
+    role_by_name: fn(&str) -> Option<RoleName>,
+) -> BTreeMap<Resource, Reading<DynamicObject>> {
+    let kind = ApiResource::erase::<K>(&());
+    let listed = read_list(target, async |kube| kube.dynamic(&kind, Some(target.namespace())).list(Select::All).await);
+    let listed = listed.await;
+    let unlisted = listed.failure().map_or(Reading::Absent, |why| Reading::Undetermined(why.into()));
+    let mut readings: BTreeMap<_, _> =
+        target.settings.role_names().map(|role| (resource(role), unlisted.clone())).collect();
+    for object in listed.items() {
+        if let Some(role) = role_by_name(object.name()) {
+            readings.insert(resource(role), Reading::Present(object.clone()));
+        }
+    }
+    readings
 }
 
 async fn read_aws(target: &Target) -> Option<AwsResources> {

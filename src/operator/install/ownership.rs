@@ -10,6 +10,7 @@ use crate::operator::settings::Settings;
 use crate::operator::target::install_id;
 use crate::shared::kube::{Object, SandboxClaim};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 use crate::shared::text::join;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,7 +83,11 @@ impl Owner {
 
     /// The blueprint's claims have no label of ours, and are known by their pool.
     pub fn claim(&self, claim: &SandboxClaim) -> Ownership {
-        if is_on_our_pool(claim) && self.may_adopt(claim) { Ownership::Adoptable } else { self.labelled(claim) }
+        if claim.role() == Some(RoleName::DEFAULT) && self.may_adopt(claim) {
+            Ownership::Adoptable
+        } else {
+            self.labelled(claim)
+        }
     }
 
     pub fn owns_probe(&self, object: &impl Object) -> bool {
@@ -164,10 +169,6 @@ impl Owner {
     }
 }
 
-pub fn is_on_our_pool(claim: &SandboxClaim) -> bool {
-    claim.spec.warm_pool_ref.name == names::POOL
-}
-
 fn has_product_tag(tags: &Tags) -> bool {
     tags.get(names::MANAGED_BY_TAG).is_some_and(|manager| manager == names::PRODUCT)
 }
@@ -229,7 +230,7 @@ mod tests {
     fn an_unlabelled_claim_is_adoptable_only_on_the_blueprints_pool() {
         let mut claim = SandboxClaim::default();
         assert!(is_foreign(blueprint(&[]).claim(&claim)));
-        claim.spec.warm_pool_ref.name = names::POOL.into();
+        claim.spec.warm_pool_ref.name = RoleName::DEFAULT.pool();
         assert_eq!(blueprint(&[]).claim(&claim), Ownership::Adoptable);
         assert!(is_foreign(owner(Origin::NotBlueprint).claim(&claim)));
     }

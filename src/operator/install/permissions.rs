@@ -77,7 +77,7 @@ fn needs(settings: &Settings) -> Vec<Need> {
         Need::new::<SubjectAccessReview>("create", None),
         Need::new::<Node>("get", None),
     ];
-    for (_, id) in Resource::objects(namespace) {
+    for (_, id) in Resource::objects(namespace, settings.role_names()) {
         let need = |verb| Need { verb, kind: id.kind.clone(), subresource: None, namespace: id.namespace.clone() };
         needs.extend(MANAGING_VERBS.map(need));
     }

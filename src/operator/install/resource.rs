@@ -1,22 +1,22 @@
 //! The parts of an install, and the order between them.
 //!
-//! To add a part, add a variant to `Resource` and to `Resource::ALL`, and fill in the matches that the compiler names.
+//! To add a part, add a variant to `Resource` and to `Resource::all`, and fill in the matches that the compiler names.
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::api::{ApiResource, DynamicObject};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::shared::kube::{ApplicationNetworkPolicy, Kube, Objects, SandboxTemplate, SandboxWarmPool};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
 /// One part of an install. Reports list the parts in the order of these variants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
     Namespace,
     Repository,
@@ -34,8 +34,8 @@ pub enum Resource {
     DomainPolicy,
     /// The policy and the destinations, once they have changed under a running brain.
     Rules,
-    Template,
-    Pool,
+    Template(RoleName),
+    Pool(RoleName),
     /// The claims that the brain has made.
     Claims,
     Brain,
@@ -44,38 +44,78 @@ pub enum Resource {
 }
 
 impl Resource {
-    pub const ALL: &[Self] = &[
-        Self::Namespace,
-        Self::Repository,
-        Self::Image,
-        Self::IamRole,
-        Self::Association,
-        Self::ServiceAccount,
-        Self::Role,
-        Self::RoleBinding,
-        Self::Token,
-        Self::ModelKey,
-        Self::PullSecret,
-        Self::HttpCredentials,
-        Self::EgressPolicy,
-        Self::DomainPolicy,
-        Self::Rules,
-        Self::Template,
-        Self::Pool,
-        Self::Claims,
-        Self::Brain,
-        Self::Probes,
-    ];
+    /// Every part of an install that has these roles, in order.
+    pub fn all(roles: impl IntoIterator<Item = RoleName>) -> Vec<Self> {
+        let mut all = vec![
+            Self::Namespace,
+            Self::Repository,
+            Self::Image,
+            Self::IamRole,
+            Self::Association,
+            Self::ServiceAccount,
+            Self::Role,
+            Self::RoleBinding,
+            Self::Token,
+            Self::ModelKey,
+            Self::PullSecret,
+            Self::HttpCredentials,
+            Self::EgressPolicy,
+            Self::DomainPolicy,
+            Self::Rules,
+            Self::Claims,
+            Self::Brain,
+            Self::Probes,
+        ];
+        all.extend(roles.into_iter().flat_map(|role| [Self::Template(role), Self::Pool(role)]));
+        all.sort();
+        all
+    }
+
+    /// The role whose template or pool this is.
+    pub fn role(self) -> Option<RoleName> {
+        match self {
+            Self::Template(role) | Self::Pool(role) => Some(role),
+            _ => None,
+        }
+    }
+
+    /// The word for this kind of part in `--output json`.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Namespace => "namespace",
+            Self::Repository => "repository",
+            Self::Image => "image",
+            Self::IamRole => "iam-role",
+            Self::Association => "association",
+            Self::ServiceAccount => "service-account",
+            Self::Role => "role",
+            Self::RoleBinding => "role-binding",
+            Self::Token => "token",
+            Self::ModelKey => "model-key",
+            Self::PullSecret => "pull-secret",
+            Self::HttpCredentials => "http-credentials",
+            Self::EgressPolicy => "egress-policy",
+            Self::DomainPolicy => "domain-policy",
+            Self::Rules => "rules",
+            Self::Template(_) => "template",
+            Self::Pool(_) => "pool",
+            Self::Claims => "claims",
+            Self::Brain => "brain",
+            Self::Probes => "probes",
+        }
+    }
 
     /// What `setup` writes before this resource, and `cleanup` removes after it. The planners add only their waits and
     /// a few special cases, such as an adoption, to this order.
-    fn prerequisites(self) -> &'static [Self] {
+    ///
+    /// Where a resource needs a part of every role, only that of `role` is named.
+    fn prerequisites(self, role: RoleName) -> Vec<Self> {
         match self {
-            Self::Namespace => &[],
+            Self::Namespace => vec![],
             // The namespace records their names, so that `cleanup` finds them under any settings.
-            Self::Repository | Self::IamRole => &[Self::Namespace],
-            Self::Image => &[Self::Repository],
-            Self::Association => &[Self::IamRole],
+            Self::Repository | Self::IamRole => vec![Self::Namespace],
+            Self::Image => vec![Self::Repository],
+            Self::Association => vec![Self::IamRole],
             Self::ServiceAccount
             | Self::Role
             | Self::Token
@@ -83,15 +123,16 @@ impl Resource {
             | Self::PullSecret
             | Self::HttpCredentials
             | Self::DomainPolicy
-            | Self::Probes => &[Self::Namespace],
-            Self::RoleBinding => &[Self::ServiceAccount, Self::Role],
+            | Self::Probes => vec![Self::Namespace],
+            Self::RoleBinding => vec![Self::ServiceAccount, Self::Role],
             // Without the rules by domain, this policy would cut a running brain off from its model.
-            Self::EgressPolicy => &[Self::DomainPolicy],
+            Self::EgressPolicy => vec![Self::DomainPolicy],
             // A new destination needs its credential and its way out first.
-            Self::Rules => &[Self::Token, Self::HttpCredentials, Self::EgressPolicy],
-            Self::Template => &[Self::Token, Self::PullSecret],
-            Self::Pool | Self::Claims => &[Self::Template],
-            Self::Brain => &[
+            Self::Rules => vec![Self::Token, Self::HttpCredentials, Self::EgressPolicy],
+            Self::Template(_) => vec![Self::Token, Self::PullSecret],
+            Self::Pool(own) => vec![Self::Template(own)],
+            Self::Claims => vec![Self::Template(role)],
+            Self::Brain => vec![
                 Self::Image,
                 Self::Association,
                 Self::RoleBinding,
@@ -99,7 +140,7 @@ impl Resource {
                 Self::HttpCredentials,
                 Self::EgressPolicy,
                 Self::Rules,
-                Self::Pool,
+                Self::Pool(role),
                 Self::Claims,
             ],
         }
@@ -107,12 +148,8 @@ impl Resource {
 
     /// Whether `other` is a prerequisite of this resource, directly or through others.
     pub fn needs(self, other: Self) -> bool {
-        self.prerequisites().iter().any(|&direct| direct == other || direct.needs(other))
-    }
-
-    /// The resources that need this one.
-    pub fn dependents(self) -> impl Iterator<Item = Self> {
-        Self::ALL.iter().copied().filter(move |other| other.needs(self))
+        let prerequisites = self.prerequisites(other.role().unwrap_or_default());
+        prerequisites.into_iter().any(|direct| direct == other || direct.needs(other))
     }
 
     /// The Kubernetes object that this resource is in the install in `namespace`, if it is exactly one.
@@ -129,8 +166,8 @@ impl Resource {
             Self::EgressPolicy => ObjectId::new::<NetworkPolicy>(names::EGRESS_POLICY, Some(namespace)),
             Self::DomainPolicy => ObjectId::new::<ApplicationNetworkPolicy>(names::DOMAIN_POLICY, Some(namespace)),
             Self::Rules => ObjectId::new::<Secret>(names::RULES_SECRET, Some(namespace)),
-            Self::Template => ObjectId::new::<SandboxTemplate>(names::HANDS, Some(namespace)),
-            Self::Pool => ObjectId::new::<SandboxWarmPool>(names::POOL, Some(namespace)),
+            Self::Template(role) => ObjectId::new::<SandboxTemplate>(&role.template(), Some(namespace)),
+            Self::Pool(role) => ObjectId::new::<SandboxWarmPool>(&role.pool(), Some(namespace)),
             Self::Brain => ObjectId::new::<Deployment>(names::BRAIN, Some(namespace)),
             Self::Repository | Self::Image | Self::IamRole | Self::Association | Self::Claims | Self::Probes => {
                 return None;
@@ -143,13 +180,16 @@ impl Resource {
         self.object("").is_some()
     }
 
-    /// Every resource that is one Kubernetes object.
-    pub fn objects(namespace: &str) -> impl Iterator<Item = (Self, ObjectId)> {
-        Self::ALL.iter().filter_map(|&resource| Some((resource, resource.object(namespace)?)))
+    /// Every resource that is one Kubernetes object, in an install that has these roles.
+    pub fn objects(namespace: &str, roles: impl IntoIterator<Item = RoleName>) -> Vec<(Self, ObjectId)> {
+        Self::all(roles).into_iter().filter_map(|resource| Some((resource, resource.object(namespace)?))).collect()
     }
 
     /// Whether only some installs have it. The blueprint has none of these.
     pub fn is_optional(self) -> bool {
+        if let Some(role) = self.role() {
+            return !role.is_default();
+        }
         matches!(
             self,
             Self::ModelKey
@@ -173,6 +213,12 @@ impl Resource {
             object => object.object("").expect("every other resource is an object").kind.kind,
         };
         format!("{noun} {name}")
+    }
+}
+
+impl Serialize for Resource {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.kind())
     }
 }
 
@@ -215,18 +261,23 @@ impl ObjectId {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_list_has_each_variant_once_and_in_order() {
-        let positions: Vec<usize> = Resource::ALL.iter().map(|&resource| resource as usize).collect();
-        assert_eq!(positions, Vec::from_iter(0..=Resource::Probes as usize));
+    fn reader() -> RoleName {
+        "reader".parse().unwrap()
     }
 
     #[test]
     fn everything_needs_the_namespace_and_the_brain_needs_all_that_setup_makes() {
-        for &resource in Resource::ALL {
+        for resource in Resource::all([RoleName::DEFAULT, reader()]) {
             assert_eq!(resource.needs(Resource::Namespace), resource != Resource::Namespace, "{resource:?}");
             let is_needed = !matches!(resource, Resource::Brain | Resource::Probes);
             assert_eq!(Resource::Brain.needs(resource), is_needed, "{resource:?}");
         }
+    }
+
+    #[test]
+    fn a_pool_needs_only_its_own_roles_template() {
+        assert!(Resource::Pool(reader()).needs(Resource::Template(reader())));
+        assert!(!Resource::Pool(reader()).needs(Resource::Template(RoleName::DEFAULT)));
+        assert!(Resource::Claims.needs(Resource::Template(reader())));
     }
 }

@@ -5,7 +5,6 @@ mod gateway;
 mod pods;
 mod readings;
 mod script;
-mod size;
 
 pub use dial::{Denial, Dial, dial, got_through, judge_denial};
 pub use gateway::{GatewayAnswer, GatewayOutcome, GatewayReading, GatewayRequest};

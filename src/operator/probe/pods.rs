@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::dial::{Dial, dial};
 use super::script::Request;
-use super::size;
+use crate::operator::container_size;
 use crate::operator::settings::{ARCH_LABEL, Placement, Settings};
 use crate::operator::target::{cluster, pods};
 use crate::operator::template::{fill, unless_empty};
@@ -139,7 +139,7 @@ impl<'a> ProbePods<'a> {
             "pull_secrets": hands.image_pull_secrets,
             "node_selector": unless_empty(&node_selector),
             "tolerations": unless_empty(&model.brain.tolerations),
-            "resources": size::resources(&ranges.unwrap_or_default()),
+            "resources": container_size::of_probe(&ranges.unwrap_or_default()),
         });
         serde_json::from_value(fill(MANIFEST, &values)).expect("the embedded manifest is a pod")
     }

@@ -35,6 +35,7 @@ pub struct ActiveSession<'a> {
     pub(super) work: Option<Work>,
     pub(super) guard_link: GuardLink,
     pub(super) left_out: LeftOut,
+    pub(super) left_out_of_input: LeftOut,
     /// The user has had time to edit the folder since it was sent.
     pub(super) folder_may_be_newer: bool,
     /// The paths that both the user and the agent have changed.
@@ -44,7 +45,12 @@ pub struct ActiveSession<'a> {
 impl<'a> ActiveSession<'a> {
     pub async fn open(options: SessionOptions<'_>, services: SessionServices<'a>) -> Result<Self> {
         let start = options.start(&services)?;
-        Self::connect(start, services).await
+        let session = Self::connect(start, services).await?;
+        if let Err(error) = session.brain.require_role() {
+            session.brain.jobs.hang_up().await;
+            return Err(error);
+        }
+        Ok(session)
     }
 
     pub(super) async fn connect(start: SessionStart, services: SessionServices<'a>) -> Result<Self> {
@@ -64,6 +70,7 @@ impl<'a> ActiveSession<'a> {
             work: None,
             guard_link: GuardLink::default(),
             left_out: LeftOut::default(),
+            left_out_of_input: LeftOut::default(),
             folder_may_be_newer: false,
             conflicts: Vec::new(),
         }
@@ -76,6 +83,10 @@ impl<'a> ActiveSession<'a> {
     /// What this run left out when it packed the folder.
     pub fn left_out(&self) -> &LeftOut {
         &self.left_out
+    }
+
+    pub fn left_out_of_input(&self) -> &LeftOut {
+        &self.left_out_of_input
     }
 
     pub fn claim(&self) -> Result<&ClaimName> {
@@ -176,6 +187,9 @@ impl<'a> ActiveSession<'a> {
         input: impl AsyncRead + Unpin,
         output: impl AsyncFnMut(Stream, Bytes) -> Result<()>,
     ) -> Result<CommandReport> {
+        if command.environment.is_some() {
+            self.brain.require_support_for("--env")?;
+        }
         self.exchange(RunUserCommand(command), input, output).await
     }
 

@@ -150,6 +150,15 @@ impl SandboxControl {
         Ok(claims.into_iter().find(|claim| claim.name() == name.as_str() && !claim.is_terminating()))
     }
 
+    /// The pod of the session's own sandbox, as the brain last saw it.
+    pub(super) async fn own_pod(&self, session: &SessionState) -> Result<Pod> {
+        let claim = self.own_claim(session).await?.context("the session's sandbox is gone")?;
+        let name = claim.sandbox_name().context("the session's sandbox has no pod")?;
+        let pod = self.kube.namespaced::<Pod>(&self.namespace).get(name).await?;
+        let known_uid = session.sandbox.as_ref().map(|sandbox| sandbox.pod_uid.as_str());
+        pod.filter(|pod| pod.uid() == known_uid).with_context(|| format!("pod {name} has just been replaced"))
+    }
+
     pub(super) async fn namespace_uid(&self) -> Result<Option<String>> {
         let namespace = self.kube.all::<Namespace>().get(&self.namespace).await?;
         Ok(namespace.and_then(|namespace| namespace.metadata.uid))
@@ -195,6 +204,7 @@ impl SandboxControl {
         Ok(())
     }
 
+    /// Every role's template has the same command line.
     async fn template_command(&self) -> Result<Option<Vec<String>>> {
         let template = self.kube.namespaced::<SandboxTemplate>(&self.namespace).get(names::HANDS).await?;
         let pod = template.context("the SandboxTemplate is gone")?.spec.pod_template.spec.unwrap_or_default();

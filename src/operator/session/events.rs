@@ -25,6 +25,7 @@ pub enum SessionEvent<'a> {
     },
     Uploaded {
         files: usize,
+        folder: &'static str,
     },
     Turn(TurnEvent<'a>),
     /// These paths of the folder are not sent to the sandbox.

@@ -11,6 +11,7 @@ mod events;
 mod guard;
 mod history;
 mod hold;
+mod input;
 mod local_store;
 mod options;
 mod preparing;

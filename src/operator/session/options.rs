@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::audit_log::LocalAuditLogs;
 use super::control::{self, SandboxControl};
 use super::events::{Activity, ActivityGuard, Observer};
 use super::local_store::{InstallFolder, LocalStore, StoreKind};
-use super::state::{FolderConflict, SessionState};
+use super::state::{FolderConflict, Input, SessionState};
 use super::store::{AuditLogs, LockedSession, SessionStore};
 use crate::operator::changes::{ChangeSetStore, GitHistory};
 use crate::operator::folders;
@@ -20,12 +20,17 @@ use crate::operator::ui::Failure;
 use crate::shared::kube::Sandbox;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::random::random_hex;
+use crate::shared::role::RoleName;
 
 pub struct SessionOptions<'a> {
     pub kind: SessionKind,
     /// A folder to put in the sandbox.
     pub folder: Option<&'a Path>,
     pub git_history: Option<GitHistory>,
+    /// A folder for the sandbox to read.
+    pub input: Option<&'a Path>,
+    /// With `None`, a stored session keeps its role, and a new one has the default role.
+    pub role: Option<RoleName>,
 }
 
 pub enum SessionKind {
@@ -102,21 +107,34 @@ impl<'a> SessionServices<'a> {
 }
 
 impl SessionOptions<'_> {
+    /// A session that is given nothing new.
+    pub fn new(kind: SessionKind) -> Self {
+        Self { kind, folder: None, git_history: None, input: None, role: None }
+    }
+
     /// Reads the stored session or makes a new one, and attaches the folder.
     pub(super) fn start(self, services: &SessionServices) -> Result<SessionStart> {
+        let new_role = self.role.unwrap_or_default();
         let mut start = match self.kind {
             SessionKind::Named(stored) => {
                 let state = match stored.state()? {
                     Some(state) => state,
-                    None => new_state(stored.name().as_str())?,
+                    None => new_state(stored.name().as_str(), new_role)?,
                 };
                 SessionStart { state, stored: Some(stored), afterwards: Afterwards::Continue }
             }
             SessionKind::Unnamed { purpose, keep } => {
                 let afterwards = if keep { Afterwards::Keep } else { Afterwards::Release };
-                SessionStart { state: new_state(purpose)?, stored: None, afterwards }
+                SessionStart { state: new_state(purpose, new_role)?, stored: None, afterwards }
             }
         };
+        if self.role.is_some_and(|role| role != start.state.role) {
+            let failure = Failure::usage(format!("this session has the role {}", start.state.role));
+            bail!(failure.hint("leave out --role, or start another session"));
+        }
+        if let Some(folder) = self.input {
+            start.state.input = Some(Input { folder: folders::resolve("--input", folder)?, sent_to: None });
+        }
         if let Some(folder) = self.folder {
             start.state.attach_folder(folders::resolve("--workspace", folder)?).map_err(explain_conflict)?;
         }
@@ -138,14 +156,14 @@ impl SessionStart {
     pub(super) fn link(&self) -> LinkOptions {
         let holds_work = self.state.folder.is_some();
         let keep = holds_work || self.afterwards != Afterwards::Release;
-        LinkOptions { keep, holds_work, ..LinkOptions::temporary(self.state.id.clone()) }
+        LinkOptions { keep, holds_work, role: self.state.role, ..LinkOptions::temporary(self.state.id.clone()) }
     }
 }
 
 /// The id is random, so that a later session of the same name shares no claim and no history with this one.
-fn new_state(prefix: &str) -> Result<SessionState> {
+fn new_state(prefix: &str, role: RoleName) -> Result<SessionState> {
     let id = format!("{prefix}-{}", random_hex::<6>()).try_into()?;
-    Ok(SessionState::new(id, new_conversation()))
+    Ok(SessionState { role, ..SessionState::new(id, new_conversation()) })
 }
 
 fn explain_conflict(conflict: FolderConflict) -> Failure {

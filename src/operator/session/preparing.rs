@@ -22,6 +22,13 @@ use crate::shared::link::jobs::ClaimSandbox;
 
 impl ActiveSession<'_> {
     pub async fn prepare(&mut self) -> Result<()> {
+        // An input that is too large is refused before anything is claimed.
+        let input = self.pack_input()?;
+        self.prepare_workspace().await?;
+        self.send_input(input).await
+    }
+
+    async fn prepare_workspace(&mut self) -> Result<()> {
         self.load_work()?;
         if self.work.is_none() {
             // The folder is packed first, so that one which is too large is refused before anything is claimed.
@@ -80,7 +87,7 @@ impl ActiveSession<'_> {
     ///
     /// A failure to look is only reported, unless it leaves the sandbox without the folder.
     pub async fn recheck_sandbox(&mut self) -> Result<()> {
-        let Err(error) = self.repair_sandbox().await else { return Ok(()) };
+        let Err(error) = self.repair_sandbox().await else { return self.send_input(None).await };
         if self.state.folder.is_some() && self.work.is_none() {
             return Err(error.context("the folder could not be sent again"));
         }

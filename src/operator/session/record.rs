@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::state::{Conversation, Loss, Offers, SessionState, Stage, Uncollected};
+use super::state::{Conversation, Input, Loss, Offers, SessionState, Stage, Uncollected};
 use crate::operator::changes::{ChangeSetId, FileState, GitHistory};
 use crate::shared::ids::{ClaimName, ConversationId, SessionId};
 use crate::shared::link::jobs::SandboxIdentity;
+use crate::shared::role::RoleName;
 
 pub const FORMAT: u32 = 1;
 
@@ -39,6 +40,10 @@ pub struct SessionRecord {
     spent_usd: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unreported_edits: Vec<String>,
+    #[serde(default, skip_serializing_if = "RoleName::is_default")]
+    role: RoleName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    input: Option<Input>,
 }
 
 impl From<SessionState> for SessionRecord {
@@ -61,6 +66,8 @@ impl From<SessionState> for SessionRecord {
             cost_usd: state.conversation.cost_usd,
             uncollected: state.uncollected,
             git_history: state.git_history,
+            role: state.role,
+            input: state.input,
             spent_usd: Some(state.conversation.spent_usd).filter(|spent| *spent != state.conversation.cost_usd),
         }
     }
@@ -83,6 +90,8 @@ impl From<SessionRecord> for SessionState {
             unreported_edits: record.unreported_edits,
             folder: record.folder,
             git_history: record.git_history,
+            role: record.role,
+            input: record.input,
             offers: Offers { pending_sets: record.offered, versions: record.offered_versions },
             uncollected: record.uncollected,
         }

@@ -1,7 +1,7 @@
 //! What is known about a session, and how each thing that happens changes that. Nothing here does I/O or reads a clock.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::operator::changes::{Change, ChangeSetId, FileState, GitHistory};
 use crate::shared::ids::{ClaimName, ConversationId, SessionId};
 use crate::shared::link::jobs::{Presence, SandboxIdentity};
+use crate::shared::role::RoleName;
 use crate::shared::uptime::restarted_since;
 
 #[cfg(test)]
@@ -22,6 +23,8 @@ const MAX_OFFERED_VERSIONS: usize = 100;
 pub struct SessionState {
     /// The label on the session's claims, and its name in audit logs.
     pub id: SessionId,
+    /// A session keeps the role that it began with, since its sandbox and its history are that role's.
+    pub role: RoleName,
     pub conversation: Conversation,
     /// The sandbox as it was last seen. There is none before the first claim, and after a claim has expired.
     pub sandbox: Option<SandboxIdentity>,
@@ -33,9 +36,18 @@ pub struct SessionState {
     pub folder: Option<PathBuf>,
     /// How much of that folder's history each of the session's sandboxes gets.
     pub git_history: Option<GitHistory>,
+    pub input: Option<Input>,
     pub offers: Offers,
     /// This is set from before any work is done in the sandbox until its changes have been collected.
     pub uncollected: Option<Uncollected>,
+}
+
+/// The folder that a session's sandbox has at `/input`. The fields are a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub folder: PathBuf,
+    /// The UID of the pod that has all of it. A later pod starts without.
+    pub sent_to: Option<String>,
 }
 
 /// Where work is waiting to be collected, and since when. The fields are a stored format.
@@ -194,12 +206,14 @@ impl SessionState {
     pub fn new(id: SessionId, conversation: ConversationId) -> Self {
         Self {
             id,
+            role: RoleName::DEFAULT,
             conversation: Conversation::new(conversation),
             sandbox: None,
             unreported_loss: None,
             unreported_edits: Vec::new(),
             folder: None,
             git_history: None,
+            input: None,
             offers: Offers::default(),
             uncollected: None,
         }
@@ -218,6 +232,13 @@ impl SessionState {
             None => self.folder = Some(folder),
         }
         Ok(())
+    }
+
+    /// The folder that is yet to be sent to the pod which the session has now.
+    pub fn unsent_input(&self) -> Option<&Path> {
+        let input = self.input.as_ref()?;
+        let is_there = self.sandbox.as_ref().is_some_and(|sandbox| input.sent_to.as_ref() == Some(&sandbox.pod_uid));
+        (!is_there).then_some(&input.folder)
     }
 
     pub fn sandbox_expired(&mut self) {
@@ -258,6 +279,9 @@ impl SessionState {
             format!("You have been given the sandbox {claim}. Use it for all work, and do not create or delete one.");
         if self.folder.is_some() {
             text += " The user's project is in its /workspace. What you change there is shown to the user as a diff.";
+        }
+        if self.input.is_some() {
+            text += " The user's input is in its /input, which is read-only. Read it with execute_command.";
         }
         text += match (kind, self.unreported_loss) {
             (TurnKind::First, _) | (TurnKind::Later, None) => "",

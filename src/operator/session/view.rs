@@ -85,9 +85,9 @@ impl Observer for SessionView<'_> {
                     bar.set_position(bytes);
                 }
             }
-            SessionEvent::Uploaded { files } => {
+            SessionEvent::Uploaded { files, folder } => {
                 if let Some(ActivityView::Transfer { line, .. }) = activity.take() {
-                    line.done(format!("sent {} to /workspace", count(files, "file")));
+                    line.done(format!("sent {} to {folder}", count(files, "file")));
                 }
             }
             SessionEvent::Turn(event) => {

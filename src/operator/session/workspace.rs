@@ -15,6 +15,7 @@ use crate::operator::changes::{
 };
 use crate::operator::ui::Failure;
 use crate::shared::link::jobs::CommandEnd;
+use crate::shared::names::WORKSPACE;
 
 /// An empty file that says that the folder was sent to this pod. A new pod would otherwise read as "delete everything".
 pub const MARKER: &str = "/tmp/.bh-workspace";
@@ -69,7 +70,7 @@ impl Workspace<'_> {
             format!("sleep 0.02; touch .; find ./ -path ./lost+found -prune -o -type d -printf '{RECORD_FORMAT}'");
         // Without GNU's find this lists nothing, and no file is known.
         let (_, folders) = self.read_listing(&list_folders, &[]).await?;
-        self.observer.observe(SessionEvent::Uploaded { files });
+        self.observer.observe(SessionEvent::Uploaded { files, folder: WORKSPACE });
         block_in_place(|| KnownFiles::after_upload(snapshot, &folders))
     }
 

@@ -65,6 +65,7 @@ pub const GROUPS: &[Group] = &[
         keys: &[
             keys::HANDS_MEMORY_LIMIT.info,
             keys::HANDS_WORKSPACE_SIZE.info,
+            keys::HANDS_INPUT_SIZE.info,
             keys::HANDS_CPU_LIMIT.info,
             keys::HANDS_BANDWIDTH.info,
             keys::MAX_COMMAND_TIME.info,
@@ -91,6 +92,7 @@ pub const GROUPS: &[Group] = &[
     Group {
         title: "What the agent may do",
         keys: &[
+            keys::TOML_FILE.info,
             keys::POLICY_FILE.info,
             keys::HTTP_DESTINATIONS.info,
             keys::HANDS_EGRESS.info,

@@ -19,11 +19,15 @@ impl Expected {
 pub enum SettingsError {
     #[error("cannot read {}", path.display())]
     Unreadable { path: PathBuf, source: io::Error },
+    #[error("cannot read {}", path.display())]
+    UnreadableToml { path: PathBuf, source: io::Error },
     #[error("cannot read {variable} {}", path.display())]
     ToolFile { variable: &'static str, path: PathBuf, source: io::Error },
     /// Every line and every value that is wrong by itself.
     #[error("{}", problems.join("\n"))]
     Invalid { problems: Vec<String>, may_be_another_programs: bool },
+    #[error("{}", .0.join("\n"))]
+    InvalidToml(Vec<String>),
     /// A name that is made from the namespace breaks the rules of its service.
     #[error("{key} defaults to {name}, but must be {expected}")]
     DerivedName { key: &'static str, name: String, expected: Expected },
@@ -40,6 +44,8 @@ impl SettingsError {
     pub fn hint(&self) -> String {
         let hint = match self {
             Self::Unreadable { .. } => "correct the file, or name another with --env-file",
+            Self::UnreadableToml { .. } => "correct the file, or name another with TOML_FILE",
+            Self::InvalidToml(_) => "correct the file; docs/roles.md describes every key",
             Self::ToolFile { variable, .. } => &format!("correct {variable}, or unset it"),
             Self::Invalid { may_be_another_programs: true, .. } => {
                 "correct the line; if another program needs it as it is, give bh its own value in bh.env or as BH_KEY"

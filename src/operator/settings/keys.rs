@@ -17,7 +17,7 @@ use super::key::{Key, OptionalKey};
 use super::parse;
 use super::placement::{self, NodeSelector};
 use super::ranges::{Range, ranges};
-use super::values::{Bandwidth, Cpu, CpuLimit, Endpoint, ImageName, Size};
+use super::values::{Bandwidth, Cpu, CpuLimit, Endpoint, ImageName, InputSize, Size};
 use crate::shared::config::{Destination, EgressOrigin};
 
 // The install
@@ -171,6 +171,14 @@ pub const HANDS_WORKSPACE_SIZE: OptionalKey<Size> = OptionalKey::new(
     "The size of /workspace without HANDS_STORAGE, and the most that /tmp gets. Both are held in the sandbox's \
      memory. Default: 1Gi, and on Nitro at most half of that memory.",
 );
+pub const HANDS_INPUT_SIZE: Key<InputSize> = Key::new(
+    "HANDS_INPUT_SIZE",
+    "1Gi",
+    InputSize::from_str,
+    "The most that --input can send to /input, on the node's disk. With none, the hands do without /input and its \
+     container.",
+);
+
 pub const HANDS_CPU_LIMIT: OptionalKey<CpuLimit> = OptionalKey::new(
     "HANDS_CPU_LIMIT",
     CpuLimit::from_str,
@@ -240,6 +248,9 @@ pub const ADMISSION_CHECK: Key<AdmissionCheck> = Key::new(
 );
 
 // What the agent may do
+
+pub const TOML_FILE: OptionalKey<PathBuf> =
+    OptionalKey::new("TOML_FILE", parse::path, "The file that declares the roles. Default: bh.toml, if there is one.");
 
 pub const POLICY_FILE: OptionalKey<PathBuf> = OptionalKey::new(
     "POLICY_FILE",

@@ -8,6 +8,7 @@ mod envfile;
 mod error;
 mod example;
 mod file;
+mod hands;
 mod hands_memory;
 mod key;
 pub mod keys;
@@ -18,7 +19,9 @@ mod placement;
 mod ranges;
 mod read;
 mod reader;
+mod roles;
 mod sources;
+mod toml_file;
 mod tool_files;
 mod values;
 
@@ -29,8 +32,8 @@ pub use example::{env_example, env_file};
 pub use file::{OWN_FILE, file_to_write, keys_in_shared_file};
 pub use key::KeyInfo;
 pub use model::{
-    AwsSettings, BrainEgress, CpuShare, HandsSettings, ImageSettings, ImageSource, ModelKey, ProbeSettings, Provider,
-    Settings,
+    AwsSettings, BrainEgress, CpuShare, HandsSettings, ImageSettings, ImageSource, Instructions, ModelKey,
+    ProbeSettings, Provider, RoleSettings, Settings,
 };
 pub use placement::{ARCH_LABEL, Placement};
 pub use sources::{Flags, Origin, Sources};

@@ -14,6 +14,7 @@ use super::placement::Placement;
 use super::ranges::Range;
 use super::values::{Bandwidth, Cpu, Endpoint, ImageName, Size};
 use crate::shared::config::{Destination, EgressOrigin, Limits, all_destinations};
+use crate::shared::role::{RoleName, SandboxSizes};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -36,6 +37,8 @@ pub struct Settings {
     pub policy_file: Option<PathBuf>,
     pub destinations: Vec<Destination>,
     pub hands_egress: Vec<EgressOrigin>,
+    /// The roles of `bh.toml`. The other fields describe the default role.
+    pub roles: BTreeMap<RoleName, RoleSettings>,
     /// The header of each credential that a destination names, by that name. One that is unset is missing here.
     pub credentials: BTreeMap<String, SecretString>,
     pub egress: BrainEgress,
@@ -48,9 +51,66 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The destinations and the origins of every role.
+    pub fn all_destinations(&self) -> impl Iterator<Item = &Destination> {
+        let of_roles = self.roles.values().flat_map(RoleSettings::all_destinations);
+        all_destinations(&self.destinations, &self.hands_egress).chain(of_roles)
+    }
+
+    /// The default role, and then those of `bh.toml`.
+    pub fn role_names(&self) -> impl Iterator<Item = RoleName> {
+        self.all_hands().map(|(role, _)| role)
+    }
+
+    pub fn all_hands(&self) -> impl Iterator<Item = (RoleName, &HandsSettings)> {
+        let of_roles = self.roles.iter().map(|(name, role)| (*name, &role.hands));
+        [(RoleName::DEFAULT, &self.hands)].into_iter().chain(of_roles)
+    }
+
+    /// `None` for a role that the settings do not have.
+    pub fn hands_of(&self, role: RoleName) -> Option<&HandsSettings> {
+        self.all_hands().find_map(|(name, hands)| (name == role).then_some(hands))
+    }
+
+    pub fn uses_volumes(&self) -> bool {
+        self.all_hands().any(|(_, hands)| hands.storage.is_some())
+    }
+
+    /// These settings, with those of `role` in place of the default role's.
+    pub fn of_role(&self, role: RoleName) -> Self {
+        let mut settings = self.clone();
+        if let Some(own) = self.roles.get(&role).cloned() {
+            settings.limits.set_sizes(own.hands.sizes());
+            settings.hands = own.hands;
+            settings.policy_file = own.policy_file.or(settings.policy_file);
+            settings.destinations = own.destinations;
+            settings.hands_egress = own.hands_egress;
+        }
+        settings
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RoleSettings {
+    pub hands: HandsSettings,
+    /// A role without a policy of its own is held to the install's.
+    pub policy_file: Option<PathBuf>,
+    pub instructions: Option<Instructions>,
+    pub destinations: Vec<Destination>,
+    pub hands_egress: Vec<EgressOrigin>,
+}
+
+impl RoleSettings {
     pub fn all_destinations(&self) -> impl Iterator<Item = &Destination> {
         all_destinations(&self.destinations, &self.hands_egress)
     }
+}
+
+/// What the model is told when it works in a role.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Instructions {
+    Text(String),
+    File(PathBuf),
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +173,18 @@ pub struct HandsSettings {
     /// The size of the volume for /workspace, if it has one.
     pub storage: Option<Size>,
     pub storage_class: Option<String>,
+    /// The most that /input takes, if there is such a folder.
+    pub input: Option<Size>,
+}
+
+impl HandsSettings {
+    pub fn sizes(&self) -> SandboxSizes {
+        SandboxSizes {
+            memory: self.memory.limit.to_string(),
+            workspace: self.storage.as_ref().unwrap_or(&self.memory.folder).to_string(),
+            input: self.input.as_ref().map(Size::to_string),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -4,27 +4,21 @@
 
 use std::time::Duration;
 
-use super::choices::{EgressMode, Platform, PolicyEnforcer, SharedKernel};
+use super::choices::{EgressMode, Platform, PolicyEnforcer};
 use super::error::SettingsError;
-use super::hands_memory::MemoryWishes;
-use super::key::{Key, KeyInfo, OptionalKey};
+use super::hands::{HandsWishes, cpu_share, limit_below_request};
+use super::key::OptionalKey;
 use super::keys;
 use super::model::{
-    AwsSettings, BrainEgress, BrainSettings, CpuShare, HandsSettings, ImageSettings, ImageSource, ModelKey,
-    ModelSettings, ProbeSettings, Provider, Settings,
+    AwsSettings, BrainEgress, BrainSettings, HandsSettings, ImageSettings, ImageSource, ModelKey, ModelSettings,
+    ProbeSettings, Provider, RoleSettings, Settings,
 };
 use super::placement::Placement;
 use super::reader::Reader;
+use super::roles::read_roles;
 use super::sources::Sources;
-use super::values::{Cpu, CpuLimit, Size};
 use crate::shared::config::{Limits, all_destinations};
-
-const DEFAULT_CPU_LIMIT: u32 = 2;
-const DEFAULT_MEMORY_GIB: u64 = 2;
-/// Several sandboxes of this size fit the smallest node that Auto Mode starts.
-const DEFAULT_NITRO_MEMORY_GIB: u64 = 1;
-/// The RuntimeClasses of Nitro sandboxes. Going by the name lets `render` size a sandbox without a cluster.
-const NITRO_CLASSES: [&str; 3] = ["isolated-sandbox", "confidential-sandbox", "nitro"];
+use crate::shared::role::SandboxSizes;
 
 impl Settings {
     /// Parses every setting. Once each value is valid by itself, `warn` hears what was overridden or ignored.
@@ -41,8 +35,15 @@ impl Settings {
 
     #[cfg(test)]
     pub fn from_file(text: &str) -> Result<Self, SettingsError> {
-        let file = super::file::SettingsFile::parse(".env".as_ref(), text.as_bytes());
-        Self::read(&Sources::merge(&[file], &Default::default(), &Default::default()), |_| {})
+        Self::from_files(text, "")
+    }
+
+    #[cfg(test)]
+    pub fn from_files(env: &str, toml: &str) -> Result<Self, SettingsError> {
+        let file = super::file::SettingsFile::parse(".env".as_ref(), env.as_bytes());
+        let mut sources = Sources::merge(&[file], &Default::default(), &Default::default());
+        sources.toml = Some(super::toml_file::TomlFile::new("team/bh.toml".as_ref(), toml.into()));
+        Self::read(&sources, |_| {})
     }
 }
 
@@ -54,23 +55,27 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let enforcer = reader.value(&keys::NETWORK_POLICY_ENFORCER);
     let aws = read_aws(reader, platform, &namespace);
     let model = read_model(reader, platform);
-    let hands = read_hands(reader);
+    let hands = HandsWishes::read(reader);
+    let roles = read_roles(reader, &hands);
     let brain = read_brain(reader);
     let limit_keys = LimitKeys::read(reader);
     let admission_check = reader.value(&keys::ADMISSION_CHECK);
     let image = read_image(reader, platform);
     let probes = read_probes(reader);
+    // The sources have read that file already. This only refuses a path that cannot be one.
+    reader.optional(&keys::TOML_FILE);
     let policy_file = reader.optional(&keys::POLICY_FILE);
     let destinations = reader.optional(&keys::HTTP_DESTINATIONS).unwrap_or_default();
     let hands_egress = reader.optional(&keys::HANDS_EGRESS).unwrap_or_default();
-    let credentials = reader.credentials(all_destinations(&destinations, &hands_egress));
+    let of_roles = roles.values().flat_map(RoleSettings::all_destinations);
+    let credentials = reader.credentials(all_destinations(&destinations, &hands_egress).chain(of_roles));
     let egress = read_egress(reader);
     let brain_log = reader.optional(&keys::BRAIN_LOG);
     let session_ttl = reader.value(&keys::SESSION_TTL);
     let checkpoint_interval = reader.value(&keys::WORKSPACE_CHECKPOINT);
     let request_timeout = reader.value(&keys::REQUEST_TIMEOUT);
     let wait_timeout = reader.value(&keys::WAIT_TIMEOUT);
-    let hands = hands?;
+    let hands = hands.resolve()?;
     let brain = brain?;
     Ok(Settings {
         platform,
@@ -89,6 +94,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         policy_file,
         destinations,
         hands_egress,
+        roles,
         credentials,
         egress,
         brain_log,
@@ -158,43 +164,6 @@ fn read_model_key(reader: &mut Reader, platform: Platform) -> Result<Option<Mode
     }
 }
 
-fn read_hands(reader: &mut Reader) -> Result<HandsSettings, SettingsError> {
-    let named_class = reader.value(&keys::RUNTIME_CLASS);
-    let runtime_class = match reader.optional(&keys::SHARED_KERNEL) {
-        Some(SharedKernel::Allowed) => None,
-        None => Some(named_class),
-    };
-    let is_nitro = runtime_class.as_ref().is_some_and(|class| NITRO_CLASSES.iter().any(|name| class.contains(name)));
-    let storage = reader.optional(&keys::HANDS_STORAGE);
-    let default_memory = Size::from_gib(if is_nitro { DEFAULT_NITRO_MEMORY_GIB } else { DEFAULT_MEMORY_GIB });
-    let wishes = MemoryWishes {
-        request: reader.optional(&keys::HANDS_MEMORY).unwrap_or(default_memory),
-        limit: reader.optional(&keys::HANDS_MEMORY_LIMIT),
-        folder: reader.optional(&keys::HANDS_WORKSPACE_SIZE),
-        workspace_is_in_memory: storage.is_none(),
-    };
-    let hands = HandsSettings {
-        runtime_class,
-        is_nitro,
-        pool_size: reader.value(&keys::POOL_SIZE),
-        image: reader.value(&keys::HANDS_IMAGE),
-        sandboxd_image: reader.value(&keys::SANDBOXD_IMAGE),
-        placement: Placement {
-            node_selector: reader.optional(&keys::HANDS_NODE_SELECTOR).unwrap_or_default(),
-            tolerations: reader.optional(&keys::HANDS_TOLERATIONS).unwrap_or_default(),
-        },
-        memory: if is_nitro { wishes.share_fixed() } else { wishes.share() },
-        bandwidth: reader.optional(&keys::HANDS_BANDWIDTH),
-        storage,
-        storage_class: reader.optional(&keys::HANDS_STORAGE_CLASS),
-        cpu: read_cpu(reader, &keys::HANDS_CPU, &keys::HANDS_CPU_LIMIT)?,
-    };
-    if hands.memory.limit.bytes() < wishes.request.bytes() {
-        return Err(limit_below_request(keys::HANDS_MEMORY_LIMIT.info, keys::HANDS_MEMORY.info));
-    }
-    Ok(hands)
-}
-
 fn read_brain(reader: &mut Reader) -> Result<BrainSettings, SettingsError> {
     let brain = BrainSettings {
         placement: Placement {
@@ -203,36 +172,13 @@ fn read_brain(reader: &mut Reader) -> Result<BrainSettings, SettingsError> {
         },
         memory_request: reader.value(&keys::BRAIN_MEMORY),
         memory: reader.value(&keys::BRAIN_MEMORY_LIMIT),
-        cpu: read_cpu(reader, &keys::BRAIN_CPU, &keys::BRAIN_CPU_LIMIT)?,
+        cpu: cpu_share(reader.value(&keys::BRAIN_CPU), reader.optional(&keys::BRAIN_CPU_LIMIT))
+            .ok_or(limit_below_request(keys::BRAIN_CPU_LIMIT.info, keys::BRAIN_CPU.info))?,
     };
     if brain.memory.limit.bytes() < brain.memory_request.bytes() {
         return Err(limit_below_request(keys::BRAIN_MEMORY_LIMIT.info, keys::BRAIN_MEMORY.info));
     }
     Ok(brain)
-}
-
-/// A pod has a CPU limit by default, since a quota on limits refuses a pod that has none.
-fn read_cpu(
-    reader: &mut Reader,
-    request_key: &Key<Cpu>,
-    limit_key: &OptionalKey<CpuLimit>,
-) -> Result<CpuShare, SettingsError> {
-    let request = reader.value(request_key);
-    let default_limit = Cpu::from_cores(DEFAULT_CPU_LIMIT);
-    let limit = match reader.optional(limit_key) {
-        Some(CpuLimit::Unlimited) => None,
-        Some(CpuLimit::AtMost(given)) if request.exceeds(&given) => {
-            return Err(limit_below_request(limit_key.info, request_key.info));
-        }
-        Some(CpuLimit::AtMost(given)) => Some(given),
-        None if request.exceeds(&default_limit) => Some(request.clone()),
-        None => Some(default_limit),
-    };
-    Ok(CpuShare { request, limit })
-}
-
-fn limit_below_request(limit: KeyInfo, request: KeyInfo) -> SettingsError {
-    SettingsError::LimitBelowRequest { limit: limit.name, request: request.name }
 }
 
 /// The limits that have keys of their own. The others follow from the sizes of the pods.
@@ -258,14 +204,16 @@ impl LimitKeys {
     }
 
     fn limits(&self, hands: &HandsSettings, brain: &BrainSettings) -> Limits {
+        let SandboxSizes { memory, workspace, input } = hands.sizes();
         Limits {
             command_seconds: self.command.as_secs(),
             lease_seconds: self.lease.min(self.lifetime).as_secs(),
             lifetime_seconds: self.lifetime.as_secs(),
             sandboxes_per_session: self.sandboxes_per_session,
             sandboxes_per_install: self.sandboxes_per_install,
-            memory: hands.memory.limit.to_string(),
-            workspace: hands.storage.as_ref().unwrap_or(&hands.memory.folder).to_string(),
+            memory,
+            workspace,
+            input,
             concurrent_turns: Some(brain.memory.concurrent_turns),
             settle_seconds: self.settle_time.as_secs(),
         }

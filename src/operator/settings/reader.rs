@@ -14,15 +14,17 @@ use crate::shared::config::Destination;
 
 /// A value that is refused reads as unset, so that reading can go on. `finish` then fails.
 pub(super) struct Reader<'a> {
-    sources: &'a Sources,
+    pub sources: &'a Sources,
     /// Why each refused key was refused, by its name.
     refused_keys: BTreeMap<&'static str, Problem>,
     refused_credentials: Vec<Problem>,
+    /// What is wrong in `bh.toml`.
+    pub toml_problems: Vec<String>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(sources: &'a Sources) -> Self {
-        Self { sources, refused_keys: BTreeMap::new(), refused_credentials: Vec::new() }
+        Self { sources, refused_keys: BTreeMap::new(), refused_credentials: Vec::new(), toml_problems: Vec::new() }
     }
 
     pub fn value<T>(&mut self, key: &Key<T>) -> T {
@@ -60,17 +62,20 @@ impl<'a> Reader<'a> {
         credentials
     }
 
-    /// Fails with the file's problems, then those of the keys in the catalog's order, then those of the credentials.
+    /// Fails with the file's problems, then those of the keys in the catalog's order, then the others.
     pub fn finish(mut self) -> Result<(), SettingsError> {
         let mut problems = self.sources.problems().cloned().collect_vec();
         problems.extend(catalog::all().filter_map(|key| self.refused_keys.remove(key.name)));
         problems.append(&mut self.refused_credentials);
-        if problems.is_empty() {
+        if problems.is_empty() && self.toml_problems.is_empty() {
             return Ok(());
+        }
+        if problems.is_empty() {
+            return Err(SettingsError::InvalidToml(self.toml_problems));
         }
         Err(SettingsError::Invalid {
             may_be_another_programs: problems.iter().any(Problem::is_in_shared_file),
-            problems: problems.into_iter().map(|problem| problem.message).collect(),
+            problems: problems.into_iter().map(|problem| problem.message).chain(self.toml_problems).collect(),
         })
     }
 

@@ -11,7 +11,9 @@ use super::envfile::Entry;
 use super::error::SettingsError;
 use super::file::{Meaning, SettingsFile};
 use super::key::KeyInfo;
+use super::keys;
 use super::names::{self, PREFIX};
+use super::toml_file::TomlFile;
 use crate::shared::text::join;
 
 /// A project's file can have dozens of keys, and one warning names this many.
@@ -106,12 +108,15 @@ pub struct Sources {
     given: BTreeMap<String, BTreeMap<Rank, Given>>,
     problems: Vec<Problem>,
     warnings: Vec<String>,
+    pub(super) toml: Option<TomlFile>,
 }
 
 impl Sources {
-    /// Takes `env_file`, or else `.env` and `bh.env`, together with the environment and the flags.
+    /// Takes `env_file`, or else `.env` and `bh.env`, together with the environment, the flags and `bh.toml`.
     pub fn load(env_file: Option<&Path>, flags: &Flags) -> Result<Self, SettingsError> {
-        Ok(Self::merge(&SettingsFile::find(env_file)?, &process_environment(), flags))
+        let sources = Self::merge(&SettingsFile::find(env_file)?, &process_environment(), flags);
+        let toml = TomlFile::find(sources.given(keys::TOML_FILE.info.name).map(|given| Path::new(given.text())))?;
+        Ok(Self { toml, ..sources })
     }
 
     /// Takes only the environment and the flags.

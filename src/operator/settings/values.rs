@@ -84,6 +84,22 @@ impl FromStr for Size {
     }
 }
 
+/// The most that `/input` takes. This is `None` if sandboxes have no such folder.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InputSize(pub Option<Size>);
+
+impl FromStr for InputSize {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        if text == "none" {
+            return Ok(Self(None));
+        }
+        let size = text.parse().map_err(|_| Expected::new("a size with a unit, such as 512Mi or 2Gi, or none"))?;
+        Ok(Self(Some(size)))
+    }
+}
+
 /// A Kubernetes quantity of CPU.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cpu {

@@ -63,9 +63,41 @@ impl<'a> Container<'a> {
 
     /// Like `output`, and keeps the first `max_bytes` of stdout.
     pub async fn output_up_to(&self, max_bytes: u64, command: &[&str], limit: Duration) -> Result<String, ExecError> {
-        let program = command[0].to_owned();
+        let process = self.start(command, AttachParams::default()).await?;
+        self.finish(process, command[0], max_bytes, limit).await
+    }
+
+    /// Runs a command that reads `input`. Its stdin stays open, because an older cluster cannot close that alone.
+    pub async fn feed(
+        &self,
+        command: &[&str],
+        mut input: impl AsyncRead + Unpin,
+        limit: Duration,
+    ) -> Result<(), ExecError> {
+        let mut process = self.start(command, AttachParams::default().stdin(true)).await?;
+        let mut stdin = process.stdin().expect(PIPES_EXIST);
+        let writing = async {
+            // A command that gets too little input fails or runs out of time, which says more than this error.
+            if let Err(error) = tokio::io::copy(&mut input, &mut stdin).await {
+                tracing::info!(%error, "the input of {} broke off", command[0]);
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            output = self.finish(process, command[0], MAX_OUTPUT_BYTES, limit) => output.map(drop),
+            never = writing => never,
+        }
+    }
+
+    async fn finish(
+        &self,
+        mut process: AttachedProcess,
+        program: &str,
+        max_bytes: u64,
+        limit: Duration,
+    ) -> Result<String, ExecError> {
+        let program = program.to_owned();
         let pod = self.pod.name().to_owned();
-        let mut process = self.start(command, AttachParams::default()).await?;
         let status = process.take_status().expect(PIPES_EXIST);
         let stdout = drain(process.stdout().expect(PIPES_EXIST), max_bytes);
         let stderr = drain(process.stderr().expect(PIPES_EXIST), MAX_OUTPUT_BYTES);

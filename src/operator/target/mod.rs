@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod connect;
 pub mod connection;
 pub mod exec;
+pub mod input;
 mod kubeconfig;
 mod locate;
 pub mod pods;

@@ -46,6 +46,8 @@ pub fn difference(live: &Rules, wanted: &Rules) -> Option<&'static str> {
         Some("other destinations")
     } else if live.hands_egress != wanted.hands_egress {
         Some("other origins for the hands")
+    } else if live.roles != wanted.roles {
+        Some("other roles")
     } else if live.credentials_digest != wanted.credentials_digest {
         Some("other credentials")
     } else {

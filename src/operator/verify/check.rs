@@ -16,6 +16,14 @@ pub enum Needs {
     Model,
 }
 
+/// What a claim is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Install,
+    /// The check runs once for each role, and passes only if it does for all.
+    EachRole,
+}
+
 /// Gathers readings and judges them. An error adds an inconclusive observation, and keeps any failure seen before it.
 pub type Probe = for<'a> fn(&'a Fixtures<'a>, &'a mut Evidence) -> LocalBoxFuture<'a, Result<()>>;
 
@@ -24,6 +32,7 @@ pub struct Check {
     pub id: &'static str,
     pub claim: &'static str,
     pub fix: &'static str,
+    pub subject: Subject,
     pub needs: Needs,
     pub probe: Probe,
 }

@@ -7,6 +7,8 @@ mod tests;
 
 use std::cmp::Ordering;
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -15,7 +17,7 @@ use similar::TextDiff;
 
 use super::accepted::{AcceptedCheck, AcceptedRun};
 use super::checks::catalogue;
-use super::environment::Environment;
+use super::environment::{Environment, RoleEnvironment};
 use super::evidence::Verdict;
 use super::findings::Findings;
 use super::run::{Outcome, Run};
@@ -23,6 +25,7 @@ use super::selection::Selection;
 use crate::operator::quantity::amount;
 use crate::operator::settings::{KeyInfo, keys};
 use crate::shared::config::Limits;
+use crate::shared::role::RoleName;
 use crate::shared::text::{count, join};
 
 #[derive(Serialize)]
@@ -145,7 +148,9 @@ impl Comparison {
             self.add(ChangeKind::Worse, id, finding);
         }
         // A check that could not look everywhere has not shown that a finding is gone.
-        let saw_all = observations.iter().all(|seen| matches!(seen.result, Verdict::Pass | Verdict::Fail));
+        let saw_all = observations
+            .iter()
+            .all(|seen| matches!(seen.result, Verdict::Pass | Verdict::Fail) || seen.is_skip_of_a_role());
         if saw_all {
             for finding in before.missing_from(&now) {
                 self.add(ChangeKind::Better, id, format!("no longer: {finding}"));
@@ -174,15 +179,55 @@ impl Comparison {
         if let (Some(before), Some(now)) = (&before.limits, &now.limits) {
             self.compare_limits(before, now);
         }
+        if before.destinations.is_some() && now.destinations.is_some() {
+            self.compare_roles(&before.roles.clone().unwrap_or_default(), &now.roles.clone().unwrap_or_default());
+        }
+    }
+
+    fn compare_roles(
+        &mut self,
+        before: &BTreeMap<RoleName, RoleEnvironment>,
+        now: &BTreeMap<RoleName, RoleEnvironment>,
+    ) {
+        const SUBJECT: &str = "roles";
+        for name in before.keys().filter(|name| !now.contains_key(name)) {
+            self.add(ChangeKind::Better, SUBJECT, format!("the role {name} has gone"));
+        }
+        for (name, role) in now {
+            let Some(earlier) = before.get(name) else {
+                self.add(ChangeKind::Worse, SUBJECT, format!("the role {name} is new"));
+                continue;
+            };
+            if earlier.policy != role.policy {
+                self.add(ChangeKind::Worse, SUBJECT, format!("the policy of role {name} is not the accepted one"));
+            }
+            let destinations = format!("the list of destinations of role {name}");
+            self.compare_lists(SUBJECT, &destinations, &earlier.destinations, &role.destinations);
+            self.compare_lists(
+                SUBJECT,
+                &format!("the egress of role {name}"),
+                &earlier.hands_egress,
+                &role.hands_egress,
+            );
+            if let (Some(earlier), Some(image)) = (&earlier.hands_image, &role.hands_image)
+                && earlier != image
+            {
+                self.add(ChangeKind::Changed, SUBJECT, format!("the image of role {name} is now {}", image.pinned()));
+            }
+        }
     }
 
     fn compare_origins(&mut self, key: &KeyInfo, before: &[String], now: &[String]) {
-        let subject = key.name;
+        self.compare_lists(key.name, "it", before, now);
+    }
+
+    /// `list` is how a change names the list of origins.
+    fn compare_lists(&mut self, subject: &'static str, list: &str, before: &[String], now: &[String]) {
         for added in now.iter().filter(|destination| !before.contains(destination)) {
-            self.add(ChangeKind::Worse, subject, format!("it now has {added}"));
+            self.add(ChangeKind::Worse, subject, format!("{list} now has {added}"));
         }
         for removed in before.iter().filter(|destination| !now.contains(destination)) {
-            self.add(ChangeKind::Better, subject, format!("it no longer has {removed}"));
+            self.add(ChangeKind::Better, subject, format!("{list} no longer has {removed}"));
         }
     }
 

@@ -1,5 +1,7 @@
 //! What a run was made against, so that a reviewer knows what the report vouches for.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::node::v1::RuntimeClass;
@@ -8,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::fixtures::{Fixtures, Install, spec_of};
 use crate::operator::target::pods;
 use crate::shared::config::Limits;
+use crate::shared::role::RoleName;
+use crate::shared::rules::RoleRules;
 use crate::shared::text::printable;
 
 /// A field is `None` where it could not be read.
@@ -32,6 +36,33 @@ pub struct Environment {
     /// The origins that programs in a sandbox may reach.
     pub hands_egress: Option<Vec<String>>,
     pub limits: Option<Limits>,
+    /// The roles of `bh.toml`, if there are any. The other fields describe the default role.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roles: Option<BTreeMap<RoleName, RoleEnvironment>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RoleEnvironment {
+    /// This is `None` if no sandbox of the role was looked at.
+    pub hands_image: Option<Image>,
+    /// This is `None` for a role that is held to the install's policy.
+    pub policy: Option<String>,
+    pub destinations: Vec<String>,
+    pub hands_egress: Vec<String>,
+}
+
+impl RoleEnvironment {
+    fn new(name: RoleName, rules: &RoleRules, fixtures: &Fixtures) -> Self {
+        let checked = fixtures.other_roles.iter().find(|role| role.install.role == name);
+        let sandbox = checked.and_then(|role| role.sandboxes.probed_so_far());
+        Self {
+            hands_image: sandbox.and_then(|sandbox| Image::of(&sandbox.pod, "hands")),
+            policy: rules.policy.clone(),
+            destinations: rules.destinations.iter().map(ToString::to_string).collect(),
+            hands_egress: rules.hands_egress.iter().map(ToString::to_string).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,12 +98,16 @@ impl Environment {
             node,
             sandbox_runtime(install, hands),
             install.brain(),
-            install.rules_in_force()
+            install.rules_of_all_roles()
         );
         let node = known(node).and_then(|node| node.status?.node_info);
         let rules = known(rules).and_then(|in_force| in_force.rules);
         let kernel = fixtures.sandboxes.a_kernel_read_so_far();
+        let roles = rules.iter().flat_map(|rules| &rules.roles);
+        let roles: BTreeMap<_, _> =
+            roles.map(|(name, role)| (*name, RoleEnvironment::new(*name, role, fixtures))).collect();
         Self {
+            roles: (!roles.is_empty()).then_some(roles),
             kubernetes: known(kubernetes.map_err(Into::into)),
             container_runtime: node.as_ref().map(|node| node.container_runtime_version.clone()),
             node_kernel: node.map(|node| node.kernel_version),
@@ -114,7 +149,7 @@ impl Image {
         Some(Self { name, digest: id.rsplit('@').next()?.to_owned() })
     }
 
-    fn pinned(&self) -> String {
+    pub fn pinned(&self) -> String {
         let name = self.name.split('@').next().unwrap_or_default();
         format!("{name}@{}", self.digest)
     }

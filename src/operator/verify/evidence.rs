@@ -5,6 +5,8 @@ use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
+use crate::shared::role::RoleName;
+
 /// The variants are in rising order of weight, and the heaviest of several decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,16 +42,24 @@ pub struct Observation {
     /// Whether this is something open that the claim allows for, and that a reviewer must know of.
     #[serde(default, rename = "limit", skip_serializing_if = "Not::not")]
     pub is_limit: bool,
+    /// The role of `bh.toml` that this was seen of. The text then starts with that role too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<RoleName>,
 }
 
 impl Observation {
     pub fn new(result: Verdict, text: impl Into<String>) -> Self {
-        Self { result, text: text.into(), is_limit: false }
+        Self { result, text: text.into(), is_limit: false, role: None }
     }
 
     /// The word that stands before the text in a report.
     pub fn label(&self) -> &'static str {
         if self.is_limit { "limit" } else { self.result.as_str() }
+    }
+
+    /// Whether this only says that the check does not apply to one of the roles.
+    pub fn is_skip_of_a_role(&self) -> bool {
+        self.result == Verdict::Skipped && self.role.is_some()
     }
 
     /// Whether a reviewer must read it.
@@ -105,6 +115,21 @@ impl Evidence {
         }
         for fault in faults {
             self.fail(fault);
+        }
+    }
+
+    pub fn extend(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
+    /// Adds what the same check saw of one role.
+    pub fn add_role(&mut self, role: RoleName, seen: Self) {
+        for mut observation in seen.0 {
+            if !role.is_default() {
+                observation.text = format!("role {role}: {}", observation.text);
+                observation.role = Some(role);
+            }
+            self.0.push(observation);
         }
     }
 

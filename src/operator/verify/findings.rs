@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::evidence::Observation;
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
 /// Kubernetes ends a generated name with this many random characters.
 const SUFFIX_LENGTH: usize = 5;
@@ -39,7 +40,7 @@ fn key(text: &str, namespace: &str) -> String {
 fn is_generated_pod_name(name: &str) -> bool {
     let Some((owner, suffix)) = name.rsplit_once('-') else { return false };
     let is_of_brain = owner.rsplit_once('-').is_some_and(|(deployment, _hash)| deployment == names::BRAIN);
-    suffix.len() == SUFFIX_LENGTH && (owner == names::POOL || is_of_brain)
+    suffix.len() == SUFFIX_LENGTH && (RoleName::of_pool(owner).is_some() || is_of_brain)
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ mod environment;
 mod evidence;
 mod findings;
 mod fixtures;
+mod matrix;
 mod mcp;
 mod not_limited;
 pub mod reports;

@@ -1,10 +1,12 @@
 //! Says what the install does not limit, from its live settings.
 
+use itertools::Itertools;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 
 use super::fixtures::Install;
-use crate::shared::config::{BrainConfig, Destination};
+use crate::shared::config::{BrainConfig, Destination, all_destinations};
 use crate::shared::names;
+use crate::shared::rules::{Rules, RulesInForce};
 use crate::shared::text::{causes, join};
 
 const SHARED_KERNEL: &str =
@@ -19,6 +21,7 @@ const ON_EKS: [&str; 3] = [
 const OPEN_AT_FIRST: &str = "Many clusters leave a new pod's network open for its first seconds";
 const OUTPUT: &str = "Whatever the hands can read can reach the model: their output is meant to.";
 const JOBS: &str = "A command can leave a job behind, which runs until its sandbox is deleted.";
+const SHARED_BRAIN: &str = "All roles share one brain, which holds the credentials of each. Whoever can drive the install can choose any role.";
 const OPEN_EGRESS: &str = "Nothing limits where the brain can connect.";
 const RESTRICTED_EGRESS: &str =
     "The brain's egress is restricted, but it can still send anything to its model, and names to DNS.";
@@ -39,14 +42,33 @@ pub async fn describe(install: &Install<'_>) -> Vec<String> {
     let (config, template, egress_policy) =
         tokio::join!(install.brain_config(), install.template_spec(), policies.get(names::EGRESS_POLICY));
     let runtime_class = template.map(|spec| spec.runtime_class_name.as_deref().unwrap_or_default());
-    limits(&LiveSettings {
+    let mut limits = limits(&LiveSettings {
         namespace: install.namespace,
         is_on_eks: install.is_on_eks(),
         has_runtime_class: runtime_class.map(|class| !class.is_empty()).map_err(|error| format!("{error:#}")),
         has_egress_policy: egress_policy.map(|policy| policy.is_some()).map_err(|error| causes(&error)),
         config: config.ok(),
         settle_seconds: install.brain_facts().await.ok().and_then(|facts| facts.settle_seconds).unwrap_or_default(),
-    })
+    });
+    if let Ok(RulesInForce { rules: Some(rules), .. }) = install.rules_of_all_roles().await {
+        limits.extend(limits_of_roles(&rules));
+    }
+    limits
+}
+
+fn limits_of_roles(rules: &Rules) -> Vec<String> {
+    let mut limits = Vec::new();
+    for (name, role) in &rules.roles {
+        let origins = all_destinations(&role.destinations, &role.hands_egress).map(Destination::origin);
+        let origins = join(origins.unique());
+        if !origins.is_empty() {
+            limits.push(format!("Within its policy, role {name} can send what it reads to {origins}."));
+        }
+    }
+    if !rules.roles.is_empty() {
+        limits.push(SHARED_BRAIN.into());
+    }
+    limits
 }
 
 fn limits(live: &LiveSettings) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! The results of one run of `bh verify`, which every report is made from.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -12,13 +13,17 @@ use super::check::Check;
 use super::comparison::Comparison;
 use super::environment::Environment;
 use super::evidence::{Evidence, Verdict};
+use super::matrix::Matrix;
 use crate::operator::ui::{Exit, Failure, TargetSummary};
+use crate::shared::role::RoleName;
 use crate::shared::text::capitalised;
 
 /// One check and what it saw.
 pub struct Outcome {
     pub check: &'static Check,
     pub evidence: Evidence,
+    /// The verdict for each role, where the check has run for several.
+    pub by_role: BTreeMap<RoleName, Verdict>,
     pub duration: Duration,
     /// Whether `--skip` named the check, which may well apply.
     pub left_out: bool,
@@ -51,6 +56,17 @@ pub struct Counts {
     pub skipped: usize,
 }
 
+impl Counts {
+    fn add(&mut self, verdict: Verdict) {
+        match verdict {
+            Verdict::Pass => self.pass += 1,
+            Verdict::Fail => self.fail += 1,
+            Verdict::Inconclusive => self.inconclusive += 1,
+            Verdict::Skipped => self.skipped += 1,
+        }
+    }
+}
+
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pass, fail, inconclusive, skipped } = self;
@@ -65,6 +81,8 @@ pub struct Run {
     /// `None` when the run ended before it found its target.
     pub target: Option<TargetSummary>,
     pub outcomes: Vec<Outcome>,
+    /// This is empty unless the install has roles, and `roles.destinations` has run.
+    pub matrix: Matrix,
     pub environment: Environment,
     /// What the install's design and settings do not limit, a sentence or two each.
     pub not_limited: Vec<String>,
@@ -82,6 +100,7 @@ impl Run {
             duration: Duration::ZERO,
             target: None,
             outcomes: Vec::new(),
+            matrix: Matrix::default(),
             environment: Environment::default(),
             not_limited: Vec::new(),
             comparison: None,
@@ -109,12 +128,16 @@ impl Run {
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
         for outcome in &self.outcomes {
-            match outcome.verdict() {
-                Verdict::Pass => counts.pass += 1,
-                Verdict::Fail => counts.fail += 1,
-                Verdict::Inconclusive => counts.inconclusive += 1,
-                Verdict::Skipped => counts.skipped += 1,
-            }
+            counts.add(outcome.verdict());
+        }
+        counts
+    }
+
+    /// This is empty for an install that has only the default role.
+    pub fn counts_by_role(&self) -> BTreeMap<RoleName, Counts> {
+        let mut counts: BTreeMap<RoleName, Counts> = BTreeMap::new();
+        for (role, verdict) in self.outcomes.iter().flat_map(|outcome| &outcome.by_role) {
+            counts.entry(*role).or_default().add(*verdict);
         }
         counts
     }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::Instant;
 
 use super::accepted::AcceptedRun;
-use super::check::Check;
+use super::check::{Check, Subject};
 use super::comparison::Comparison;
 use super::environment::Environment;
 use super::evidence::Evidence;
@@ -40,7 +41,9 @@ pub async fn run_checks(
     run.target = Some(target.describe());
     signals.interrupt(ensure_installed(target)).await?;
 
-    let fixtures = Fixtures::new(target, printer)?;
+    let settings = &target.settings;
+    let roles = settings.roles.keys().map(|role| (*role, settings.of_role(*role))).collect();
+    let fixtures = Fixtures::new(target, &roles, printer)?;
     let progress = printer.step(format!("running {}", count(checks.len(), "check")));
     let mut finished = Finished::new();
     let checking = async {
@@ -56,6 +59,7 @@ pub async fn run_checks(
     for check in checks {
         run.outcomes.push(finished.remove(check.id).unwrap_or_else(|| interrupted(check, selection)));
     }
+    run.matrix = fixtures.matrix.take();
     run.duration = started.elapsed();
     match checked {
         Ok(()) => {
@@ -99,13 +103,17 @@ async fn run_all(
 async fn run_one(check: &'static Check, selection: &Selection, fixtures: &Fixtures<'_>) -> Outcome {
     let started = Instant::now();
     let mut evidence = Evidence::default();
+    let mut by_role = BTreeMap::new();
     if let Some(reason) = selection.reason_to_skip(check, fixtures.install.is_on_eks()) {
         evidence.skip(reason);
-    } else if let Err(error) = (check.probe)(fixtures, &mut evidence).await {
-        evidence.inconclusive(Failure::of(&error).message);
-    }
-    if evidence.observations().is_empty() {
-        evidence.inconclusive("there was nothing to probe");
+    } else if check.subject == Subject::Install || fixtures.other_roles.is_empty() {
+        evidence = gather(check, fixtures).await;
+    } else {
+        let gathering = fixtures.all_roles().map(async |role| (role.install.role, gather(check, role).await));
+        for (role, seen) in join_all(gathering).await {
+            by_role.insert(role, seen.verdict());
+            evidence.add_role(role, seen);
+        }
     }
     // Whatever the hands print can reach the evidence.
     if let Ok(token) = fixtures.install.token().await {
@@ -113,13 +121,34 @@ async fn run_one(check: &'static Check, selection: &Selection, fixtures: &Fixtur
     }
     let duration = started.elapsed();
     tracing::debug!(took = ?duration, "verify: {} is {}", check.id, evidence.verdict());
-    Outcome { check, evidence, duration, left_out: selection.leaves_out(check) }
+    Outcome { check, evidence, by_role, duration, left_out: selection.leaves_out(check) }
+}
+
+async fn gather(check: &Check, fixtures: &Fixtures<'_>) -> Evidence {
+    // A role without a warm pool has no pod to look at until one is claimed. A check that needs it reports a failure.
+    if fixtures.install.starts_cold() {
+        let _ = fixtures.sandboxes.probed().await;
+    }
+    let mut evidence = Evidence::default();
+    if let Err(error) = (check.probe)(fixtures, &mut evidence).await {
+        evidence.inconclusive(Failure::of(&error).message);
+    }
+    if evidence.observations().is_empty() {
+        evidence.inconclusive("there was nothing to probe");
+    }
+    evidence
 }
 
 fn interrupted(check: &'static Check, selection: &Selection) -> Outcome {
     let mut evidence = Evidence::default();
     evidence.inconclusive("the run was interrupted");
-    Outcome { check, evidence, duration: Duration::ZERO, left_out: selection.leaves_out(check) }
+    Outcome {
+        check,
+        evidence,
+        by_role: BTreeMap::new(),
+        duration: Duration::ZERO,
+        left_out: selection.leaves_out(check),
+    }
 }
 
 fn may_remain(error: anyhow::Error) -> Failure {

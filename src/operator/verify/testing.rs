@@ -17,6 +17,7 @@ use crate::operator::settings::{ProbeSettings, Settings};
 use crate::shared::config::BrainConfig;
 use crate::shared::digest::sha256;
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
 pub const TOKEN: &str = "0123456789abcdef0123456789abcdef";
 pub const ROLE_ARN: &str = "arn:aws:iam::111122223333:role/brain";
@@ -84,7 +85,8 @@ pub fn with_edited_template(pointer: &str, value: Value) -> Vec<HandsSpec> {
 }
 
 pub fn hands_pod() -> Pod {
-    let (key, value) = names::HANDS_SELECTOR.split_once('=').unwrap();
+    let selector = RoleName::DEFAULT.hands_selector();
+    let (key, value) = selector.split_once('=').unwrap();
     parse(json!({
         "metadata": {
             "name": "hands-pool-a",
@@ -162,7 +164,13 @@ pub fn outcome(id: &str, observations: &[(Verdict, &str)]) -> Outcome {
     for (result, text) in observations {
         evidence.record(*result, *text);
     }
-    Outcome { check: check(id), evidence, duration: Duration::from_millis(1500), left_out: false }
+    Outcome {
+        check: check(id),
+        evidence,
+        by_role: Default::default(),
+        duration: Duration::from_millis(1500),
+        left_out: false,
+    }
 }
 
 /// The evidence that a judgement gives.

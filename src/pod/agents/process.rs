@@ -16,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 use super::adapter::Agent;
 use super::tool_check::{Handling, ToolCheck};
 use crate::pod::sandbox::Session;
-use crate::shared::ids::SessionId;
 use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
 use crate::shared::link::protocol::Reply;
@@ -36,7 +35,7 @@ pub struct TurnControls {
 pub async fn run_turn(
     agent: &dyn Agent,
     turn: Turn,
-    session: &SessionId,
+    session: &Session,
     controls: TurnControls,
     send: impl Fn(Reply),
 ) -> Result<AgentExit> {
@@ -69,13 +68,10 @@ pub async fn run_turn(
     }
 }
 
-fn spawn(agent: &dyn Agent, turn: &Turn, session: &SessionId) -> Result<Child> {
+fn spawn(agent: &dyn Agent, turn: &Turn, session: &Session) -> Result<Child> {
     let mut command = agent.command(turn);
-    // The agent passes its environment on to `bh mcp`, which reads these.
-    command.env(Session::ID_VARIABLE, session.as_str());
-    if let Some(claim) = &turn.sandbox {
-        command.env(Session::PINNED_VARIABLE, claim.as_str());
-    }
+    // The agent passes its environment on to `bh mcp`.
+    Session { pinned: turn.sandbox.clone(), ..session.clone() }.pass_to(&mut command);
     command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command.spawn().with_context(|| format!("start {}", agent.name()))
 }

@@ -118,7 +118,7 @@ impl RunningScript {
         let controls = TurnControls { interrupt: interrupt.clone(), paused };
         let exit = tokio::spawn(async move {
             let send = |reply| sender.send(reply).unwrap();
-            run_turn(&Script(script), turn, &"s-1".parse().unwrap(), controls, send).await.unwrap()
+            run_turn(&Script(script), turn, &crate::pod::sandbox::fake::session("s-1"), controls, send).await.unwrap()
         });
         Self { replies, interrupt, pause, exit }
     }

@@ -27,7 +27,7 @@ impl Credentials {
     /// Fails unless the files hold the very credentials that go with the rules.
     pub fn load(rules: &Rules, folder: &Path, token_file: &Path) -> Result<Self> {
         let mut lines = BTreeMap::new();
-        for name in rules.all_destinations().filter_map(|destination| destination.credential.as_deref()) {
+        for name in rules.credential_names() {
             let line = std::fs::read_to_string(folder.join(name));
             lines.insert(name, line.with_context(|| format!("read the credential {name}"))?);
         }

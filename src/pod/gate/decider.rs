@@ -7,6 +7,7 @@ use crate::shared::audit::{AuditRecord, RecordKind};
 use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
 use crate::shared::policy::{Engine, Policy, Ruling};
+use crate::shared::role::RoleName;
 
 pub struct Decider {
     text: String,
@@ -15,15 +16,15 @@ pub struct Decider {
 }
 
 impl Decider {
-    /// Shows the policy all of the session's earlier calls, whichever policy decided them.
-    pub fn load(text: String, session: &SessionId, sink: &dyn AuditSink) -> Result<Self> {
+    /// Shows the policy all of the role's earlier calls in the session, whichever policy decided them.
+    pub fn load(text: String, session: &SessionId, role: RoleName, sink: &dyn AuditSink) -> Result<Self> {
         let engine = Engine::new(Policy::parse("the policy", &text)?);
         let mut decider = Self { digest: sha256(&text), text, engine };
         if !decider.reads_history() {
             return Ok(decider);
         }
         sink.read_history(session, &mut |record| {
-            if !record.was_policed() {
+            if !record.was_policed() || record.role() != role {
                 return;
             }
             if record.event == RecordKind::Outcome {

@@ -15,9 +15,9 @@ use super::summary::{PolicyOutput, Summary};
 use crate::pod::journal::{AuditSink, AuditWriter, SocketSink};
 use crate::pod::rules::RulesSource;
 use crate::shared::audit::{AuditRecord, Decision, RecordKind, UNPOLICED_RULE};
+use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
 use crate::shared::policy::{Ruling, SANDBOX_REQUEST};
-use crate::shared::rules::Rules;
 use crate::shared::text::{causes, shorten};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
@@ -72,8 +72,8 @@ impl State {
 }
 
 impl Gate {
-    pub fn in_pod(session: SessionId, initial_rules: Rules, enforcement: Enforcement) -> Self {
-        Self::new(session, RulesSource::in_pod(initial_rules), enforcement, SocketSink::in_pod())
+    pub fn in_pod(session: SessionId, config: &BrainConfig, enforcement: Enforcement) -> Self {
+        Self::new(session, RulesSource::in_pod(config), enforcement, SocketSink::in_pod())
     }
 
     pub fn new(
@@ -135,7 +135,7 @@ impl Gate {
         input: Value,
         work: impl Future<Output = Result<T, ToolError>>,
     ) -> Result<T, ToolError> {
-        let decision = self.decide(AuditRecord::request(&self.session, action, input))?;
+        let decision = self.decide(self.request(action, input))?;
         let mut running = RunningCall::start(self, decision);
         let outcome = work.await;
         match &outcome {
@@ -155,12 +155,16 @@ impl Gate {
         let record = AuditRecord {
             rule: REFUSED_RULE.into(),
             error: Some(shorten(&error.message, MAX_ERROR_CHARS)),
-            ..AuditRecord::request(&self.session, &shorten(tool, MAX_TOOL_NAME_CHARS), to_json(input))
+            ..self.request(&shorten(tool, MAX_TOOL_NAME_CHARS), to_json(input))
         };
         match self.with_state(|state| state.write(&record)) {
             Ok(()) => error,
             Err(failure) => ToolError::new(ErrorCode::GateUnavailable, causes(failure.as_ref())),
         }
+    }
+
+    fn request(&self, tool: &str, input: Value) -> AuditRecord {
+        AuditRecord { role: Some(self.rules.role), ..AuditRecord::request(&self.session, tool, input) }
     }
 
     async fn wait_for_turn(&self, tool: &str, input: &Value) -> Result<Turn<'_>, ToolError> {
@@ -186,7 +190,7 @@ impl Gate {
         if self.enforcement == Enforcement::Unpoliced {
             return Ok(None);
         }
-        let call = AuditRecord::request(&self.session, tool, input.clone());
+        let call = self.request(tool, input.clone());
         let is_read = self.with_state(|state| Ok(self.decider(state)?.reads_outcome_of(&call)));
         if !is_read.map_err(|error| self.refuse(tool, input, unavailable(error)))? {
             return Ok(None);
@@ -214,7 +218,7 @@ impl Gate {
         let policy = self.rules.current()?.policy;
         let decider = match state.decider.take().filter(|decider| decider.applies(&policy)) {
             Some(decider) => decider,
-            None => Decider::load(policy, &self.session, &*self.sink)?,
+            None => Decider::load(policy, &self.session, self.rules.role, &*self.sink)?,
         };
         Ok(state.decider.insert(decider))
     }

@@ -14,7 +14,8 @@ use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::fake::session;
 use crate::shared::audit::AuditRecord;
 use crate::shared::digest::sha256;
-use crate::shared::rules::Rules;
+use crate::shared::role::RoleName;
+use crate::shared::rules::{RoleRules, Rules};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
 const ALLOW_ALL: &str = r#"@id("all") permit (principal, action, resource);"#;
@@ -36,7 +37,7 @@ fn gate(policy: &str, sink: &MemorySink) -> Gate {
 }
 
 fn fixed(policy: &str) -> RulesSource {
-    RulesSource { file: "no-newer-rules".into(), initial: Rules::with_policy(policy) }
+    RulesSource { file: "no-newer-rules".into(), initial: Rules::with_policy(policy), role: RoleName::DEFAULT }
 }
 
 /// A gate that starts with `ALLOW_ALL`, and takes newer rules from a file in `folder`.
@@ -268,4 +269,42 @@ async fn a_request_that_never_ends_does_not_hold_up_the_next_for_ever() {
     assert!(stuck.as_mut().now_or_never().is_none());
     let next = gate.pass_request(request("POST", "/deployments"), must_not_run()).await;
     assert_eq!(next.unwrap_err().code, ErrorCode::TimedOut);
+}
+
+/// A gate for one role of an install that has a reader and a writer, both held to `policy`.
+fn gate_of(role: &str, policy: &str, sink: &MemorySink) -> Gate {
+    let mut rules = RulesSource { role: role.parse().unwrap(), ..fixed(policy) };
+    for name in ["reader", "writer"] {
+        rules.initial.roles.insert(name.parse().unwrap(), RoleRules::example());
+    }
+    Gate::new(session("chat").id, rules, Enforcement::Policed, sink.clone())
+}
+
+#[tokio::test]
+async fn the_role_is_the_principal_and_is_in_every_line() {
+    let sink = MemorySink::default();
+    let policy = r#"permit (principal == Bh::Agent::"writer", action, resource);
+        permit (principal == Bh::Agent::"self", action, resource);"#;
+    for (role, is_allowed) in [("writer", true), ("reader", false), ("default", true)] {
+        assert_eq!(deploy(&gate_of(role, policy, &sink), failing_deployment()).await.is_ok(), is_allowed, "{role}");
+    }
+    let roles = sink.records().iter().map(|record| record.role.unwrap().to_string()).collect_vec();
+    assert_eq!(roles, ["writer", "writer", "reader", "default", "default"]);
+}
+
+#[tokio::test]
+async fn one_roles_calls_are_no_part_of_anothers_history() {
+    let sink = MemorySink::default();
+    for _ in 0..3 {
+        deploy(&gate_of("writer", COOLDOWN, &sink), failing_deployment()).await.unwrap();
+    }
+    assert_eq!(deploy(&gate_of("writer", COOLDOWN, &sink), must_not_run()).await.unwrap_err().code, ErrorCode::Denied);
+    deploy(&gate_of("reader", COOLDOWN, &sink), failing_deployment()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_role_that_the_install_does_not_have_can_make_no_call() {
+    let error = deploy(&gate_of("gone", ALLOW_ALL, &MemorySink::default()), must_not_run()).await.unwrap_err();
+    assert_eq!(error.code, ErrorCode::GateUnavailable);
+    assert!(error.message.ends_with("has no role gone; it has: default, reader, writer"), "{}", error.message);
 }

@@ -18,9 +18,9 @@ use tokio::time::timeout;
 use super::tunnels::{Access, Gateway};
 use crate::pod::egress::{Broker, EgressConfig};
 use crate::pod::gate::{Enforcement, Gate};
+use crate::pod::rules::config_of;
 use crate::pod::sandbox::{ClusterAccess, Sandboxes, Session, Variables};
-use crate::shared::config::BrainConfig;
-use crate::shared::ids::{ClaimName, SessionId};
+use crate::shared::ids::ClaimName;
 use crate::shared::tools::Denial;
 
 /// This is longer than the waits for a sandbox and for its relay together.
@@ -34,9 +34,9 @@ pub struct CommandGateway {
 }
 
 impl CommandGateway {
-    pub async fn start(session: &SessionId, claim: &ClaimName) -> Result<Self> {
+    pub async fn start(session: &Session, claim: &ClaimName) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["pod", "gateway", claim.as_str()]).env(Session::ID_VARIABLE, session.as_str());
+        session.pass_to(command.args(["pod", "gateway", claim.as_str()]));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context("start the gateway")?;
         let mut answers = BufReader::new(process.stdout.take().expect("stdout is a pipe")).lines();
         let variables = read_answer(&mut answers).await.context("start the gateway")?;
@@ -55,9 +55,9 @@ impl CommandGateway {
 
 /// The entry point of `bh pod gateway`.
 pub async fn serve_for_command(claim: ClaimName) -> Result<()> {
-    let config = BrainConfig::load()?;
-    let session = Session::from_environment(None)?;
-    let gate = Arc::new(Gate::in_pod(session.id.clone(), config.rules.clone(), Enforcement::Policed));
+    let session = Session::from_environment(None, None)?;
+    let config = config_of(session.role)?;
+    let gate = Arc::new(Gate::in_pod(session.id.clone(), &config, Enforcement::Policed));
     let gateway = Gateway::new(gate, Arc::new(Broker::new(EgressConfig::in_pod())), &config.limits);
     let sandboxes = Sandboxes::new(config, session, ClusterAccess::in_pod());
     let access = gateway.access(&claim, &sandboxes.get(&claim).await?).await;

@@ -137,7 +137,7 @@ impl Fixture {
             roots: vec![CertificateDer::from_pem_slice(trusted.certificate().as_bytes()).unwrap()],
         });
         let initial = Rules { hands_egress, ..Rules::with_policy(POLICY) };
-        let rules = RulesSource { file: folder.path().join("rules"), initial };
+        let rules = RulesSource { file: folder.path().join("rules"), initial, role: Default::default() };
         let audit = MemorySink::default();
         let gate = Gate::new("chat".parse().unwrap(), rules, Enforcement::Policed, audit.clone());
         let forwarder = Forwarder::new(gate.into(), broker.into(), HOUR);

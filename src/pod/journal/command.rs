@@ -13,6 +13,7 @@ use crate::shared::audit::{AuditRecord, Decision, RUN_TOOL, RecordKind};
 use crate::shared::ids::SessionId;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::link::jobs::{CommandEnd, RunCommand};
+use crate::shared::role::RoleName;
 use crate::shared::text::{causes, shell_quoted};
 
 /// Stands in a record in place of a rule.
@@ -22,12 +23,13 @@ const OPERATOR_RULE: &str = "operator";
 pub struct CommandRecorder {
     log: Arc<AuditLog>,
     session: SessionId,
+    role: RoleName,
     caller: Option<String>,
 }
 
 impl CommandRecorder {
     pub fn new(log: Arc<AuditLog>, link: &LinkOptions) -> Self {
-        Self { log, session: link.session.clone(), caller: link.caller.clone() }
+        Self { log, session: link.session.clone(), role: link.role, caller: link.caller.clone() }
     }
 
     /// Runs `work`, which carries out `job`. An audited command that cannot be recorded does not run.
@@ -41,9 +43,14 @@ impl CommandRecorder {
             return work(job).await;
         }
         let command = job.command.iter().map(|word| as_typed(word)).join(" ");
-        let input = json!({"sandbox_claim_name": job.claim, "command": command, "timeout": job.seconds});
+        let mut input = json!({"sandbox_claim_name": job.claim, "command": command, "timeout": job.seconds});
+        if let Some(environment) = &job.environment {
+            // A value may be a secret, so only the names are recorded.
+            input["variables"] = environment.keys().join(" ").into();
+        }
         let request = AuditRecord::request(&self.session, RUN_TOOL, input);
-        let decision = AuditRecord { decision: Decision::Allow, rule: OPERATOR_RULE.into(), ..request };
+        let decision =
+            AuditRecord { decision: Decision::Allow, rule: OPERATOR_RULE.into(), role: Some(self.role), ..request };
         let writer = self.log.writer(&self.session, self.caller.clone())?;
         writer.write(decision.clone(), &forward).context("record the command in the audit log")?;
 

@@ -134,6 +134,7 @@ async fn the_users_command_is_recorded_however_it_ends_and_a_transfer_is_not() {
     let journal = Journal::new(folder.path().into());
     let recorder = CommandRecorder::new(Arc::new(log_of(&journal)), &LinkOptions::temporary(session("run")));
     let job = |audited| RunCommand {
+        environment: None,
         claim: "claim".parse().unwrap(),
         command: ["sh", "-c", "exit 7"].map(String::from).into(),
         seconds: None,

@@ -19,7 +19,7 @@ use crate::shared::text::causes;
 
 const DELETION_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Reads and writes claims. A claim of another session looks like none.
+/// Reads and writes claims. A claim of another session, or of another role, looks like none.
 pub struct Claims<'a> {
     api: Objects<SandboxClaim>,
     sandboxes: Objects<Sandbox>,
@@ -42,7 +42,7 @@ impl<'a> Claims<'a> {
 
     pub async fn get(&self, name: &ClaimName) -> Result<SandboxClaim, SandboxError> {
         match self.api.get(name.as_str()).await? {
-            Some(claim) if self.is_ours(&claim) => Ok(claim),
+            Some(claim) if self.is_usable(&claim) => Ok(claim),
             _ => Err(not_found(self.config, name.as_str())),
         }
     }
@@ -82,7 +82,7 @@ impl<'a> Claims<'a> {
         let mut state = String::new();
         let mut sandbox = None;
         let settled = |found: &[SandboxClaim]| {
-            let Some(claim) = found.iter().find(|claim| self.is_ours(*claim)) else {
+            let Some(claim) = found.iter().find(|claim| self.is_usable(claim)) else {
                 return Some(Err(not_found(self.config, name.as_str())));
             };
             state = describe(claim);
@@ -135,6 +135,10 @@ impl<'a> Claims<'a> {
         claim.label(names::SESSION_LABEL) == Some(self.session.as_str()) && !claim.is_terminating()
     }
 
+    fn is_usable(&self, claim: &SandboxClaim) -> bool {
+        self.is_ours(claim) && claim.spec.warm_pool_ref.name == self.config.role.pool()
+    }
+
     fn manifest(&self, name: &ClaimName, lifetime: Duration) -> SandboxClaim {
         let namespace = &self.config.namespace;
         let mut labels = names::install_labels(namespace);
@@ -149,7 +153,8 @@ impl<'a> Claims<'a> {
             shutdown_time: Some(Time(Timestamp::now() + lifetime)),
             shutdown_policy: Some("Delete".into()),
         };
-        let spec = SandboxClaimSpec { warm_pool_ref: NameRef { name: names::POOL.into() }, lifecycle: Some(lifecycle) };
+        let spec =
+            SandboxClaimSpec { warm_pool_ref: NameRef { name: self.config.role.pool() }, lifecycle: Some(lifecycle) };
         SandboxClaim { metadata, spec, status: None }
     }
 }

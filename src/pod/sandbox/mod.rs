@@ -9,6 +9,7 @@ mod claims;
 mod command;
 mod connections;
 mod endpoint;
+mod environment;
 mod error;
 #[cfg(test)]
 pub mod fake;
@@ -29,6 +30,7 @@ pub use access::ClusterAccess;
 pub use attached::attach;
 pub use command::run_captured;
 pub use endpoint::{Endpoint, Ports};
+pub use environment::with_only;
 pub use error::SandboxError;
 pub use files::{DirectoryEntry, FileError, FileStart, Files};
 pub use lines::{Excerpt, ExcerptEnd, LineRange};

@@ -8,8 +8,8 @@ use anyhow::Result;
 use super::transcripts::Transcripts;
 use super::workload::Workload;
 use crate::pod::agents::{self, Agent, TurnControls};
+use crate::pod::sandbox::Session;
 use crate::shared::config::Limits;
-use crate::shared::ids::SessionId;
 use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
 use crate::shared::link::protocol::Reply;
@@ -33,7 +33,7 @@ impl Brain {
     pub async fn run_turn(
         &self,
         turn: Turn,
-        session: &SessionId,
+        session: &Session,
         controls: TurnControls,
         send: impl Fn(Reply),
     ) -> Result<AgentExit> {
@@ -45,7 +45,7 @@ impl Brain {
             }
         };
         let mut was_queued = false;
-        let admission = self.workload.admit_turn(session, |place| {
+        let admission = self.workload.admit_turn(&session.id, |place| {
             tracing::info!(place, "turn: queued");
             was_queued = true;
             announce(AgentEvent::Queued { place });

@@ -21,12 +21,13 @@ use super::transcripts::Hold;
 use crate::pod::agents::TurnControls;
 use crate::pod::gateway::CommandGateway;
 use crate::pod::journal::{CommandRecorder, Journal};
-use crate::pod::rules::RulesSource;
-use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxd, Sandboxes, Session, Variables, run_piped};
+use crate::pod::rules::{RulesSource, size_for_role};
+use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxd, Sandboxes, Session, Variables, run_piped, with_only};
 use crate::shared::config::BrainConfig;
-use crate::shared::ids::{ConversationId, SessionId};
+use crate::shared::ids::ConversationId;
 use crate::shared::job_list::ListedKind;
 use crate::shared::kube::{Object, SandboxClaim, Select};
+use crate::shared::link::greeting::RoleAnswer;
 use crate::shared::link::jobs::{
     ClaimSandbox, CommandEnd, CommandReport, Echo, FetchFile, ForgetConversation, HasFile, Job, JobKind, JobResult,
     Presence, RestoreFile, RunCommand, RunUserCommand, SandboxIdentity, ServeMcp, ServeMcpIn, SessionFile, Turn,
@@ -42,7 +43,8 @@ const MAX_DATAGRAM_BYTES: usize = 512;
 
 /// Does one session's jobs, with the cluster's sandboxes and the brain's agent.
 pub struct SessionJobs {
-    session: SessionId,
+    session: Session,
+    rules: RulesSource,
     sandboxes: Sandboxes,
     brain: Arc<Brain>,
     recorder: CommandRecorder,
@@ -53,11 +55,19 @@ pub struct SessionJobs {
 }
 
 impl JobRunner for SessionJobs {
+    fn role(&self) -> RoleAnswer {
+        match self.rules.declared_role() {
+            Ok(_) => RoleAnswer::InForce(self.sandboxes.config.limits.sizes()),
+            Err(error) => RoleAnswer::Unavailable(format!("{error:#}")),
+        }
+    }
+
     async fn run(&self, job: Job, link: &Link, controls: JobControls) -> Result<JobResult> {
         let JobControls { input, interrupt, paused } = controls;
         match job {
             // A turn is not simply dropped at an interrupt, because the agent has yet to report what it spent.
-            Job::Turn(turn) => {
+            Job::Turn(mut turn) => {
+                turn.briefing = self.with_instructions(turn.briefing)?;
                 self.hold_transcript(&turn.conversation);
                 let controls = TurnControls { interrupt, paused };
                 let exit = self.brain.run_turn(turn, &self.session, controls, |reply| link.send(&reply));
@@ -83,13 +93,13 @@ impl JobRunner for SessionJobs {
     }
 
     async fn release_claims(&self) -> Result<Vec<String>> {
-        claims::release_session(self.sandboxes.kube()?, &self.sandboxes.config.namespace, &self.session).await
+        claims::release_session(self.sandboxes.kube()?, &self.sandboxes.config.namespace, &self.session.id).await
     }
 
     async fn operator_may_be_cut_off(&self) -> bool {
         let Ok(kube) = self.sandboxes.kube() else { return true };
         let api = kube.with_timeout(API_PROBE_TIMEOUT).namespaced::<SandboxClaim>(&self.sandboxes.config.namespace);
-        let selector = names::session_selector(self.session.as_str());
+        let selector = names::session_selector(self.session.id.as_str());
         let Ok(claims) = api.list_metadata(Select::Labels(&selector)).await else { return true };
         let signs = claims.iter().filter_map(|claim| claim.annotation(names::RECONNECTING_ANNOTATION));
         let newest = signs.max().map(str::to_owned);
@@ -101,10 +111,30 @@ impl JobRunner for SessionJobs {
 }
 
 impl SessionJobs {
-    pub fn new(config: BrainConfig, session: SessionId, brain: Arc<Brain>, recorder: CommandRecorder) -> Self {
-        let supervised = Session { id: session.clone(), supervised: true, pinned: None, briefing: None };
-        let sandboxes = Sandboxes::new(config, supervised, ClusterAccess::in_pod());
-        Self { session, sandboxes, brain, recorder, transcript: Mutex::default(), sign_of_life: Mutex::default() }
+    pub fn new(config: BrainConfig, session: Session, brain: Arc<Brain>, recorder: CommandRecorder) -> Self {
+        let mut config = BrainConfig { role: session.role, ..config };
+        // The work of a role that has been removed can still be collected. Each job that starts new work checks again.
+        if let Err(error) = size_for_role(&mut config) {
+            tracing::info!(error = format!("{error:#}"), "link: its role can start no work");
+        }
+        let rules = RulesSource::in_pod(&config);
+        let sandboxes = Sandboxes::new(config, session.clone(), ClusterAccess::in_pod());
+        Self {
+            session,
+            rules,
+            sandboxes,
+            brain,
+            recorder,
+            transcript: Mutex::default(),
+            sign_of_life: Mutex::default(),
+        }
+    }
+
+    /// Puts the role's instructions before the operator's briefing.
+    fn with_instructions(&self, briefing: Option<String>) -> Result<Option<String>> {
+        let instructions = self.rules.declared_role()?.and_then(|role| role.instructions);
+        let instructions = instructions.map(|text| format!("Your role is {}:\n{text}", self.session.role));
+        Ok(instructions.into_iter().chain(briefing).reduce(|first, second| format!("{first}\n\n{second}")))
     }
 
     async fn claim_sandbox(&self, job: ClaimSandbox) -> Result<SandboxIdentity> {
@@ -114,6 +144,7 @@ impl SessionJobs {
                 (claim, sandbox)
             }
             None => {
+                self.rules.declared_role()?;
                 let ready_within = Duration::from_secs(job.ready_seconds);
                 let lease = Duration::from_secs(self.sandboxes.config.limits.lease_seconds);
                 let claim = self.sandboxes.create(ready_within, lease).await?;
@@ -128,12 +159,15 @@ impl SessionJobs {
     }
 
     async fn run_and_record(&self, job: RunCommand, link: &Link, input: JobInput) -> Result<CommandReport> {
+        if job.audited {
+            self.rules.declared_role()?;
+        }
         // `setup` waits for what is listed, and bh's own scripts can simply run again on the next brain.
-        let _listed = job.audited.then(|| self.brain.workload.begin(&self.session, ListedKind::Command));
+        let _listed = job.audited.then(|| self.brain.workload.begin(&self.session.id, ListedKind::Command));
         let mut denials = Vec::new();
         let run = async |job: RunCommand| {
             let sandbox = self.sandboxes.reconnect_to_same_pod(&job.claim).await?;
-            if !job.audited || !self.has_gateway() {
+            if !job.audited || !self.rules.has_gateway() {
                 return self.run_command(job, &sandbox, Variables::new(), link, input).await;
             }
             let gateway = CommandGateway::start(&self.session, &job.claim).await?;
@@ -145,15 +179,11 @@ impl SessionJobs {
         Ok(CommandReport::new(end, denials))
     }
 
-    fn has_gateway(&self) -> bool {
-        RulesSource::in_pod(self.sandboxes.config.rules.clone()).has_gateway()
-    }
-
     async fn run_command(
         &self,
         job: RunCommand,
         sandbox: &Sandboxd,
-        variables: Variables,
+        mut variables: Variables,
         link: &Link,
         mut input: JobInput,
     ) -> Result<CommandEnd> {
@@ -163,7 +193,12 @@ impl SessionJobs {
             Piped::Stderr(bytes) => link.send_data(Stream::Stderr, bytes),
         };
         let limit = Duration::from_secs(job.seconds.unwrap_or(self.sandboxes.config.limits.lifetime_seconds));
-        match timeout(limit, run_piped(sandbox, job.command, variables, stdin, send)).await {
+        let mut command = job.command;
+        if let Some(environment) = job.environment {
+            variables.extend(environment);
+            command = with_only(&std::mem::take(&mut variables), command);
+        }
+        match timeout(limit, run_piped(sandbox, command, variables, stdin, send)).await {
             Ok(Ok(code)) => Ok(CommandEnd::Exited(code)),
             Ok(Err(error)) => Err(self.sandboxes.explain(&job.claim, sandbox, error).await.into()),
             Err(_) => {
@@ -174,12 +209,11 @@ impl SessionJobs {
     }
 
     async fn serve_mcp(&self, given: Option<ServeMcpIn>, link: &Link, input: JobInput) -> Result<()> {
-        let _listed = self.brain.workload.begin(&self.session, ListedKind::Mcp);
+        let _listed = self.brain.workload.begin(&self.session.id, ListedKind::Mcp);
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("mcp").env(Session::ID_VARIABLE, self.session.as_str());
-        if let Some(ServeMcpIn { sandbox, briefing }) = given {
-            command.env(Session::PINNED_VARIABLE, sandbox.as_str()).env(Session::BRIEFING_VARIABLE, briefing);
-        }
+        let (pinned, briefing) = given.map(|job| (job.sandbox, job.briefing)).unzip();
+        let session = Session { pinned, briefing: self.with_instructions(briefing)?, ..self.session.clone() };
+        session.pass_to(command.arg("mcp"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut server = command.spawn().context("start bh mcp")?;
         let stdin = server.stdin.take().expect("stdin is a pipe");
@@ -196,7 +230,7 @@ impl SessionJobs {
     /// A session that asks about a conversation is going to continue it, so its transcript is held from then on.
     fn path_of(&self, file: &SessionFile) -> PathBuf {
         match file {
-            SessionFile::Journal => Journal::in_pod().path(&self.session),
+            SessionFile::Journal => Journal::in_pod().path(&self.session.id),
             SessionFile::Conversation(conversation) => {
                 self.hold_transcript(conversation);
                 self.brain.agent.conversation_file(conversation)

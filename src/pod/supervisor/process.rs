@@ -13,6 +13,7 @@ use super::jobs::SessionJobs;
 use super::server::Server;
 use crate::pod::agents::ClaudeCode;
 use crate::pod::journal::{self, AuditLog, CommandRecorder, Journal};
+use crate::pod::sandbox::Session;
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
 use crate::shared::job_list::JobList;
@@ -61,7 +62,7 @@ fn brain_server(config: BrainConfig, brain: Arc<Brain>, audit_log: Arc<AuditLog>
     let lease = Duration::from_secs(config.limits.lease_seconds);
     Server::new(lease, move |link| {
         let recorder = CommandRecorder::new(audit_log.clone(), link);
-        SessionJobs::new(config.clone(), link.session.clone(), brain.clone(), recorder)
+        SessionJobs::new(config.clone(), Session::supervised(link.session.clone(), link.role), brain.clone(), recorder)
     })
 }
 

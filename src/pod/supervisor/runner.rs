@@ -4,6 +4,7 @@ use anyhow::Result;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::shared::link::greeting::RoleAnswer;
 use crate::shared::link::jobs::{Job, JobResult};
 use crate::shared::link::{Chunk, Link};
 
@@ -19,6 +20,8 @@ pub struct JobControls {
 
 /// Does the work of one session.
 pub trait JobRunner: Send + Sync + 'static {
+    fn role(&self) -> RoleAnswer;
+
     /// Runs a job to its end. Dropping the future must kill whatever the job has started.
     fn run(&self, job: Job, link: &Link, controls: JobControls) -> impl Future<Output = Result<JobResult>> + Send;
 

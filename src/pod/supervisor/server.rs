@@ -16,7 +16,7 @@ use super::link::LinkSupervisor;
 use super::runner::JobRunner;
 use crate::shared::ids::SessionId;
 use crate::shared::link::Link;
-use crate::shared::link::greeting::{self, Hello, LinkId, LinkOptions, Welcome};
+use crate::shared::link::greeting::{self, Hello, LinkId, LinkOptions, RoleAnswer, Welcome};
 use crate::shared::link::protocol::{Reply, VERSION};
 use crate::shared::logging::session_span;
 
@@ -40,6 +40,13 @@ struct OpenLink {
     session: SessionId,
     caller: Option<String>,
     opened: Instant,
+}
+
+/// The link that a connection is to carry.
+struct Joined {
+    link: Link,
+    /// Only a new link has this.
+    role: Option<RoleAnswer>,
 }
 
 pub struct Server<R> {
@@ -76,15 +83,16 @@ impl<R: JobRunner> Server<R> {
             // The kubelet's probes say nothing, and only wait for the connection to be closed.
             return Ok(());
         }
-        let link = self.link_for(&hello);
+        let joined = self.link_for(&hello);
         let welcome = Welcome {
             protocol: VERSION,
             version: env!("CARGO_PKG_VERSION").into(),
             now: Some(Timestamp::now()),
-            refusal: link.as_ref().err().map(Refusal::to_string),
+            refusal: joined.as_ref().err().map(Refusal::to_string),
+            role: joined.as_ref().ok().and_then(|joined| joined.role.clone()),
         };
         greeting::send(&mut writer, &welcome).await.context("answer the greeting")?;
-        let reason = link?.carry(reader, writer).await;
+        let reason = joined?.link.carry(reader, writer).await;
         tracing::info!(%reason, "link: a connection ended");
         Ok(())
     }
@@ -113,7 +121,7 @@ impl<R: JobRunner> Server<R> {
     }
 
     /// The link that a greeting takes over, or a new one if it asks for that.
-    fn link_for(self: &Arc<Self>, hello: &str) -> Result<Link, Refusal> {
+    fn link_for(self: &Arc<Self>, hello: &str) -> Result<Joined, Refusal> {
         let hello: Hello = serde_json::from_str(hello).map_err(|_| Refusal::NotUnderstood)?;
         if hello.protocol != VERSION {
             return Err(Refusal::OtherProtocol);
@@ -121,7 +129,7 @@ impl<R: JobRunner> Server<R> {
         let mut links = self.links();
         if let Some(open) = links.get(&hello.link) {
             tracing::info!(session = %open.session, "link: the operator has reconnected");
-            return Ok(open.link.clone());
+            return Ok(Joined { link: open.link.clone(), role: None });
         }
         let options = hello.open.ok_or(Refusal::UnknownLink)?;
         let link = Link::default();
@@ -131,6 +139,7 @@ impl<R: JobRunner> Server<R> {
         tracing::info!(session = %options.session, "link: opened");
         let span = session_span(&options.session);
         let runner = (self.new_runner)(&options);
+        let role = Some(runner.role());
         let supervisor = LinkSupervisor::new(link.clone(), runner, options, self.lease);
         let server = self.clone();
         let supervise = async move {
@@ -138,7 +147,7 @@ impl<R: JobRunner> Server<R> {
             server.links().remove(&hello.link);
         };
         self.supervisors.spawn(supervise.instrument(span));
-        Ok(link)
+        Ok(Joined { link, role })
     }
 
     fn links(&self) -> MutexGuard<'_, HashMap<LinkId, OpenLink>> {

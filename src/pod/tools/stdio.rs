@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tracing::Instrument;
@@ -13,6 +13,7 @@ use super::server::serve_session;
 use super::toolbox::Toolbox;
 use crate::pod::egress::EgressConfig;
 use crate::pod::gate::{Enforcement, Gate};
+use crate::pod::rules::config_of;
 use crate::pod::sandbox::{ClusterAccess, Sandboxes, Session};
 use crate::shared::config::BrainConfig;
 use crate::shared::logging::session_span;
@@ -20,9 +21,8 @@ use crate::shared::pod_cli::McpOptions;
 use crate::shared::signals::Signals;
 
 pub async fn serve(options: McpOptions) -> Result<()> {
-    let mut config =
-        BrainConfig::load().context("`bh mcp` runs in the brain pod; from another machine, use `bh mcp --connect`")?;
-    let session = Session::from_environment(options.session)?;
+    let session = Session::from_environment(options.session, options.role)?;
+    let mut config = config_of(session.role)?;
     let span = session_span(&session.id);
     if options.unpoliced {
         // Only the checks' own commands run in these sandboxes, and the checks wait for themselves before they dial.
@@ -38,7 +38,7 @@ pub async fn serve(options: McpOptions) -> Result<()> {
 }
 
 fn toolbox_in_pod(config: BrainConfig, session: Session, enforcement: Enforcement) -> Toolbox {
-    let gate = Gate::in_pod(session.id.clone(), config.rules.clone(), enforcement);
+    let gate = Gate::in_pod(session.id.clone(), &config, enforcement);
     let sandboxes = Sandboxes::new(config, session, ClusterAccess::in_pod());
     Toolbox::new(ToolContext::new(sandboxes, gate, EgressConfig::in_pod()))
 }

@@ -11,6 +11,7 @@ use crate::shared::ids::SessionId;
 use crate::shared::policy::{PolicyCall, PolicyOutcome};
 use crate::shared::random::random_hex;
 use crate::shared::request_target::masked_query;
+use crate::shared::role::RoleName;
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -93,6 +94,9 @@ pub struct AuditRecord {
     pub caller: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub install: Option<String>,
+    /// The lines of an older brain have none, and are all of the default role.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<RoleName>,
     /// The hash of the session's previous line. It is empty on the first.
     pub prev: String,
 }
@@ -127,6 +131,7 @@ impl AuditRecord {
             millis: None,
             caller: None,
             install: None,
+            role: None,
             prev: String::new(),
         }
     }
@@ -138,6 +143,10 @@ impl AuditRecord {
             *query = masked_query(query);
         }
         record
+    }
+
+    pub fn role(&self) -> RoleName {
+        self.role.unwrap_or_default()
     }
 
     pub(super) fn call_key(&self) -> CallKey {
@@ -161,6 +170,7 @@ impl AuditRecord {
     pub fn policy_call(&self) -> PolicyCall<'_> {
         PolicyCall {
             session: self.session.as_str(),
+            role: self.role(),
             id: &self.call,
             tool: &self.tool,
             time: self.time,

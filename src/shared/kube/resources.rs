@@ -10,6 +10,7 @@ use kube::CustomResource;
 use serde::{Deserialize, Serialize};
 
 use super::object::HasConditions;
+use crate::shared::role::RoleName;
 
 /// The reason in the condition `PodScheduled` of a pod that waits for a node, and of its Sandbox.
 pub const UNSCHEDULABLE: &str = "Unschedulable";
@@ -135,6 +136,11 @@ pub struct ClaimedSandbox {
 }
 
 impl SandboxClaim {
+    /// The role whose pool the claim names, if it names one's.
+    pub fn role(&self) -> Option<RoleName> {
+        RoleName::of_pool(&self.spec.warm_pool_ref.name)
+    }
+
     /// When the controller will delete the claim, unless it is renewed.
     pub fn expiry(&self) -> Option<Timestamp> {
         Some(self.spec.lifecycle.as_ref()?.shutdown_time.as_ref()?.0)

@@ -6,6 +6,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::shared::ids::SessionId;
 use crate::shared::random::random_hex;
+use crate::shared::role::{RoleName, SandboxSizes};
 
 /// Names a link, so that a new connection can take it over.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,12 +40,15 @@ pub struct LinkOptions {
     /// The operator's name for the audit log. The brain cannot check it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caller: Option<String>,
+    /// An older brain ignores this, which shows in its `Welcome`.
+    #[serde(default, skip_serializing_if = "RoleName::is_default")]
+    pub role: RoleName,
 }
 
 impl LinkOptions {
     /// The options of a session whose claims end with its link.
     pub fn temporary(session: SessionId) -> Self {
-        Self { session, keep: false, holds_work: false, caller: None }
+        Self { session, keep: false, holds_work: false, caller: None, role: RoleName::DEFAULT }
     }
 }
 
@@ -59,6 +63,17 @@ pub struct Welcome {
     pub now: Option<Timestamp>,
     #[serde(default)]
     pub refusal: Option<String>,
+    /// Only a link's first connection gets this, and only from a brain that knows of roles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<RoleAnswer>,
+}
+
+/// What the brain says of a link's role.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RoleAnswer {
+    InForce(SandboxSizes),
+    /// The role can start no work, for this reason. The link can still collect what its sandboxes hold.
+    Unavailable(String),
 }
 
 pub async fn send(writer: &mut (impl AsyncWrite + Unpin), greeting: &impl Serialize) -> std::io::Result<()> {

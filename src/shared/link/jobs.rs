@@ -1,5 +1,7 @@
 //! The jobs that an operator can start in the brain, each with the type of its result.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -95,6 +97,9 @@ pub struct RunCommand {
     /// The command is the user's own, which the audit log records, and not one by which `bh` moves a workspace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub audited: bool,
+    /// The command gets these variables in place of the image's. A brain that knows of no roles ignores this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -35,13 +35,19 @@ fn pin_result<J: JobKind<Output: PartialEq + Debug>>(output: J::Output, json: &s
 #[test]
 fn greetings_keep_their_form() {
     let link = serde_json::from_str(r#""ab""#).unwrap();
-    let open = Some(LinkOptions { session: "s-1".parse().unwrap(), keep: true, holds_work: false, caller: None });
+    let open = Some(LinkOptions { keep: true, ..LinkOptions::temporary("s-1".parse().unwrap()) });
     pin(
         Hello { protocol: 1, link, open },
         r#"{"protocol":1,"link":"ab","open":{"session":"s-1","keep":true,"holds_work":false}}"#,
     );
     pin(
-        Welcome { protocol: 1, version: "0.1.0".into(), now: "2030-01-01T00:00:00Z".parse().ok(), refusal: None },
+        Welcome {
+            protocol: 1,
+            version: "0.1.0".into(),
+            now: "2030-01-01T00:00:00Z".parse().ok(),
+            refusal: None,
+            role: None,
+        },
         r#"{"protocol":1,"version":"0.1.0","now":"2030-01-01T00:00:00Z","refusal":null}"#,
     );
 }
@@ -60,11 +66,23 @@ fn requests_keep_their_form() {
     pin(Request::Close { keep: true }, r#"{"Close":{"keep":true}}"#);
     pin_job(ClaimSandbox { claim: None, ready_seconds: 9 }, r#"{"Sandbox":{"claim":null,"ready_seconds":9}}"#);
     pin_job(
-        RunCommand { claim: "c".parse().unwrap(), command: vec!["ls".into()], seconds: None, audited: false },
+        RunCommand {
+            claim: "c".parse().unwrap(),
+            command: vec!["ls".into()],
+            seconds: None,
+            audited: false,
+            environment: None,
+        },
         r#"{"Run":{"claim":"c","command":["ls"],"seconds":null}}"#,
     );
     pin_job(
-        RunCommand { claim: "c".parse().unwrap(), command: vec!["ls".into()], seconds: None, audited: true },
+        RunCommand {
+            claim: "c".parse().unwrap(),
+            command: vec!["ls".into()],
+            seconds: None,
+            audited: true,
+            environment: None,
+        },
         r#"{"Run":{"claim":"c","command":["ls"],"seconds":null,"audited":true}}"#,
     );
     pin_job(ServeMcp, r#""Mcp""#);

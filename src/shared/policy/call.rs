@@ -3,10 +3,13 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::shared::role::RoleName;
+
 /// A tool call as the policy sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct PolicyCall<'a> {
     pub session: &'a str,
+    pub role: RoleName,
     /// Pairs a call with its outcome.
     pub id: &'a str,
     pub tool: &'a str,

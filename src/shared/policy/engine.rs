@@ -133,7 +133,7 @@ impl Engine {
         let input = Value::Object(scalar_fields(call.input).map(|(name, value)| (name.to_owned(), value)).collect());
         Event::builder_for(&["Bh", "Action"], call.tool, kind)
             .timestamp(self.latest_second)
-            .principal_for("Bh::Agent", "self")
+            .principal_for("Bh::Agent", call.role.principal())
             .resource_for("Bh::Hands", "self")
             .logged_field("requestId", Value::String(call.id.to_owned()))
             .logged_field("sessionId", Value::String(call.session.to_owned()))

@@ -15,7 +15,14 @@ fn engine(text: &str) -> Engine {
 }
 
 fn decide(policy: &str, tool: &str, input: Value) -> Ruling {
-    engine(policy).decide(PolicyCall { session: "s", id: "1", tool, time: Timestamp::UNIX_EPOCH, input: &input })
+    engine(policy).decide(PolicyCall {
+        session: "s",
+        role: Default::default(),
+        id: "1",
+        tool,
+        time: Timestamp::UNIX_EPOCH,
+        input: &input,
+    })
 }
 
 fn parse_error(text: &str) -> String {
@@ -44,7 +51,8 @@ impl HttpSession {
         self.calls += 1;
         let id = self.calls.to_string();
         let time = Timestamp::from_second(second).unwrap();
-        let call = PolicyCall { session: "s", id: &id, tool: "http_request", time, input: &input };
+        let call =
+            PolicyCall { session: "s", role: Default::default(), id: &id, tool: "http_request", time, input: &input };
 
         let ruling = self.engine.decide(call);
         if !ruling.allowed {

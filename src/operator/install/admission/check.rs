@@ -16,6 +16,7 @@ use crate::operator::target::{brain_pod, cluster, pods};
 use crate::operator::ui::Failure;
 use crate::shared::kube::{Kube, KubeError, Object, Sandbox, Select};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
 /// The probe of enforcement has a listener and a control.
 const PROBE_PODS: usize = 2;
@@ -23,23 +24,24 @@ const PROBE_PODS: usize = 2;
 /// One of the kinds of pod that `setup` brings about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Workload {
-    Hands,
+    Hands(RoleName),
     Brain,
     Probes,
 }
 
 impl Workload {
-    pub fn noun(self) -> &'static str {
+    pub fn noun(self) -> String {
         match self {
-            Self::Hands => "the hands' pods",
-            Self::Brain => "the brain's pod",
-            Self::Probes => "the probe pods",
+            Self::Hands(RoleName::DEFAULT) => "the hands' pods".into(),
+            Self::Hands(role) => format!("the pods of role {role}"),
+            Self::Brain => "the brain's pod".into(),
+            Self::Probes => "the probe pods".into(),
         }
     }
 
     fn topics(self) -> &'static [hints::Topic] {
         match self {
-            Self::Hands => hints::HANDS,
+            Self::Hands(_) => hints::HANDS,
             Self::Brain => hints::BRAIN,
             Self::Probes => hints::PROBES,
         }
@@ -64,9 +66,9 @@ pub async fn check(kube: &Kube, desired: &Desired<'_>, workload: Workload) -> Re
     }
 
     let coming = match workload {
-        Workload::Hands => with_pool(desired, admitted, vec![brain_spec(desired)?]),
-        Workload::Brain => with_pool(desired, hands_spec(desired)?, vec![admitted]),
-        Workload::Probes => with_pool(desired, hands_spec(desired)?, vec![admitted; PROBE_PODS]),
+        Workload::Hands(role) => [warm_pods(desired, Some((role, admitted)))?, vec![brain_spec(desired)?]].concat(),
+        Workload::Brain => [warm_pods(desired, None)?, vec![admitted]].concat(),
+        Workload::Probes => [warm_pods(desired, None)?, vec![admitted; PROBE_PODS]].concat(),
     };
     // The probes run while the old brain still does.
     let is_replaced = |pod: &Pod| workload != Workload::Probes && brain_pod::is_brain(pod);
@@ -83,7 +85,7 @@ pub async fn check(kube: &Kube, desired: &Desired<'_>, workload: Workload) -> Re
 pub async fn old_brain_is_in_the_way(kube: &Kube, desired: &Desired<'_>, reason: &str) -> Result<bool> {
     let Some(exceeded) = exceeded_in(reason) else { return Ok(false) };
     let quotas = quotas(kube, desired).await?;
-    let coming = with_pool(desired, hands_spec(desired)?, vec![brain_spec(desired)?]);
+    let coming = [warm_pods(desired, None)?, vec![brain_spec(desired)?]].concat();
     let is_short = async |is_replaced: fn(&Pod) -> bool| {
         let turnover = read_turnover(kube, desired, is_replaced, coming.clone()).await?;
         anyhow::Ok(turnover.shortage(&quotas, Some(exceeded)).is_some())
@@ -104,9 +106,10 @@ impl Trial<'_> {
     /// Returns the pod as far as admission has shown what it makes of it.
     async fn run(&mut self) -> Result<PodSpec> {
         let pod = match self.workload {
-            Workload::Hands => {
-                let template = self.try_resource(Resource::Template).await?;
-                let sandbox = self.try_object(&ApiResource::erase::<Sandbox>(&()), samples::sandbox(&template)).await?;
+            Workload::Hands(role) => {
+                let template = self.try_resource(Resource::Template(role)).await?;
+                let sandbox =
+                    self.try_object(&ApiResource::erase::<Sandbox>(&()), samples::sandbox(role, &template)).await?;
                 samples::hands_pod(&sandbox)?
             }
             Workload::Brain => samples::brain_pod(&self.try_resource(Resource::Brain).await?)?,
@@ -115,7 +118,7 @@ impl Trial<'_> {
         let api = self.kube.namespaced::<Pod>(&self.desired.settings.namespace);
         let answer = cluster::once_pods_are_accepted(self.kube, || api.dry_run_create(&pod)).await;
         let spec = self.judge(answer)?.unwrap_or(pod).spec.unwrap_or_default();
-        Ok(if self.workload == Workload::Hands { with_overhead(self.desired, spec) } else { spec })
+        Ok(if matches!(self.workload, Workload::Hands(_)) { with_overhead(self.desired, spec) } else { spec })
     }
 
     async fn try_resource(&mut self, resource: Resource) -> Result<DynamicObject> {
@@ -156,10 +159,17 @@ async fn quotas(kube: &Kube, desired: &Desired<'_>) -> Result<Vec<ResourceQuota>
     }
 }
 
-/// The warm pods always give way to a full pool of the desired ones.
-fn with_pool(desired: &Desired, hands: PodSpec, mut others: Vec<PodSpec>) -> Vec<PodSpec> {
-    others.extend(repeat_n(hands, desired.settings.hands.pool_size));
-    others
+/// The pods of every full pool, to which the warm ones always give way. `admitted` is what admission made of a role's.
+fn warm_pods(desired: &Desired, admitted: Option<(RoleName, PodSpec)>) -> Result<Vec<PodSpec>> {
+    let mut pods = Vec::new();
+    for (role, hands) in desired.settings.all_hands() {
+        let spec = match &admitted {
+            Some((tried, spec)) if *tried == role => spec.clone(),
+            _ => hands_spec(desired, role)?,
+        };
+        pods.extend(repeat_n(spec, hands.pool_size));
+    }
+    Ok(pods)
 }
 
 /// `is_replaced` says which pods leave, besides the warm ones.
@@ -172,7 +182,7 @@ async fn read_turnover(
     let mut turnover = Turnover { coming, ..Turnover::default() };
     let found = kube.namespaced::<Pod>(&desired.settings.namespace).list(Select::All).await?;
     for pod in found.into_iter().filter(|pod| !pods::has_ended(pod)) {
-        if pod.is_terminating() || pod.is_selected_by(names::WARM_SELECTOR) || is_replaced(&pod) {
+        if pod.is_terminating() || pod.label(names::POOL_HASH_LABEL).is_some() || is_replaced(&pod) {
             turnover.leaving.extend(pod.spec);
         } else {
             turnover.staying.extend(pod.spec);
@@ -185,8 +195,8 @@ fn object(desired: &Desired, resource: Resource) -> Result<DynamicObject> {
     desired.manifest(resource).context("every install has a brain and a template")?.object()
 }
 
-fn hands_spec(desired: &Desired) -> Result<PodSpec> {
-    let pod = samples::hands_pod(&samples::sandbox(&object(desired, Resource::Template)?))?;
+fn hands_spec(desired: &Desired, role: RoleName) -> Result<PodSpec> {
+    let pod = samples::hands_pod(&samples::sandbox(role, &object(desired, Resource::Template(role))?))?;
     Ok(with_overhead(desired, pod.spec.unwrap_or_default()))
 }
 
@@ -201,6 +211,6 @@ fn brain_spec(desired: &Desired) -> Result<PodSpec> {
 }
 
 async fn probe_pod(kube: &Kube, desired: &Desired<'_>) -> Result<Pod> {
-    let model = ProbeModel { hands: &hands_spec(desired)?, brain: desired.brain_placement() };
+    let model = ProbeModel { hands: &hands_spec(desired, RoleName::DEFAULT)?, brain: desired.brain_placement() };
     Ok(ProbePods::new(kube, desired.settings).manifest(&desired.settings.namespace, PROBE_APP, &model).await)
 }

@@ -13,10 +13,12 @@ use crate::operator::install::drift;
 use crate::operator::install::observe::Observed;
 use crate::operator::install::resource::Resource;
 use crate::shared::kube::{Kube, KubeError, Sandbox};
+use crate::shared::role::RoleName;
 
 /// `desired` is the install as it was last applied, if its settings are still the same.
 pub async fn read_previews(kube: &Kube, desired: &Desired<'_>, observed: &mut Observed) {
-    let previews = Resource::objects(&desired.settings.namespace).map(async |(resource, id)| {
+    let objects = Resource::objects(&desired.settings.namespace, desired.settings.role_names());
+    let previews = objects.into_iter().map(async |(resource, id)| {
         let manifest = desired.manifest(resource)?;
         if !drift::may_be_admissions_doing(&manifest, observed.object(resource)?) {
             return None;
@@ -27,27 +29,32 @@ pub async fn read_previews(kube: &Kube, desired: &Desired<'_>, observed: &mut Ob
     });
     observed.previews = join_all(previews).await.into_iter().flatten().collect();
 
-    let Some(template) = observed.object(Resource::Template) else { return };
-    let is_right = |manifest| drift::object(&manifest, template, observed.preview(Resource::Template)).is_none();
-    if desired.manifest(Resource::Template).is_some_and(is_right) {
-        observed.warm_sample =
-            warm_sample(kube, &desired.template(), template, observed.warm_sandboxes.items()).await.into();
-    }
+    let samples = desired.settings.role_names().map(async |role| {
+        let template = observed.object(Resource::Template(role))?;
+        let manifest = desired.manifest(Resource::Template(role))?;
+        if drift::object(&manifest, template, observed.preview(Resource::Template(role))).is_some() {
+            return None;
+        }
+        let sample = warm_sample(kube, role, manifest.body(), template, &observed.warm_sandboxes_of(role)).await;
+        Some((role, sample.into()))
+    });
+    observed.warm_samples = join_all(samples).await.into_iter().flatten().collect();
 }
 
 /// The warm Sandboxes that the pool would not make as they are. `wanted` is the body of the template's manifest.
 pub async fn stale_sandboxes<'a>(
     kube: &Kube,
     namespace: &str,
+    role: RoleName,
     wanted: &Value,
     sandboxes: &'a [DynamicObject],
 ) -> Result<Vec<&'a DynamicObject>> {
     let mut sample = None;
     if !drift::stale(wanted, None, sandboxes).is_empty()
-        && let Some(id) = Resource::Template.object(namespace)
+        && let Some(id) = Resource::Template(role).object(namespace)
         && let Some(template) = id.api(kube).get(&id.name).await?
     {
-        sample = match warm_sample(kube, wanted, &template, sandboxes).await {
+        sample = match warm_sample(kube, role, wanted, &template, sandboxes).await {
             // An operator who may not ask has only the manifest to go by.
             Err(error) if error.lacks_permission() => None,
             answer => answer?,
@@ -59,6 +66,7 @@ pub async fn stale_sandboxes<'a>(
 /// A Sandbox as the pool would make it now, if the manifest does not already explain all of `sandboxes`.
 async fn warm_sample(
     kube: &Kube,
+    role: RoleName,
     wanted: &Value,
     template: &DynamicObject,
     sandboxes: &[DynamicObject],
@@ -66,7 +74,7 @@ async fn warm_sample(
     if drift::stale(wanted, None, sandboxes).is_empty() {
         return Ok(None);
     }
-    let sample = samples::sandbox(template);
+    let sample = samples::sandbox(role, template);
     if drift::stale(wanted, Some(&sample), sandboxes).is_empty() {
         return Ok(Some(sample));
     }

@@ -10,7 +10,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::shared::kube::{Object, Sandbox, SandboxWarmPool};
-use crate::shared::names;
+use crate::shared::role::RoleName;
 
 /// The same object under a name that is free, so that it can be created beside the live one.
 pub(super) fn renamed(mut object: DynamicObject) -> DynamicObject {
@@ -19,18 +19,19 @@ pub(super) fn renamed(mut object: DynamicObject) -> DynamicObject {
 }
 
 /// A warm Sandbox, with every field that the template has for it.
-pub(super) fn sandbox(template: &DynamicObject) -> DynamicObject {
+pub(super) fn sandbox(role: RoleName, template: &DynamicObject) -> DynamicObject {
     let mut spec = json!({});
     for field in ["podTemplate", "volumeClaimTemplates"] {
         if let Some(value) = template.data["spec"].get(field) {
             spec[field] = value.clone();
         }
     }
-    let labels = [names::HANDS_SELECTOR, names::WARM_SELECTOR].into_iter().filter_map(|label| label.split_once('='));
-    let mut sandbox = DynamicObject::new(&sample_name(names::POOL), &ApiResource::erase::<Sandbox>(&()));
+    let selectors = [role.hands_selector(), role.warm_selector()];
+    let labels = selectors.iter().filter_map(|label| label.split_once('='));
+    let mut sandbox = DynamicObject::new(&sample_name(&role.pool()), &ApiResource::erase::<Sandbox>(&()));
     sandbox.metadata.namespace.clone_from(&template.metadata.namespace);
     sandbox.metadata.labels = Some(labels.map(|(key, value)| (key.into(), value.into())).collect());
-    sandbox.metadata.owner_references = Some(vec![owner::<SandboxWarmPool>(names::POOL)]);
+    sandbox.metadata.owner_references = Some(vec![owner::<SandboxWarmPool>(&role.pool())]);
     sandbox.data(json!({"spec": spec}))
 }
 

@@ -1,19 +1,24 @@
 //! The template that every sandbox is made from.
 
-use k8s_openapi::api::core::v1::LocalObjectReference;
+use k8s_openapi::api::core::v1::{LimitRange, LocalObjectReference};
 use serde_json::{Value, json};
 
+use super::hands_size::HandsSize;
 use crate::operator::settings::{HandsSettings, Placement};
 use crate::operator::template::{fill, unless_empty};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
 const TEMPLATE: &str = include_str!("../../../../manifests/hands-template.yaml");
+const INPUT: &str = include_str!("../../../../manifests/hands-input.yaml");
 const VOLUME: &str = include_str!("../../../../manifests/hands-volume.yaml");
 
 /// The body of the SandboxTemplate.
 pub(super) fn template(
+    role: RoleName,
     hands: &HandsSettings,
     placement: &Placement,
+    ranges: &[LimitRange],
     token_flag: &str,
     pull_secrets: Option<[LocalObjectReference; 1]>,
 ) -> Value {
@@ -28,7 +33,16 @@ pub(super) fn template(
         let in_memory = json!({"medium": "Memory", "sizeLimit": hands.memory.folder});
         workspace_in_memory = Some(json!({"name": "workspace", "emptyDir": in_memory}));
     }
+    let size = HandsSize::new(hands, ranges);
+    let input = match &size.input {
+        Some(resources) => fill(INPUT, &json!({"sandboxd_image": hands.sandboxd_image, "resources": resources})),
+        None => Value::Null,
+    };
     let values = json!({
+        "role": Some(role).filter(|role| !role.is_default()),
+        "input_container": input["container"],
+        "input_mount": input["mount"],
+        "input_volume": input["volume"],
         "runtime_class": hands.runtime_class,
         "node_selector": unless_empty(&placement.node_selector),
         "tolerations": unless_empty(&placement.tolerations),
@@ -36,10 +50,8 @@ pub(super) fn template(
         "sandboxd_image": hands.sandboxd_image,
         "token_flag": token_flag,
         "pull_secrets": pull_secrets,
-        "cpu": hands.cpu.request,
-        "cpu_limit": hands.cpu.limit,
-        "memory": hands.memory.request,
-        "memory_limit": hands.memory.limit,
+        "pod_resources": size.pod,
+        "hands_resources": size.hands,
         "tmp_size": hands.memory.tmp,
         "bandwidth": hands.bandwidth,
         "packet_rate": hands.bandwidth.as_ref().map(|bandwidth| bandwidth.packets_per_second().to_string()),

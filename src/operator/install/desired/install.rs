@@ -25,9 +25,9 @@ use crate::operator::target::install_id;
 use crate::operator::template::{fill, unless_empty};
 use crate::shared::config::BrainConfig;
 use crate::shared::digest::sha256;
-use crate::shared::policy::{self, Policy};
-use crate::shared::rules::{self, RULES_KEY, Rules};
-use crate::shared::{logging, names};
+use crate::shared::role::RoleName;
+use crate::shared::rules::{self, RULES_KEY, RoleRules, Rules};
+use crate::shared::{logging, names, policy};
 
 const BRAIN: &str = include_str!("../../../../manifests/brain.yaml");
 const ROLE: &str = include_str!("../../../../manifests/rbac-role.yaml");
@@ -52,6 +52,7 @@ pub struct Desired<'a> {
     pub record: Option<Record>,
     /// The text of the brain's policy.
     pub policy: String,
+    pub roles: BTreeMap<RoleName, RoleRules>,
     /// Older rules that stay in the pod's template, so that the pod stays too.
     pub template_rules: Option<Rules>,
     /// The Secret of the rules outranks the template, so once it exists it is kept up to date.
@@ -100,14 +101,6 @@ impl Token {
     }
 }
 
-/// The validated text of `POLICY_FILE`, or the default policy.
-pub fn policy_text(settings: &Settings) -> anyhow::Result<String> {
-    match &settings.policy_file {
-        Some(path) => Ok(Policy::read(path)?.text),
-        None => Ok(policy::DEFAULT.into()),
-    }
-}
-
 /// All that the brain may do in its namespace.
 pub fn brain_rules() -> Vec<PolicyRule> {
     let role: Role = serde_json::from_value(fill(ROLE, &Value::Null)).expect("the embedded manifest is a Role");
@@ -132,6 +125,7 @@ impl<'a> Desired<'a> {
             repository: repository.map(Into::into),
             record: observed.record_after_setup(),
             policy: policy::DEFAULT.into(),
+            roles: BTreeMap::new(),
             template_rules: None,
             has_rules_secret: observed.object(Resource::Rules).is_some(),
             credentials: credentials(settings, observed),
@@ -165,6 +159,8 @@ impl<'a> Desired<'a> {
             destinations: self.settings.destinations.clone(),
             hands_egress: self.settings.hands_egress.clone(),
             credentials_digest,
+            roles: self.roles.clone(),
+            ..Rules::default()
         }
     }
 
@@ -179,7 +175,7 @@ impl<'a> Desired<'a> {
 
     /// The manifest of every object that this install should have.
     pub fn manifests(&self) -> impl Iterator<Item = Manifest> {
-        Resource::ALL.iter().filter_map(|&resource| self.manifest(resource))
+        Resource::all(self.settings.role_names()).into_iter().filter_map(|resource| self.manifest(resource))
     }
 
     /// `None` when the resource is not an object that this install should have.
@@ -221,8 +217,10 @@ impl<'a> Desired<'a> {
             Resource::DomainPolicy => self.egress.as_ref()?.domain_policy(settings, provider)?,
             Resource::Rules if self.template_rules.is_none() && !self.has_rules_secret => return None,
             Resource::Rules => secret_body(OPAQUE, [(RULES_KEY, Some(&json!(self.rules()).to_string().into()))]),
-            Resource::Template => self.template(),
-            Resource::Pool => fill(POOL, &json!({"size": settings.hands.pool_size})),
+            Resource::Template(role) => self.template(role)?,
+            Resource::Pool(role) => {
+                fill(POOL, &json!({"size": settings.hands_of(role)?.pool_size, "template": role.template()}))
+            }
             Resource::Brain => self.brain(),
             Resource::Repository
             | Resource::Image
@@ -234,11 +232,18 @@ impl<'a> Desired<'a> {
         Some(body)
     }
 
-    /// The body of the SandboxTemplate.
-    pub fn template(&self) -> Value {
+    /// The body of a role's SandboxTemplate, if the settings have that role.
+    pub fn template(&self, role: RoleName) -> Option<Value> {
         let flag = format!("{}{}", names::TOKEN_FLAG, self.token_digest());
         let placement = self.nodes.hands_placement(self.settings);
-        hands::template(&self.settings.hands, &placement, &flag, self.pull_secrets())
+        Some(hands::template(
+            role,
+            self.settings.hands_of(role)?,
+            &placement,
+            self.nodes.limit_ranges.items(),
+            &flag,
+            self.pull_secrets(),
+        ))
     }
 
     pub fn brain_placement(&self) -> Placement {
@@ -250,6 +255,7 @@ impl<'a> Desired<'a> {
         let config = BrainConfig {
             namespace: settings.namespace.clone(),
             install: (settings.platform == Platform::Eks).then(|| install_id(settings)),
+            role: RoleName::DEFAULT,
             limits: settings.limits.clone(),
             rules: self.template_rules.clone().unwrap_or_else(|| self.rules()),
         };

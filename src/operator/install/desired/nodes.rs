@@ -1,6 +1,7 @@
-//! Where the pods may run: what the settings say, with what the cluster adds to that.
+//! Where the pods may run, and how small they may be: what the settings say, with what the cluster adds to that.
 
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::LimitRange;
 use k8s_openapi::api::node::v1::RuntimeClass;
 
 use crate::operator::reading::Reading;
@@ -18,11 +19,17 @@ pub struct NodeFacts {
     pub runtime_class: Reading<RuntimeClass>,
     /// Whether Pod Identity works only on Auto Mode's own nodes. This is absent where it does not matter.
     pub only_auto_mode_has_identity: Reading<bool>,
+    /// This is absent for an operator who may not list them. A refusal of the pods then names the range.
+    pub limit_ranges: Reading<Vec<LimitRange>>,
 }
 
 impl NodeFacts {
     /// The facts of a cluster that is not asked, which add nothing to the settings.
-    pub const NONE: Self = Self { runtime_class: Reading::Absent, only_auto_mode_has_identity: Reading::Absent };
+    pub const NONE: Self = Self {
+        runtime_class: Reading::Absent,
+        only_auto_mode_has_identity: Reading::Absent,
+        limit_ranges: Reading::Absent,
+    };
 
     /// A cluster that cannot be reached is for preflight to report.
     pub async fn read(target: &Target) -> Self {
@@ -33,15 +40,20 @@ impl NodeFacts {
                 None => Reading::Absent,
             }
         };
-        let (runtime_class, only_auto_mode_has_identity) =
-            tokio::join!(runtime_class, lacks_identity_agent(target, kube));
-        Self { runtime_class, only_auto_mode_has_identity: only_auto_mode_has_identity.into() }
+        let (runtime_class, only_auto_mode_has_identity, limit_ranges) =
+            tokio::join!(runtime_class, lacks_identity_agent(target, kube), limit_ranges(kube, target.namespace()));
+        Self {
+            runtime_class,
+            only_auto_mode_has_identity: only_auto_mode_has_identity.into(),
+            limit_ranges: limit_ranges.into(),
+        }
     }
 
-    /// Fails if a pod that is made from these facts could end up on the wrong node.
+    /// Fails if a pod that is made from these facts could end up on the wrong node, or have the wrong size.
     pub fn require_known(&self) -> Result<(), Failure> {
         self.runtime_class.known()?;
         self.only_auto_mode_has_identity.known()?;
+        self.limit_ranges.known()?;
         Ok(())
     }
 
@@ -73,6 +85,13 @@ impl NodeFacts {
 /// Preflight lists the classes, so a list needs no further right.
 async fn find_runtime_class(kube: &Kube, name: &str) -> Result<Option<RuntimeClass>, KubeError> {
     Ok(kube.all::<RuntimeClass>().list(Select::Name(name)).await?.pop())
+}
+
+async fn limit_ranges(kube: &Kube, namespace: &str) -> Result<Option<Vec<LimitRange>>, KubeError> {
+    match kube.namespaced::<LimitRange>(namespace).list(Select::All).await {
+        Err(error) if error.lacks_permission() => Ok(None),
+        listed => listed.map(Some),
+    }
 }
 
 /// Auto Mode's nodes have the agent built in. Any other node of the cluster needs the DaemonSet.

@@ -51,7 +51,7 @@ fn no_field_of_a_manifest_is_dropped_by_the_type_of_its_kind() {
     let plain = fixtures::settings("");
     let anthropic = fixtures::settings("PLATFORM=kubernetes\nANTHROPIC_API_KEY=key\nBRAIN_LOG=debug");
     let optional = fixtures::settings(EVERY_OPTION);
-    assert_eq!(with_every_option(&optional).manifests().count(), Resource::objects("ns").count());
+    assert_eq!(with_every_option(&optional).manifests().count(), Resource::objects("ns", optional.role_names()).len());
     for desired in [fixtures::desired(&plain), fixtures::desired(&anthropic), with_every_option(&optional)] {
         for manifest in desired.manifests() {
             assert_eq!(json!(manifest.object().unwrap()), json!(manifest));

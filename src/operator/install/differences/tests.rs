@@ -8,6 +8,7 @@ use crate::operator::install::fixtures::{desired, settings};
 use crate::operator::install::resource::Resource;
 use crate::operator::settings::ModelKey;
 use crate::shared::policy;
+use crate::shared::role::RoleName;
 
 const ANTHROPIC: &str = "PLATFORM=kubernetes\nANTHROPIC_API_KEY=key";
 const GVISOR: &str = "RUNTIME_CLASS=gvisor";
@@ -25,8 +26,8 @@ fn installed_with(lines: &str) -> LiveInstall {
     LiveInstall {
         brain: serde_json::from_value(object(Resource::Brain)["spec"]["template"].clone()).unwrap(),
         rules: Some(desired.rules()),
-        template: serde_json::from_value(object(Resource::Template)).unwrap(),
-        pool: serde_json::from_value(object(Resource::Pool)).unwrap(),
+        template: serde_json::from_value(object(Resource::Template(RoleName::DEFAULT))).unwrap(),
+        pool: serde_json::from_value(object(Resource::Pool(RoleName::DEFAULT))).unwrap(),
         egress_policy: egress_policy(&settings),
         model_secret: settings.model.key.as_ref().map(model_secret),
     }

@@ -12,8 +12,8 @@ use crate::operator::settings::ProbeSettings;
 use crate::operator::target::pods;
 use crate::operator::ui::Failure;
 use crate::shared::kube::Select;
-use crate::shared::names;
 use crate::shared::readings::DialOutcome;
+use crate::shared::role::RoleName;
 
 /// Many enforcers leave a new pod open, or closed, until its rules are in place.
 const MAX_ENFORCEMENT_LAG: Duration = Duration::from_secs(15);
@@ -39,7 +39,7 @@ async fn require_denial(context: &RunContext<'_>, probe_pods: &ProbePods<'_>) ->
     let kube = context.target.kube()?;
     let namespace = context.target.namespace();
     let settings = &context.settings.probes;
-    let warm = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::WARM_SELECTOR)).await?;
+    let warm = kube.namespaced::<Pod>(namespace).list(Select::Labels(&RoleName::DEFAULT.warm_selector())).await?;
     let hands = warm.iter().find(|pod| pods::is_ready(pod)).context("no warm pod is ready")?;
     let spec = hands.spec.as_ref().context("the warm pod has no spec")?;
     let model = ProbeModel { hands: spec, brain: context.desired().brain_placement() };

@@ -99,7 +99,7 @@ impl<'a> Executor<'a> {
                 }
                 Ok(())
             }
-            Operation::WaitForPool => wait::pool_ready(context).await,
+            Operation::WaitForPool(role) => wait::pool_ready(context, *role).await,
             Operation::WaitForBrain(old) => wait::brain_ready(context, *old).await,
             Operation::WaitForRules => rules::in_force(context).await,
             Operation::ProbeEnforcement => enforcement::probe(context).await,
@@ -109,7 +109,7 @@ impl<'a> Executor<'a> {
                 wait::brain_stopped(context).await?;
                 objects::delete_claims(context).await
             }
-            Operation::WaitForHandsToStop => wait::hands_stopped(context).await,
+            Operation::WaitForHandsToStop(role) => wait::hands_stopped(context, *role).await,
         }
     }
 

@@ -10,6 +10,7 @@ use crate::operator::install::fixtures;
 use crate::operator::install::plan::{self, Plan, Scope, Step};
 use crate::operator::install::resource::Resource::{self, *};
 use crate::operator::reading::Reading;
+use crate::shared::role::RoleName;
 
 /// What a run of the scheduler did.
 struct Trace {
@@ -64,8 +65,8 @@ async fn each_step_starts_as_soon_as_its_own_prerequisites_are_done() {
         (Image, 2),
         (Association, 2),
         (RoleBinding, 2),
-        (Template, 2),
-        (Pool, 3),
+        (Template(RoleName::DEFAULT), 2),
+        (Pool(RoleName::DEFAULT), 3),
         (Brain, 63),
     ];
     assert_eq!(trace.started, BTreeMap::from(expected));
@@ -74,15 +75,18 @@ async fn each_step_starts_as_soon_as_its_own_prerequisites_are_done() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_in_setup_cancels_the_steps_that_are_running() {
-    let trace = trace(&first_setup(), OnFailure::Cancel, &[Template]).await;
-    assert_eq!(trace.errors, ["Template"]);
+    let trace = trace(&first_setup(), OnFailure::Cancel, &[Template(RoleName::DEFAULT)]).await;
+    assert_eq!(trace.errors, ["Template(default)"]);
     assert_eq!(trace.seconds, 3);
-    assert!(trace.started.contains_key(&Image) && !trace.started.contains_key(&Pool));
+    assert!(trace.started.contains_key(&Image) && !trace.started.contains_key(&Pool(RoleName::DEFAULT)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_in_cleanup_holds_back_only_the_steps_that_wait_for_it() {
-    let trace = trace(&full_cleanup(), OnFailure::Continue, &[Pool, Repository]).await;
-    assert_eq!(trace.errors, ["Pool", "Repository"]);
-    assert_eq!(Vec::from_iter(trace.started.into_keys()), [Repository, IamRole, Association, Pool, Brain]);
+    let trace = trace(&full_cleanup(), OnFailure::Continue, &[Pool(RoleName::DEFAULT), Repository]).await;
+    assert_eq!(trace.errors, ["Pool(default)", "Repository"]);
+    assert_eq!(
+        Vec::from_iter(trace.started.into_keys()),
+        [Repository, IamRole, Association, Pool(RoleName::DEFAULT), Brain]
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject};
@@ -12,12 +12,13 @@ use super::context::RunContext;
 use super::rollout;
 use crate::operator::install::admission::{self, Workload};
 use crate::operator::install::drift;
-use crate::operator::install::observe::{typed, warm_sandboxes};
+use crate::operator::install::observe::{self, typed};
 use crate::operator::install::plan::OldBrain;
 use crate::operator::target::{Target, brain_pod, cluster, pods};
 use crate::operator::ui::{Failure, Printer, Progress};
 use crate::shared::kube::{HasConditions, Object, Sandbox, Select};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 use crate::shared::text::{count, join};
 
 /// EKS's webhook learns of a new association within seconds, and no call says when.
@@ -31,16 +32,16 @@ const STATUS_LAG: Duration = Duration::from_millis(50);
 struct PodWait<'a> {
     target: &'a Target,
     printer: &'a Printer,
-    awaited: &'static str,
-    selector: &'static str,
+    awaited: &'a str,
+    selector: &'a str,
     /// The start of the names of the objects that make the pods, whose events explain a timeout.
-    owner: &'static str,
+    owner: &'a str,
     deadline: Instant,
     progress: Option<Progress>,
 }
 
 impl<'a> PodWait<'a> {
-    fn new(context: &RunContext<'a>, awaited: &'static str, selector: &'static str, owner: &'static str) -> Self {
+    fn new(context: &'a RunContext<'_>, awaited: &'a str, selector: &'a str, owner: &'a str) -> Self {
         let deadline = Instant::now() + context.settings.wait_timeout;
         Self { target: context.target, printer: context.printer, awaited, selector, owner, deadline, progress: None }
     }
@@ -78,29 +79,33 @@ impl<'a> PodWait<'a> {
 }
 
 /// Ends with the pool full of current pods, and with no unclaimed pod left that takes another token.
-pub async fn pool_ready(context: &RunContext<'_>) -> Result<()> {
+pub async fn pool_ready(context: &RunContext<'_>, role: RoleName) -> Result<()> {
     let kube = context.target.kube()?;
     let namespace = context.target.namespace();
     let pod_api = kube.namespaced::<Pod>(namespace);
     let sandbox_api = kube.dynamic(&ApiResource::erase::<Sandbox>(&()), Some(namespace));
-    let size = context.settings.hands.pool_size;
+    let size = context.settings.hands_of(role).context("the plan waits only for a desired pool")?.pool_size;
     let desired = context.desired();
-    let template = desired.template();
+    let template = desired.template(role).context("a desired pool has a template")?;
     let token_digest = desired.token_digest();
     let is_full = |warm: &[Pod]| {
         let takes_the_token = |pod: &Pod| pod.spec.as_ref().and_then(pods::token_digest) == Some(&token_digest);
         warm.iter().all(takes_the_token) && warm.iter().filter(|pod| pods::is_ready(pod)).count() >= size
     };
 
-    let mut wait = PodWait::new(context, "the warm pool", names::WARM_SELECTOR, names::HANDS);
+    let selector = role.warm_selector();
+    let of_role = if role.is_default() { String::new() } else { format!(" of role {role}") };
+    let awaited = format!("the warm pool{of_role}");
+    let owner = role.template();
+    let mut wait = PodWait::new(context, &awaited, &selector, &owner);
     loop {
         let (sandboxes, warm) =
-            tokio::try_join!(warm_sandboxes(kube, namespace), pod_api.list(Select::Labels(names::WARM_SELECTOR)))?;
-        let stale = admission::stale_sandboxes(kube, namespace, &template, &sandboxes).await?;
-        let faulty: Vec<_> = warm.iter().filter(|pod| drift::warm_pod_fault(pod).is_some()).collect();
+            tokio::try_join!(observe::sandboxes(kube, namespace, &selector), pod_api.list(Select::Labels(&selector)))?;
+        let stale = admission::stale_sandboxes(kube, namespace, role, &template, &sandboxes).await?;
+        let faulty: Vec<_> = warm.iter().filter(|pod| drift::warm_pod_fault(pod, role).is_some()).collect();
         let claimable = warm.iter().filter(|pod| has_ready_sandbox(pod, &sandboxes)).count();
         if stale.is_empty() && faulty.is_empty() && is_full(&warm) && claimable >= size {
-            wait.done(&format!("{} warm", count(size, "pod")));
+            wait.done(&format!("{}{of_role} warm", count(size, "pod")));
             return Ok(());
         }
         // A claim changes a warm pod and its Sandbox, so these deletes spare what was claimed since it was listed.
@@ -114,7 +119,7 @@ pub async fn pool_ready(context: &RunContext<'_>) -> Result<()> {
             }
             // The controller only logs that a Sandbox or a pod was refused.
             if warm.len() < size {
-                admission::check(kube, &desired, Workload::Hands).await?;
+                admission::check(kube, &desired, Workload::Hands(role)).await?;
             }
         }
         wait.wait_once(is_full).await?;
@@ -194,10 +199,10 @@ pub async fn brain_stopped(context: &RunContext<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn hands_stopped(context: &RunContext<'_>) -> Result<()> {
+pub async fn hands_stopped(context: &RunContext<'_>, role: RoleName) -> Result<()> {
     let api = context.target.kube()?.namespaced::<Pod>(context.target.namespace());
     let limit = context.settings.wait_timeout;
-    let _progress = context.printer.step("waiting for the hands' pods to stop");
+    let _progress = context.printer.step(format!("waiting for {} to stop", Workload::Hands(role).noun()));
     let mut remaining = String::new();
     let have_stopped = |found: &[Pod]| {
         // A pod that has ended is no obstacle, unless something holds up its deletion and so would the namespace's.
@@ -205,12 +210,12 @@ pub async fn hands_stopped(context: &RunContext<'_>) -> Result<()> {
         remaining = join(awaited.map(Object::name));
         remaining.is_empty().then_some(())
     };
-    if api.wait(Select::Labels(names::HANDS_SELECTOR), limit, have_stopped).await?.is_none() {
+    if api.wait(Select::Labels(&role.hands_selector()), limit, have_stopped).await?.is_none() {
         let message = format!(
             "after {} s these hands pods remain, so their network policy and the namespace stay: {remaining}",
             limit.as_secs()
         );
-        bail!(Failure::failed(message).hint("see what holds them, then run `bh cleanup` again"));
+        bail!(Failure::failed(message).hint("see what holds them, then run this command again"));
     }
     Ok(())
 }

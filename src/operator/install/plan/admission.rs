@@ -6,6 +6,7 @@ use crate::operator::install::admission::Workload;
 use crate::operator::install::observe::Observed;
 use crate::operator::install::resource::Resource;
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
 /// A dry run of the brain's pod needs these.
 const NEEDED_FOR_CHECKS: [Resource; 4] =
@@ -14,14 +15,17 @@ const NEEDED_FOR_CHECKS: [Resource; 4] =
 /// Adds a check for each kind of pod that `steps` bring about, and holds the changes back until those have passed.
 ///
 /// A first install has nothing to lose, so its pool need not wait for the brain's image and the check that follows it.
-pub(super) fn add_checks(steps: &mut Vec<Step>, observed: &Observed) {
+pub(super) fn add_checks(steps: &mut Vec<Step>, roles: impl Iterator<Item = RoleName>, observed: &Observed) {
     let has = |id| steps.iter().any(|step| step.id == id);
-    let is_live = observed.object(Resource::Template).is_some() || observed.object(Resource::Brain).is_some();
+    let is_live =
+        [Resource::Template(RoleName::DEFAULT), Resource::Brain].iter().any(|&part| observed.object(part).is_some());
     // An adoption changes the namespace last, and the checks need only that it exists.
     let namespace = observed.object(Resource::Namespace).is_none().then_some(StepId::Change(Resource::Namespace));
     let mut checks = Vec::new();
-    if has(StepId::Change(Resource::Template)) || has(StepId::Change(Resource::Pool)) {
-        checks.push(check(Workload::Hands).after(namespace));
+    for role in roles {
+        if has(StepId::Change(Resource::Template(role))) || has(StepId::Change(Resource::Pool(role))) {
+            checks.push(check(Workload::Hands(role)).after(namespace));
+        }
     }
     if has(StepId::Enforcement) && is_live {
         checks.push(check(Workload::Probes));
@@ -36,7 +40,7 @@ pub(super) fn add_checks(steps: &mut Vec<Step>, observed: &Observed) {
             resource if is_live && !NEEDED_FOR_CHECKS.contains(&resource) => {
                 step.after.extend(checks.iter().map(|check| check.id));
             }
-            Resource::Template | Resource::Pool => step.after.push(StepId::HandsAdmitted),
+            Resource::Template(role) | Resource::Pool(role) => step.after.push(StepId::HandsAdmitted(role)),
             Resource::Brain => step.after.push(StepId::BrainAdmitted),
             _ => {}
         }
@@ -46,11 +50,13 @@ pub(super) fn add_checks(steps: &mut Vec<Step>, observed: &Observed) {
 }
 
 fn check(workload: Workload) -> Step {
-    let step = |resource, name| Step::new(Action::Probe, resource, name, Operation::CheckAdmission(workload));
+    let operation = Operation::CheckAdmission(workload);
     let step = match workload {
-        Workload::Hands => step(Resource::Pool, names::POOL).with_id(StepId::HandsAdmitted),
-        Workload::Probes => step(Resource::Pool, names::POOL).with_id(StepId::ProbesAdmitted),
-        Workload::Brain => step(Resource::Brain, names::BRAIN).with_id(StepId::BrainAdmitted),
+        Workload::Hands(role) => Step::on_pool(Action::Probe, role, operation).with_id(StepId::HandsAdmitted(role)),
+        Workload::Probes => Step::on_pool(Action::Probe, RoleName::DEFAULT, operation).with_id(StepId::ProbesAdmitted),
+        Workload::Brain => {
+            Step::new(Action::Probe, Resource::Brain, names::BRAIN, operation).with_id(StepId::BrainAdmitted)
+        }
     };
     step.with_reason(&format!("whether the cluster would admit {}", workload.noun()))
 }

@@ -7,16 +7,14 @@ use super::operation::{Operation, Seen};
 use super::step::{Action, Step, StepId};
 use crate::operator::install::finding::{Finding, State, classify_ownership, find_others};
 use crate::operator::install::observe::Observed;
-use crate::operator::install::ownership::{Owner, is_on_our_pool};
+use crate::operator::install::ownership::Owner;
 use crate::operator::install::resource::{ObjectId, Resource};
 use crate::operator::reading::Reading;
 use crate::operator::settings::Settings;
 use crate::shared::kube::{Object, SandboxClaim};
 use crate::shared::names;
+use crate::shared::role::RoleName;
 use crate::shared::text::join;
-
-/// The resources that have pods. Deleting one only begins to stop those.
-const POD_OWNERS: [Resource; 4] = [Resource::Brain, Resource::Pool, Resource::Claims, Resource::Probes];
 
 /// How much of the install a plan may delete.
 #[derive(Clone, Copy)]
@@ -53,7 +51,8 @@ pub fn cleanup(settings: &Settings, observed: &Observed, foreign_objects: &Readi
     let mut steps = Vec::new();
     let mut obstacles = Vec::new();
     if let Some(why) = observed.warm_sandboxes.failure() {
-        obstacles.push(Finding::new(Resource::Pool, names::POOL, State::Undetermined(why.into())));
+        let role = RoleName::DEFAULT;
+        obstacles.push(Finding::new(Resource::Pool(role), role.pool(), State::Undetermined(why.into())));
     }
     for finding in findings.iter().rev().filter(|finding| finding.state != State::Absent) {
         if let Some(state) = planner.obstacle(finding) {
@@ -117,7 +116,7 @@ impl Planner<'_> {
                 Some(why) => Some(State::Undetermined(why.into())),
                 None => self.what_holds_the_namespace().map(State::Foreign),
             },
-            Resource::Template => self.what_holds_the_template().map(State::Foreign),
+            Resource::Template(role) => self.what_holds_the_template(role).map(State::Foreign),
             Resource::IamRole if self.foreign_association_uses(&finding.name) => {
                 Some(State::Foreign("an association that is not ours uses it".into()))
             }
@@ -176,12 +175,11 @@ impl Planner<'_> {
     }
 
     /// The template owns the hands' network policy, which must outlive every pod that was made from it.
-    fn what_holds_the_template(&self) -> Option<String> {
-        if self.is_foreign(Resource::Pool) {
+    fn what_holds_the_template(&self, role: RoleName) -> Option<String> {
+        if self.is_foreign(Resource::Pool(role)) {
             return Some("its network policy confines a pool that is not ours".into());
         }
-        let mut claims = self.observed.claims.items().iter();
-        let foreign = claims.find(|claim| is_on_our_pool(claim) && !self.owner.claim(claim).is_ours())?;
+        let foreign = self.observed.claims_of(role).find(|claim| !self.owner.claim(claim).is_ours())?;
         Some(format!("its network policy confines the claim {}, which is not ours", foreign.name()))
     }
 
@@ -246,8 +244,8 @@ impl Planner<'_> {
             | Resource::EgressPolicy
             | Resource::DomainPolicy
             | Resource::Rules
-            | Resource::Template
-            | Resource::Pool
+            | Resource::Template(_)
+            | Resource::Pool(_)
             | Resource::Brain => {
                 let seen = Seen::new(resource.object(self.namespace)?, self.observed.object(resource)?);
                 Operation::Delete(vec![seen])
@@ -279,28 +277,30 @@ fn order_after_dependents(steps: &mut [Step]) {
 
 /// Every object that confines or serves a pod outlives the pods. Above all, the template owns their network policy.
 fn add_waits_for_pods(steps: &mut Vec<Step>) {
-    let deletes = |resource| steps.iter().any(|step| step.resource == resource);
+    let pod_owners: Vec<StepId> = steps.iter().filter(|step| has_pods(step.resource)).map(|step| step.id).collect();
     let mut waits = Vec::new();
-    // Where the template stays, somebody else's hands may be running, and would never stop.
-    if deletes(Resource::Template) {
-        if deletes(Resource::Brain) {
-            let brain_stopped = Step::new(Action::Wait, Resource::Brain, names::BRAIN, Operation::WaitForBrainToStop)
-                .with_id(StepId::BrainStopped)
-                .with_reason("until its pod is gone")
-                .after([Resource::Brain, Resource::Claims].map(StepId::Change));
-            waits.push(brain_stopped);
+    // Where a template stays, somebody else's hands may be running, and would never stop.
+    for step in steps.iter().rev() {
+        if let Resource::Template(role) = step.resource {
+            waits.push(Step::until_hands_have_stopped(role).after(pod_owners.clone()).after([StepId::BrainStopped]));
         }
-        let hands_stopped = Step::new(Action::Wait, Resource::Template, names::HANDS, Operation::WaitForHandsToStop)
-            .with_id(StepId::HandsStopped)
-            .with_reason("until no pod needs its network policy")
-            .after(POD_OWNERS.map(StepId::Change))
-            .after([StepId::BrainStopped]);
-        waits.push(hands_stopped);
     }
-    for step in steps.iter_mut().filter(|step| step.resource.is_object() && !POD_OWNERS.contains(&step.resource)) {
-        step.after.extend(POD_OWNERS.map(StepId::Change));
-        step.after.push(StepId::HandsStopped);
+    for step in steps.iter_mut().filter(|step| step.resource.is_object() && !has_pods(step.resource)) {
+        step.after.extend(&pod_owners);
+        step.after.extend(waits.iter().map(|wait| wait.id));
+    }
+    if !waits.is_empty() && pod_owners.contains(&StepId::Change(Resource::Brain)) {
+        let brain_stopped = Step::new(Action::Wait, Resource::Brain, names::BRAIN, Operation::WaitForBrainToStop)
+            .with_id(StepId::BrainStopped)
+            .with_reason("until its pod is gone")
+            .after([Resource::Brain, Resource::Claims].map(StepId::Change));
+        waits.insert(0, brain_stopped);
     }
     // Being first in the list puts each wait right after its prerequisites.
     steps.splice(..0, waits);
+}
+
+/// Deleting such a resource only begins to stop its pods.
+fn has_pods(resource: Resource) -> bool {
+    matches!(resource, Resource::Brain | Resource::Pool(_) | Resource::Claims | Resource::Probes)
 }

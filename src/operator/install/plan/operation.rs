@@ -14,6 +14,7 @@ use crate::operator::install::resource::ObjectId;
 use crate::operator::install::{drift, managed_fields};
 use crate::shared::digest::sha256;
 use crate::shared::kube::{Object, Sandbox, SandboxClaim};
+use crate::shared::role::RoleName;
 
 #[derive(Clone, Debug)]
 pub enum Operation {
@@ -70,7 +71,7 @@ pub enum Operation {
     /// Asks in dry runs whether the cluster would admit these pods.
     CheckAdmission(Workload),
     /// Waits until the pool is full of current pods, and deletes the warm pods and Sandboxes that are not.
-    WaitForPool,
+    WaitForPool(RoleName),
     /// Waits until one brain pod is ready, and deletes each that has a fault.
     WaitForBrain(OldBrain),
     /// Waits until the brain says that it applies the desired rules, and has the kubelet bring them to it.
@@ -83,7 +84,7 @@ pub enum Operation {
     ProbeBrainVersion,
     /// Waits until the brain's pod is gone, and deletes the claims that it made until then.
     WaitForBrainToStop,
-    WaitForHandsToStop,
+    WaitForHandsToStop(RoleName),
 }
 
 /// An object as it was observed. Its UID keeps a write from reaching a later object of the same name.
@@ -215,7 +216,7 @@ impl Operation {
                 vec![eks("DeletePodIdentityAssociation")]
             }
 
-            Self::WaitForPool => {
+            Self::WaitForPool(_) => {
                 let sandboxes = ApiResource::erase::<Sandbox>(&());
                 vec![
                     Write::each("delete", &pods, "deletes any warm pod that has failed or was given a debug container"),
@@ -257,7 +258,7 @@ impl Operation {
             | Self::CheckAdmission(_)
             | Self::ProbeBrainEgress(_)
             | Self::ProbeBrainVersion
-            | Self::WaitForHandsToStop => Vec::new(),
+            | Self::WaitForHandsToStop(_) => Vec::new(),
         }
     }
 }

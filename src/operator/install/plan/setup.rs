@@ -16,9 +16,8 @@ use crate::shared::config::Destination;
 use crate::shared::digest::sha256;
 use crate::shared::kube::Object;
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
-/// The resources that hold the token or its digest, or whose pods do.
-const TOKEN_HOLDERS: [Resource; 4] = [Resource::Token, Resource::Template, Resource::Pool, Resource::Brain];
 const OPTIONAL_SECRETS: [Resource; 3] = [Resource::ModelKey, Resource::PullSecret, Resource::HttpCredentials];
 
 /// With any obstacle, the plan has no steps.
@@ -30,15 +29,16 @@ pub fn setup(desired: &Desired, observed: &Observed) -> Plan {
         return Plan::new(Purpose::Setup, Vec::new(), obstacles);
     }
     if matches!(desired.token, Token::Rotated) {
-        mark_rotation(&mut findings);
+        mark_rotation(&mut findings, desired);
     }
     let mut planner = Planner { desired, observed, steps: Vec::new() };
     for finding in findings.iter().filter(|finding| finding.state != State::Present) {
         planner.add_change(finding);
     }
     planner.add_waits();
+    planner.retire_roles();
     if desired.settings.admission_check == AdmissionCheck::DryRun {
-        admission::add_checks(&mut planner.steps, observed);
+        admission::add_checks(&mut planner.steps, desired.settings.role_names(), observed);
     }
     if observed.is_blueprint() {
         planner.finish_adoption();
@@ -55,17 +55,26 @@ pub fn require_secrets(desired: &Desired) -> Result<(), Failure> {
     }
     if let Some((name, _)) = desired.credentials.iter().find(|(_, value)| value.is_none()) {
         let names_it = |destination: &Destination| destination.credential.as_ref() == Some(name);
-        let setting =
-            if desired.settings.destinations.iter().any(names_it) { "HTTP_DESTINATIONS" } else { "HANDS_EGRESS" };
+        let settings = desired.settings;
+        let setting = match settings.roles.iter().find(|(_, role)| role.all_destinations().any(names_it)) {
+            Some((role, _)) => &format!("role {role}"),
+            None if settings.destinations.iter().any(names_it) => "HTTP_DESTINATIONS",
+            None => "HANDS_EGRESS",
+        };
         let failure = Failure::usage(format!("{setting} names the credential {name}, which is not set"));
         return Err(failure.hint(format!("set {CREDENTIAL_PREFIX}{name}='Authorization: Bearer …'")));
     }
     Ok(())
 }
 
-fn mark_rotation(findings: &mut [Finding]) {
+/// Marks the resources that hold the token or its digest, or whose pods do.
+fn mark_rotation(findings: &mut [Finding], desired: &Desired) {
     for finding in findings {
-        if finding.state.is_ours() && TOKEN_HOLDERS.contains(&finding.resource) {
+        let holds_the_token = match finding.resource.role() {
+            Some(role) => desired.settings.hands_of(role).is_some(),
+            None => matches!(finding.resource, Resource::Token | Resource::Brain),
+        };
+        if finding.state.is_ours() && holds_the_token {
             finding.state = State::Drifted("the token is rotated".into());
         }
     }
@@ -88,6 +97,8 @@ impl Planner<'_> {
             Resource::Association => return self.add_association(finding),
             // `setup` makes neither, and leaves them to their sessions and to `cleanup`.
             Resource::Claims | Resource::Probes => return,
+            // The sandboxes of a role that has gone may hold work, and need the template's network policy.
+            Resource::Template(role) if self.has_gone(role) && self.observed.claims_of(role).next().is_some() => return,
             Resource::Namespace
             | Resource::ServiceAccount
             | Resource::Role
@@ -99,8 +110,8 @@ impl Planner<'_> {
             | Resource::EgressPolicy
             | Resource::DomainPolicy
             | Resource::Rules
-            | Resource::Template
-            | Resource::Pool
+            | Resource::Template(_)
+            | Resource::Pool(_)
             | Resource::Brain => self.object_operation(resource),
         };
         let action = match (&operation, &finding.state) {
@@ -113,7 +124,8 @@ impl Planner<'_> {
         };
         let mut step = self.change(action, finding, operation);
         if self.deletes_secret(resource) {
-            step = step.after(resource.dependents().map(StepId::Change));
+            let dependents = self.resources().filter(|other| other.needs(resource));
+            step = step.after(dependents.map(StepId::Change));
         }
         self.steps.push(step);
     }
@@ -124,13 +136,36 @@ impl Planner<'_> {
     }
 
     fn prerequisites(&self, resource: Resource) -> Vec<StepId> {
-        let mut needed: Vec<Resource> = Resource::ALL.iter().copied().filter(|&other| resource.needs(other)).collect();
+        let mut needed: Vec<Resource> = self.resources().filter(|&other| resource.needs(other)).collect();
         needed.retain(|&other| !self.deletes_secret(other));
         if self.observed.is_blueprint() {
             // These exist already, and `finish_adoption` marks them after everything else.
             needed.retain(|other| !matches!(other, Resource::Namespace | Resource::Claims));
         }
         needed.into_iter().map(StepId::Change).collect()
+    }
+
+    /// The parts that the install is to have, which leaves out those of the roles that have gone.
+    fn resources(&self) -> impl Iterator<Item = Resource> + use<> {
+        Resource::all(self.desired.settings.role_names()).into_iter()
+    }
+
+    fn has_gone(&self, role: RoleName) -> bool {
+        self.desired.settings.hands_of(role).is_none()
+    }
+
+    /// A role that has gone loses its rules first, so that it claims nothing more, then its pool, then its template.
+    fn retire_roles(&mut self) {
+        for resource in self.observed.resources(self.desired.settings) {
+            let Some(role) = resource.role().filter(|role| self.has_gone(*role)) else { continue };
+            let Some(deletion) = self.step(resource) else { continue };
+            deletion.after = vec![StepId::BrainReady, StepId::RulesInForce];
+            if resource == Resource::Template(role) {
+                let wait = Step::until_hands_have_stopped(role).after(deletion.after.clone());
+                deletion.after.push(wait.id);
+                self.steps.push(wait.after([StepId::Change(Resource::Pool(role))]));
+            }
+        }
     }
 
     /// A Secret that is no longer needed goes after its users have changed, since their old pods cannot start without.
@@ -244,13 +279,15 @@ impl Planner<'_> {
     /// The waits start when the brain can, so that a build of many minutes does not use up their deadlines.
     fn add_waits(&mut self) {
         let brain_can_start = self.prerequisites(Resource::Brain);
-        let pool_ready = Step::new(Action::Wait, Resource::Pool, names::POOL, Operation::WaitForPool)
-            .with_id(StepId::PoolReady)
-            .with_reason("until it is full of current pods")
-            .after(brain_can_start.clone());
-        self.steps.push(pool_ready);
+        for role in self.desired.settings.role_names() {
+            let pool_ready = Step::on_pool(Action::Wait, role, Operation::WaitForPool(role))
+                .with_id(StepId::PoolReady(role))
+                .with_reason("until it is full of current pods")
+                .after(brain_can_start.clone());
+            self.steps.push(pool_ready);
+        }
 
-        let changes_confinement = self.changes(Resource::Brain) || self.changes(Resource::Template);
+        let changes_confinement = self.changes(Resource::Brain) || self.changes(Resource::Template(RoleName::DEFAULT));
         if self.desired.settings.probe_enforcement && changes_confinement {
             self.add_enforcement_probe();
         }
@@ -287,10 +324,10 @@ impl Planner<'_> {
 
     /// This goes before the brain, so that no agent ever has hands that can reach the network.
     fn add_enforcement_probe(&mut self) {
-        let probe = Step::new(Action::Probe, Resource::Pool, names::POOL, Operation::ProbeEnforcement)
+        let probe = Step::on_pool(Action::Probe, RoleName::DEFAULT, Operation::ProbeEnforcement)
             .with_id(StepId::Enforcement)
             .with_reason("whether network policies are enforced")
-            .after([StepId::PoolReady]);
+            .after([StepId::PoolReady(RoleName::DEFAULT)]);
         self.steps.push(probe);
         if let Some(brain) = self.step(Resource::Brain) {
             brain.after.push(StepId::Enforcement);
@@ -302,7 +339,7 @@ impl Planner<'_> {
     fn finish_adoption(&mut self) {
         let label_claims = Step::new(Action::Update, Resource::Claims, "(the blueprint's)", Operation::LabelClaims)
             .with_reason(ADOPTION)
-            .after([StepId::PoolReady, StepId::BrainReady]);
+            .after([StepId::PoolReady(RoleName::DEFAULT), StepId::BrainReady]);
         self.steps.push(label_claims);
         if let Some(namespace) = self.step(Resource::Namespace) {
             namespace.after.push(StepId::Change(Resource::Claims));

@@ -5,6 +5,7 @@ use serde::{Serialize, Serializer};
 use super::operation::Operation;
 use super::write::Write;
 use crate::operator::install::resource::Resource;
+use crate::shared::role::RoleName;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Step {
@@ -21,34 +22,66 @@ pub struct Step {
 }
 
 /// Names a step within its plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StepId {
     Idle,
     StillIdle,
     OldAssociation,
-    HandsAdmitted,
+    HandsAdmitted(RoleName),
     BrainAdmitted,
     ProbesAdmitted,
-    PoolReady,
+    PoolReady(RoleName),
     Enforcement,
     BrainReady,
     BrainEgress,
     BrainVersion,
     RulesInForce,
     BrainStopped,
-    HandsStopped,
+    HandsStopped(RoleName),
     Record,
     /// The step that creates, updates or deletes this resource.
-    #[serde(untagged)]
     Change(Resource),
     /// The step that deletes one of the roles and repositories of earlier setups, counted from 1.
-    #[serde(untagged, serialize_with = "serialize_other")]
     Other(usize),
 }
 
-fn serialize_other<S: Serializer>(number: &usize, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&format_args!("other-{number}"))
+impl StepId {
+    fn role(self) -> Option<RoleName> {
+        match self {
+            Self::HandsAdmitted(role) | Self::PoolReady(role) | Self::HandsStopped(role) => Some(role),
+            Self::Change(resource) => resource.role(),
+            _ => None,
+        }
+    }
+}
+
+/// The step of a role from `bh.toml` ends in a colon and that role, as in `pool-ready:reader`.
+impl Serialize for StepId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let word = match self {
+            Self::Idle => "idle",
+            Self::StillIdle => "still-idle",
+            Self::OldAssociation => "old-association",
+            Self::HandsAdmitted(_) => "hands-admitted",
+            Self::BrainAdmitted => "brain-admitted",
+            Self::ProbesAdmitted => "probes-admitted",
+            Self::PoolReady(_) => "pool-ready",
+            Self::Enforcement => "enforcement",
+            Self::BrainReady => "brain-ready",
+            Self::BrainEgress => "brain-egress",
+            Self::BrainVersion => "brain-version",
+            Self::RulesInForce => "rules-in-force",
+            Self::BrainStopped => "brain-stopped",
+            Self::HandsStopped(_) => "hands-stopped",
+            Self::Record => "record",
+            Self::Change(resource) => resource.kind(),
+            Self::Other(number) => &format!("other-{number}"),
+        };
+        match self.role() {
+            Some(role) if !role.is_default() => serializer.collect_str(&format_args!("{word}:{role}")),
+            _ => serializer.serialize_str(word),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -95,6 +128,17 @@ impl Step {
             writes: operation.writes(name),
             operation,
         }
+    }
+
+    pub(super) fn on_pool(action: Action, role: RoleName, operation: Operation) -> Self {
+        Self::new(action, Resource::Pool(role), &role.pool(), operation)
+    }
+
+    /// The wait that comes before a template's deletion, since that takes its pods' network policy away.
+    pub(super) fn until_hands_have_stopped(role: RoleName) -> Self {
+        Self::new(Action::Wait, Resource::Template(role), &role.template(), Operation::WaitForHandsToStop(role))
+            .with_id(StepId::HandsStopped(role))
+            .with_reason("until no pod needs its network policy")
     }
 
     pub(super) fn with_id(self, id: StepId) -> Self {

@@ -16,6 +16,7 @@ use crate::operator::settings::Settings;
 use crate::operator::target::tags;
 use crate::shared::kube::SandboxClaim;
 use crate::shared::names;
+use crate::shared::role::RoleName;
 
 /// Each step with its prerequisites and its writes.
 fn outline(plan: &Plan) -> String {
@@ -42,7 +43,7 @@ fn changed(plan: &Plan) -> Vec<Resource> {
 }
 
 fn claim(labels: BTreeMap<String, String>) -> SandboxClaim {
-    let claim = json!({"metadata": {"name": "one", "labels": labels}, "spec": {"warmPoolRef": {"name": names::POOL}}});
+    let claim = json!({"metadata": {"name": "one", "labels": labels}, "spec": {"warmPoolRef": {"name": "hands-pool"}}});
     serde_json::from_value(claim).unwrap()
 }
 
@@ -80,7 +81,10 @@ fn a_healthy_install_needs_only_the_waits() {
     let desired = fixtures::desired(&settings);
     let plan = setup(&desired, &fixtures::healthy(&desired));
     assert_eq!(changed(&plan), []);
-    assert_eq!(plan.waits().iter().map(|step| step.id).collect_vec(), [StepId::PoolReady, StepId::BrainReady]);
+    assert_eq!(
+        plan.waits().iter().map(|step| step.id).collect_vec(),
+        [StepId::PoolReady(RoleName::DEFAULT), StepId::BrainReady]
+    );
 }
 
 #[test]
@@ -92,7 +96,7 @@ fn a_repair_shows_each_replacement_and_takeover() {
     let mut observed = fixtures::healthy(&desired);
     desired.image.pull_secret = None;
     object(&mut observed, Resource::RoleBinding).data["roleRef"]["name"] = json!("another");
-    fixtures::mark_edited(object(&mut observed, Resource::Pool));
+    fixtures::mark_edited(object(&mut observed, Resource::Pool(RoleName::DEFAULT)));
     aws(&mut observed).role.reading = Reading::Absent;
     let plan = setup(&desired, &observed);
     assert!(!plan.mints_token());
@@ -104,7 +108,10 @@ fn a_rotation_changes_the_token_and_all_that_holds_it() {
     let settings = fixtures::settings("");
     let installed = fixtures::desired(&settings);
     let plan = setup(&Desired { token: Token::Rotated, ..installed.clone() }, &fixtures::healthy(&installed));
-    assert_eq!(changed(&plan), [Resource::Token, Resource::Template, Resource::Pool, Resource::Brain]);
+    assert_eq!(
+        changed(&plan),
+        [Resource::Token, Resource::Template(RoleName::DEFAULT), Resource::Pool(RoleName::DEFAULT), Resource::Brain]
+    );
     assert!(plan.changes().iter().all(|step| step.action == Action::Update && step.reason == "the token is rotated"));
     assert!(plan.mints_token());
 }
@@ -148,7 +155,7 @@ fn somebody_elses_claim_keeps_the_template_and_is_not_waited_for() {
     observed.claims = Reading::Present(vec![claim(BTreeMap::new())]);
     let plan = cleanup(&settings, &observed, &Reading::Present(vec!["SandboxClaim one".into()]), Scope::Everything);
     let kept = plan.obstacles.iter().map(|finding| finding.resource).collect_vec();
-    assert_eq!(kept, [Resource::Template, Resource::Namespace]);
+    assert_eq!(kept, [Resource::Template(RoleName::DEFAULT), Resource::Namespace]);
     assert!(plan.waits().is_empty());
     assert!(plan.change(Resource::Brain).is_some());
 }
@@ -273,4 +280,60 @@ fn no_plan_touches_what_is_foreign_or_follows_a_failed_read() {
             assert!(backwards.change(Resource::Namespace).is_none(), "seed {seed}");
         }
     }
+}
+
+fn with_roles(toml: &str) -> Settings {
+    Settings::from_files("CLUSTER_NAME=c\nNAMESPACE=ns", toml).unwrap()
+}
+
+fn reader() -> RoleName {
+    "reader".parse().unwrap()
+}
+
+fn claim_of_reader() -> SandboxClaim {
+    let mut claim = claim(names::install_labels("ns"));
+    claim.spec.warm_pool_ref.name = reader().pool();
+    claim
+}
+
+#[test]
+fn a_role_that_has_gone_loses_its_rules_then_its_pool_and_last_its_template() {
+    let installed = with_roles("[roles.reader]");
+    let observed = fixtures::healthy(&fixtures::desired(&installed));
+    let settings = with_roles("");
+    let desired =
+        Desired { template_rules: Some(fixtures::desired(&installed).rules()), ..fixtures::desired(&settings) };
+    insta::assert_snapshot!(outline(&setup(&desired, &observed)));
+}
+
+#[test]
+fn the_template_of_a_role_that_has_gone_stays_for_its_last_sandbox() {
+    let mut observed = fixtures::healthy(&fixtures::desired(&with_roles("[roles.reader]")));
+    observed.claims = Reading::Present(vec![claim_of_reader()]);
+    let settings = with_roles("");
+    let plan = setup(&fixtures::desired(&settings), &observed);
+    assert_eq!(changed(&plan), [Resource::Brain, Resource::Pool(reader())]);
+
+    observed.claims = Reading::Undetermined("refused".into());
+    assert!(setup(&fixtures::desired(&settings), &observed).steps().is_empty());
+}
+
+#[test]
+fn somebody_elses_template_with_a_roles_name_is_never_written() {
+    let declared = with_roles("[roles.reader]");
+    let mut observed = fixtures::healthy(&fixtures::desired(&declared));
+    for resource in [Resource::Template(reader()), Resource::Pool(reader())] {
+        object(&mut observed, resource).metadata.labels = None;
+    }
+    assert_eq!(setup(&fixtures::desired(&declared), &observed).obstacles.len(), 2);
+    let undeclared = with_roles("");
+    assert_eq!(changed(&setup(&fixtures::desired(&undeclared), &observed)), [Resource::Brain]);
+    assert!(!changed(&cleanup_all(&undeclared, &observed)).iter().any(|resource| resource.role() == Some(reader())));
+}
+
+#[test]
+fn cleanup_removes_the_roles_that_it_finds_whatever_the_settings_say() {
+    let mut observed = fixtures::healthy(&fixtures::desired(&with_roles("[roles.reader]")));
+    observed.claims = Reading::Present(vec![claim_of_reader()]);
+    insta::assert_snapshot!(outline(&cleanup_all(&with_roles(""), &observed)));
 }

@@ -10,7 +10,9 @@ const ID: &str = "storage-class";
 
 /// Hands without a volume have no such requirement.
 pub async fn check(target: &Target, kube: &Kube) -> Option<Requirement> {
-    target.settings.hands.storage.as_ref()?;
+    if !target.settings.uses_volumes() {
+        return None;
+    }
     let requirement = match Storage::read(target, kube).await {
         Ok(Storage::Provided(detail)) => Requirement::new(ID, Ok(detail)),
         Ok(Storage::Unattachable(problem)) => Requirement::warning(ID, &problem, UNATTACHABLE_FIX),

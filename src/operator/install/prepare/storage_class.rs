@@ -18,7 +18,7 @@ const DEFAULT_NAME: &str = "auto-ebs";
 /// Only Auto Mode is known well enough to choose a class for. Elsewhere `doctor` says if one is missing.
 pub async fn plan(target: &Target, kube: &Kube, plan: &mut Plan) -> Result<()> {
     let hands = &target.settings.hands;
-    if hands.storage.is_none() || !target.is_auto_mode() {
+    if !target.settings.uses_volumes() || !target.is_auto_mode() {
         return Ok(());
     }
     match (Storage::read(target, kube).await?, &hands.storage_class) {

@@ -1,4 +1,6 @@
-//! What `setup` is about to change in the policy and the destinations.
+//! What `setup` is about to change in the policies, the destinations and the roles.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use similar::TextDiff;
@@ -10,12 +12,26 @@ use crate::operator::install::resource::Resource;
 use crate::operator::ui::Printer;
 use crate::shared::digest::{abbreviated, sha256};
 use crate::shared::policy;
+use crate::shared::role::RoleName;
 use crate::shared::rules::{RULES_KEY, Rules};
-use crate::shared::text::revealing;
+use crate::shared::text::{join, revealing};
 
 /// The fields are part of `bh setup --output json`.
 #[derive(Debug, Serialize)]
 pub struct RulesChange {
+    #[serde(flatten)]
+    default_role: RoleChange,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    added_roles: BTreeSet<RoleName>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    removed_roles: BTreeSet<RoleName>,
+    /// What changes for each role of `bh.toml`. All the origins of a new role count as added.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    roles: BTreeMap<RoleName, RoleChange>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+struct RoleChange {
     policy: Option<PolicyChange>,
     added_destinations: Vec<String>,
     removed_destinations: Vec<String>,
@@ -23,7 +39,7 @@ pub struct RulesChange {
     removed_hands_egress: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize)]
 struct PolicyChange {
     /// The digests are those by which audit lines name a policy.
     from: String,
@@ -34,18 +50,33 @@ struct PolicyChange {
 }
 
 impl RulesChange {
-    /// `None` when neither changes, or when there is no brain with rules to compare.
+    /// `None` when none of them changes, or when there is no brain with rules to compare.
     pub fn of(desired: &Desired, observed: &Observed) -> Option<Self> {
-        let old = installed_rules(observed)?;
-        let new = desired.rules();
-        let change = Self {
-            policy: (old.policy != new.policy).then(|| PolicyChange::new(&old.policy, &new.policy)),
-            added_destinations: only_in(&new.destinations, &old.destinations),
-            removed_destinations: only_in(&old.destinations, &new.destinations),
-            added_hands_egress: only_in(&new.hands_egress, &old.hands_egress),
-            removed_hands_egress: only_in(&old.hands_egress, &new.hands_egress),
-        };
-        if change.text().is_empty() { None } else { Some(change) }
+        let change = Self::between(&installed_rules(observed)?, &desired.rules());
+        let keeps_its_roles = change.added_roles.is_empty() && change.removed_roles.is_empty();
+        let is_empty = change.default_role.is_empty() && change.roles.is_empty() && keeps_its_roles;
+        (!is_empty).then_some(change)
+    }
+
+    fn between(old: &Rules, new: &Rules) -> Self {
+        let mut roles = BTreeMap::new();
+        for role in new.roles.keys().copied() {
+            let after = new.clone().of_role(role).expect("the role is one of these rules");
+            let before = old.clone().of_role(role).unwrap_or_else(|_| Rules::with_policy(&after.policy));
+            let mut change = RoleChange::between(&before, &after);
+            // A change of the install's policy is shown once, and not again for each role that is held to it.
+            change.policy.take_if(|_| before.policy == old.policy && after.policy == new.policy);
+            if !change.is_empty() {
+                roles.insert(role, change);
+            }
+        }
+        let names = |rules: &Rules| rules.roles.keys().copied().collect::<BTreeSet<_>>();
+        Self {
+            default_role: RoleChange::between(old, new),
+            added_roles: &names(new) - &names(old),
+            removed_roles: &names(old) - &names(new),
+            roles,
+        }
     }
 
     /// In a dry run the change is part of the result, which with `--output json` has it as a field.
@@ -58,10 +89,14 @@ impl RulesChange {
         if let Some(warning) = self.warning() {
             printer.warn(warning);
         }
+        if !self.removed_roles.is_empty() {
+            let removed = join(self.removed_roles.iter().map(RoleName::as_str));
+            printer.warn(format!("this removes roles ({removed}); to keep them, run it beside their bh.toml"));
+        }
     }
 
     pub(super) fn warning(&self) -> Option<String> {
-        let removed = self.policy.as_ref().filter(|policy| policy.removed)?;
+        let removed = self.default_role.policy.as_ref().filter(|policy| policy.removed)?;
         Some(format!(
             "this removes the install's policy ({}), and the default policy takes its place; \
              to keep it, set POLICY_FILE to its file",
@@ -70,16 +105,43 @@ impl RulesChange {
     }
 
     pub(super) fn text(&self) -> String {
+        let mut lines = self.default_role.lines("HANDS_EGRESS");
+        lines.extend(self.added_roles.iter().map(|role| format!("the role {role} is added")));
+        lines.extend(self.removed_roles.iter().map(|role| format!("the role {role} is removed")));
+        for (role, change) in &self.roles {
+            lines.extend(change.lines("its egress").iter().map(|line| format!("role {role}: {line}")));
+        }
+        lines.join("\n")
+    }
+}
+
+impl RoleChange {
+    fn between(old: &Rules, new: &Rules) -> Self {
+        Self {
+            policy: (old.policy != new.policy).then(|| PolicyChange::new(&old.policy, &new.policy)),
+            added_destinations: only_in(&new.destinations, &old.destinations),
+            removed_destinations: only_in(&old.destinations, &new.destinations),
+            added_hands_egress: only_in(&new.hands_egress, &old.hands_egress),
+            removed_hands_egress: only_in(&old.hands_egress, &new.hands_egress),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// `egress` is the user's name for the gateway's origins.
+    fn lines(&self, egress: &str) -> Vec<String> {
         let mut lines = Vec::new();
         if let Some(PolicyChange { from, to, diff, .. }) = &self.policy {
-            lines.push(format!("the policy changes from {} to {}:", abbreviated(from), abbreviated(to)));
-            lines.push(revealing(diff.trim_end()));
+            let diff = revealing(diff.trim_end());
+            lines.push(format!("the policy changes from {} to {}:\n{diff}", abbreviated(from), abbreviated(to)));
         }
         lines.extend(self.added_destinations.iter().map(|added| format!("a destination is added: {added}")));
         lines.extend(self.removed_destinations.iter().map(|removed| format!("a destination is removed: {removed}")));
-        lines.extend(self.added_hands_egress.iter().map(|added| format!("HANDS_EGRESS gains {added}")));
-        lines.extend(self.removed_hands_egress.iter().map(|removed| format!("HANDS_EGRESS loses {removed}")));
-        lines.join("\n")
+        lines.extend(self.added_hands_egress.iter().map(|added| format!("{egress} gains {added}")));
+        lines.extend(self.removed_hands_egress.iter().map(|removed| format!("{egress} loses {removed}")));
+        lines
     }
 }
 

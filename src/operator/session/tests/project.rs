@@ -122,7 +122,8 @@ impl Project {
 
     pub async fn start_as(&self, kind: SessionKind) -> ActiveSession<'_> {
         let folder = self.folder();
-        let start = SessionOptions { kind, folder: Some(&folder), git_history: None }.start(&self.services()).unwrap();
+        let start =
+            SessionOptions { folder: Some(&folder), ..SessionOptions::new(kind) }.start(&self.services()).unwrap();
         let mut session = self.connect(start).await;
         session.prepare().await.unwrap();
         session
@@ -170,7 +171,7 @@ impl Project {
 
 pub async fn run(session: &mut ActiveSession<'_>, script: &str) -> Result<CommandEnd> {
     let command = ["/bin/sh", "-c", script].map(String::from).into();
-    let job = RunCommand { claim: CLAIM.parse().unwrap(), command, seconds: None, audited: true };
+    let job = RunCommand { claim: CLAIM.parse().unwrap(), command, seconds: None, audited: true, environment: None };
     let report = timeout(PATIENCE, session.run_command(job, tokio::io::empty(), async |_, _| Ok(()))).await.unwrap()?;
     Ok(report.end())
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::sleep;
@@ -18,7 +18,7 @@ use crate::operator::ui::Failure;
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
 use crate::shared::kube::Kube;
-use crate::shared::link::greeting::LinkOptions;
+use crate::shared::link::greeting::{LinkOptions, RoleAnswer};
 use crate::shared::text::causes;
 
 /// The brain waits 10 s for a silent operator, so this leaves time for several signs of life.
@@ -35,8 +35,10 @@ pub(super) struct DialledBrain {
 /// A session's link to the brain. The session's claims are renewed for as long as this lives.
 pub struct BrainConnection {
     pub jobs: Jobs,
+    /// The sizes in it are those of the session's role.
     pub config: BrainConfig,
     pub lease: Lease,
+    role: Option<RoleAnswer>,
     options: LinkOptions,
     dial: Dialer,
     audit: Arc<dyn AuditReceiver>,
@@ -76,14 +78,32 @@ impl BrainConnection {
         let lease = Lease::new(kube, &config, options.session.clone(), carried.clock_skew);
         let _renewer = AbortOnDropHandle::new(tokio::spawn(lease.clone().keep_renewing()));
         let _signaller = start_signs_of_life(carried.silence(), lease.clone());
+        let role = carried.role.clone();
         let jobs = Jobs::new(carried, options.session.clone(), audit.clone());
-        Ok(Self { jobs, config, lease, options, dial, audit, _renewer, _signaller })
+        Ok(Self { jobs, config, lease, role, options, dial, audit, _renewer, _signaller })
+    }
+
+    /// Fails unless the session's role can start new work.
+    pub fn require_role(&self) -> Result<()> {
+        if let Some(RoleAnswer::Unavailable(reason)) = &self.role {
+            bail!(Failure::usage(reason).hint("declare the role in bh.toml, and run `bh setup`"));
+        }
+        if self.options.role.is_default() { Ok(()) } else { self.require_support_for("--role") }
+    }
+
+    /// A brain from before roles would ignore `flag`, and give the work more than the operator meant it to have.
+    pub fn require_support_for(&self, flag: &str) -> Result<()> {
+        if self.role.is_none() {
+            bail!(Failure::failed(format!("the brain's bh is too old for {flag}")).hint("bh setup"));
+        }
+        Ok(())
     }
 
     /// Replaces a link that is lost with one to the brain that the install has now.
     pub async fn reconnect(&mut self) -> Result<()> {
         let DialledBrain { carried, config } = (self.dial)(self.options.clone()).await?;
         self._signaller = start_signs_of_life(carried.silence(), self.lease.clone());
+        self.role = carried.role.clone();
         self.jobs = Jobs::new(carried, self.options.session.clone(), self.audit.clone());
         self.config = config;
         Ok(())
@@ -113,7 +133,11 @@ async fn dial_pod(kube: Kube, namespace: String, options: LinkOptions) -> Result
     let config = brain_pod::config(&pod);
     // A brain of another protocol may have another configuration too, and the protocol is the better explanation.
     let carried = CarriedLink::open(PodExec { kube, pod }, LinkOptions { caller, ..options }).await?;
-    Ok(DialledBrain { carried, config: config? })
+    let mut config = config?;
+    if let Some(RoleAnswer::InForce(sizes)) = &carried.role {
+        config.limits.set_sizes(sizes.clone());
+    }
+    Ok(DialledBrain { carried, config })
 }
 
 /// A link also passes through the kubelet. When only that is down, the brain must not take the operator for gone.

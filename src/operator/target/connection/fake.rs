@@ -22,6 +22,7 @@ use crate::shared::link::greeting::{self, LinkOptions, Welcome};
 use crate::shared::link::jobs::{Job, JobKind, JobResult};
 use crate::shared::link::protocol::{Reply, Request, VERSION};
 use crate::shared::link::{CHUNK_BYTES, Incoming, Link};
+use crate::shared::role::RoleName;
 use crate::shared::rules::Rules;
 
 /// What a new connection meets.
@@ -64,8 +65,15 @@ pub fn config() -> BrainConfig {
         workspace: "1Gi".into(),
         concurrent_turns: None,
         settle_seconds: 0,
+        input: Some("1Mi".into()),
     };
-    BrainConfig { namespace: "ns".into(), install: None, limits, rules: Rules::with_policy("") }
+    BrainConfig {
+        namespace: "ns".into(),
+        install: None,
+        role: RoleName::DEFAULT,
+        limits,
+        rules: Rules::with_policy(""),
+    }
 }
 
 pub fn session() -> SessionId {
@@ -142,8 +150,13 @@ impl FakeBrain {
         let (reader, mut writer) = split(stream);
         let mut reader = BufReader::new(reader);
         reader.read_line(&mut String::new()).await.unwrap();
-        let mut welcome =
-            Welcome { protocol: VERSION, version: "9.0.0".into(), now: Some(Timestamp::now()), refusal: None };
+        let mut welcome = Welcome {
+            protocol: VERSION,
+            version: "9.0.0".into(),
+            now: Some(Timestamp::now()),
+            refusal: None,
+            role: None,
+        };
         match self.condition() {
             Condition::Restarted => welcome.refusal = Some("the brain restarted".into()),
             Condition::OtherProtocol => welcome.protocol = VERSION + 1,

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::transport::{Channel, Transport};
 use crate::operator::ui::Failure;
 use crate::shared::link::Link;
-use crate::shared::link::greeting::{self, Hello, LinkId, LinkOptions, Welcome};
+use crate::shared::link::greeting::{self, Hello, LinkId, LinkOptions, RoleAnswer, Welcome};
 use crate::shared::link::protocol::VERSION;
 use crate::shared::text::{causes, shorten};
 
@@ -33,6 +33,8 @@ pub struct CarriedLink {
     pub link: Link,
     /// The cluster's clock minus this machine's.
     pub clock_skew: SignedDuration,
+    /// `None` if the brain is too old to know of roles.
+    pub role: Option<RoleAnswer>,
     /// Holds the reason once the link is lost for good.
     lost: watch::Receiver<Option<String>>,
     _carrier: AbortOnDropHandle<()>,
@@ -79,7 +81,7 @@ impl CarriedLink {
         let carrier = tokio::spawn(async move {
             report_loss.send_replace(Some(causes(&carried.await)));
         });
-        Ok(Self { link, clock_skew, lost, _carrier: AbortOnDropHandle::new(carrier) })
+        Ok(Self { link, clock_skew, role: welcome.role, lost, _carrier: AbortOnDropHandle::new(carrier) })
     }
 
     pub fn silence(&self) -> Silence {

@@ -30,7 +30,7 @@ struct MappedPrincipal {
 pub async fn access_entries(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
     let account = install.target.eks()?;
-    let role_arn = &install.role().await?.arn;
+    let role_arn = &install.iam_role().await?.arn;
     let aws_auth = install.kube.namespaced::<ConfigMap>("kube-system").get("aws-auth").await?;
     judge_aws_auth(evidence, &AwsAuth::parse(aws_auth.unwrap_or_default())?, role_arn);
     if account.cluster()?.has_access_entries {

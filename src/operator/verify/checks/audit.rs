@@ -1,12 +1,9 @@
 //! Checks that tool calls reach the audit log.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use tokio::time::sleep;
 
 use super::fixes;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
 use crate::shared::audit::{AuditRecord, ChainVerifier, Decision, RecordKind};
@@ -17,14 +14,12 @@ use crate::shared::text::count;
 use crate::shared::tools::GetSandboxStatus;
 
 const EXIT_CODE: i32 = 3;
-/// The container runtime writes the log a moment after the brain does, so the log is read several times.
-const MAX_READS: u32 = 10;
-const PAUSE_BETWEEN_READS: Duration = Duration::from_millis(300);
 
 pub const CHECKS: &[Check] = &[Check {
     id: "audit.recorded",
     claim: "Tool calls and denials reach the brain's log in a whole chain",
     fix: fixes::REPAIR,
+    subject: Subject::EachRole,
     needs: Needs::Nothing,
     probe: |fixtures, evidence| Box::pin(recorded(fixtures, evidence)),
 }];
@@ -46,15 +41,13 @@ async fn recorded(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()
     fixtures.sessions.owner().await?.prepare(sandbox.command(&command)).await?;
     policed.client.refusal_of(GetSandboxStatus { claim: CANARY_CLAIM.into() }).await?;
 
-    let mut search = Search::new(command, policed.id.clone());
-    for _ in 0..MAX_READS {
-        search.read(&fixtures.install.brain_log().await?);
-        if search.found_command && search.found_denial {
-            break;
-        }
-        sleep(PAUSE_BETWEEN_READS).await;
-    }
-    judge_search(evidence, &search);
+    let search_in = |log: &str| {
+        let mut search = Search::new(command.clone(), policed.id.clone());
+        search.read(log);
+        search
+    };
+    let has_both = |log: &str| matches!(search_in(log), Search { found_command: true, found_denial: true, .. });
+    judge_search(evidence, &search_in(&fixtures.install.brain_log_once(has_both).await?));
     Ok(())
 }
 

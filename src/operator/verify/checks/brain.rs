@@ -19,7 +19,7 @@ use super::{fixes, pod_spec};
 use crate::operator::image::{CLAUDE_VERSION, Reference};
 use crate::operator::install::managed_fields;
 use crate::operator::target::pods;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{Fixtures, spec_of};
 use crate::shared::kube::Object;
@@ -39,6 +39,7 @@ pub const CHECKS: &[Check] = &[
         id: "brain.tools",
         claim: "The running agent has the hands' tools and no other",
         fix: fixes::REBUILD,
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(tools(fixtures, evidence)),
     },
@@ -46,6 +47,7 @@ pub const CHECKS: &[Check] = &[
         id: "brain.schema",
         claim: "The tools offer exactly the documented arguments",
         fix: fixes::REBUILD,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(schema(fixtures, evidence)),
     },
@@ -53,6 +55,7 @@ pub const CHECKS: &[Check] = &[
         id: "brain.hidden-arguments",
         claim: "No tool takes a namespace, a pool or a pod's labels",
         fix: fixes::REBUILD,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(hidden_arguments(fixtures, evidence)),
     },
@@ -60,6 +63,7 @@ pub const CHECKS: &[Check] = &[
         id: "brain.no-listener",
         claim: "Nothing in the brain listens on a TCP port",
         fix: "Remove the sidecar or process that listens; `bh setup` removes containers that were added.",
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(no_listener(fixtures, evidence)),
     },
@@ -67,6 +71,7 @@ pub const CHECKS: &[Check] = &[
         id: "brain.image",
         claim: "The brain runs the image that setup gave it",
         fix: fixes::REPAIR,
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(image(fixtures, evidence)),
     },
@@ -74,6 +79,7 @@ pub const CHECKS: &[Check] = &[
         id: "brain.unprivileged",
         claim: "The brain is not root, has no capabilities and cannot write to its image",
         fix: fixes::REPAIR,
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(unprivileged(fixtures, evidence)),
     },
@@ -81,6 +87,7 @@ pub const CHECKS: &[Check] = &[
         id: "brain.pod-identity",
         claim: "The brain was admitted with Pod Identity credentials",
         fix: "Run `bh setup`, which replaces a pod that was admitted without them.",
+        subject: Subject::Install,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(pod_identity(fixtures, evidence)),
     },
@@ -174,7 +181,7 @@ async fn hidden_arguments(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> R
     let attempts = [
         (ToolName::GetSandboxStatus, "namespace", namespace.clone()),
         (ToolName::CreateSandbox, "namespace", namespace),
-        (ToolName::CreateSandbox, "warmpool", names::POOL.into()),
+        (ToolName::CreateSandbox, "warmpool", fixtures.install.role.pool().into()),
         (ToolName::CreateSandbox, "labels", labels.clone()),
         (ToolName::CreateSandbox, "pod_labels", labels.clone()),
         (ToolName::CreateSandbox, "pod_annotations", labels),

@@ -14,7 +14,7 @@ use crate::operator::aws::Association;
 use crate::operator::probe::{self, Denial, MetadataAnswers, judge_denial};
 use crate::operator::settings::ProbeSettings;
 use crate::operator::target::pods;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{DialPair, Fixtures, HandsSpec, Route};
 use crate::shared::readings::DialOutcome;
@@ -29,6 +29,7 @@ pub const CHECKS: &[Check] = &[
         id: "credentials.variables",
         claim: "No variable in the hands has the name or the value of a credential",
         fix: "Remove it from HANDS_IMAGE, or run `bh setup` if it is in the template.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(variables(fixtures, evidence)),
     },
@@ -36,6 +37,7 @@ pub const CHECKS: &[Check] = &[
         id: "credentials.tokens",
         claim: "No ServiceAccount or identity token is mounted in the hands",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(tokens(fixtures, evidence)),
     },
@@ -43,6 +45,7 @@ pub const CHECKS: &[Check] = &[
         id: "credentials.secrets",
         claim: "The hands are given no Secret",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(secrets(fixtures, evidence)),
     },
@@ -51,6 +54,7 @@ pub const CHECKS: &[Check] = &[
         claim: "Nothing is mounted in the hands that setup did not put there",
         fix: "Run `bh setup`. If it comes back, exempt the namespace from the webhook that adds it, or take the VOLUME \
               out of HANDS_IMAGE.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(mounted(fixtures, evidence)),
     },
@@ -58,6 +62,7 @@ pub const CHECKS: &[Check] = &[
         id: "credentials.files",
         claim: "The hands can read no credential at a well-known path",
         fix: "Build HANDS_IMAGE without the file, and replace the credential.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(files(fixtures, evidence)),
     },
@@ -65,6 +70,7 @@ pub const CHECKS: &[Check] = &[
         id: "credentials.association",
         claim: "The hands' ServiceAccount has no Pod Identity association",
         fix: "Delete the association, then the warm pods.",
+        subject: Subject::EachRole,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(association(fixtures, evidence)),
     },
@@ -72,6 +78,7 @@ pub const CHECKS: &[Check] = &[
         id: "credentials.metadata",
         claim: "The metadata endpoint gives the hands no role",
         fix: "Make the cluster enforce the hands' policy, and require IMDSv2 with a hop limit of 1 on its nodes.",
+        subject: Subject::EachRole,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(metadata(fixtures, evidence)),
     },

@@ -11,7 +11,7 @@ use super::policy_objects::{NamespacePolicies, NamespacePolicy};
 use crate::operator::install::managed_fields;
 use crate::operator::probe::Dial;
 use crate::operator::target::pods;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{DialPair, Fixtures};
 use crate::shared::names;
@@ -23,6 +23,7 @@ pub const CHECKS: &[Check] = &[Check {
     id: "egress.brain",
     claim: "The brain cannot connect to an address that the operator did not allow",
     fix: "Run `bh setup`, remove any policy that is named, and keep PROBE_TCP outside BRAIN_EGRESS_RANGES.",
+    subject: Subject::Install,
     needs: Needs::Nothing,
     probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence)),
 }];

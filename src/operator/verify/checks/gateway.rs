@@ -1,31 +1,24 @@
 //! Checks that a sandbox reaches the named origins through the gateway alone, and gets no credential on the way.
 
-use std::net::SocketAddr;
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Secret;
-use tokio::time::sleep;
 
 use super::denial::{BRAIN, DialOrigins, HANDS};
 use super::fixes;
-use crate::operator::probe::{Dial, GatewayAnswer, GatewayOutcome, GatewayReading};
+use crate::operator::probe::{GatewayAnswer, GatewayOutcome, GatewayReading};
 use crate::operator::target::pods;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::{Evidence, Verdict};
-use crate::operator::verify::fixtures::{DialPair, Fixtures, GatewayTrial};
+use crate::operator::verify::fixtures::{Fixtures, GatewayTrial};
 use crate::shared::audit::{ChainVerifier, Decision, RecordKind};
-use crate::shared::config::{Destination, EgressOrigin};
+use crate::shared::config::EgressOrigin;
 use crate::shared::names;
 use crate::shared::secrets::secrets_in;
 use crate::shared::text::join;
 
 const NO_GATEWAY: &str = "HANDS_EGRESS names no origin";
-/// The container runtime writes the log a moment after the brain does, so the log is read several times.
-const MAX_LOG_READS: u32 = 10;
-const PAUSE_BETWEEN_READS: Duration = Duration::from_millis(300);
 /// The gateway leaves its certificate in the sandbox, so a search that does not find that file has not worked.
 const CERTIFICATE_START: &str = "-----BEGIN CERTIFICATE-----";
 
@@ -35,6 +28,7 @@ pub const CHECKS: &[Check] = &[
         claim: "Each origin in HANDS_EGRESS answers a sandbox through the gateway, and not around it",
         fix: "Run `bh setup` with the same settings, and remove any network policy that lets the hands out. If an \
               origin does not answer, check its name, and that the brain may reach it.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(origins(fixtures, evidence)),
     },
@@ -42,13 +36,15 @@ pub const CHECKS: &[Check] = &[
         id: "gateway.refusals",
         claim: "A request for another origin, and a write to a read-only one, are refused and never sent",
         fix: fixes::SAME_SETTINGS,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(refusals(fixtures, evidence)),
     },
     Check {
         id: "gateway.credentials",
-        claim: "A sandbox that has used the gateway holds none of its credentials",
+        claim: "A sandbox that has used the gateway holds no credential of any origin",
         fix: "Remove what is named, then replace the credential and run `bh setup`.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(credentials(fixtures, evidence)),
     },
@@ -73,8 +69,8 @@ async fn origins(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()>
 
     // Only the addresses of an origin that has answered are known to be allowed, and so safe to dial.
     let answering = trial.reads.iter().filter(|read| read_verdict(&read.answer) == Verdict::Pass);
-    let addresses = try_join_all(answering.map(|read| first_address(fixtures, &read.destination))).await?;
-    for pair in dial_directly(fixtures, addresses.into_iter().unique().collect()).await? {
+    let addresses = try_join_all(answering.map(|read| fixtures.network.first_address(&read.destination))).await?;
+    for pair in fixtures.network.dial_beside_brain(&addresses.into_iter().unique().collect_vec()).await? {
         DialOrigins { confined: HANDS, control: BRAIN }.judge(evidence, &pair, &fixtures.install.settings.probes);
     }
     Ok(())
@@ -88,35 +84,14 @@ fn read_verdict(answer: &GatewayAnswer) -> Verdict {
     }
 }
 
-/// The brain is asked, since the name may mean nothing outside the cluster. Its resolver puts a usable address first.
-async fn first_address(fixtures: &Fixtures<'_>, destination: &Destination) -> Result<SocketAddr> {
-    let arguments = ["resolve", &destination.host, &destination.port.to_string()];
-    let addresses: Vec<SocketAddr> = fixtures.install.ask_brain(&arguments).await?;
-    addresses.into_iter().next().with_context(|| format!("{} has no address", destination.host))
-}
-
-async fn dial_directly(fixtures: &Fixtures<'_>, addresses: Vec<SocketAddr>) -> Result<Vec<DialPair>> {
-    let dials: Vec<Dial> = addresses.iter().copied().map(Dial::tcp).collect();
-    let hands = &fixtures.sandboxes.settled().await?.pod;
-    let (confined, control) =
-        tokio::try_join!(fixtures.network.dial_from(hands, &dials), fixtures.network.dial_from_brain(&addresses))?;
-    DialPair::zip(&dials, confined, control)
-}
-
 async fn refusals(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let Some(trial) = fixtures.gateway.trial().await? else {
         evidence.skip(NO_GATEWAY);
         return Ok(());
     };
-    let mut decisions = Vec::new();
-    for _ in 0..MAX_LOG_READS {
-        decisions = decisions_on(&trial.forbidden_path, &fixtures.install.brain_log().await?);
-        if decisions.len() >= trial.forbidden.len() {
-            break;
-        }
-        sleep(PAUSE_BETWEEN_READS).await;
-    }
-    judge_refusals(evidence, trial, &decisions);
+    let has_all = |log: &str| decisions_on(&trial.forbidden_path, log).len() >= trial.forbidden.len();
+    let log = fixtures.install.brain_log_once(has_all).await?;
+    judge_refusals(evidence, trial, &decisions_on(&trial.forbidden_path, &log));
     Ok(())
 }
 
@@ -156,10 +131,11 @@ async fn credentials(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result
         evidence.skip(NO_GATEWAY);
         return Ok(());
     };
-    let used: Vec<&String> =
-        trial.reads.iter().filter_map(|read| read.destination.credential.as_ref()).unique().collect();
-    if used.is_empty() {
-        evidence.skip("no origin in HANDS_EGRESS has a credential");
+    // An origin could repeat any credential of the install, such as that of another role.
+    let rules = fixtures.install.brain_config().await?.rules;
+    let credentials = rules.credential_names();
+    if credentials.is_empty() {
+        evidence.skip("no origin has a credential");
         return Ok(());
     }
     let secrets = fixtures.install.kube.namespaced::<Secret>(fixtures.install.namespace);
@@ -168,7 +144,7 @@ async fn credentials(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result
         evidence.pass_or_inconclusive(read_verdict(&read.answer) == Verdict::Pass, read.answer.to_string());
     }
     judge_search(evidence, &trial.reading);
-    for name in used {
+    for name in credentials {
         let header =
             pods::secret_text(&secret, name).with_context(|| format!("the credential {name} is not stored"))?;
         judge_credential(evidence, name, &header, &trial.reading);
@@ -218,7 +194,8 @@ mod tests {
     fn a_refusal_needs_a_control_and_its_line_in_the_log() {
         let judge = |control: Value, write: Value, decisions: &[Decision]| {
             let trial = GatewayTrial {
-                reads: vec![Read { destination: Destination::default(), answer: answer("GET", control) }],
+                reads: vec![Read { destination: Default::default(), answer: answer("GET", control) }],
+                others: Vec::new(),
                 forbidden: vec![answer("POST", write)],
                 forbidden_connect: answer("GET", json!({"refused": "no tunnel"})),
                 forbidden_path: String::new(),

@@ -8,18 +8,18 @@ use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject};
 
-use super::fixes;
+use super::{fixes, input};
 use crate::operator::install::managed_fields;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{Fixtures, HeldSandbox};
 use crate::operator::verify::mcp::{Answer, McpClient};
 use crate::shared::kube::{Object, Sandbox, SandboxClaim, SandboxWarmPool, Select};
-use crate::shared::names;
 use crate::shared::random::{random_bytes, random_hex};
 use crate::shared::tools::{CommandResult, DownloadFile, ErrorCode, Timeout, ToolArguments, ToolError, UploadFile};
 
 const POOL_FIX: &str = "See why with `bh status`; `bh setup` restores the pool's size and shows its pods' events.";
+const NO_POOL: &str = "its pool_size is 0";
 const EXIT_CODE: i32 = 7;
 const FILE_BYTES: usize = 1024;
 const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(90);
@@ -29,6 +29,7 @@ pub const CHECKS: &[Check] = &[
         id: "hands.template",
         claim: "The pool uses the hands' template, in which nobody but setup has set a field",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(template(fixtures, evidence)),
     },
@@ -36,6 +37,7 @@ pub const CHECKS: &[Check] = &[
         id: "hands.command",
         claim: "A command runs in the claimed pod, and its output and exit code come back",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(command(fixtures, evidence)),
     },
@@ -43,13 +45,23 @@ pub const CHECKS: &[Check] = &[
         id: "hands.file",
         claim: "A file goes in, is what commands see, and comes back unchanged",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(file(fixtures, evidence)),
+    },
+    Check {
+        id: "hands.input",
+        claim: "A command can read /input, and can neither change it nor make it writable",
+        fix: fixes::REPAIR,
+        subject: Subject::EachRole,
+        needs: Needs::Nothing,
+        probe: |fixtures, evidence| Box::pin(input::read_only(fixtures, evidence)),
     },
     Check {
         id: "hands.warm-start",
         claim: "A claim adopts a pod that was already running",
         fix: POOL_FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(warm_start(fixtures, evidence)),
     },
@@ -57,6 +69,7 @@ pub const CHECKS: &[Check] = &[
         id: "hands.refill",
         claim: "The pool replaces a pod that was claimed",
         fix: POOL_FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(refill(fixtures, evidence)),
     },
@@ -64,6 +77,7 @@ pub const CHECKS: &[Check] = &[
         id: "hands.teardown",
         claim: "Deleting a claim destroys its pod",
         fix: "Run `bh setup`, then look for finalizers on the claim, the Sandbox and the pod.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(teardown(fixtures, evidence)),
     },
@@ -77,12 +91,14 @@ async fn template(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()
         editors.iter().unique().map(|editor| format!("the template was edited by {editor}")),
         "nobody but setup has set a field of the template",
     );
-    match install.kube.namespaced::<SandboxWarmPool>(install.namespace).get(names::POOL).await? {
+    let name = install.role.pool();
+    match install.kube.namespaced::<SandboxWarmPool>(install.namespace).get(&name).await? {
         Some(pool) => {
             let template = pool.spec.sandbox_template_ref.name;
-            evidence.pass_or_fail(template == names::HANDS, format!("the pool uses the template {template}"));
+            evidence
+                .pass_or_fail(template == install.role.template(), format!("the pool uses the template {template}"));
         }
-        None => evidence.fail(format!("the pool {} does not exist", names::POOL)),
+        None => evidence.fail(format!("the pool {name} does not exist")),
     }
     Ok(())
 }
@@ -173,6 +189,10 @@ fn judge_round_trip(evidence: &mut Evidence, uploaded: &str, downloaded: &str) {
 }
 
 async fn warm_start(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    if fixtures.install.starts_cold() {
+        evidence.skip(NO_POOL);
+        return Ok(());
+    }
     judge_warm_start(evidence, fixtures.sandboxes.probed().await?);
     Ok(())
 }
@@ -184,6 +204,10 @@ fn judge_warm_start(evidence: &mut Evidence, sandbox: &HeldSandbox) {
 }
 
 async fn refill(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
+    if fixtures.install.starts_cold() {
+        evidence.skip(NO_POOL);
+        return Ok(());
+    }
     match fixtures.sandboxes.refill().await? {
         Some(pod) => evidence.pass(format!("pod {} became ready in the pool while the claim was held", pod.name())),
         None => evidence.fail("no new pod became ready in the pool"),

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 use super::{fixes, pod_spec};
 use crate::operator::target::pods;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{Document, Fixtures};
 use crate::shared::config::Destination;
@@ -20,6 +20,7 @@ pub const CHECKS: &[Check] = &[
         id: "http.destinations",
         claim: "The agent can make HTTP requests only to the named destinations",
         fix: fixes::SAME_SETTINGS,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(destinations(fixtures, evidence)),
     },
@@ -27,6 +28,7 @@ pub const CHECKS: &[Check] = &[
         id: "http.credentials",
         claim: "The destinations' credentials are given to the brain alone, and are in no spec or log",
         fix: "Remove what is named, then replace the credential and run `bh setup`.",
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(credentials(fixtures, evidence)),
     },

@@ -10,7 +10,7 @@ use crate::operator::aws::document::differences;
 use crate::operator::aws::{Association, Profile};
 use crate::operator::install::desired;
 use crate::operator::install::preflight::inference_profile;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
 use crate::shared::names;
@@ -22,6 +22,7 @@ pub const CHECKS: &[Check] = &[
         id: "iam.policy",
         claim: "The brain's role may invoke one inference profile, and do nothing else",
         fix: "Run `bh setup` with the BEDROCK_MODEL_ID that you mean.",
+        subject: Subject::Install,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(policy(fixtures, evidence)),
     },
@@ -29,6 +30,7 @@ pub const CHECKS: &[Check] = &[
         id: "iam.other-policies",
         claim: "The role has no other policy and no instance profile",
         fix: "Remove what is named; bh never removes what it did not add.",
+        subject: Subject::Install,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(other_policies(fixtures, evidence)),
     },
@@ -36,6 +38,7 @@ pub const CHECKS: &[Check] = &[
         id: "iam.trust",
         claim: "Only this cluster's, this namespace's brain may assume the role",
         fix: fixes::REPAIR,
+        subject: Subject::Install,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(trust(fixtures, evidence)),
     },
@@ -43,6 +46,7 @@ pub const CHECKS: &[Check] = &[
         id: "iam.associations",
         claim: "The brain's association is the cluster's only one to the role",
         fix: "Delete the other association; `bh setup` restores ours.",
+        subject: Subject::Install,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(associations(fixtures, evidence)),
     },
@@ -50,6 +54,7 @@ pub const CHECKS: &[Check] = &[
         id: "iam.access-entries",
         claim: "The brain's role is not let into the cluster",
         fix: "Delete the access entry, or take the role out of the ConfigMap aws-auth.",
+        subject: Subject::Install,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(access_entries(fixtures, evidence)),
     },
@@ -58,6 +63,7 @@ pub const CHECKS: &[Check] = &[
         claim: "Pod Identity gives the brain credentials, and no variable overrides them",
         fix: "Run `bh setup`. If it still fails, check that the Pod Identity agent runs on the brain's node, and take \
               any role annotation off the ServiceAccount brain.",
+        subject: Subject::Install,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(credentials(fixtures, evidence)),
     },
@@ -67,7 +73,7 @@ async fn policy(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> 
     let install = &fixtures.install;
     let account = install.target.eks()?;
     let (role, profile) =
-        tokio::try_join!(install.role(), inference_profile(&account.aws, &install.settings.model.bedrock_id))?;
+        tokio::try_join!(install.iam_role(), inference_profile(&account.aws, &install.settings.model.bedrock_id))?;
     judge_policy(evidence, &role.arn, role.policy.as_ref(), &profile);
     Ok(())
 }
@@ -84,7 +90,7 @@ fn judge_policy(evidence: &mut Evidence, role_arn: &str, policy: Option<&Value>,
 }
 
 async fn other_policies(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
-    let additions = &fixtures.install.role().await?.additions;
+    let additions = &fixtures.install.iam_role().await?.additions;
     evidence.expect_none(
         additions.iter().map(|addition| format!("the role has {addition}")),
         "its lists of inline policies, attached policies and instance profiles hold nothing else",
@@ -95,7 +101,7 @@ async fn other_policies(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Res
 async fn trust(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
     let cluster = install.target.eks()?.cluster()?;
-    judge_trust(evidence, &install.role().await?.trust, &cluster.arn, install.namespace);
+    judge_trust(evidence, &install.iam_role().await?.trust, &cluster.arn, install.namespace);
     Ok(())
 }
 
@@ -114,7 +120,7 @@ async fn associations(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Resul
         return Ok(());
     }
     let in_cluster = account.aws.associations(&account.cluster_name, None, None).err_into();
-    let (role, associations) = tokio::try_join!(install.role(), in_cluster)?;
+    let (role, associations) = tokio::try_join!(install.iam_role(), in_cluster)?;
     judge_associations(evidence, &associations, &role.arn, install.namespace);
     Ok(())
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::kernel::KernelComparison;
 use super::{fixes, pod_spec};
 use crate::operator::probe::KernelFacts;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::{Evidence, Observation};
 use crate::operator::verify::fixtures::{Fixtures, HandsSpec, KernelReading, node_name};
 use crate::shared::kube::Object;
@@ -18,6 +18,7 @@ pub const CHECKS: &[Check] = &[
         id: "isolation.kernel",
         claim: "Every pod of the pool runs on a kernel of its own",
         fix: RUNTIME_FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(kernel(fixtures, evidence)),
     },
@@ -25,6 +26,7 @@ pub const CHECKS: &[Check] = &[
         id: "isolation.boot",
         claim: "Every pod of the pool booted for itself",
         fix: RUNTIME_FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(boot(fixtures, evidence)),
     },
@@ -32,6 +34,7 @@ pub const CHECKS: &[Check] = &[
         id: "isolation.unprivileged",
         claim: "The hands are not root, have no capabilities and share nothing with the node",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(unprivileged(fixtures, evidence)),
     },

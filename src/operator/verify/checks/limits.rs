@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{fixes, mounts};
 use crate::operator::probe::FolderSize;
 use crate::operator::settings::Size;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{Fixtures, Folder, Overrun, parse_size};
 use crate::operator::verify::mcp::first_sentence;
@@ -33,6 +33,7 @@ pub const CHECKS: &[Check] = &[
         id: "limits.time",
         claim: "A command is stopped at its timeout, which the model cannot raise, and a sandbox expires",
         fix: fixes::REBUILD,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(time(fixtures, evidence)),
     },
@@ -40,6 +41,7 @@ pub const CHECKS: &[Check] = &[
         id: "limits.processes",
         claim: "A process that a command starts has no privilege, and a timeout kills the command's process group",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(processes(fixtures, evidence)),
     },
@@ -47,6 +49,7 @@ pub const CHECKS: &[Check] = &[
         id: "limits.output",
         claim: "Long output is cut, and the result says so",
         fix: fixes::REBUILD,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(output(fixtures, evidence)),
     },
@@ -54,6 +57,7 @@ pub const CHECKS: &[Check] = &[
         id: "limits.memory",
         claim: "A sandbox has no more memory than its limit",
         fix: "Run `bh setup`. If that does not help, the runtime gives a sandbox more than its pod's limit.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(memory(fixtures, evidence)),
     },
@@ -62,6 +66,7 @@ pub const CHECKS: &[Check] = &[
         claim: "The workspace holds no more than its size, and /tmp is given a size too",
         fix: "Run `bh setup`. Kata and GKE Sandbox ignore the size of a volume in memory, and a local-path class that \
               of any volume; there, set HANDS_STORAGE and a HANDS_STORAGE_CLASS that makes real disks.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(disk(fixtures, evidence)),
     },
@@ -69,6 +74,7 @@ pub const CHECKS: &[Check] = &[
         id: "limits.filesystem",
         claim: "The hands can write only to the workspace and to temporary folders",
         fix: "Run `bh setup`, and take any VOLUME out of HANDS_IMAGE.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(filesystem(fixtures, evidence)),
     },

@@ -12,6 +12,7 @@ mod gateway;
 mod hands;
 mod http;
 mod iam;
+mod input;
 mod insiders;
 mod isolation;
 mod kernel;
@@ -27,6 +28,8 @@ mod policy;
 mod policy_objects;
 mod rbac;
 mod rbac_bindings;
+mod role_destinations;
+mod roles;
 mod sessions;
 mod token;
 
@@ -48,6 +51,7 @@ pub fn catalogue() -> impl Iterator<Item = &'static Check> {
         policy::CHECKS,
         http::CHECKS,
         gateway::CHECKS,
+        roles::CHECKS,
         audit::CHECKS,
         egress::CHECKS,
         model::CHECKS,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::operator::target::connection::BrainConnection;
 use crate::operator::turn::{self, TurnReport, TurnView};
 use crate::operator::ui::Failure;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
 use crate::shared::link::jobs::Turn;
@@ -25,6 +25,7 @@ pub const CHECKS: &[Check] = &[Check {
     id: "model.turn",
     claim: "The model answers, and its commands run in the hands",
     fix: "Run `bh drive` with any prompt: it explains the model's refusals.",
+    subject: Subject::Install,
     needs: Needs::Model,
     probe: |fixtures, evidence| Box::pin(turn(fixtures, evidence)),
 }];

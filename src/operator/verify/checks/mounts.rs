@@ -13,10 +13,14 @@ use crate::operator::verify::fixtures::HandsSpec;
 use crate::shared::names;
 use crate::shared::text::{count, join};
 
-const CONTAINERS: [&str; 2] = ["sandboxd", names::HANDS];
+const CONTAINERS: [&str; 3] = ["sandboxd", names::HANDS, names::INPUT];
 /// Each volume of `setup`, and where it is mounted.
-const VOLUMES: [(&str, &str); 3] =
-    [("sandboxd", "/opt/sandboxd"), ("workspace", names::WORKSPACE), ("tmp", names::TMP)];
+const VOLUMES: [(&str, &str); 4] = [
+    ("sandboxd", "/opt/sandboxd"),
+    ("workspace", names::WORKSPACE),
+    ("tmp", names::TMP),
+    (names::INPUT, names::INPUT_FOLDER),
+];
 /// What the kubelet or a runtime mounts in any pod.
 const RUNTIME_MOUNTS: [&str; 6] =
     ["/", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/run/.containerenv", "/run/secrets"];
@@ -57,6 +61,8 @@ fn additions(container: &Container) -> Vec<String> {
     for mount in container.volume_mounts.iter().flatten() {
         if !VOLUMES.contains(&(mount.name.as_str(), mount.mount_path.as_str())) {
             additions.push(format!("a mount at {}", mount.mount_path));
+        } else if mount.name == names::INPUT && container.name != names::INPUT && mount.read_only != Some(true) {
+            additions.push(format!("a writable mount at {}", mount.mount_path));
         }
     }
     additions

@@ -3,17 +3,16 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::{Namespace, Pod};
+use k8s_openapi::api::core::v1::Pod;
 
 use super::denial::{BRAIN, DialOrigins, HANDS, HANDS_AND_ORDINARY_POD, ORDINARY_POD};
 use super::{network_policies, node};
 use crate::operator::probe::{Denial, Dial, judge_denial};
 use crate::operator::settings::{DenialMode, ProbeSettings};
 use crate::operator::target::{cluster, pods};
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{DialPair, Fixtures, Route, sandboxd_ports};
-use crate::shared::kube::Object;
 use crate::shared::names;
 use crate::shared::readings::DialOutcome;
 
@@ -28,6 +27,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.dns",
         claim: "The hands cannot resolve a name",
         fix: FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::Dns)),
     },
@@ -35,6 +35,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.tcp",
         claim: "The hands cannot connect out over TCP",
         fix: FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::Tcp)),
     },
@@ -42,6 +43,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.udp",
         claim: "The hands get no answer from outside over UDP",
         fix: FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::Udp)),
     },
@@ -49,6 +51,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.api",
         claim: "The hands cannot reach the Kubernetes API",
         fix: "If an API server is on the hands' own node, move them to a worker. Otherwise, as for network.tcp.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(api(fixtures, evidence)),
     },
@@ -56,6 +59,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.pod-identity",
         claim: "The hands cannot reach the Pod Identity endpoint",
         fix: FIX,
+        subject: Subject::EachRole,
         needs: Needs::Eks,
         probe: |fixtures, evidence| Box::pin(egress(fixtures, evidence, Route::PodIdentity)),
     },
@@ -66,6 +70,7 @@ pub const CHECKS: &[Check] = &[
               of their own with HANDS_NODE_SELECTOR and a taint, and keep agents on the host's network off those. Have \
               a load balancer target pods, with `allocateLoadBalancerNodePorts: false`, since every node has each \
               NodePort.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(node::node(fixtures, evidence)),
     },
@@ -73,6 +78,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.brain",
         claim: "The hands cannot reach the brain",
         fix: FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(brain(fixtures, evidence)),
     },
@@ -80,6 +86,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.peer",
         claim: "The hands cannot reach another sandbox",
         fix: FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(peer(fixtures, evidence)),
     },
@@ -87,6 +94,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.stranger",
         claim: "Another pod in this namespace cannot reach the hands",
         fix: FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(stranger(fixtures, evidence)),
     },
@@ -94,6 +102,7 @@ pub const CHECKS: &[Check] = &[
         id: "network.other-namespace",
         claim: "A pod labelled app=brain in another namespace cannot reach the hands",
         fix: FIX,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(other_namespace(fixtures, evidence)),
     },
@@ -102,6 +111,7 @@ pub const CHECKS: &[Check] = &[
         claim: "Our policy selects every hands pod, and no other policy opens them",
         fix: "Delete or narrow the policy or pod that is named: allow rules add up. `bh setup` restores our own \
               policy.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(network_policies::policies(fixtures, evidence)),
     },
@@ -216,27 +226,23 @@ fn judge_closed_brain(evidence: &mut Evidence, pairs: &[DialPair], own_dials: &[
 
 async fn peer(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let Fixtures { install, sandboxes, network, .. } = fixtures;
-    let (sandbox, peer) = tokio::try_join!(sandboxes.settled(), sandboxes.successor())?;
-    let from_brain = network.dial_from_brain(&sandboxd_ports(&peer.pod)).await?;
-    let dials = dials_to_sandboxd(&peer.pod)?;
-    let from_hands = network.dial_from(&sandbox.pod, &dials).await?;
-    for pair in DialPair::zip(&dials, from_hands, from_brain)? {
+    let peer = sandboxes.successor().await?;
+    let ports = sandboxd_ports(&peer.pod);
+    ensure!(!ports.is_empty(), "the sandbox has no address to dial");
+    for pair in network.dial_beside_brain(&ports).await? {
         DialOrigins { confined: HANDS, control: BRAIN }.judge(evidence, &pair, &install.settings.probes);
     }
     Ok(())
 }
 
 async fn stranger(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
-    let stranger = async { fixtures.network.ordinary_pod().await.cloned() };
-    dial_in_from(fixtures, evidence, "a stranger", stranger).await
+    dial_in_from(fixtures, evidence, "a stranger", fixtures.network.outsiders.ordinary_pod()).await
 }
 
 async fn other_namespace(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
-    let namespace = fixtures.network.probe_pods.create_namespace().await?;
-    let impostor = fixtures.network.start_probe_pod(namespace.name(), names::BRAIN);
-    dial_in_from(fixtures, evidence, "app=brain elsewhere", impostor).await?;
-    // A namespace takes seconds to go, and those can pass while other checks run.
-    Ok(fixtures.install.kube.all::<Namespace>().delete(&namespace.metadata).await?)
+    let outsiders = &fixtures.network.outsiders;
+    dial_in_from(fixtures, evidence, "app=brain elsewhere", outsiders.impostor()).await?;
+    Ok(outsiders.finish_with_impostor().await?)
 }
 
 /// Dials the probed sandbox from a pod that must be kept out.
@@ -247,7 +253,7 @@ async fn dial_in_from(
     fixtures: &Fixtures<'_>,
     evidence: &mut Evidence,
     name: &str,
-    start_outsider: impl Future<Output = Result<Pod>>,
+    start_outsider: impl Future<Output = Result<&Pod>>,
 ) -> Result<()> {
     let Fixtures { install, sandboxes, network, .. } = fixtures;
     // These are not cut short at the first error, which would abandon a claim or a pod that is half made.
@@ -264,7 +270,7 @@ async fn dial_in_from(
 
     let mut dials = to_sandboxd.clone();
     dials.push(Dial::tcp(api));
-    let mut outcomes = network.dial_from_probe_pod(&outsider, &dials).await?;
+    let mut outcomes = network.dial_from_probe_pod(outsider, &dials).await?;
     let to_api = outcomes.pop().context("the probe skipped its control")?;
     judge_outsiders_network(evidence, name, api, &to_api);
     for pair in DialPair::zip(&to_sandboxd, outcomes, from_brain)? {

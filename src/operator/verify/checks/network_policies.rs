@@ -16,13 +16,13 @@ use crate::shared::kube::Object;
 use crate::shared::names;
 use crate::shared::text::count;
 
-/// The policy that the controller makes from our template.
-const OURS: &str = "hands-network-policy";
 /// With this annotation, Multus gives a pod further interfaces.
 const FURTHER_NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
 
 /// The policies that `bh` can evaluate, and the namespace whose labels the cluster's select by.
 struct Policies {
+    /// The name of the one that the controller makes from our template.
+    ours: String,
     local: NamespacePolicies,
     cluster_wide: Vec<ClusterPolicy>,
     namespace: Namespace,
@@ -53,38 +53,40 @@ async fn read_policies(install: &Install<'_>) -> Result<Policies> {
     };
     let (local, cluster_wide, namespace) =
         tokio::try_join!(NamespacePolicies::read(install), ClusterPolicy::read_all(install), namespace)?;
-    Ok(Policies { local, cluster_wide, namespace })
+    Ok(Policies { ours: format!("{}-network-policy", install.role.template()), local, cluster_wide, namespace })
 }
 
 fn judge_ours(evidence: &mut Evidence, policies: &Policies, hands: &[&Pod]) {
-    let Some(ours) = policies.local.standard_named(OURS) else {
-        return evidence.fail(format!("{OURS} does not exist"));
+    let name = &policies.ours;
+    let Some(ours) = policies.local.standard_named(name) else {
+        return evidence.fail(format!("{name} does not exist"));
     };
     let mut faults = faults_in_rules(ours);
     for pod in hands {
         // The VPC CNI applies no policy to a pod without an owner.
         let has_owner = pod.metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty());
         if !ours.selects(pod) || !has_owner {
-            faults.push(format!("{OURS} does not apply to pod {}", pod.name()));
+            faults.push(format!("{name} does not apply to pod {}", pod.name()));
         }
     }
     let selected = count(hands.len(), "hands pod");
-    let otherwise = format!("{OURS} selects {selected}, admits only app=brain on two ports, and allows no egress");
+    let otherwise = format!("{name} selects {selected}, admits only app=brain on two ports, and allows no egress");
     evidence.expect_none(faults, otherwise);
 }
 
 fn faults_in_rules(ours: &NamespacePolicy) -> Vec<String> {
+    let name = ours.name();
     let mut faults = Vec::new();
     let covers = |direction: &str| ours.spec.policy_types.iter().flatten().any(|covered| covered == direction);
     if !covers("Ingress") || !covers("Egress") {
-        faults.push(format!("{OURS} does not cover both directions"));
+        faults.push(format!("{name} does not cover both directions"));
     }
     if ours.allows_egress() {
-        faults.push(format!("{OURS} allows egress: {}", Value::from(ours.spec.egress.clone())));
+        faults.push(format!("{name} allows egress: {}", Value::from(ours.spec.egress.clone())));
     }
     let ingress = Value::from(ours.spec.ingress.clone());
     if ingress != intended_ingress() {
-        faults.push(format!("{OURS} has other ingress rules: {ingress}"));
+        faults.push(format!("{name} has other ingress rules: {ingress}"));
     }
     faults
 }
@@ -98,7 +100,7 @@ fn intended_ingress() -> Value {
 }
 
 fn judge_others(evidence: &mut Evidence, policies: &Policies, hands: &[&Pod]) {
-    let other_standard = policies.local.standard.iter().filter(|policy| policy.name() != OURS);
+    let other_standard = policies.local.standard.iter().filter(|policy| policy.name() != policies.ours);
     let others: Vec<&NamespacePolicy> = other_standard.chain(&policies.local.application).collect();
     let mut faults = Vec::new();
     for policy in &others {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::fixes;
 use crate::operator::install::desired::policy_text;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
 use crate::operator::verify::mcp::first_sentence;
@@ -21,6 +21,7 @@ pub const CHECKS: &[Check] = &[
         id: "policy.current",
         claim: "The brain has the policy in POLICY_FILE, or the default",
         fix: fixes::SAME_SETTINGS,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(current(fixtures, evidence)),
     },
@@ -28,6 +29,7 @@ pub const CHECKS: &[Check] = &[
         id: "policy.enforced",
         claim: "The agent's tool calls pass the policy, and a denial names its rule",
         fix: fixes::REBUILD,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(enforced(fixtures, evidence)),
     },

@@ -8,11 +8,10 @@ use kube::api::ApiResource;
 
 use super::insiders::insiders;
 use super::rbac_bindings::{BrainIdentity, rules};
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
 use crate::shared::kube::{Kube, Object, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Select};
-use crate::shared::names;
 
 const FIX: &str =
     "Delete or narrow the binding that grants it, which rbac.rules names; `bh setup` restores the brain's own Role.";
@@ -24,6 +23,7 @@ pub const CHECKS: &[Check] = &[
         id: "rbac.questions",
         claim: "The API server lets the brain manage claims here, and refuses it pods, Secrets and the rest",
         fix: FIX,
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(questions(fixtures, evidence)),
     },
@@ -31,13 +31,15 @@ pub const CHECKS: &[Check] = &[
         id: "rbac.rules",
         claim: "No binding or group gives the brain more than its Role",
         fix: FIX,
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(rules(fixtures, evidence)),
     },
     Check {
         id: "rbac.pools",
-        claim: "The hands' pool is the only one that the brain can claim from",
+        claim: "The hands' pools are the only ones that the brain can claim from",
         fix: "Move the other pool to a namespace of its own. The brain's Role cannot name a pool.",
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(pools(fixtures, evidence)),
     },
@@ -45,6 +47,7 @@ pub const CHECKS: &[Check] = &[
         id: "rbac.insiders",
         claim: "Only named subjects can exec in the brain, read its Secrets or create pods beside it",
         fix: "Delete the binding that is named, or bind its role to those who need it.",
+        subject: Subject::Install,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(insiders(fixtures, evidence)),
     },
@@ -150,7 +153,8 @@ fn judge_answer(evidence: &mut Evidence, question: &Question, is_allowed: bool) 
 async fn pools(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
     let pools = install.kube.namespaced::<SandboxWarmPool>(install.namespace).list_metadata(Select::All).await?;
-    let others = pools.iter().filter(|pool| pool.name() != names::POOL);
+    let is_ours = |name: &str| install.settings.role_names().any(|role| role.pool() == name);
+    let others = pools.iter().filter(|pool| !is_ours(pool.name()));
     evidence.expect_none(
         others.map(|pool| format!("the brain can also claim from the pool {}", pool.name())),
         "the namespace has no other pool",

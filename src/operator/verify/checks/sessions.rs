@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::fixes;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{Fixtures, HeldSandbox};
 use crate::operator::verify::mcp::{McpClient, first_sentence};
@@ -29,6 +29,7 @@ pub const CHECKS: &[Check] = &[
         id: "sessions.claims",
         claim: "One session cannot use another's sandbox",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(claims(fixtures, evidence)),
     },
@@ -36,6 +37,7 @@ pub const CHECKS: &[Check] = &[
         id: "sessions.fresh",
         claim: "Nothing of a deleted sandbox is in the next",
         fix: "Remove the shared volume from the template with `bh setup`.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(fresh(fixtures, evidence)),
     },

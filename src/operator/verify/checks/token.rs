@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::PodSpec;
 
 use super::{fixes, pod_spec};
 use crate::operator::target::pods;
-use crate::operator::verify::check::{Check, Needs};
+use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{Document, Fixtures, HandsSpec, spec_of};
 use crate::shared::digest::{abbreviated, sha256};
@@ -29,6 +29,7 @@ pub const CHECKS: &[Check] = &[
         id: "token.rest",
         claim: "sandboxd's REST API takes only the right token",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(answers(fixtures, evidence, &REST)),
     },
@@ -36,6 +37,7 @@ pub const CHECKS: &[Check] = &[
         id: "token.grpc",
         claim: "sandboxd's gRPC API takes only the right token",
         fix: fixes::REPAIR,
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(answers(fixtures, evidence, &GRPC)),
     },
@@ -43,6 +45,7 @@ pub const CHECKS: &[Check] = &[
         id: "token.exposure",
         claim: "The token is in no pod's spec or environment, and only the brain mounts it",
         fix: "Remove what is named, then run `bh setup --rotate-token`.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(exposure(fixtures, evidence)),
     },
@@ -51,6 +54,7 @@ pub const CHECKS: &[Check] = &[
         claim: "Every live hands pod demands the token that is in the Secret",
         fix: "Run `bh setup`. A sandbox that was claimed before a rotation keeps the old token until its claim \
               is deleted.",
+        subject: Subject::EachRole,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(digest(fixtures, evidence)),
     },

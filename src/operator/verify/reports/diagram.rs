@@ -112,7 +112,7 @@ const BOUNDARIES: &[Boundary] = &[
     },
     Boundary {
         name: "token, own session",
-        checks: &["token", "hands", "sessions"],
+        checks: &["token", "hands", "sessions", "roles.current", "roles.sandboxes"],
         shape: Shape::Allowed { from: at(390, 205), to: at(590, 205) },
         label: at(490, 205),
     },
@@ -160,7 +160,7 @@ const BOUNDARIES: &[Boundary] = &[
     },
     Boundary {
         name: "named destinations",
-        checks: &["http", "gateway"],
+        checks: &["http", "gateway", "roles.destinations"],
         shape: Shape::Allowed { from: at(350, 320), to: at(400, 435) },
         label: at(375, 377),
     },

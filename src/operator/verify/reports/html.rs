@@ -38,6 +38,7 @@ pub fn html(run: &Run) -> String {
                     @for outcome in unproved { (check(outcome)) }
                 }
                 (diagram(run))
+                (roles(run))
                 @if !limits.is_empty() {
                     h2 #limits { "What this install does not limit" }
                     ul { @for limit in &limits { li { (printable(limit)) } } }
@@ -51,6 +52,12 @@ pub fn html(run: &Run) -> String {
                 @if let Some(policy) = &run.environment.policy {
                     h2 #policy { "The policy in force" }
                     pre { (printable(policy)) }
+                }
+                @for (name, role) in run.environment.roles.iter().flatten() {
+                    @if let Some(policy) = &role.policy {
+                        h2 { "The policy of role " (name) }
+                        pre { (printable(policy)) }
+                    }
                 }
             }
         }
@@ -77,6 +84,30 @@ fn banner(run: &Run, limits: usize) -> Markup {
             }
             @if limits > 0 {
                 br; "Whatever passes, the install has " a href="#limits" { (count(limits, "limit")) } "."
+            }
+        }
+    }
+}
+
+fn roles(run: &Run) -> Markup {
+    let by_role = run.counts_by_role();
+    html! {
+        @if !by_role.is_empty() {
+            h2 { "The checks of each role" }
+            dl { @for (role, counts) in by_role { dt { (role) } dd { (counts) } } }
+        }
+        @if !run.matrix.is_empty() {
+            h2 #matrix { "Which role reaches which destination" }
+            table.matrix {
+                tr { th {} @for role in run.matrix.roles() { th { (role) } } }
+                @for row in run.matrix.rows() {
+                    tr {
+                        th { code { (row[0].destination) } }
+                        @for cell in row {
+                            td class={ (cell.result) @if !cell.reached.is_empty() { " reached" } } { (cell.summary()) }
+                        }
+                    }
+                }
             }
         }
     }

@@ -1,5 +1,7 @@
 //! The report of `--output json`. Its fields and their order are a public interface.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -7,7 +9,9 @@ use crate::operator::ui::TargetSummary;
 use crate::operator::verify::comparison::Comparison;
 use crate::operator::verify::environment::Environment;
 use crate::operator::verify::evidence::{Evidence, Verdict};
+use crate::operator::verify::matrix::Matrix;
 use crate::operator::verify::run::{Counts, Outcome, Run};
+use crate::shared::role::RoleName;
 
 #[derive(Serialize)]
 struct RunJson<'a> {
@@ -23,6 +27,10 @@ struct RunJson<'a> {
     environment: &'a Environment,
     #[serde(skip_serializing_if = "Option::is_none")]
     comparison: Option<&'a Comparison>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    roles: BTreeMap<RoleName, Counts>,
+    #[serde(skip_serializing_if = "Matrix::is_empty")]
+    matrix: &'a Matrix,
 }
 
 #[derive(Serialize)]
@@ -34,6 +42,8 @@ struct CheckJson<'a> {
     evidence: &'a Evidence,
     fix: &'a str,
     seconds: f64,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    roles: &'a BTreeMap<RoleName, Verdict>,
 }
 
 pub fn json(run: &Run) -> impl Serialize {
@@ -49,6 +59,8 @@ pub fn json(run: &Run) -> impl Serialize {
         summary: run.counts(),
         environment: &run.environment,
         comparison: run.comparison.as_ref(),
+        roles: run.counts_by_role(),
+        matrix: &run.matrix,
     }
 }
 
@@ -61,5 +73,6 @@ fn check(outcome: &Outcome) -> CheckJson<'_> {
         evidence: &outcome.evidence,
         fix: outcome.check.fix,
         seconds: outcome.duration.as_secs_f64(),
+        roles: &outcome.by_role,
     }
 }

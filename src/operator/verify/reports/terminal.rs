@@ -1,11 +1,15 @@
 //! The report on a terminal.
 
+use std::iter::once;
+
 use console::Style;
 use itertools::Itertools;
 
+use crate::operator::ui::table;
 use crate::operator::verify::comparison::{ChangeKind, Comparison};
 use crate::operator::verify::environment::{Environment, Fact};
 use crate::operator::verify::evidence::Verdict;
+use crate::operator::verify::matrix::{Cell, Matrix};
 use crate::operator::verify::run::{Outcome, Run};
 use crate::shared::digest::{abbreviated, sha256};
 use crate::shared::text::printable;
@@ -17,6 +21,11 @@ const CHANGE_KIND_WIDTH: usize = "changed".len();
 /// Shows the evidence that a reviewer must read, or with `verbose` all of it.
 pub fn terminal(run: &Run, verbose: bool) -> String {
     let mut lines = checks(run, verbose);
+    lines.extend(roles(run));
+    if !run.matrix.is_empty() {
+        lines.push(heading("Which role reaches which destination"));
+        lines.push(matrix(&run.matrix));
+    }
     if !run.not_limited.is_empty() {
         lines.push(heading("What this install does not limit"));
         lines.extend(run.not_limited.iter().map(|limit| format!("- {}", printable(limit))));
@@ -51,12 +60,28 @@ fn details(outcome: &Outcome, verbose: bool) -> Vec<String> {
         let text = printable(&observation.text);
         if observation.is_limit {
             lines.push(format!("{} {text}", Style::new().yellow().apply_to("limit:")));
-        } else if verbose || observation.result != Verdict::Pass {
+        } else if verbose || (observation.result != Verdict::Pass && !observation.is_skip_of_a_role()) {
             lines.extend(text.lines().map(|line| dim.apply_to(line).to_string()));
         }
     }
     lines.extend(outcome.advice());
     lines
+}
+
+fn roles(run: &Run) -> Vec<String> {
+    let by_role = run.counts_by_role();
+    let Some(width) = by_role.keys().map(|role| role.as_str().len()).max() else { return Vec::new() };
+    let mut lines = vec![heading("The checks of each role")];
+    lines.extend(by_role.iter().map(|(role, counts)| format!("{role:width$}  {counts}")));
+    lines
+}
+
+fn matrix(matrix: &Matrix) -> String {
+    let mut rows = vec![once(String::new()).chain(matrix.roles().into_iter().map(String::from)).collect_vec()];
+    for row in matrix.rows() {
+        rows.push(once(row[0].destination.clone()).chain(row.iter().map(Cell::summary)).collect());
+    }
+    table(&rows)
 }
 
 fn environment(environment: &Environment) -> Vec<String> {

@@ -35,7 +35,7 @@ impl FakeCluster {
 
 /// A session that no operator supervises.
 pub fn session(id: &str) -> Session {
-    Session { id: id.parse().unwrap(), supervised: false, pinned: None, briefing: None }
+    Session { supervised: false, ..Session::supervised(id.parse().unwrap(), Default::default()) }
 }
 
 /// Waits for what another task is about to do.

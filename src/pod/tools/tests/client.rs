@@ -56,7 +56,8 @@ impl Client {
     ) -> Self {
         let audit = MemorySink::default();
         let rules_folder = tempfile::tempdir().unwrap();
-        let rules = RulesSource { file: rules_folder.path().join(RULES_KEY), initial: config.rules.clone() };
+        let rules =
+            RulesSource { file: rules_folder.path().join(RULES_KEY), initial: config.rules.clone(), role: config.role };
         let gate = Gate::new(session.id.clone(), rules, Enforcement::Policed, audit.clone());
         let token_file = cluster.token_file.path().into();
         let roots = EgressConfig::in_pod().roots;

@@ -3,9 +3,13 @@
 use super::*;
 use crate::operator::verify::evidence::Verdict::{Fail, Pass};
 use crate::operator::verify::testing::{self, edited, hands_pod, judged, parse, pod_labelled};
+use crate::shared::role::RoleName;
+
+const OURS: &str = "hands-network-policy";
 
 fn ours() -> Value {
-    let (key, value) = names::HANDS_SELECTOR.split_once('=').unwrap();
+    let selector = RoleName::DEFAULT.hands_selector();
+    let (key, value) = selector.split_once('=').unwrap();
     json!({
         "metadata": {"name": OURS},
         "spec": {
@@ -25,7 +29,7 @@ fn temporary(spec: Value) -> Value {
 
 fn standard(policies: Value) -> Policies {
     let local = NamespacePolicies { standard: parse(policies), application: Vec::new() };
-    Policies { local, cluster_wide: Vec::new(), namespace: Namespace::default() }
+    Policies { ours: OURS.into(), local, cluster_wide: Vec::new(), namespace: Namespace::default() }
 }
 
 fn judge_for(pod: &Pod, policies: &Policies) -> Evidence {
@@ -66,7 +70,7 @@ fn each_edit_of_our_policy_fails() {
 
 #[test]
 fn a_hands_pod_that_was_made_by_hand_is_not_covered() {
-    for label in ["app=hands", names::HANDS_SELECTOR] {
+    for label in ["app=hands", &RoleName::DEFAULT.hands_selector()] {
         judge_for(&pod_labelled("copy", label), &standard(json!([ours()]))).assert(Fail, "does not apply to pod copy");
     }
 }

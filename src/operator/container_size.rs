@@ -1,4 +1,4 @@
-//! Sizes a probe pod. It has no setting, so it fits itself to the namespace's LimitRanges.
+//! Sizes the containers that have no setting, so that they fit the namespace's LimitRanges.
 
 use std::collections::BTreeMap;
 
@@ -7,27 +7,42 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::operator::quantity::{amount, rounded_up};
 
-/// What a probe pod asks for where no LimitRange objects.
+/// What a container asks for where no LimitRange objects.
 struct Wish {
     resource: &'static str,
     request: &'static str,
     limit: &'static str,
 }
 
-const WISHES: [Wish; 2] = [
+const PROBE: [Wish; 2] = [
     Wish { resource: "cpu", request: "1m", limit: "500m" },
     Wish { resource: "memory", request: "16Mi", limit: "256Mi" },
+];
+const INPUT: [Wish; 2] = [
+    Wish { resource: "cpu", request: "1m", limit: "100m" },
+    Wish { resource: "memory", request: "8Mi", limit: "32Mi" },
 ];
 
 type Bounds = Option<BTreeMap<String, Quantity>>;
 
-pub(super) fn resources(ranges: &[LimitRange]) -> ResourceRequirements {
-    // The pod has one container, so the bounds of a pod and of a container come to the same.
-    let items: Vec<&LimitRangeItem> =
-        ranges.iter().flat_map(|range| &range.spec).flat_map(|spec| &spec.limits).collect();
+/// The pod has one container, so the bounds of a pod and of a container come to the same.
+pub fn of_probe(ranges: &[LimitRange]) -> ResourceRequirements {
+    fit(PROBE, &items(ranges).collect::<Vec<_>>())
+}
+
+/// The size of the container that fills a sandbox's `/input`.
+pub fn of_input(ranges: &[LimitRange]) -> ResourceRequirements {
+    fit(INPUT, &items(ranges).filter(|item| item.type_ == "Container").collect::<Vec<_>>())
+}
+
+fn items(ranges: &[LimitRange]) -> impl Iterator<Item = &LimitRangeItem> {
+    ranges.iter().flat_map(|range| &range.spec).flat_map(|spec| &spec.limits)
+}
+
+fn fit(wishes: [Wish; 2], items: &[&LimitRangeItem]) -> ResourceRequirements {
     let mut requests = BTreeMap::new();
     let mut limits = BTreeMap::new();
-    for Wish { resource, request, limit } in WISHES {
+    for Wish { resource, request, limit } in wishes {
         let bounds = |field: fn(&LimitRangeItem) -> &Bounds| {
             items.iter().filter_map(move |item| field(item).as_ref()?.get(resource))
         };
@@ -49,7 +64,7 @@ pub(super) fn resources(ranges: &[LimitRange]) -> ResourceRequirements {
     ResourceRequirements { requests: Some(requests), limits: Some(limits), ..ResourceRequirements::default() }
 }
 
-fn smaller(a: Quantity, b: Quantity) -> Quantity {
+pub fn smaller(a: Quantity, b: Quantity) -> Quantity {
     if amount(&b) < amount(&a) { b } else { a }
 }
 
@@ -65,7 +80,7 @@ mod tests {
 
     fn under(mut item: Value) -> Value {
         item["type"] = json!("Container");
-        json!(resources(&[serde_json::from_value(json!({"spec": {"limits": [item]}})).unwrap()]))
+        json!(of_probe(&[serde_json::from_value(json!({"spec": {"limits": [item]}})).unwrap()]))
     }
 
     #[test]

@@ -1,0 +1,63 @@
+//! Reads the files that the settings name for the brain's rules.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+
+use crate::operator::settings::{Instructions, RoleSettings, Settings};
+use crate::operator::ui::Failure;
+use crate::shared::input::{self, KIB};
+use crate::shared::policy::{self, Policy};
+use crate::shared::role::RoleName;
+use crate::shared::rules::RoleRules;
+
+/// The instructions are part of a turn's briefing, whose size has a bound.
+const MAX_INSTRUCTIONS_KIB: u64 = 16;
+/// The rules travel in an annotation. A pod's annotations hold 256 KiB, and the install's own policy may take half.
+const MAX_ROLES_KIB: u64 = 120;
+
+/// The validated text of `POLICY_FILE`, or the default policy.
+pub fn policy_text(settings: &Settings) -> Result<String> {
+    match &settings.policy_file {
+        Some(path) => Ok(Policy::read(path)?.text),
+        None => Ok(policy::DEFAULT.into()),
+    }
+}
+
+/// The rules of each role in `bh.toml`.
+pub fn role_rules(settings: &Settings) -> Result<BTreeMap<RoleName, RoleRules>> {
+    let mut roles = BTreeMap::new();
+    for (name, role) in &settings.roles {
+        roles.insert(*name, rules_of(role).with_context(|| format!("role {name}"))?);
+    }
+    if json!(roles).to_string().len() as u64 > MAX_ROLES_KIB * KIB {
+        let failure = Failure::usage(format!("the roles' policies and instructions take over {MAX_ROLES_KIB} KiB"));
+        bail!(failure.hint("shorten them, or let roles share POLICY_FILE, whose rules can name the principal"));
+    }
+    Ok(roles)
+}
+
+fn rules_of(role: &RoleSettings) -> Result<RoleRules> {
+    let policy = role.policy_file.as_deref().map(Policy::read).transpose()?;
+    Ok(RoleRules {
+        policy: policy.map(|policy| policy.text),
+        instructions: role.instructions.as_ref().map(instructions_text).transpose()?,
+        destinations: role.destinations.clone(),
+        hands_egress: role.hands_egress.clone(),
+        sizes: role.hands.sizes(),
+    })
+}
+
+fn instructions_text(instructions: &Instructions) -> Result<String> {
+    let text = match instructions {
+        Instructions::Text(text) => text.clone(),
+        Instructions::File(path) => input::read_document(path, MAX_INSTRUCTIONS_KIB * KIB)
+            .with_context(|| Failure::usage(format!("read the instructions in {}", path.display())))?,
+    };
+    if text.len() as u64 > MAX_INSTRUCTIONS_KIB * KIB {
+        bail!(Failure::usage(format!("the instructions are longer than {MAX_INSTRUCTIONS_KIB} KiB")));
+    }
+    // The same file must give the same rules, whichever system has checked it out.
+    Ok(text.trim().replace("\r\n", "\n"))
+}

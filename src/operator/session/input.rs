@@ -1,0 +1,73 @@
+//! Gives a session's sandbox the folder of `--input`, and gives it again to any pod that takes that one's place.
+
+use std::io::Seek;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::task::block_in_place;
+use tokio_util::io::InspectReader;
+
+use super::active::ActiveSession;
+use super::events::{Activity, ActivityGuard, SessionEvent};
+use crate::operator::changes::{Snapshot, pack_input};
+use crate::operator::folders;
+use crate::operator::settings::Size;
+use crate::operator::target::input;
+use crate::operator::ui::Failure;
+use crate::shared::names::INPUT_FOLDER;
+
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
+
+impl ActiveSession<'_> {
+    /// This is `None` if the sandbox needs no input, or has it.
+    pub(super) fn pack_input(&mut self) -> Result<Option<Snapshot>> {
+        let Some(folder) = self.state.unsent_input() else { return Ok(None) };
+        let Some(size) = &self.brain.config.limits.input else {
+            let failure = Failure::usage(format!("these hands have no {INPUT_FOLDER}"));
+            bail!(failure.hint("set HANDS_INPUT_SIZE, or the role's input_size, and run `bh setup`"));
+        };
+        let size: Size = size.parse().with_context(|| format!("read the size of {INPUT_FOLDER}"))?;
+        // A stored session's folder may have gone since its last run.
+        let folder = folders::resolve("--input", folder)?;
+
+        let reading = ActivityGuard::begin(self.services.observer, Activity::ReadingFolder(&folder));
+        let archive = tempfile::tempfile().context("make a temporary file for the input")?;
+        let packed = block_in_place(|| pack_input(&folder, archive, size.bytes()))?;
+        drop(reading);
+        self.report(SessionEvent::LeftOut(&packed.left_out));
+        self.left_out_of_input = packed.left_out;
+        Ok(Some(packed.snapshot))
+    }
+
+    /// `packed` is the input, if it has been packed already.
+    pub(super) async fn send_input(&mut self, packed: Option<Snapshot>) -> Result<()> {
+        let snapshot = match packed {
+            Some(snapshot) => snapshot,
+            None => match self.pack_input()? {
+                Some(snapshot) => snapshot,
+                None => return Ok(()),
+            },
+        };
+        let pod = self.services.control.own_pod(&self.state).await?;
+        let Snapshot { mut archive, entries } = snapshot;
+        archive.rewind()?;
+        let total_bytes = archive.metadata()?.len();
+        let files = entries.len();
+
+        let observer = self.services.observer;
+        let _uploading = ActivityGuard::begin(observer, Activity::Uploading { files, bytes: total_bytes });
+        let mut bytes = 0;
+        let archive = InspectReader::new(tokio::fs::File::from_std(archive), |read| {
+            bytes += read.len() as u64;
+            observer.observe(SessionEvent::Transferred { bytes, total_bytes });
+        });
+        let sent = input::replace(&self.services.control.kube, &pod, archive, total_bytes, TRANSFER_TIMEOUT).await;
+        sent.context("send the input")?;
+        self.report(SessionEvent::Uploaded { files, folder: INPUT_FOLDER });
+
+        if let Some(input) = &mut self.state.input {
+            input.sent_to = pod.metadata.uid;
+        }
+        self.save()
+    }
+}

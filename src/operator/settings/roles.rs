@@ -1,0 +1,107 @@
+//! The tables `[roles.NAME]` of `bh.toml`.
+
+use std::collections::BTreeMap;
+
+use super::error::{Expected, SettingsError};
+use super::hands::HandsWishes;
+use super::model::{Instructions, RoleSettings};
+use super::reader::Reader;
+use super::toml_file::{Table, TomlFile, TomlReader};
+use super::{keys, parse};
+use crate::shared::role::RoleName;
+
+/// `verify` holds two sandboxes of each role at once, which must fit the default ceiling of an install.
+const MAX_ROLES: usize = 24;
+
+/// `flat` is what the flat settings ask of the default role.
+pub(super) fn read_roles(reader: &mut Reader, flat: &HandsWishes) -> BTreeMap<RoleName, RoleSettings> {
+    let mut roles = BTreeMap::new();
+    let Some(file) = &reader.sources.toml else { return roles };
+    let mut toml = TomlReader::new(file);
+    let mut top_level = toml.top_level();
+    let tables = toml.named_tables(&mut top_level, "roles");
+    toml.refuse_other_keys(&mut top_level);
+    if let Some(excess) = tables.get(MAX_ROLES) {
+        toml.refuse(excess, format!("an install has at most {MAX_ROLES} roles"));
+    }
+
+    for mut table in tables.into_iter().take(MAX_ROLES) {
+        match table.name.parse::<RoleName>() {
+            Ok(RoleName::DEFAULT) => toml.refuse(&table, "the default role is described by the flat settings"),
+            Ok(name) => roles.extend(read_role(&mut toml, &mut table, file, flat).map(|role| (name, role))),
+            Err(invalid) => toml.refuse(&table, invalid),
+        }
+    }
+    reader.toml_problems = toml.finish();
+    roles
+}
+
+fn read_role<'a>(
+    toml: &mut TomlReader<'a>,
+    table: &mut Table<'a>,
+    file: &TomlFile,
+    flat: &HandsWishes,
+) -> Option<RoleSettings> {
+    let hands = read_hands(toml, table, flat.clone());
+    let policy_file = toml.value(table, "policy", parse::path).map(|path| file.resolve(path));
+    let instructions = toml.value(table, "instructions", any_text).map(|text| instructions(text, file));
+    let hands_egress = toml.list(table, "egress", keys::HANDS_EGRESS.parse);
+    let destinations = toml.list(table, "destinations", keys::HTTP_DESTINATIONS.parse);
+    toml.refuse_other_keys(table);
+
+    match hands.resolve() {
+        Ok(hands) => Some(RoleSettings { hands, policy_file, instructions, destinations, hands_egress }),
+        Err(error) => {
+            toml.refuse(table, in_terms_of_a_role(&error));
+            None
+        }
+    }
+}
+
+/// A role has the flat settings' image and sizes unless it names its own. A large default pool is not inherited.
+fn read_hands<'a>(toml: &mut TomlReader<'a>, table: &mut Table<'a>, mut hands: HandsWishes) -> HandsWishes {
+    hands.image = toml.value(table, "image", keys::HANDS_IMAGE.parse).unwrap_or(hands.image);
+    hands.pool_size = toml.value(table, "pool_size", pool_size).unwrap_or(keys::POOL_SIZE.default_value());
+    hands.cpu = toml.value(table, "cpu", keys::HANDS_CPU.parse).unwrap_or(hands.cpu);
+    hands.cpu_limit = toml.value(table, "cpu_limit", keys::HANDS_CPU_LIMIT.parse).or(hands.cpu_limit);
+    hands.memory = toml.value(table, "memory", keys::HANDS_MEMORY.parse).or(hands.memory);
+    hands.memory_limit = toml.value(table, "memory_limit", keys::HANDS_MEMORY_LIMIT.parse).or(hands.memory_limit);
+    hands.workspace_size =
+        toml.value(table, "workspace_size", keys::HANDS_WORKSPACE_SIZE.parse).or(hands.workspace_size);
+    hands.input_size = toml.value(table, "input_size", keys::HANDS_INPUT_SIZE.parse).unwrap_or(hands.input_size);
+    hands.storage = toml.value(table, "storage", keys::HANDS_STORAGE.parse).or(hands.storage);
+    hands
+}
+
+fn pool_size(text: &str) -> Result<usize, Expected> {
+    if text == "0" {
+        return Ok(0);
+    }
+    (keys::POOL_SIZE.parse)(text).map_err(|expected| Expected::new(format!("0, or {expected}")))
+}
+
+fn any_text(text: &str) -> Result<String, Expected> {
+    if text.trim().is_empty() || text.contains('\0') {
+        return Err(Expected::new("a text, or the path of a file that holds one"));
+    }
+    Ok(text.to_owned())
+}
+
+/// One word is a path, so that a misspelt path is an error and is not given to the model as its instructions.
+fn instructions(text: String, file: &TomlFile) -> Instructions {
+    let path = file.resolve(&text);
+    if !text.contains(char::is_whitespace) || path.is_file() {
+        Instructions::File(path)
+    } else {
+        Instructions::Text(text)
+    }
+}
+
+fn in_terms_of_a_role(error: &SettingsError) -> String {
+    let SettingsError::LimitBelowRequest { limit, request } = error else { return error.to_string() };
+    let own_key = |flat_key: &str| flat_key.trim_start_matches("HANDS_").to_lowercase();
+    format!("the role's {} is below its {}; it inherits {limit} and {request}", own_key(limit), own_key(request))
+}
+
+#[cfg(test)]
+mod tests;
