@@ -1,17 +1,20 @@
-"""The README's demo: setup with a real image build, a drive, verify and cleanup."""
+"""The demos of tests/lab/run, each from setup to cleanup."""
 
 import os
 import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from harness.shell import run
 
+LAB = Path(os.environ["LAB_REPO"], "tests/lab")
 
-def test_the_demo_runs_the_blueprint_and_leaves_nothing(new_install):
-    install = new_install(BRAIN_IMAGE="")
+
+def play(script, install):
     done = subprocess.run(
-        [Path(os.environ["LAB_REPO"], "tests/lab/demo.sh")],
+        [LAB / script],
         env=install.environment(PATH=f"{install.binary.parent}:{os.environ['PATH']}"),
         cwd=install.folder,
         stdin=subprocess.DEVNULL,
@@ -19,6 +22,12 @@ def test_the_demo_runs_the_blueprint_and_leaves_nothing(new_install):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def test_the_demo_runs_the_blueprint_and_leaves_nothing(new_install):
+    install = new_install(BRAIN_IMAGE="")
+    done = play("demo.sh", install)
 
     kernel = re.search(r"^- Kernel: (.+)$", done.stdout, re.MULTILINE)[1]
     assert "gvisor" in kernel and kernel != run("uname", "-rv").strip()
@@ -31,3 +40,19 @@ def test_the_demo_runs_the_blueprint_and_leaves_nothing(new_install):
     }
     assert done.stdout.endswith("Nothing is left behind.\n")
     assert install.leftovers() == []
+
+
+@pytest.mark.slow
+def test_the_analysts_demo_shows_each_refusal_and_leaves_nothing(new_install):
+    done = play("demo-analyst.sh", new_install())
+
+    assert done.stdout.count("# Recommendation: northstar\n") == 3
+    for refusal in ("the choice gate refused", "the citation gate refused", "(rule: three_drafts)"):
+        assert refusal in done.stderr
+    assert done.stdout.endswith("Nothing is left behind.\n")
+
+
+def test_an_unknown_demo_is_refused_with_the_names_that_exist():
+    done = subprocess.run([LAB / "run", "demo", "annalist"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("lab: there is no demo named annalist; the names are: analyst")
