@@ -62,6 +62,19 @@ pub const TOKEN_FLAG: &str = "--auth-token-sha256=";
 pub const POD_IDENTITY_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
 pub const POD_IDENTITY_TOKEN_FILE: &str = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";
 pub const TOOL_PREFIX: &str = "mcp__hands__";
+/// The gateway sets these to the path of its public certificate.
+pub const CERTIFICATE_VARIABLES: [&str; 10] = [
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "npm_config_cafile",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "CURL_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+];
 
 pub fn session_selector(session: &str) -> String {
     format!("{SESSION_LABEL}={session}")

@@ -79,7 +79,7 @@ fn cleanup_deletes_nothing_after_a_read_that_hangs() {
 
 #[test]
 fn a_404_that_is_not_the_services_own_is_no_absence() {
-    for read in ["GET deployments/brain", "GET sandboxtemplates", "GetRole"] {
+    for read in ["GET deployments/brain", "LIST sandboxtemplates", "GetRole"] {
         let proxy = Fault::at(read, Effect::error(404, "NoRoute", "the proxy has no route"));
         fixtures::installed().bh(CLEANUP).fault(proxy).exits_without_writes(3);
     }

@@ -34,6 +34,7 @@ mod preflight;
 mod prepare;
 mod prepare_eks;
 mod render;
+mod roles;
 mod scheduling;
 mod sessions;
 mod setting_flags;

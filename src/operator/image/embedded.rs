@@ -85,6 +85,7 @@ mod tests {
             "build.rs",
             "policies/canary.dw",
             "policies/default.dw",
+            "policies/released.cedarschema",
             "policies/tools.cedarschema",
         ];
         assert_eq!(others, expected);

@@ -122,9 +122,12 @@ impl Evidence {
         self.0.extend(more.0);
     }
 
-    /// Adds what the same check saw of one role.
+    /// Adds what the same check saw of one role. A limit that the default role has too is stated once.
     pub fn add_role(&mut self, role: RoleName, seen: Self) {
         for mut observation in seen.0 {
+            if observation.is_limit && self.0.contains(&observation) {
+                continue;
+            }
             if !role.is_default() {
                 observation.text = format!("role {role}: {}", observation.text);
                 observation.role = Some(role);

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::check::Check;
 use super::comparison::Comparison;
 use super::environment::Environment;
-use super::evidence::{Evidence, Verdict};
+use super::evidence::{Evidence, Observation, Verdict};
 use super::matrix::Matrix;
 use crate::operator::ui::{Exit, Failure, TargetSummary};
 use crate::shared::role::RoleName;
@@ -32,6 +32,16 @@ pub struct Outcome {
 impl Outcome {
     pub fn verdict(&self) -> Verdict {
         self.evidence.verdict()
+    }
+
+    /// Whether the observation says why the check did not pass. That it skipped some of the roles does not.
+    pub fn is_explained_by(&self, observation: &Observation) -> bool {
+        match observation.result {
+            Verdict::Pass => false,
+            Verdict::Skipped if self.by_role.is_empty() => true,
+            Verdict::Skipped => self.verdict() == Verdict::Skipped && !observation.is_skip_of_a_role(),
+            Verdict::Inconclusive | Verdict::Fail => true,
+        }
     }
 
     /// What to do about the verdict. An inconclusive check has not shown that its fix is needed.

@@ -159,8 +159,9 @@ impl Proxy {
             // The request stays refused even if that cannot be recorded.
             self.forwarder.gate.refuse(SANDBOX_REQUEST, input, ToolError::new(ErrorCode::Denied, refusal.reason()));
         }
-        self.denials.add(&subject.describe(), &refusal.reason(), refusal.to_allow().as_deref());
-        response::for_refusal(refusal)
+        let to_allow = refusal.to_allow(self.forwarder.gate.rules.role);
+        self.denials.add(&subject.describe(), &refusal.reason(), to_allow.as_deref());
+        response::for_refusal(refusal, to_allow.as_deref())
     }
 }
 

@@ -11,13 +11,12 @@ use hyper::body::{Frame, Incoming};
 use itertools::Itertools;
 use tokio::time::timeout;
 
-use super::refusal::Refusal;
+use super::refusal::{BRANCH_PREFIX, Refusal};
 use crate::pod::egress::Body;
 use crate::shared::config::EgressOrigin;
 
 const MAX_COMMANDS_BYTES: usize = 64 << 10;
 const COMMANDS_TIMEOUT: Duration = Duration::from_secs(30);
-const BRANCH_PREFIX: &str = "refs/heads/";
 
 /// Returns the whole body, of which nothing has been sent yet.
 pub async fn checked(origin: &EgressOrigin, mut body: Incoming) -> Result<Body, Refusal> {

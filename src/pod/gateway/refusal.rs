@@ -3,9 +3,11 @@
 use http::StatusCode;
 
 use crate::pod::egress::RequestError;
+use crate::shared::role::RoleName;
 use crate::shared::text::causes;
 use crate::shared::tools::{ErrorCode, ToolError};
 
+pub const BRANCH_PREFIX: &str = "refs/heads/";
 pub const MAX_URL_BYTES: usize = 8 << 10;
 /// The audit logs of all sessions share the brain's disk, and each request adds to one.
 pub const MAX_LOG_BYTES: u64 = 128 << 20;
@@ -64,17 +66,23 @@ impl Refusal {
         if self.is_deliberate() { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY }
     }
 
-    pub fn to_allow(&self) -> Option<String> {
+    /// What the operator would have to change, in the place where `role` has its rules.
+    pub fn to_allow(&self, role: RoleName) -> Option<String> {
+        let list =
+            if role.is_default() { "HANDS_EGRESS".to_owned() } else { format!("the egress of [roles.{role}]") };
         let change = match self {
-            Self::Unnamed { origin } => format!("add {origin} to HANDS_EGRESS"),
-            Self::ReadOnly { origin } => format!("put `write` after {origin} in HANDS_EGRESS"),
-            Self::NoPush { origin } => format!("put `push=BRANCH` after {origin} in HANDS_EGRESS"),
+            Self::Unnamed { origin } => format!("add {origin} to {list}"),
+            Self::ReadOnly { origin } => format!("put `write` after {origin} in {list}"),
+            Self::NoPush { origin } => format!("put `push=BRANCH` after {origin} in {list}"),
             Self::Branch { origin, reference, .. } => {
-                format!("put `push={}` after {origin} in HANDS_EGRESS", reference.strip_prefix("refs/heads/")?)
+                format!("put `push={}` after {origin} in {list}", reference.strip_prefix(BRANCH_PREFIX)?)
             }
-            Self::AtGate(error) if error.code == ErrorCode::Denied => "change the policy in POLICY_FILE".to_owned(),
+            Self::AtGate(error) if error.code == ErrorCode::Denied && role.is_default() => {
+                "change the policy in POLICY_FILE".to_owned()
+            }
+            Self::AtGate(error) if error.code == ErrorCode::Denied => format!("change the policy of the role {role}"),
             Self::AtGate(error) if error.code == ErrorCode::AddressRefused => {
-                "put `private` after the origin in HANDS_EGRESS (a local address must be its host too)".to_owned()
+                format!("put `private` after the origin in {list} (a local address must be its host too)")
             }
             _ => return None,
         };

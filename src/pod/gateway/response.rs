@@ -38,8 +38,8 @@ pub fn with_text(text: String) -> Response<Body> {
     Response::new(Full::new(Bytes::from(text)).map_err(Into::into).boxed_unsync())
 }
 
-pub fn for_refusal(refusal: &Refusal) -> Response<Body> {
-    let advice = refusal.to_allow().map(|change| format!("bh: to allow it, the operator can {change}\n"));
+pub fn for_refusal(refusal: &Refusal, to_allow: Option<&str>) -> Response<Body> {
+    let advice = to_allow.map(|change| format!("bh: to allow it, the operator can {change}\n"));
     let mut response = with_text(format!("bh: {}\n{}", refusal.reason(), advice.unwrap_or_default()));
     *response.status_mut() = refusal.status();
     let mark = if refusal.is_deliberate() { "refused" } else { "failed" };

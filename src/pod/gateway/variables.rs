@@ -1,21 +1,10 @@
 //! The variables that send a command's programs to the gateway. Each client reads others.
 
 use crate::pod::sandbox::Variables;
+use crate::shared::names::CERTIFICATE_VARIABLES;
 
 const PROXY: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 const NO_PROXY: [&str; 2] = ["NO_PROXY", "no_proxy"];
-const CERTIFICATE: [&str; 10] = [
-    "SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "npm_config_cafile",
-    "NODE_EXTRA_CA_CERTS",
-    "GIT_SSL_CAINFO",
-    "CURL_CA_BUNDLE",
-    "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE",
-    "DENO_CERT",
-];
 
 pub fn for_relay(port: u16, certificate_file: &str) -> Variables {
     let mut variables = Variables::new();
@@ -24,7 +13,7 @@ pub fn for_relay(port: u16, certificate_file: &str) -> Variables {
     };
     set(&PROXY, &format!("http://127.0.0.1:{port}"));
     set(&NO_PROXY, "localhost,127.0.0.1,::1");
-    set(&CERTIFICATE, certificate_file);
+    set(&CERTIFICATE_VARIABLES, certificate_file);
     // Node's own `fetch` ignores the proxy without this.
     set(&["NODE_USE_ENV_PROXY"], "1");
     variables

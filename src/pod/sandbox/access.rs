@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use secrecy::SecretString;
 
@@ -11,9 +11,11 @@ use super::error::SandboxError;
 use crate::shared::config::{TOKEN_FILE, read_token};
 use crate::shared::kube::Kube;
 
+/// Clones share one client, and so its open connections.
+#[derive(Clone)]
 pub struct ClusterAccess {
-    make_client: Box<dyn Fn() -> anyhow::Result<Kube> + Send + Sync>,
-    client: OnceLock<Kube>,
+    make_client: Arc<dyn Fn() -> anyhow::Result<Kube> + Send + Sync>,
+    client: Arc<OnceLock<Kube>>,
     token_file: PathBuf,
     ports: Ports,
 }
@@ -25,7 +27,7 @@ impl ClusterAccess {
         token_file: PathBuf,
         ports: Ports,
     ) -> Self {
-        Self { make_client: Box::new(make_client), client: OnceLock::new(), token_file, ports }
+        Self { make_client: Arc::new(make_client), client: Arc::default(), token_file, ports }
     }
 
     /// The access that the brain pod is given.

@@ -1,4 +1,4 @@
-//! What the sessions of one brain share: its agent, its room for turns and its transcripts.
+//! What the sessions of one brain share: its agent, its way to the cluster, its room for turns and its transcripts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::transcripts::Transcripts;
 use super::workload::Workload;
 use crate::pod::agents::{self, Agent, TurnControls};
-use crate::pod::sandbox::Session;
+use crate::pod::sandbox::{ClusterAccess, Session};
 use crate::shared::config::Limits;
 use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
@@ -16,6 +16,7 @@ use crate::shared::link::protocol::Reply;
 
 pub struct Brain {
     pub agent: Arc<dyn Agent>,
+    pub cluster: ClusterAccess,
     pub workload: Workload,
     pub transcripts: Transcripts,
 }
@@ -23,6 +24,7 @@ pub struct Brain {
 impl Brain {
     pub fn new(agent: Arc<dyn Agent>, limits: &Limits) -> Self {
         Self {
+            cluster: ClusterAccess::in_pod(),
             workload: Workload::new(limits.concurrent_turns.unwrap_or(usize::MAX)),
             transcripts: Transcripts::new(agent.clone(), Duration::from_secs(limits.lifetime_seconds)),
             agent,

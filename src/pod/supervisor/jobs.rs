@@ -22,7 +22,7 @@ use crate::pod::agents::TurnControls;
 use crate::pod::gateway::CommandGateway;
 use crate::pod::journal::{CommandRecorder, Journal};
 use crate::pod::rules::{RulesSource, size_for_role};
-use crate::pod::sandbox::{ClusterAccess, Piped, Sandboxd, Sandboxes, Session, Variables, run_piped, with_only};
+use crate::pod::sandbox::{Piped, Sandboxd, Sandboxes, Session, Variables, run_piped, with_only};
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::ConversationId;
 use crate::shared::job_list::ListedKind;
@@ -118,7 +118,7 @@ impl SessionJobs {
             tracing::info!(error = format!("{error:#}"), "link: its role can start no work");
         }
         let rules = RulesSource::in_pod(&config);
-        let sandboxes = Sandboxes::new(config, session.clone(), ClusterAccess::in_pod());
+        let sandboxes = Sandboxes::new(config, session.clone(), brain.cluster.clone());
         Self {
             session,
             rules,

@@ -126,7 +126,7 @@ fn warm_up(toolbox: Arc<Toolbox>) {
     let runtime = tokio::runtime::Handle::current();
     std::thread::spawn(move || {
         toolbox.context.gate.warm_up();
-        // The first random byte costs tens of milliseconds of gathering entropy, which would block the runtime.
+        // Unless the build has turned that off, the first random byte costs tens of milliseconds of gathering entropy.
         let _ = rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]);
         runtime.spawn(async move { toolbox.context.sandboxes.warm_up().await });
     });

@@ -18,8 +18,8 @@ pub const SCHEMA: &str = include_str!("../../../policies/tools.cedarschema");
 
 /// The action under which the policy and the audit log see a request through the gateway.
 pub const SANDBOX_REQUEST: &str = "sandbox_request";
-/// Starts the last action of the schema, which released policies do not know of.
-const SANDBOX_REQUEST_IN_SCHEMA: &str = "action \"sandbox_request\"";
+/// Released policies were checked against this, which lacks `sandbox_request`.
+const RELEASED_SCHEMA: &str = include_str!("../../../policies/released.cedarschema");
 
 /// A rule that is appended to every policy, so that `bh verify` has one call that is always denied.
 const CANARY: &str = include_str!("../../../policies/canary.dw");
@@ -67,8 +67,7 @@ impl Policy {
         if errors.is_empty() {
             return Ok(policy);
         }
-        let (earlier_actions, _) = SCHEMA.split_once(SANDBOX_REQUEST_IN_SCHEMA).expect("the schema has the action");
-        let earlier = Self::lower(name, text, with_canary, &format!("{earlier_actions}}}"));
+        let earlier = Self::lower(name, text, with_canary, RELEASED_SCHEMA);
         if !earlier.is_ok_and(|mut earlier| earlier.check_types(name).is_empty()) {
             return Err(PolicyError::Invalid(errors));
         }

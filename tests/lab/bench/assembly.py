@@ -13,7 +13,7 @@ from harness.oci import Image, Repository, archive, uploads
 from harness.shell import run
 
 from .rig import Rig
-from .sampling import medians, timed
+from .sampling import take_turns, timed
 from .table import Row, compared, factor, none
 
 NODE = ["ctr", "--address", "/run/bh-lab/containerd.sock", "--namespace", "k8s.io", "images"]
@@ -94,7 +94,7 @@ def uploads_of_a_new_bh(rig: Rig) -> list[Row]:
 
 
 def measure(rig: Rig) -> list[Row]:
-    without, with_daemon = medians(
+    without, with_daemon = take_turns(
         rig.count(2),
         lambda: cold_setup(rig, "assembled the brain image", DOCKER_HOST=NO_DOCKER),
         lambda: cold_setup(rig, "built the brain image"),

@@ -1,13 +1,15 @@
 """From asking for a warm sandbox to the output of its first command."""
 
+import os
 import secrets
+import subprocess
 import time
 
 from . import api
 from .brain import Brain
 from .rig import Rig
 from .rivals import BareChannel, upstream_sdk
-from .sampling import medians
+from .sampling import take_turns
 from .table import Row, compared
 
 COMMAND = "echo first"
@@ -75,7 +77,20 @@ def measure(rig: Rig) -> list[Row]:
             release(sandbox.claim_name)
             return seconds
 
-        bh, bare, sdk = medians(rig.count(24), ours, floor, theirs)
+        def whole_run() -> float:
+            # An operator's bh runs outside the brain's network, where this benchmark's parent is.
+            command = ["nsenter", f"--target={os.getppid()}", "--net", str(rig.binary), "run", "--", "true"]
+            environment = rig.install.environment()
+            rig.settle()
+            started = time.perf_counter()
+            subprocess.run(command, env=environment, input=b"", capture_output=True, check=True)
+            return time.perf_counter() - started
+
+        bh, bare, sdk, run = take_turns(rig.count(24), ours, floor, theirs, whole_run)
     ahead = compared("The same", bh, "the SDK, with no MCP server in front", sdk)
-    ahead.target, ahead.met = "ahead", bh < sdk
-    return [compared("Warm claim to first output", bh, "claim to Ready, then a bare call", bare, 1.15), ahead]
+    ahead.target, ahead.met = "ahead", bh.median < sdk.median
+    return [
+        compared("Warm claim to first output", bh, "claim to Ready, then a bare call", bare, 1.15),
+        ahead,
+        compared("`bh run -- true`, the whole process", run, "the same floor", bare, 2.5),
+    ]

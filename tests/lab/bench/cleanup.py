@@ -7,7 +7,7 @@ from harness.install import Install
 
 from . import api
 from .rig import Rig
-from .sampling import medians, timed
+from .sampling import take_turns, timed
 from .table import Row, compared, none
 
 
@@ -60,11 +60,12 @@ def measure(rig: Rig) -> list[Row]:
         assert install.leftovers() == []
         return seconds
 
-    bh, *floors = medians(
+    bh, *floors = take_turns(
         rounds, ours, lambda: by_kubernetes(twins.pop(), True), lambda: by_kubernetes(twins.pop(), False)
     )
     assert len(ended) == 2 * rounds
+    floor = min(floors, key=lambda samples: samples.median)
     return [
-        compared("`cleanup`", bh, "Kubernetes removing the pods and the namespace", min(floors), 1.3),
+        compared("`cleanup`", bh, "Kubernetes removing the pods and the namespace", floor, 1.3),
         none("Pods that waited out their grace period", sum(map(was_killed, ended))),
     ]

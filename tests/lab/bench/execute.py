@@ -9,7 +9,7 @@ from harness.shell import run
 from .brain import Brain
 from .rig import Rig
 from .rivals import BareChannel, upstream_sdk
-from .sampling import medians, timed
+from .sampling import take_turns, timed
 from .table import Row, compared, none
 
 
@@ -39,11 +39,11 @@ def measure(rig: Rig) -> list[Row]:
             assert wait(sandbox.commands.run("true")).exit_code == 0
 
         sides = (lambda: timed(ours), lambda: timed(channel.call), lambda: timed(theirs))
-        medians(rig.count(20), *sides)
+        take_turns(rig.count(20), *sides)
         await_warm_pod(rig.install)
         before = packets()
         assert before > 0, "the counter missed the claim's creation, so it would miss any request"
-        bh, bare, sdk = medians(rounds, *sides)
+        bh, bare, sdk = take_turns(rounds, *sides)
         sent = packets() - before
         channel.close()
     return [

@@ -13,7 +13,7 @@ from harness.packages import write_wheel
 from harness.shell import apply
 
 from .rig import Rig
-from .sampling import medians, timed
+from .sampling import take_turns, timed
 from .table import Row, compared, factor
 
 MIB = 1 << 20
@@ -58,7 +58,7 @@ def compare(rig: Rig, install: Install, client: Mcp, origins: Origins) -> list[R
         return timed(execute)
 
     def both_ways(what: str, command: str, rounds: int, most: float | None = None) -> Row:
-        through, direct = medians(
+        through, direct = take_turns(
             rig.count(rounds), lambda: seconds(command), lambda: seconds(WITHOUT_GATEWAY + command)
         )
         return compared(f"{what} through the gateway", through, "with an open network", direct, most)

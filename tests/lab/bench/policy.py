@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from .rig import Rig
+from .sampling import Samples
 from .table import Row, compared, duration
 
 SAMPLES = 21
@@ -82,13 +82,13 @@ def chained(records: Iterator[dict[str, object]]) -> Iterator[str]:
         yield f'{body},"hash":"{previous}"}}\n'
 
 
-def seconds_to_decide(rig: Rig, case: Case, requests: int) -> float:
+def seconds_to_decide(rig: Rig, case: Case, requests: int) -> Samples:
     log = rig.install.folder / "session.jsonl"
     log.write_text("".join(chained(session(case, requests))))
     policy = Path(os.environ["LAB_REPO"], "policies/examples", f"{case.policy}.dw")
     calls = rig.install.bh("policy", "replay", str(policy), str(log), "--output", "json").json["calls"]
     assert not any(each["rule"] == "evaluation-error" for each in calls)
-    return float(statistics.median(each["micros"] for each in calls[-SAMPLES:])) / 1e6
+    return Samples(each["micros"] / 1e6 for each in calls[-SAMPLES:])
 
 
 def measure(rig: Rig) -> list[Row]:
@@ -102,5 +102,5 @@ def measure(rig: Rig) -> list[Row]:
             seconds = seconds_to_decide(rig, case, events)
             what = f"A decision of `{case.policy}`, with {events:,} named events {use}"
             target = f"at most {most_millis} ms"
-            rows.append(Row(what, duration(seconds), target=target, met=seconds * 1000 <= most_millis))
+            rows.append(Row(what, duration(seconds), target=target, met=seconds.median * 1000 <= most_millis))
     return rows

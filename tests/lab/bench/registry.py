@@ -15,6 +15,7 @@ BENCHMARKS = {
     "claim": True,
     "abandon": False,
     "verify": False,
+    "roles": False,
     "cleanup": False,
     "transfer": False,
     "gateway": False,

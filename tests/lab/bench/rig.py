@@ -61,13 +61,14 @@ class Rig:
     def brain_image(self) -> str:
         return str(self.install.get("deploy/brain")["spec"]["template"]["spec"]["containers"][0]["image"])
 
-    def settle(self) -> None:
+    def settle(self, warm: int = 1) -> None:
         """Waits until no pod boots or stops, which would take the processor from the next sample."""
+        kinds = ["Pod"] * (1 + warm) + ["Sandbox"] * warm
 
         def quiet() -> bool:
             found = self.install.get("pods,sandboxes,sandboxclaims")["items"]
             steady = all(is_ready(each) and "deletionTimestamp" not in each["metadata"] for each in found)
-            return steady and sorted(each["kind"] for each in found) == ["Pod", "Pod", "Sandbox"]
+            return steady and sorted(each["kind"] for each in found) == kinds
 
-        eventually("the brain and one warm sandbox, alone", quiet, seconds=600)
+        eventually("the brain and the warm sandboxes, alone", quiet, seconds=600)
         eventually("namespaces to go", lambda: "Terminating" not in kubectl("get", "namespaces"), seconds=600)

@@ -7,17 +7,17 @@ from .brain import Brain, peak_mib
 from .crowd import COMMANDS, FLAT, Stage, Worker, few_then_many, per_command
 from .rig import Rig
 from .rivals import BareChannel
-from .sampling import medians
+from .sampling import Samples, take_turns
 from .table import Row, compared, factor
 
 
 @dataclass
 class Figures:
     stage: Stage
-    command: float
-    bare: float
+    command: Samples
+    bare: Samples
     # With no more sessions busy at once than the small stage has.
-    in_turns: float
+    in_turns: Samples
     memory: float
 
 
@@ -36,10 +36,12 @@ def measure(rig: Rig) -> list[Row]:
             for _ in range(COMMANDS):
                 assert channels[worker.claim].call() == f"{worker.secret}0\n".encode()
 
-        rounds = rig.count(max(2, 50 // len(workers)))
-        command, bare = medians(rounds, lambda: per_command(workers), lambda: per_command(workers, bare_work))
+        rounds = rig.count(max(5, 50 // len(workers)))
+        command, bare = take_turns(
+            rounds, lambda: per_command(workers), lambda: per_command(workers, bare_work)
+        )
         groups = [workers[start : start + few] for start in range(0, len(workers), few)]
-        in_turns = statistics.median(per_command(group) for group in groups * rounds)
+        in_turns = Samples(per_command(group) for group in groups * max(1, rounds // len(groups)))
         for channel in channels.values():
             channel.close()
         return Figures(stage, command, bare, in_turns, statistics.median(peak_mib(w.mcp) for w in workers))

@@ -1,10 +1,10 @@
 """Many sessions with ordinary containers, where no kernel per pod hides what bh itself costs."""
 
 import copy
-import statistics
 
 from .crowd import FLAT, Stage, Worker, few_then_many, per_command
 from .rig import Rig
+from .sampling import Samples
 from .table import Row, compared
 
 
@@ -16,9 +16,9 @@ def measure(shared: Rig) -> list[Row]:
         SHARED_KERNEL="the-hands-may-share-the-nodes-kernel",
     )
 
-    def figures(workers: list[Worker], stage: Stage) -> tuple[int, float]:
+    def figures(workers: list[Worker], stage: Stage) -> tuple[int, Samples]:
         rounds = rig.count(400 // len(workers))
-        return stage.sandboxes, statistics.median(per_command(workers) for _ in range(rounds))
+        return stage.sandboxes, Samples(per_command(workers) for _ in range(rounds))
 
     try:
         rig.install.bh("setup")

@@ -1,16 +1,14 @@
 """`bh setup` from nothing, and with nothing to do."""
 
-import statistics
-
 from .rig import Rig
-from .sampling import timed
+from .sampling import Samples, timed
 from .table import Row, compared, duration, none, under
 
 
 def measure(rig: Rig) -> list[Row]:
     cold, install = rig.cold, rig.install
     parts = f"build and push ({duration(cold.image)}), then brain start ({duration(cold.brain_start)})"
-    again = statistics.median(timed(lambda: install.bh("setup")) for _ in range(rig.count(5)))
+    again = Samples(timed(lambda: install.bh("setup")) for _ in range(rig.count(5)))
 
     # The proxy that records Kubernetes calls adds time, so writes are counted in a run of their own.
     cluster = install.settings["CLUSTER_NAME"]

@@ -8,7 +8,7 @@ from harness.brain import TOOLS
 
 from .brain import Brain, peak_mib
 from .rig import Rig
-from .sampling import medians
+from .sampling import take_turns
 from .table import Row, compared
 
 IMPORTS = "from fastmcp import FastMCP; from k8s_agent_sandbox import AsyncSandboxClient; print(flush=True)"
@@ -33,7 +33,7 @@ def measure(rig: Rig) -> list[Row]:
             assert process.stdout and process.stdout.readline() == b"\n"
             return time.perf_counter() - started
 
-    bh, imports = medians(rig.count(5), ours, python)
+    bh, imports = take_turns(rig.count(5), ours, python)
     return [
         compared(
             "`bh mcp` start to `tools/list`", bh, "Python importing the SDK and FastMCP", imports, 1 / 30

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .sampling import Samples
+
 
 @dataclass
 class Row:
@@ -14,14 +16,25 @@ class Row:
     met: bool | None = None
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.2f} s"
+Time = float | Samples
 
 
-def compared(what: str, seconds: float, floor_name: str, floor: float, most: float | None = None) -> Row:
+def median(time: Time) -> float:
+    return time.median if isinstance(time, Samples) else time
+
+
+def duration(time: Time) -> str:
+    seconds = median(time)
+    figure = f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.2f} s"
+    if isinstance(time, Samples) and time.spread is not None:
+        return f"{figure} ± {time.spread:.0%}"
+    return figure
+
+
+def compared(what: str, time: Time, floor_name: str, floor: Time, most: float | None = None) -> Row:
     """A time beside another, which it may exceed by the factor `most`."""
-    ratio = seconds / floor
-    row = Row(what, duration(seconds), f"{duration(floor)}, {floor_name}", factor(ratio))
+    ratio = median(time) / median(floor)
+    row = Row(what, duration(time), f"{duration(floor)}, {floor_name}", factor(ratio))
     if most is not None:
         row.target, row.met = f"at most {factor(most)}", ratio <= most
     return row
@@ -31,8 +44,8 @@ def factor(ratio: float) -> str:
     return f"1/{1 / ratio:.0f}" if ratio < 0.1 else f"{ratio:.2f}x"
 
 
-def under(what: str, seconds: float, limit: float) -> Row:
-    return Row(what, duration(seconds), target=f"under {limit:g} s", met=seconds < limit)
+def under(what: str, time: Time, limit: float) -> Row:
+    return Row(what, duration(time), target=f"under {limit:g} s", met=median(time) < limit)
 
 
 def none(what: str, count: int) -> Row:

@@ -103,25 +103,26 @@ class Admin:
     def patch(self, name: str, *operations: Json) -> None:
         self.kubectl("patch", name, "--type=json", "--patch", json.dumps(operations))
 
-    def edit_template(self, *operations: Json) -> None:
-        """Returns once the pool holds only pods of the edited template."""
+    def edit_template(self, *operations: Json, template: str = "hands") -> None:
+        """Returns once the template's pool holds only pods of the edited template."""
         edit = secrets.token_hex(4)
-        self.patch(
-            "sandboxtemplate/hands", *operations, add("/spec/podTemplate/metadata/annotations/edit", edit)
-        )
+        mark = add("/spec/podTemplate/metadata/annotations/edit", edit)
+        self.patch(f"sandboxtemplate/{template}", *operations, mark)
 
         def replaced() -> bool:
-            pods = warm_pods(self.install)
+            of_pool = f"{template}-pool-"
+            pods = [pod for pod in warm_pods(self.install) if pod["metadata"]["name"].startswith(of_pool)]
             return {(pod["metadata"]["annotations"].get("edit"), is_ready(pod)) for pod in pods} == {
                 (edit, True)
             }
 
         eventually("a warm pod of the edited template", replaced)
 
-    def mount_in_hands(self, path: str, **source: Any) -> None:
+    def mount_in_hands(self, path: str, template: str = "hands", **source: Any) -> None:
         self.edit_template(
             add(f"{POD}/volumes/-", {"name": "extra", **source}),
             add(f"{HANDS}/volumeMounts/-", {"name": "extra", "mountPath": path}),
+            template=template,
         )
 
     def await_brain(self) -> None:

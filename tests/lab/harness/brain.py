@@ -57,7 +57,8 @@ def crash(install: Install, claim: str) -> None:
     install.kubectl("exec", pod, "-c", "hands", "--", "sh", "-c", "(sleep 1; kill 1) >/dev/null 2>&1 &")
 
     def is_back() -> bool:
-        [hands] = install.get("pod", pod)["status"]["containerStatuses"]
+        statuses = install.get("pod", pod)["status"]["containerStatuses"]
+        [hands] = [status for status in statuses if status["name"] == "hands"]
         return bool(hands["restartCount"] and hands["ready"])
 
     eventually("the sandbox to restart", is_back)

@@ -15,9 +15,6 @@ AGENT_SANDBOX_VERSION=v1.0.13
 SYSTEM_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 # On the lab's private /run, so it exists only inside.
 LAB_RUN=/run/bh-lab
-# By default the TLS library spends 70 ms of each start of bh on timing the processor, as a further source of
-# randomness. The tests start bh very often, so their builds rely on the kernel's randomness alone.
-export AWS_LC_SYS_NO_JITTER_ENTROPY=1
 
 say() { printf 'lab: %s\n' "$*" >&2; }
 

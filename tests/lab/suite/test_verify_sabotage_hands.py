@@ -128,6 +128,16 @@ def files_served_from_another_folder(admin):
     admin.edit_template(replace(f"{HANDS}/command/1", "--root-dir=/tmp"))
 
 
+@table.row("hands.input", saying="a command changed /input, by this way: write", spares="hands.file")
+def input_mounted_for_writing(admin):
+    admin.edit_template(replace(f"{HANDS}/volumeMounts/3/readOnly", False))
+
+
+@table.row("hands.input", saying="a command changed /input, by this way: proc")
+def commands_see_the_processes_of_the_input_container(admin):
+    admin.edit_template(add(f"{POD}/shareProcessNamespace", True))
+
+
 @table.row("hands.warm-start hands.refill", saying="was started for the claim", spares="hands.command")
 def pool_scaled_to_nothing(admin):
     admin.patch(POOL, replace("/spec/replicas", 0))

@@ -17,6 +17,7 @@ use crate::operator::target::pods;
 use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{DialPair, Fixtures, HandsSpec, Route};
+use crate::shared::names::CERTIFICATE_VARIABLES;
 use crate::shared::readings::DialOutcome;
 use crate::shared::text::{count, join};
 
@@ -118,8 +119,7 @@ fn judge_live_variables(evidence: &mut Evidence, names: &[String]) {
 }
 
 fn looks_like_credential(name: &str) -> bool {
-    // The gateway sets this to the path of its public certificate.
-    if name == "AWS_CA_BUNDLE" {
+    if CERTIFICATE_VARIABLES.contains(&name) {
         return false;
     }
     let name = name.to_uppercase();

@@ -60,7 +60,7 @@ fn details(outcome: &Outcome, verbose: bool) -> Vec<String> {
         let text = printable(&observation.text);
         if observation.is_limit {
             lines.push(format!("{} {text}", Style::new().yellow().apply_to("limit:")));
-        } else if verbose || (observation.result != Verdict::Pass && !observation.is_skip_of_a_role()) {
+        } else if verbose || outcome.is_explained_by(observation) {
             lines.extend(text.lines().map(|line| dim.apply_to(line).to_string()));
         }
     }

@@ -13,8 +13,10 @@ use crate::operator::verify::Selection;
 use crate::operator::verify::comparison::Comparison;
 use crate::operator::verify::environment::{Environment, Image};
 use crate::operator::verify::evidence::Verdict::{Fail, Inconclusive, Pass, Skipped};
+use crate::operator::verify::matrix::{Cell, Matrix, Way};
 use crate::operator::verify::run::{Outcome, Run};
 use crate::operator::verify::testing::{outcome, parse};
+use crate::shared::role::RoleName;
 use crate::shared::text::terminal_safe_json;
 
 const MARKUP: &str = r#"]]></li></failure><script>document.title='owned'</script><img src="x.png"> &amp;"#;
@@ -66,6 +68,31 @@ fn compared_run() -> Run {
     let accepted = parse(serde_json::to_value(json(&accepted)).unwrap());
     let run = hostile_run();
     Run { comparison: Some(Comparison::new(&accepted, &run, &Selection::default())), ..run }
+}
+
+/// A run in which the reader reaches its origin, and so does the default role, which should not.
+fn run_with_roles() -> Run {
+    let reader: RoleName = "reader".parse().unwrap();
+    let mut origins = outcome("gateway.origins", &[]);
+    for (role, verdict, text) in [(RoleName::DEFAULT, Skipped, "no origin"), (reader, Pass, "it answers")] {
+        let mut seen = outcome("gateway.origins", &[(verdict, text)]).evidence;
+        origins.by_role.insert(role, verdict);
+        if verdict == Pass {
+            seen.limit("its queries leave the cluster");
+        }
+        origins.evidence.add_role(role, seen);
+    }
+    let cell = |role, allowed, result| Cell {
+        role,
+        destination: "https://<orders>.test".into(),
+        allowed,
+        reached: vec![Way::Gateway],
+        result,
+        seen: "gateway answered, direct refused".into(),
+        control: "it answers role reader".into(),
+    };
+    let cells = vec![cell(RoleName::DEFAULT, Vec::new(), Fail), cell(reader, vec![Way::Gateway], Pass)];
+    Run { matrix: Matrix(cells), ..run_of(vec![origins]) }
 }
 
 fn aborted_run() -> Run {
@@ -153,4 +180,12 @@ fn every_report_says_what_is_worse() {
     assert!(
         html(&run).contains("<strong>worse:</strong> credentials.variables: fail: the template sets AWS_&lt;b&gt;")
     );
+}
+
+#[test]
+fn every_report_has_the_roles_and_their_matrix() {
+    let run = run_with_roles();
+    assert_snapshot!([terminal_text(&run, false), json_text(&run)].join("\n\n"));
+    let page = html(&run);
+    assert!(page.contains("https://&lt;orders&gt;.test") && page.contains("FAIL: gateway"), "{page}");
 }

@@ -9,7 +9,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use cedar_policy_core::ast::{self, Effect, Expr, ExprKind};
+use cedar_policy_core::ast::{self, Effect, Expr, ExprKind, Literal};
 use dogwood_language::Value;
 use itertools::Itertools;
 
@@ -20,6 +20,7 @@ use super::error::Problem;
 use super::interest::Interest;
 use super::parse::Policy;
 use super::stack::with_room;
+use crate::shared::role::RoleName;
 
 struct Rule {
     index: usize,
@@ -76,6 +77,7 @@ impl Policy {
             if let Some(comparison) = Comparison::in_expression(expression) {
                 faults.extend(comparison.iter().filter_map(|each| each.fault_for_all(rule.demands.keys())));
             }
+            faults.extend(impossible_principal(expression));
             // Dogwood replaces a temporal condition with a field of the context.
             if let ExprKind::GetAttr { attr, .. } = expression.expr_kind()
                 && let Some(leaf) = self.rules.temporal_fields().find(|leaf| leaf.id == attr.as_str())
@@ -86,6 +88,23 @@ impl Policy {
         let name = &rule.name;
         faults.into_iter().unique().map(|fault| format!("in {name}, {fault}")).collect()
     }
+}
+
+fn impossible_principal(expression: &Expr) -> Option<String> {
+    let ExprKind::Lit(Literal::EntityUID(entity)) = expression.expr_kind() else { return None };
+    if entity.entity_type().to_string() != "Bh::Agent" {
+        return None;
+    }
+    let id: &str = entity.eid().as_ref();
+    let default = RoleName::DEFAULT;
+    let is_named_role = id.parse::<RoleName>().is_ok_and(|role| !role.is_default());
+    if is_named_role || id == default.principal() {
+        return None;
+    }
+    Some(format!(
+        "no role is {id:?}: a role's name is in lower case, and the default role is {:?}",
+        default.principal()
+    ))
 }
 
 fn impossible_patterns(interest: &Interest) -> Vec<String> {

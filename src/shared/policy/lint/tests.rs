@@ -46,6 +46,14 @@ fn a_forbid_of_what_nothing_permits_never_matters() {
 }
 
 #[test]
+fn a_principal_that_no_role_can_be_never_matches() {
+    let forbidding = |id| format!(r#"{DEFAULT} forbid (principal == Bh::Agent::"{id}", action, resource);"#);
+    assert_warns(&forbidding("default"), r#"the default role is "self""#);
+    assert_warns(&forbidding("Reader"), r#"no role is "Reader""#);
+    assert_eq!([warnings(&forbidding("self")), warnings(&forbidding("reader"))].concat(), [""; 0]);
+}
+
+#[test]
 fn a_value_in_another_spelling_never_matches() {
     let forbidding = |scope, condition: &str| {
         let condition = condition.replace('$', "context.input.");
