@@ -13,11 +13,13 @@ use super::files::LogFiles;
 use crate::shared::audit::{AuditRecord, ChainVerifier, Decision, InputJoiner, RecordKind};
 use crate::shared::ids::SessionId;
 use crate::shared::policy::{Engine, Policy};
+use crate::shared::role::RoleName;
 
 /// A recorded call, decided again. The fields are part of `bh policy replay --output json`.
 #[derive(Debug, Serialize)]
 pub struct ReplayedCall {
     pub session: SessionId,
+    pub role: RoleName,
     pub seq: u64,
     pub tool: String,
     pub input: Value,
@@ -51,13 +53,15 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn run(policy: &Policy, log: &LogFiles) -> Result<Self> {
+    /// With a `role`, the calls of every other are left out.
+    pub fn run(policy: &Policy, log: &LogFiles, role: Option<RoleName>) -> Result<Self> {
         let mut replay = Self::default();
         let mut inputs = InputJoiner::default();
         let mut records = Vec::new();
         log.read(|line| {
             let record = replay.chains.read(line).and_then(|line| inputs.join(line.record));
-            records.extend(record.filter(AuditRecord::was_policed));
+            let is_wanted = |record: &AuditRecord| role.is_none_or(|role| role == record.role());
+            records.extend(record.filter(AuditRecord::was_policed).filter(is_wanted));
         })?;
 
         // An engine is large, so the sessions take turns. Without history, one engine serves them all.
@@ -65,7 +69,7 @@ impl Replay {
         let histories = records
             .into_iter()
             .enumerate()
-            .into_group_map_by(|(_, record)| if reads_history { Some(record.session.clone()) } else { None });
+            .into_group_map_by(|(_, record)| reads_history.then(|| (record.session.clone(), record.role())));
         let mut calls = BTreeMap::new();
         for history in histories.into_values() {
             // An engine consumes its policy, and Dogwood cannot clone one.
@@ -99,6 +103,7 @@ fn decide_again(engine: &mut Engine, record: AuditRecord) -> ReplayedCall {
     let micros = started.elapsed().as_micros();
     ReplayedCall {
         subject: subject(&record),
+        role: record.role(),
         session: record.session,
         seq: record.seq,
         tool: record.tool,

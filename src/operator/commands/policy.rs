@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::operator::audit::{LogFiles, Replay, ReplayedCall};
 use crate::operator::ui::{Exit, Failure, Printer, table};
 use crate::shared::audit::{ChainVerifier, Decision};
 use crate::shared::policy::{self, Policy, PolicyError};
+use crate::shared::role::RoleName;
 use crate::shared::text::count;
 
 #[derive(clap::Subcommand)]
@@ -16,7 +18,13 @@ pub enum PolicyCommand {
     /// Validate a policy, offline
     Check { file: PathBuf },
     /// Show what a policy would have decided for the calls in an audit log
-    Replay { file: PathBuf, log: PathBuf },
+    Replay {
+        file: PathBuf,
+        log: PathBuf,
+        /// Only the calls of this role
+        #[arg(long, value_name = "NAME")]
+        role: Option<RoleName>,
+    },
     /// Print the actions and fields that a policy can refer to
     Schema,
     /// Print the default policy, to start from
@@ -41,7 +49,7 @@ impl PolicyCommand {
     pub fn run(self, printer: &Printer) -> Result<()> {
         match self {
             Self::Check { file } => check(&file, printer)?,
-            Self::Replay { file, log } => replay(&file, &log, printer)?,
+            Self::Replay { file, log, role } => replay(&file, &log, role, printer)?,
             Self::Schema => printer.data(policy::SCHEMA.trim_end()),
             Self::Default => printer.data(policy::DEFAULT.trim_end()),
         }
@@ -72,9 +80,10 @@ fn check(file: &Path, printer: &Printer) -> Result<()> {
     Ok(())
 }
 
-fn replay(file: &Path, log_file: &Path, printer: &Printer) -> Result<()> {
+fn replay(file: &Path, log_file: &Path, role: Option<RoleName>, printer: &Printer) -> Result<()> {
     let policy = Policy::read(file)?;
-    let Replay { calls, chains, incomplete_calls } = Replay::run(&policy, &LogFiles::File(log_file.to_owned()))?;
+    let log = LogFiles::File(log_file.to_owned());
+    let Replay { calls, chains, incomplete_calls } = Replay::run(&policy, &log, role)?;
     if chains.heads.is_empty() && chains.faults.is_empty() {
         let empty = Failure::usage(format!("{} holds no audit line", log_file.display()));
         bail!(empty.hint("bh audit --output json > FILE"));
@@ -83,6 +92,9 @@ fn replay(file: &Path, log_file: &Path, printer: &Printer) -> Result<()> {
     let changed = calls.iter().filter(|call| call.is_changed()).count();
     printer.result(&ReplayReport { calls: &calls, changed }, || table(&calls.iter().map(row).collect::<Vec<_>>()));
     printer.note(format!("{changed} of {} would be decided differently", count(calls.len(), "call")));
+    if !calls.iter().map(|call| call.role).all_equal() {
+        printer.warn("these calls are of several roles; if this policy is only one role's, pass --role");
+    }
     if incomplete_calls > 0 {
         printer
             .warn(format!("the log lacks a part of the input of {}, left out here", count(incomplete_calls, "call")));

@@ -1,6 +1,9 @@
 //! `bh setup`: creates an install, or brings one back to what its settings say.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::Serialize;
 
@@ -8,7 +11,7 @@ use super::context::Context;
 use super::recover::recover_while_possible;
 use crate::operator::install::activity::{Activity, Work};
 use crate::operator::install::cilium;
-use crate::operator::install::desired::Token;
+use crate::operator::install::desired::{Desired, Token};
 use crate::operator::install::execute::Executor;
 use crate::operator::install::inventory::{Inventory, require_image_source};
 use crate::operator::install::observe::Observed;
@@ -22,6 +25,7 @@ use crate::operator::target::{Target, brain_pod, pods};
 use crate::operator::ui::Printer;
 use crate::shared::config::Limits;
 use crate::shared::kube::{Object, SandboxClaim, Select};
+use crate::shared::policy::Policy;
 use crate::shared::role::RoleName;
 use crate::shared::text::{count, join};
 
@@ -71,6 +75,7 @@ impl Setup {
             cilium::require_way_to_api(target.kube()?, egress).await?;
         }
         warn_of_doubtful_settings(&target.settings, printer);
+        warn_of_unknown_principals(&inventory.desired, printer)?;
         warn_of_retiring_roles(&target.settings, &inventory.observed, printer);
         warn_of_smaller_sandboxes(&target.settings.limits, &inventory.observed, printer);
         let rules = RulesChange::of(&inventory.desired, &inventory.observed);
@@ -177,6 +182,23 @@ fn warn_of_doubtful_settings(settings: &Settings, printer: &Printer) {
             printer.warn(format!("role {name}: {warning}"));
         }
     }
+}
+
+/// A rule for a role that is misspelt, or has been renamed, silently forbids nothing.
+fn warn_of_unknown_principals(desired: &Desired, printer: &Printer) -> Result<()> {
+    let of_roles = desired.roles.values().filter_map(|role| role.policy.as_ref());
+    let mut named = BTreeSet::new();
+    for text in of_roles.chain([&desired.policy]).unique() {
+        named.extend(Policy::parse("the policy", text)?.principals());
+    }
+    named.remove(RoleName::DEFAULT.principal());
+    for role in desired.roles.keys() {
+        named.remove(role.principal());
+    }
+    for principal in named {
+        printer.warn(format!("a policy names the principal {principal:?}, which no role is, so that never matches"));
+    }
+    Ok(())
 }
 
 fn warn_of_retiring_roles(settings: &Settings, observed: &Observed, printer: &Printer) {

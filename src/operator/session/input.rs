@@ -21,6 +21,22 @@ const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
 impl ActiveSession<'_> {
     /// This is `None` if the sandbox needs no input, or has it.
     pub(super) fn pack_input(&mut self) -> Result<Option<Snapshot>> {
+        self.pack_unsent_input().map_err(|error| self.give_up_input(error))
+    }
+
+    /// An input that can never be sent would otherwise stop every later run of a named session.
+    fn give_up_input(&mut self, error: anyhow::Error) -> anyhow::Error {
+        self.state.input = None;
+        if let Err(unsaved) = self.save() {
+            return unsaved;
+        }
+        match self.named() {
+            Some(_) => error.context("the session has no input from now on, until --input gives it one"),
+            None => error,
+        }
+    }
+
+    fn pack_unsent_input(&mut self) -> Result<Option<Snapshot>> {
         let Some(folder) = self.state.unsent_input() else { return Ok(None) };
         let Some(size) = &self.brain.config.limits.input else {
             let failure = Failure::usage(format!("these hands have no {INPUT_FOLDER}"));
@@ -49,6 +65,7 @@ impl ActiveSession<'_> {
             },
         };
         let pod = self.services.control.own_pod(&self.state).await?;
+        input::require_input_folder(&pod).map_err(|error| self.give_up_input(error))?;
         let Snapshot { mut archive, entries } = snapshot;
         archive.rewind()?;
         let total_bytes = archive.metadata()?.len();

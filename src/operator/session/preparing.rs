@@ -22,6 +22,8 @@ use crate::shared::link::jobs::ClaimSandbox;
 
 impl ActiveSession<'_> {
     pub async fn prepare(&mut self) -> Result<()> {
+        // Whatever fails from here on, the work of an earlier run is still collected.
+        self.load_work()?;
         // An input that is too large is refused before anything is claimed.
         let input = self.pack_input()?;
         self.prepare_workspace().await?;
@@ -29,7 +31,6 @@ impl ActiveSession<'_> {
     }
 
     async fn prepare_workspace(&mut self) -> Result<()> {
-        self.load_work()?;
         if self.work.is_none() {
             // The folder is packed first, so that one which is too large is refused before anything is claimed.
             let packed = self.pack_folder()?;

@@ -115,7 +115,8 @@ impl Sources {
     /// Takes `env_file`, or else `.env` and `bh.env`, together with the environment, the flags and `bh.toml`.
     pub fn load(env_file: Option<&Path>, flags: &Flags) -> Result<Self, SettingsError> {
         let sources = Self::merge(&SettingsFile::find(env_file)?, &process_environment(), flags);
-        let toml = TomlFile::find(sources.given(keys::TOML_FILE.info.name).map(|given| Path::new(given.text())))?;
+        let named = sources.given(keys::TOML_FILE.info.name).map(|given| Path::new(given.text()));
+        let toml = TomlFile::find(named, env_file)?;
         Ok(Self { toml, ..sources })
     }
 

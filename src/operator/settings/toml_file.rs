@@ -1,6 +1,5 @@
 //! Reads `bh.toml`, key by key, and collects what is wrong with the line that it is on.
 
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fmt, mem};
@@ -48,13 +47,15 @@ pub(super) struct TomlReader<'a> {
 }
 
 impl TomlFile {
-    /// The file that the user named, or else `bh.toml` if it exists.
-    pub fn find(named: Option<&Path>) -> Result<Option<Self>, SettingsError> {
-        let path = named.unwrap_or(Path::new(DEFAULT_FILE));
+    /// The file that the user named, or else the `bh.toml` beside `env_file`, or else that of the current folder.
+    pub fn find(named: Option<&Path>, env_file: Option<&Path>) -> Result<Option<Self>, SettingsError> {
+        let beside_env_file = env_file.map(|file| file.with_file_name(DEFAULT_FILE));
+        let mut usual_paths = beside_env_file.as_deref().into_iter().chain([Path::new(DEFAULT_FILE)]);
+        // A link that leads nowhere counts as there, or it would remove every role.
+        let is_there = |path: &&Path| path.is_symlink() || !matches!(path.try_exists(), Ok(false));
+        let Some(path) = named.or_else(|| usual_paths.find(is_there)) else { return Ok(None) };
         match input::read_document(path, MAX_BYTES) {
             Ok(text) => Ok(Some(Self::new(path, text))),
-            // A link that leads nowhere would otherwise remove every role.
-            Err(error) if named.is_none() && error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
             Err(source) => Err(SettingsError::UnreadableToml { path: path.to_owned(), source }),
         }
     }

@@ -13,8 +13,13 @@ use crate::operator::ui::Failure;
 use crate::shared::kube::{Kube, Object};
 use crate::shared::names::{INPUT, INPUT_FOLDER};
 
-pub fn has_input_folder(pod: &Pod) -> bool {
-    pod.spec.iter().flat_map(|spec| &spec.containers).any(|container| container.name == INPUT)
+pub fn require_input_folder(pod: &Pod) -> Result<()> {
+    let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    if !containers.any(|container| container.name == INPUT) {
+        let failure = Failure::failed(format!("pod {} was made without {INPUT_FOLDER}", pod.name()));
+        bail!(failure.hint("run `bh setup`, and then start a new session"));
+    }
+    Ok(())
 }
 
 /// Replaces what `/input` holds with a tar archive of `bytes`.
@@ -25,10 +30,7 @@ pub async fn replace(
     bytes: u64,
     limit: Duration,
 ) -> Result<()> {
-    if !has_input_folder(pod) {
-        let failure = Failure::failed(format!("pod {} was made without {INPUT_FOLDER}", pod.name()));
-        bail!(failure.hint("run `bh setup`, and then start a new session"));
-    }
+    require_input_folder(pod)?;
     let script = format!("cd {INPUT_FOLDER} && find . -mindepth 1 -delete && head -c {bytes} | tar -xpf -");
     Ok(Container::new(kube, pod, INPUT).feed(&["/bin/sh", "-c", &script], archive, limit).await?)
 }

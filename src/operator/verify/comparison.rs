@@ -28,6 +28,9 @@ use crate::shared::config::Limits;
 use crate::shared::role::RoleName;
 use crate::shared::text::{count, join};
 
+/// The subject of a change to any role.
+const ROLES: &str = "roles";
+
 #[derive(Serialize)]
 pub struct Comparison {
     /// When the accepted run started.
@@ -55,6 +58,14 @@ pub enum ChangeKind {
 }
 
 impl ChangeKind {
+    fn of_looseness(before: f64, now: f64) -> Option<Self> {
+        match now.total_cmp(&before) {
+            Ordering::Greater => Some(Self::Worse),
+            Ordering::Less => Some(Self::Better),
+            Ordering::Equal => None,
+        }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Worse => "worse",
@@ -189,31 +200,36 @@ impl Comparison {
         before: &BTreeMap<RoleName, RoleEnvironment>,
         now: &BTreeMap<RoleName, RoleEnvironment>,
     ) {
-        const SUBJECT: &str = "roles";
         for name in before.keys().filter(|name| !now.contains_key(name)) {
-            self.add(ChangeKind::Better, SUBJECT, format!("the role {name} has gone"));
+            self.add(ChangeKind::Better, ROLES, format!("the role {name} has gone"));
         }
         for (name, role) in now {
             let Some(earlier) = before.get(name) else {
-                self.add(ChangeKind::Worse, SUBJECT, format!("the role {name} is new"));
+                self.add(ChangeKind::Worse, ROLES, format!("the role {name} is new"));
                 continue;
             };
             if earlier.policy != role.policy {
-                self.add(ChangeKind::Worse, SUBJECT, format!("the policy of role {name} is not the accepted one"));
+                self.add(ChangeKind::Worse, ROLES, format!("the policy of role {name} is not the accepted one"));
             }
             let destinations = format!("the list of destinations of role {name}");
-            self.compare_lists(SUBJECT, &destinations, &earlier.destinations, &role.destinations);
-            self.compare_lists(
-                SUBJECT,
-                &format!("the egress of role {name}"),
-                &earlier.hands_egress,
-                &role.hands_egress,
-            );
+            self.compare_lists(ROLES, &destinations, &earlier.destinations, &role.destinations);
+            self.compare_lists(ROLES, &format!("the egress of role {name}"), &earlier.hands_egress, &role.hands_egress);
+            if let (Some(earlier), Some(sizes)) = (&earlier.sizes, &role.sizes) {
+                self.compare_size(&format!("the memory of role {name}"), &earlier.memory, &sizes.memory);
+                self.compare_size(&format!("the workspace of role {name}"), &earlier.workspace, &sizes.workspace);
+            }
             if let (Some(earlier), Some(image)) = (&earlier.hands_image, &role.hands_image)
                 && earlier != image
             {
-                self.add(ChangeKind::Changed, SUBJECT, format!("the image of role {name} is now {}", image.pinned()));
+                self.add(ChangeKind::Changed, ROLES, format!("the image of role {name} is now {}", image.pinned()));
             }
+        }
+    }
+
+    fn compare_size(&mut self, what: &str, before: &str, now: &str) {
+        let bytes = |size: &str| amount(&Quantity(size.into()));
+        if let Some(kind) = ChangeKind::of_looseness(bytes(before), bytes(now)) {
+            self.add(kind, ROLES, format!("{what} was {before}, and is {now}"));
         }
     }
 
@@ -233,12 +249,9 @@ impl Comparison {
 
     fn compare_limits(&mut self, before: &Limits, now: &Limits) {
         for (before, now) in Bound::all(before).into_iter().zip(Bound::all(now)) {
-            let kind = match now.looseness.total_cmp(&before.looseness) {
-                Ordering::Greater => ChangeKind::Worse,
-                Ordering::Less => ChangeKind::Better,
-                Ordering::Equal => continue,
-            };
-            self.add(kind, now.setting, format!("it was {}, and is {}", before.value, now.value));
+            if let Some(kind) = ChangeKind::of_looseness(before.looseness, now.looseness) {
+                self.add(kind, now.setting, format!("it was {}, and is {}", before.value, now.value));
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::fixtures::{Fixtures, Install, spec_of};
 use crate::operator::target::pods;
 use crate::shared::config::Limits;
-use crate::shared::role::RoleName;
+use crate::shared::role::{RoleName, SandboxSizes};
 use crate::shared::rules::RoleRules;
 use crate::shared::text::printable;
 
@@ -50,6 +50,7 @@ pub struct RoleEnvironment {
     pub policy: Option<String>,
     pub destinations: Vec<String>,
     pub hands_egress: Vec<String>,
+    pub sizes: Option<SandboxSizes>,
 }
 
 impl RoleEnvironment {
@@ -59,6 +60,7 @@ impl RoleEnvironment {
         Self {
             hands_image: sandbox.and_then(|sandbox| Image::of(&sandbox.pod, "hands")),
             policy: rules.policy.clone(),
+            sizes: Some(rules.sizes.clone()),
             destinations: rules.destinations.iter().map(ToString::to_string).collect(),
             hands_egress: rules.hands_egress.iter().map(ToString::to_string).collect(),
         }

@@ -68,8 +68,7 @@ impl Refusal {
 
     /// What the operator would have to change, in the place where `role` has its rules.
     pub fn to_allow(&self, role: RoleName) -> Option<String> {
-        let list =
-            if role.is_default() { "HANDS_EGRESS".to_owned() } else { format!("the egress of [roles.{role}]") };
+        let list = if role.is_default() { "HANDS_EGRESS".to_owned() } else { format!("the egress of [roles.{role}]") };
         let change = match self {
             Self::Unnamed { origin } => format!("add {origin} to {list}"),
             Self::ReadOnly { origin } => format!("put `write` after {origin} in {list}"),

@@ -70,6 +70,12 @@ fn template_hash(template: &Value) -> String {
     hex::encode(&Sha256::digest(template.to_string())[..4])
 }
 
+/// The controller labels a pod with the 32-bit FNV-1a hashes of its template's name and its pool's.
+fn name_hash(name: &str) -> String {
+    let hash = name.bytes().fold(0x811c_9dc5, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("{hash:08x}")
+}
+
 fn owner_references(api_version: &str, kind: &str, name: &str) -> Value {
     json!([{"apiVersion": api_version, "kind": kind, "name": name, "uid": format!("uid-{name}"), "controller": true}])
 }
@@ -95,19 +101,20 @@ fn deployment_pod(deployment: &Value) -> Value {
 }
 
 fn warm_sandboxes_and_pods(pool: &Value, template: &Value) -> Vec<Value> {
+    let pool_name = pool["metadata"]["name"].as_str().unwrap();
+    let template_name = template["metadata"]["name"].as_str().unwrap();
     let template = &template["spec"];
     let mut objects = Vec::new();
     for index in 0..pool["spec"]["replicas"].as_u64().unwrap() {
-        let name = format!("hands-pool-{}-{index}", template_hash(template));
+        let name = format!("{pool_name}-{}-{index}", template_hash(template));
         let mut metadata = json!({
             "name": name,
             "namespace": pool["metadata"]["namespace"],
-            // These are the controller's hashes of the names `hands` and `hands-pool`.
             "labels": {
-                "agents.x-k8s.io/sandbox-template-ref-hash": "04187fa9",
-                "agents.x-k8s.io/warm-pool-sandbox": "9b38c232",
+                "agents.x-k8s.io/sandbox-template-ref-hash": name_hash(template_name),
+                "agents.x-k8s.io/warm-pool-sandbox": name_hash(pool_name),
             },
-            "ownerReferences": owner_references("extensions.agents.x-k8s.io/v1beta1", "SandboxWarmPool", "hands-pool"),
+            "ownerReferences": owner_references("extensions.agents.x-k8s.io/v1beta1", "SandboxWarmPool", pool_name),
         });
         let mut spec = json!({"podTemplate": template["podTemplate"]});
         if let Some(volumes) = template.get("volumeClaimTemplates") {

@@ -128,8 +128,7 @@ impl Shared {
     }
 
     fn outcome_of_exec(&self, request: &Parts) -> Option<exec::Outcome> {
-        let command = exec::command(request)?;
-        self.world().commands.iter().find(|(start, _)| command.starts_with(**start)).map(|(_, outcome)| outcome.clone())
+        self.world().outcome_of(&exec::command(request)?)
     }
 
     fn answer_kubernetes(&self, request: kubernetes::Request) -> Answer<Response> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::account::Account;
@@ -29,6 +30,8 @@ pub struct World {
     pub forbidden_resources: Vec<&'static str>,
     /// What a command does in any pod, by its first words. No other command can be started.
     pub commands: BTreeMap<&'static str, Outcome>,
+    /// The namespace whose brain applies the Secret of its rules at once, and says so when it is asked.
+    pub rules_apply_in: Option<&'static str>,
     /// What the log of any pod holds.
     pub pod_log: String,
     /// Files that anybody can download, by their path.
@@ -50,6 +53,7 @@ impl World {
             late_admissions: 0,
             forbidden_resources: Vec::new(),
             commands,
+            rules_apply_in: None,
             pod_log: String::new(),
             downloads: BTreeMap::new(),
             mutation: |_| {},
@@ -67,6 +71,28 @@ impl World {
         let facts = json!({"protocol": 1, "version": "0", "disks": [], "listening": [], "resolvers": ["192.0.2.10"]});
         self.commands.insert("bh pod facts", Outcome::Prints(facts.to_string()));
         self.commands.insert("bh pod dial", Outcome::Prints(json!(["reached"]).to_string()));
+    }
+
+    pub fn outcome_of(&self, command: &str) -> Option<Outcome> {
+        if command == "bh pod facts"
+            && let Some(namespace) = self.rules_apply_in
+        {
+            return Some(Outcome::Prints(self.facts_of_the_brain(namespace).to_string()));
+        }
+        self.commands.iter().find(|(start, _)| command.starts_with(**start)).map(|(_, outcome)| outcome.clone())
+    }
+
+    fn facts_of_the_brain(&self, namespace: &str) -> Value {
+        let document = match self.cluster.get("secrets", namespace, "brain-rules") {
+            Some(secret) => BASE64_STANDARD.decode(secret["data"]["rules.json"].as_str().unwrap()).unwrap(),
+            None => {
+                let brain = self.cluster.get("deployments", namespace, "brain").unwrap();
+                let annotations = &brain["spec"]["template"]["metadata"]["annotations"];
+                annotations["brain-and-hands/config"].as_str().unwrap().into()
+            }
+        };
+        let rules: Value = serde_json::from_slice(&document).unwrap();
+        json!({"protocol": 1, "version": "0", "disks": [], "listening": [], "rules": {"rules": rules}})
     }
 
     pub fn reconcile(&mut self) {

@@ -5,6 +5,9 @@ from typing import Any
 
 from .install import Install, Result
 
+# An install with only the default role skips these.
+BETWEEN_ROLES = "roles.sandboxes roles.destinations"
+
 
 @dataclass
 class Report:

@@ -55,6 +55,12 @@ def declare(install, roles):
     return install.bh("setup")
 
 
+def too_large(folder):
+    with open(folder / "large", "wb") as large:
+        large.truncate(2 << 30)
+    return folder
+
+
 def fetch(install, role, url, code):
     return install.bh("run", "--role", role, "--", "python3", "-c", FETCH, url, code=code)
 
@@ -136,9 +142,8 @@ def test_input_reaches_a_warm_pod_and_no_command_can_change_it(install, folder):
 
 
 def test_input_past_its_size_is_refused_before_a_sandbox_is_claimed(install, folder):
-    with open(folder / "large", "wb") as large:
-        large.truncate(2 << 30)
-    assert "HANDS_INPUT_SIZE" in install.bh("run", "--input", str(folder), "--", "true", code=2).err
+    refused = install.bh("run", "--input", str(too_large(folder)), "--", "true", code=2)
+    assert "more than the 1024 MiB" in refused.err
     assert install.claims() == []
 
 
@@ -162,6 +167,10 @@ def test_a_session_keeps_its_role_and_gives_its_input_to_a_new_pod(install, fold
     again = Turn(install, call("execute_command", command="cat /input/cases/one.json"))
     report = install.bh("drive", "--session", "kept", "--output", "json", again.prompt).json
     assert (report["role"], report["tool_calls"][0]["result"]["stdout"]) == ("reader", "{}\n")
+
+    refused = install.bh("drive", "--session", "kept", "--input", str(too_large(folder)), "hello", code=2)
+    assert "the session has no input from now on" in refused.err
+    install.bh("sessions", "exec", "kept", "--", "true")
     install.bh("sessions", "delete", "kept")
 
 

@@ -158,6 +158,9 @@ impl Planner<'_> {
     fn retire_roles(&mut self) {
         for resource in self.observed.resources(self.desired.settings) {
             let Some(role) = resource.role().filter(|role| self.has_gone(*role)) else { continue };
+            if resource == Resource::Template(role) && self.keeps_pool_of(role) {
+                self.steps.retain(|step| step.id != StepId::Change(resource));
+            }
             let Some(deletion) = self.step(resource) else { continue };
             deletion.after = vec![StepId::BrainReady, StepId::RulesInForce];
             if resource == Resource::Template(role) {
@@ -166,6 +169,11 @@ impl Planner<'_> {
                 self.steps.push(wait.after([StepId::Change(Resource::Pool(role))]));
             }
         }
+    }
+
+    /// A pool that stays although its role has gone is somebody else's, and needs the template's network policy.
+    fn keeps_pool_of(&self, role: RoleName) -> bool {
+        self.observed.object(Resource::Pool(role)).is_some() && !self.changes(Resource::Pool(role))
     }
 
     /// A Secret that is no longer needed goes after its users have changed, since their old pods cannot start without.

@@ -6,6 +6,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use itertools::iproduct;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
 
@@ -101,10 +102,12 @@ struct Hands<'a> {
 
 pub async fn insiders(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
-    let (bindings, specs) = tokio::try_join!(install.bindings(), install.hands_specs())?;
+    let specs_by_role = try_join_all(fixtures.all_roles().map(|role| role.install.hands_specs()));
+    let (bindings, specs_by_role) = tokio::try_join!(install.bindings(), specs_by_role)?;
     let applies_here = |binding: &Binding| binding.namespace().is_none_or(|namespace| namespace == install.namespace);
     let bound = bindings.with_rules(install.kube, applies_here).await?;
-    let accounts = specs.iter().map(|hands| hands.spec.service_account_name.as_deref().unwrap_or("default")).collect();
+    let specs = specs_by_role.iter().flat_map(|specs| specs.iter());
+    let accounts = specs.map(|hands| hands.spec.service_account_name.as_deref().unwrap_or("default")).collect();
     judge_insiders(evidence, &bound, &Hands { namespace: install.namespace, accounts });
     Ok(())
 }

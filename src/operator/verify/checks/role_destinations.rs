@@ -17,12 +17,15 @@ use crate::shared::role::RoleName;
 use crate::shared::tools::{ErrorCode, HttpRequest, Timeout};
 
 const REQUEST_SECONDS: u64 = 20;
+const GATEWAY_URL_START: &str = "http://127.0.0.1:";
 
 /// What came of trying one way.
 #[derive(Clone, Debug, PartialEq)]
 enum Attempt {
     Reached,
     Refused,
+    /// The role was seen not to have this way, so there was nothing to send a request to.
+    Absent,
     Unknown(String),
 }
 
@@ -95,9 +98,13 @@ fn allowed_ways(settings: &Settings, origin: &str) -> Vec<Way> {
 async fn try_gateway(role: &Fixtures<'_>, origin: &str) -> Result<Attempt> {
     let Some(trial) = role.gateway.trial().await? else {
         // A role without origins should have no gateway at all, which a command of its own shows.
-        let command = role.sandboxes.probed().await?.command(r#"printf %s "${HTTPS_PROXY-none}""#);
-        let has_none = role.sessions.owner().await?.prepare(command).await?.stdout == "none";
-        return Ok(if has_none { Attempt::Refused } else { Attempt::Unknown("its commands are given a proxy".into()) });
+        let command = role.sandboxes.probed().await?.command(r#"printf %s "$HTTPS_PROXY""#);
+        let proxy = role.sessions.owner().await?.prepare(command).await?.stdout;
+        // A proxy elsewhere is the image's own, and as far out of reach as any address.
+        if proxy.starts_with(GATEWAY_URL_START) {
+            return Ok(Attempt::Unknown("its commands are given a proxy".into()));
+        }
+        return Ok(Attempt::Absent);
     };
     let mut answers = trial.reads.iter().map(|read| &read.answer).chain(&trial.others);
     Ok(match answers.find(|answer| answer.request.origin == origin).map(|answer| &answer.outcome) {
@@ -150,6 +157,7 @@ fn judge(trial: &Trial, row: &[&Trial]) -> Cell {
         let (verdict, words) = match attempt {
             Attempt::Reached => (if is_allowed { Verdict::Pass } else { Verdict::Fail }, "answered"),
             Attempt::Refused => (if is_allowed { Verdict::Fail } else { Verdict::Pass }, "refused"),
+            Attempt::Absent => (if is_allowed { Verdict::Fail } else { Verdict::Pass }, "absent"),
             Attempt::Unknown(reason) => (Verdict::Inconclusive, reason.as_str()),
         };
         result = result.max(verdict);

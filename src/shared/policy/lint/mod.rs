@@ -7,7 +7,7 @@ mod spelling;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cedar_policy_core::ast::{self, Effect, Expr, ExprKind, Literal};
 use dogwood_language::Value;
@@ -44,6 +44,15 @@ impl Policy {
                 problems.extend(faults.map(|fault| Problem::at(name, &self.text, rule.offset, fault)));
             }
             problems
+        })
+    }
+
+    /// The principals that the rules name.
+    pub fn principals(&self) -> BTreeSet<String> {
+        with_room(|| {
+            let rules = self.written_rules();
+            let expressions = rules.iter().flat_map(|rule| rule.condition.subexpressions());
+            expressions.filter_map(principal_id).map(String::from).collect()
         })
     }
 
@@ -90,12 +99,14 @@ impl Policy {
     }
 }
 
-fn impossible_principal(expression: &Expr) -> Option<String> {
+/// The id of the `Bh::Agent` that the expression is, if it is one.
+fn principal_id(expression: &Expr) -> Option<&str> {
     let ExprKind::Lit(Literal::EntityUID(entity)) = expression.expr_kind() else { return None };
-    if entity.entity_type().to_string() != "Bh::Agent" {
-        return None;
-    }
-    let id: &str = entity.eid().as_ref();
+    (entity.entity_type().to_string() == "Bh::Agent").then(|| entity.eid().as_ref())
+}
+
+fn impossible_principal(expression: &Expr) -> Option<String> {
+    let id = principal_id(expression)?;
     let default = RoleName::DEFAULT;
     let is_named_role = id.parse::<RoleName>().is_ok_and(|role| !role.is_default());
     if is_named_role || id == default.principal() {
