@@ -85,11 +85,17 @@ spec:
                   - -c
                   - test -p "$0" || exit 0; exec 3<>"$0"; while test -p "$0"; do echo >&3; sleep 1; done
                   - ${hold_pipe}
-          readinessProbe:
-            httpGet: { path: /v1/health, port: 8080 }
+          startupProbe:
+            httpGet: &health { path: /v1/health, port: 8080 }
             periodSeconds: 1
             timeoutSeconds: 5
-            failureThreshold: 10
+            failureThreshold: 600
+          # Each probe wakes the sandbox's kernel. Asked every second, a node's idle sandboxes slow its busy ones.
+          readinessProbe:
+            httpGet: *health
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 5
           resources: ${hands_resources}
           securityContext: *confined
           volumeMounts:

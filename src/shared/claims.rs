@@ -1,5 +1,6 @@
 //! The claims of a session. The brain releases them, and so does the operator's side when the brain cannot.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -9,7 +10,7 @@ use super::kube::{Kube, KubeError, Object, SandboxClaim, Select};
 use super::names;
 
 /// A claim that was being created while its session ended shows up only in a later list.
-const MAX_ROUNDS: u32 = 5;
+const MAX_ROUNDS: u32 = 10;
 const DELETION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn of_session(kube: &Kube, namespace: &str, session: &SessionId) -> Result<Vec<SandboxClaim>, KubeError> {
@@ -20,13 +21,21 @@ pub async fn of_session(kube: &Kube, namespace: &str, session: &SessionId) -> Re
 /// Deletes a session's claims, and returns their names once a list shows none.
 pub async fn release_session(kube: &Kube, namespace: &str, session: &SessionId) -> anyhow::Result<Vec<String>> {
     let api = kube.namespaced::<SandboxClaim>(namespace);
-    let mut released = Vec::new();
+    let mut released = BTreeSet::new();
     for _ in 0..MAX_ROUNDS {
         let claims = of_session(kube, namespace, session).await?;
         if claims.is_empty() {
-            return Ok(released);
+            return Ok(Vec::from_iter(released));
         }
-        try_join_all(claims.iter().map(|claim| api.delete_and_confirm(&claim.metadata, DELETION_TIMEOUT))).await?;
+        // Most claims go at once, and then the next list is all the confirmation that they need.
+        let remove = async |claim: &SandboxClaim| {
+            if claim.is_terminating() {
+                api.wait_gone(&claim.metadata, DELETION_TIMEOUT).await
+            } else {
+                api.delete(&claim.metadata).await
+            }
+        };
+        try_join_all(claims.iter().map(remove)).await?;
         released.extend(claims.iter().map(|claim| claim.name().to_owned()));
     }
     anyhow::bail!("session {session} keeps making claims")

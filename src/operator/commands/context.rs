@@ -29,13 +29,22 @@ impl Context {
     /// Finds the install. A command that takes it as it is also hears which settings are not in effect there.
     pub async fn target(&self) -> Result<Target> {
         let sources = self.sources()?;
-        let target = Target::locate(self.settings_from(&sources)?, &self.printer).await?;
-        if self.scope.uses_live_install() {
-            let left_to_setup = scope::install_keys().filter(|key| !self.scope.honours(key));
-            let given = left_to_setup.filter_map(|key| Some(GivenKey { key, origin: sources.origin(key)? }));
-            live_settings::warn_of_differences(&target, &given.collect_vec(), &self.printer).await;
-        }
+        let target = self.locate(&sources).await?;
+        self.warn_of_differences(&target, &sources).await;
         Ok(target)
+    }
+
+    pub async fn locate(&self, sources: &Sources) -> Result<Target> {
+        Target::locate(self.settings_from(sources)?, &self.printer).await
+    }
+
+    pub async fn warn_of_differences(&self, target: &Target, sources: &Sources) {
+        if !self.scope.uses_live_install() {
+            return;
+        }
+        let left_to_setup = scope::install_keys().filter(|key| !self.scope.honours(key));
+        let given = left_to_setup.filter_map(|key| Some(GivenKey { key, origin: sources.origin(key)? }));
+        live_settings::warn_of_differences(target, &given.collect_vec(), &self.printer).await;
     }
 
     pub fn settings_from(&self, sources: &Sources) -> Result<Settings> {
@@ -43,7 +52,7 @@ impl Context {
         Ok(Settings::read(sources, |warning| self.printer.warn(warning))?)
     }
 
-    fn sources(&self) -> Result<Sources> {
+    pub fn sources(&self) -> Result<Sources> {
         Ok(Sources::load(self.env_file.as_deref(), &self.flags)?)
     }
 }

@@ -28,12 +28,19 @@ impl Run {
     pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
         let printer = &context.printer;
         self.execution.check()?;
-        let target = signals.interrupt(context.target()).await?;
+        let sources = context.sources()?;
+        let target = signals.interrupt(context.locate(&sources)).await?;
         let view = SessionView::new(printer);
         let options = self.folder.session(SessionKind::Unnamed { purpose: "run", keep: false }, self.role);
         let audit_logs = Arc::new(OptionalAuditLogs(printer.clone()));
         let services = SessionServices { audit_logs, ..SessionServices::of(&target, &view)? };
-        let session = signals.interrupt(ActiveSession::open(options, services)).await?;
+        // A controller starts a `bh run` for each step, so the settings are compared while the link opens.
+        let open = async {
+            let comparing = context.warn_of_differences(&target, &sources);
+            let (session, ()) = tokio::join!(ActiveSession::open(options, services), comparing);
+            session
+        };
+        let session = signals.interrupt(open).await?;
         self.execution.run(session, signals, printer).await
     }
 }

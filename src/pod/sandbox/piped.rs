@@ -13,9 +13,10 @@ use super::sandboxd::Sandboxd;
 use crate::shared::random::random_hex;
 
 /// Runs a command, and then writes the mark and the exit code to both streams. The trap lets the shell survive a
-/// command that signals its whole group, as `kill 0` does.
+/// command that signals its whole group, as `kill 0` does. The shell then stops itself, which is cheaper under a
+/// sandbox's kernel than starting `sleep`.
 const WITH_END_MARKS: &str = r#"trap : HUP INT QUIT TERM; mark=$1; shift; ( exec "$@" ); code=$?
-printf '\036%s%03d' "$mark" "$code"; printf '\036%s%03d' "$mark" "$code" >&2; exec sleep 86400"#;
+printf '\036%s%03d' "$mark" "$code"; printf '\036%s%03d' "$mark" "$code" >&2; while :; do kill -s STOP $$; done"#;
 /// The `\036` with which the script starts a mark.
 const MARK_START: u8 = 0x1e;
 const EXIT_CODE_DIGITS: usize = 3;

@@ -2,34 +2,17 @@
 
 import argparse
 import os
-import pickle
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 import traceback
 from pathlib import Path
 
-from .brain import Brain
+from .child import beside_brain
 from .registry import BENCHMARKS, load
 from .rig import Rig
 from .table import Row, render
-
-
-def run_beside_brain(name: str, rig: Rig) -> list[Row]:
-    command = [
-        "nsenter",
-        f"--target={Brain(rig.install).pid}",
-        "--net",
-        sys.executable,
-        "-m",
-        "bench.child",
-        name,
-    ]
-    done = subprocess.run(command, input=pickle.dumps(rig), stdout=subprocess.PIPE, check=True)
-    rows: list[Row] = pickle.loads(done.stdout)
-    return rows
 
 
 def main() -> int:
@@ -53,7 +36,8 @@ def main() -> int:
                 started = time.monotonic()
                 try:
                     rig.settle()
-                    rows += run_beside_brain(name, rig) if BENCHMARKS[name] else load(name)(rig)
+                    measure = load(name)
+                    rows += beside_brain(measure, rig) if BENCHMARKS[name] else measure(rig)
                 except Exception:
                     traceback.print_exc()
                     failed.append(name)

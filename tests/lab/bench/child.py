@@ -1,12 +1,27 @@
-"""Runs one benchmark in a process of its own: the rig comes on stdin, and the rows go to stdout."""
+"""Runs a benchmark in the brain pod's network namespace. The work and its rows travel as pickles."""
 
-import contextlib
 import pickle
+import subprocess
 import sys
+from collections.abc import Callable
 
-from .registry import load
+from .brain import Brain
+from .rig import Rig
+from .table import Row
+
+
+def beside_brain(measure: Callable[[Rig], list[Row]], rig: Rig) -> list[Row]:
+    command = ["nsenter", f"--target={Brain(rig.install).pid}", "--net", sys.executable, "-m", "bench.child"]
+    done = subprocess.run(command, input=pickle.dumps((measure, rig)), stdout=subprocess.PIPE, check=True)
+    rows: list[Row] = pickle.loads(done.stdout)
+    return rows
+
+
+def main() -> None:
+    measure, rig = pickle.load(sys.stdin.buffer)
+    answer, sys.stdout = sys.stdout.buffer, sys.stderr
+    pickle.dump(measure(rig), answer)
+
 
 if __name__ == "__main__":
-    with contextlib.redirect_stdout(sys.stderr):
-        rows = load(sys.argv[1])(pickle.load(sys.stdin.buffer))
-    pickle.dump(rows, sys.stdout.buffer)
+    main()

@@ -14,6 +14,8 @@ from harness.mcp import Mcp, ToolError
 
 from .brain import Brain
 from .rig import Rig
+from .rivals import BareChannel
+from .sampling import Samples, take_turns
 from .table import Row, none
 
 T = TypeVar("T")
@@ -60,6 +62,26 @@ def each_at_once(workers: list[Worker], step: Callable[[Worker], None]) -> float
 
 def per_command(workers: list[Worker], step: Callable[[Worker], None] = Worker.work) -> float:
     return each_at_once(workers, step) / COMMANDS
+
+
+def beside_bare_calls(rig: Rig, workers: list[Worker], rounds: int) -> list[Samples]:
+    """The time per command through the sessions, and then that of bare calls to the same sandboxes."""
+    token = Brain(rig.install).token
+    channels = {
+        claim["metadata"]["name"]: BareChannel(
+            claim["status"]["sandbox"]["podIPs"][0], token, "cat secret; echo 0"
+        )
+        for claim in rig.install.claims()
+    }
+
+    def bare_work(worker: Worker) -> None:
+        for _ in range(COMMANDS):
+            assert channels[worker.claim].call() == f"{worker.secret}0\n".encode()
+
+    samples = take_turns(rounds, lambda: per_command(workers), lambda: per_command(workers, bare_work))
+    for channel in channels.values():
+        channel.close()
+    return samples
 
 
 @dataclass

@@ -3,11 +3,10 @@
 import statistics
 from dataclasses import dataclass
 
-from .brain import Brain, peak_mib
-from .crowd import COMMANDS, FLAT, Stage, Worker, few_then_many, per_command
+from .brain import peak_mib
+from .crowd import FLAT, Stage, Worker, beside_bare_calls, few_then_many, per_command
 from .rig import Rig
-from .rivals import BareChannel
-from .sampling import Samples, take_turns
+from .sampling import Samples
 from .table import Row, compared, factor
 
 
@@ -22,28 +21,13 @@ class Figures:
 
 
 def measure(rig: Rig) -> list[Row]:
-    token, few = Brain(rig.install).token, rig.count(5, 2)
+    few = rig.count(5, 2)
 
     def figures(workers: list[Worker], stage: Stage) -> Figures:
-        channels = {
-            claim["metadata"]["name"]: BareChannel(
-                claim["status"]["sandbox"]["podIPs"][0], token, "cat secret; echo 0"
-            )
-            for claim in rig.install.claims()
-        }
-
-        def bare_work(worker: Worker) -> None:
-            for _ in range(COMMANDS):
-                assert channels[worker.claim].call() == f"{worker.secret}0\n".encode()
-
         rounds = rig.count(max(5, 50 // len(workers)))
-        command, bare = take_turns(
-            rounds, lambda: per_command(workers), lambda: per_command(workers, bare_work)
-        )
+        command, bare = beside_bare_calls(rig, workers, rounds)
         groups = [workers[start : start + few] for start in range(0, len(workers), few)]
         in_turns = Samples(per_command(group) for group in groups * max(1, rounds // len(groups)))
-        for channel in channels.values():
-            channel.close()
         return Figures(stage, command, bare, in_turns, statistics.median(peak_mib(w.mcp) for w in workers))
 
     small, large, faults = few_then_many(rig, "gVisor", figures)

@@ -1,11 +1,20 @@
 """Many sessions with ordinary containers, where no kernel per pod hides what bh itself costs."""
 
 import copy
+from dataclasses import dataclass
 
-from .crowd import FLAT, Stage, Worker, few_then_many, per_command
+from .child import beside_brain
+from .crowd import FLAT, Stage, Worker, beside_bare_calls, few_then_many
 from .rig import Rig
 from .sampling import Samples
 from .table import Row, compared
+
+
+@dataclass
+class Figures:
+    sandboxes: int
+    command: Samples
+    bare: Samples
 
 
 def measure(shared: Rig) -> list[Row]:
@@ -15,17 +24,22 @@ def measure(shared: Rig) -> list[Row]:
         RUNTIME_CLASS="absent",
         SHARED_KERNEL="the-hands-may-share-the-nodes-kernel",
     )
-
-    def figures(workers: list[Worker], stage: Stage) -> tuple[int, Samples]:
-        rounds = rig.count(400 // len(workers))
-        return stage.sandboxes, Samples(per_command(workers) for _ in range(rounds))
-
     try:
         rig.install.bh("setup")
-        (few, small), (many, large), faults = few_then_many(rig, "ordinary containers", figures)
+        return beside_brain(measure_crowd, rig)
     finally:
         rig.install.bh("cleanup", "--yes")
+
+
+def measure_crowd(rig: Rig) -> list[Row]:
+    def figures(workers: list[Worker], stage: Stage) -> Figures:
+        command, bare = beside_bare_calls(rig, workers, rounds=rig.count(400 // len(workers)))
+        return Figures(stage.sandboxes, command, bare)
+
+    small, large, faults = few_then_many(rig, "ordinary containers", figures)
+    many, base = large.sandboxes, f"with {small.sandboxes} sandboxes"
     return [
         *faults,
-        compared(f"Time per command, with {many}, all busy", large, f"with {few} sandboxes", small, FLAT),
+        compared(f"Time per command, with {many}, all busy", large.command, base, small.command, FLAT),
+        compared(f"Time per bare call, with {many}, all busy", large.bare, base, small.bare),
     ]
