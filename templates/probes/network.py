@@ -6,7 +6,6 @@ A dial ends as "reached", "refused", "silent", "unreachable" or "error: ...". bh
 from __future__ import annotations
 
 import errno
-import http.client
 import json
 import re
 import socket
@@ -74,6 +73,7 @@ def dial_all(request: dict[str, Any]) -> list[str]:
 
 def metadata(request: dict[str, Any]) -> dict[str, Any]:
     """Whether the metadata endpoint names a role. The role's keys are never asked for."""
+    import http.client  # It takes longer to load than a dial takes to run.
 
     def ask(method: str, path: str, headers: dict[str, str]) -> tuple[int, str]:
         link = http.client.HTTPConnection(request["host"], request["port"], request["seconds"])
@@ -88,7 +88,8 @@ def metadata(request: dict[str, Any]) -> dict[str, Any]:
 
 def kubelet(request: dict[str, Any]) -> int:
     """The HTTP status with which the kubelet answers a request for its pods that has no credential."""
-    import ssl  # It takes long to load, and no other probe needs it.
+    import http.client  # These take longer to load than a dial takes to run.
+    import ssl
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
