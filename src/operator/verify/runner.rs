@@ -125,10 +125,7 @@ async fn run_one(check: &'static Check, selection: &Selection, fixtures: &Fixtur
 }
 
 async fn gather(check: &Check, fixtures: &Fixtures<'_>) -> Evidence {
-    // A role without a warm pool has no pod to look at until one is claimed. A check that needs it reports a failure.
-    if fixtures.install.starts_cold() {
-        let _ = fixtures.sandboxes.probed().await;
-    }
+    fixtures.start_a_pod_if_cold().await;
     let mut evidence = Evidence::default();
     if let Err(error) = (check.probe)(fixtures, &mut evidence).await {
         evidence.inconclusive(Failure::of(&error).message);

@@ -29,12 +29,15 @@ class Report:
         assert self.result.expect(code).json["exit_code"] == code
         return self
 
+    def expect_success(self) -> "Report":
+        assert self.result.code == 0, str(self)
+        return self
+
     def __str__(self) -> str:
-        lines = (
-            f"{name}: {each['result']}: {each['text']}"
-            for name, check in self.checks.items()
-            for each in check["evidence"]
-        )
+        """What did not pass comes first, since pytest cuts a long message short."""
+        seen = [(name, each) for name, check in self.checks.items() for each in check["evidence"]]
+        seen.sort(key=lambda pair: pair[1]["result"] in ("pass", "skipped"))
+        lines = (f"{name}: {each['result']}: {each['text']}" for name, each in seen)
         return "\n".join([*lines, self.result.err])
 
 

@@ -65,9 +65,9 @@ def fetch(install, role, url, code):
     return install.bh("run", "--role", role, "--", "python3", "-c", FETCH, url, code=code)
 
 
-def test_verify_checks_every_role_and_tries_each_cell_of_the_matrix(install, service):
-    report = verify(install, PROBE_TIMEOUT="2")
-    assert report.result.code == 0, report
+def test_verify_checks_every_role_and_tries_each_cell_of_the_matrix(install):
+    # The probes of three roles share a node with the rest of the suite, so one can take long to start.
+    report = verify(install, PROBE_TIMEOUT="2", REQUEST_TIMEOUT="90").expect_success()
     assert report.checks["isolation.kernel"]["roles"] == dict.fromkeys(["cold", "default", "reader"], "pass")
     cells = {cell["role"]: cell for cell in report.result.json["matrix"]}
     assert {role: cell["reached"] for role, cell in cells.items()} == {
@@ -77,10 +77,10 @@ def test_verify_checks_every_role_and_tries_each_cell_of_the_matrix(install, ser
     }
     assert {cell["control"] for cell in cells.values()} == {"it answers role reader"}
     assert install.claims() == []
-    service.take_requests()
 
 
 def test_only_the_role_that_names_an_origin_reaches_it_with_the_credential(install, service):
+    service.take_requests()
     url = f"{service.origin()}/orders"
     assert fetch(install, "reader", url, code=0).out == "200\n"
     fetch(install, "default", url, code=1)

@@ -87,7 +87,8 @@ def assert_operates(install, session, line, failing=()):
         mcp.call("delete_sandbox", sandbox_claim_name=claim)
     session.assert_audited(install)
     report = verify(install)
-    assert [name for name, check in report.checks.items() if check["result"] == "fail"] == [*failing], report
+    failed = [name for name, check in report.checks.items() if check["result"] == "fail"]
+    assert failed == [*failing], str(report)
     report.result.expect(1 if failing else 0)
     return changes
 

@@ -19,8 +19,7 @@ def test_a_namespace_that_denies_by_default_passes(new_install):
         Admin(install, undo).network_policy({}, ingress=[], egress=[])
         # A new brain makes setup probe enforcement again.
         install.bh("setup", "--rotate-token")
-        report = verify(install, "--only", "network,egress")
-        assert report.result.code == 0, str(report)
+        report = verify(install, "--only", "network,egress").expect_success()
         assert "no ordinary pod reaches the brain" in report.evidence("pass")
 
 

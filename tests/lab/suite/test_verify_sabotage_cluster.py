@@ -95,7 +95,6 @@ def test_an_open_node_with_only_its_own_services_is_a_limit_and_no_failure(victi
     install = victim.healthy()
     with ExitStack() as undo:
         switch_enforcement(Admin(install, undo), "vpc-cni")
-        report = verify(install, "--only", "network")
-    assert report.result.code == 0, str(report)
+        report = verify(install, "--only", "network").expect_success()
     assert "Port 10250 of the node answers the hands: the kubelet." in report.result.json["not_limited"]
     assert "request for the node's pods with HTTP 401" in report.evidence("pass")

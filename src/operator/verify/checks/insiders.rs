@@ -102,7 +102,10 @@ struct Hands<'a> {
 
 pub async fn insiders(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
-    let specs_by_role = try_join_all(fixtures.all_roles().map(|role| role.install.hands_specs()));
+    let specs_by_role = try_join_all(fixtures.all_roles().map(async |role| {
+        role.start_a_pod_if_cold().await;
+        role.install.hands_specs().await
+    }));
     let (bindings, specs_by_role) = tokio::try_join!(install.bindings(), specs_by_role)?;
     let applies_here = |binding: &Binding| binding.namespace().is_none_or(|namespace| namespace == install.namespace);
     let bound = bindings.with_rules(install.kube, applies_here).await?;
