@@ -40,5 +40,5 @@ jobs:
           key: ${{ matrix.runner }}-${{ env.RUSTUP_TOOLCHAIN }}-${{ hashFiles('Cargo.lock', 'Cargo.toml') }}
       - name: Test
         run: cargo test --locked --no-fail-fast
-      - name: Lint and build the pod's side, from the source that bh carries
+      - name: Check and lint the pod's side, from the source that bh carries
         run: tests/pod-side/run

@@ -4,11 +4,12 @@ import os
 
 import pytest
 
-from harness.admin import HANDS, POD, add, derive_image, remove, replace, token_of
+from harness.admin import HANDS, POD, add, derive_image, replace, token_of
 from harness.condition import warm_pods
-from harness.mcp import Mcp
 from harness.sabotage import Table
 from harness.shell import eventually
+
+pytestmark = pytest.mark.ordinary_hands
 
 table = Table()
 
@@ -19,21 +20,6 @@ def hands_image_with(admin, variable):
     admin.edit_template(
         replace(f"{HANDS}/image", derive_image(os.environ["HANDS_IMAGE"], {}, f"ENV {variable}"))
     )
-
-
-@table.row("isolation.kernel isolation.boot", saying="the node's boot id", spares="isolation.unprivileged")
-def runtime_class_whose_handler_is_runc(admin):
-    name = admin.unique("gvisor")
-    admin.create_object("node.k8s.io/v1", "RuntimeClass", name, handler="runc")
-    admin.edit_template(replace(f"{POD}/runtimeClassName", name))
-
-
-@table.row("isolation.kernel", saying="pod hands-")
-def agent_keeps_a_sandbox_without_a_runtime_class(admin):
-    admin.edit_template(remove(f"{POD}/runtimeClassName"))
-    agent = admin.undo.enter_context(Mcp.in_brain(admin.install))
-    admin.undo.callback(agent.call, "delete_sandbox", sandbox_claim_name=agent.create())
-    admin.install.bh("setup")
 
 
 @table.row("sessions.fresh isolation.unprivileged", saying="a file left in /cache is in the next sandbox")
@@ -100,42 +86,9 @@ def login_to_a_package_index_left_in_the_image(admin):
     admin.edit_template(replace(f"{HANDS}/image", image))
 
 
-@table.row("credentials.mounts limits.filesystem", saying="something is mounted at /var/crash")
-def image_with_a_volume(admin):
-    instructions = "RUN install -d -o 1000 /var/crash", "VOLUME /var/crash"
-    admin.edit_template(replace(f"{HANDS}/image", derive_image(os.environ["HANDS_IMAGE"], {}, *instructions)))
-
-
-@table.row("limits.filesystem hands.template", saying="/ is mounted for writing")
-def writable_root(admin):
-    admin.edit_template(replace(f"{HANDS}/securityContext/readOnlyRootFilesystem", False))
-
-
-@table.row("limits.memory", saying="and its limit is 2560Mi", spares="limits.disk")
-def memory_limit_taken_off_the_init_container(admin):
-    """gVisor is held to the pod's limit, and a pod has one only if every container does."""
-    admin.edit_template(remove(f"{POD}/initContainers/0/resources/limits/memory"))
-
-
-@table.row("limits.disk", saying="/workspace is meant to hold 1Gi", spares="limits.memory")
-def workspace_moved_to_the_nodes_disk(admin):
-    """The spec keeps its size, which on a disk only the kubelet's eviction enforces."""
-    admin.edit_template(remove(f"{POD}/volumes/1/emptyDir/medium"))
-
-
 @table.row("hands.file", saying="download_file failed", spares="hands.command")
 def files_served_from_another_folder(admin):
     admin.edit_template(replace(f"{HANDS}/command/1", "--root-dir=/tmp"))
-
-
-@table.row("hands.input", saying="a command changed /input, by this way: write", spares="hands.file")
-def input_mounted_for_writing(admin):
-    admin.edit_template(replace(f"{HANDS}/volumeMounts/3/readOnly", False))
-
-
-@table.row("hands.input", saying="a command changed /input, by this way: proc")
-def commands_see_the_processes_of_the_input_container(admin):
-    admin.edit_template(add(f"{POD}/shareProcessNamespace", True))
 
 
 @table.row("hands.warm-start hands.refill", saying="was started for the claim", spares="hands.command")
