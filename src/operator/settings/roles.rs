@@ -90,11 +90,9 @@ fn any_text(text: &str) -> Result<String, Expected> {
 /// One word is a path, so that a misspelt path is an error and is not given to the model as its instructions.
 fn instructions(text: String, file: &TomlFile) -> Instructions {
     let path = file.resolve(&text);
-    if !text.contains(char::is_whitespace) || path.is_file() {
-        Instructions::File(path)
-    } else {
-        Instructions::Text(text)
-    }
+    // A sentence in Chinese or Japanese has no spaces either, but it does not end as a file's name does.
+    let is_one_word = !text.contains(char::is_whitespace) && text.ends_with(|last: char| last.is_ascii());
+    if is_one_word || path.is_file() { Instructions::File(path) } else { Instructions::Text(text) }
 }
 
 fn in_terms_of_a_role(error: &SettingsError) -> String {

@@ -50,6 +50,8 @@ fn one_word_of_instructions_is_a_path() {
     let instructions = |text: &str| role("", &format!("instructions = '{text}'")).instructions.unwrap();
     assert_eq!(instructions("reader.md"), Instructions::File("team/reader.md".into()));
     assert_eq!(instructions("Read the README.md"), Instructions::Text("Read the README.md".into()));
+    assert_eq!(instructions("指示.md"), Instructions::File("team/指示.md".into()));
+    assert_eq!(instructions("只读文件。"), Instructions::Text("只读文件。".into()));
 }
 
 #[test]
