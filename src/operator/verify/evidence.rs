@@ -136,6 +136,12 @@ impl Evidence {
         }
     }
 
+    /// Whether an observation of some role says only what one of the default role does.
+    pub fn is_repeat(&self, observation: &Observation) -> bool {
+        let mut of_default_role = self.0.iter().filter(|other| other.role.is_none());
+        observation.role.is_some() && of_default_role.any(|other| observation.text.ends_with(&other.text))
+    }
+
     /// Takes the sandboxd token out of every text, with or without its base64 padding.
     pub fn redact_token(&mut self, token: &str) {
         let unpadded = token.trim_end_matches('=');

@@ -39,7 +39,7 @@ impl Outcome {
         match observation.result {
             Verdict::Pass => false,
             Verdict::Skipped if self.by_role.is_empty() => true,
-            Verdict::Skipped => self.verdict() == Verdict::Skipped && !observation.is_skip_of_a_role(),
+            Verdict::Skipped => self.verdict() == Verdict::Skipped && !self.evidence.is_repeat(observation),
             Verdict::Inconclusive | Verdict::Fail => true,
         }
     }
@@ -187,6 +187,18 @@ mod tests {
         assert_eq!(exit(&[Pass, Inconclusive], None), Exit::Undetermined);
         assert_eq!(exit(&[Inconclusive, Fail], None), Exit::Failed);
         assert_eq!(exit(&[Pass], Some(Failure::undetermined("probes remain"))), Exit::Undetermined);
+    }
+
+    #[test]
+    fn a_check_that_every_role_skips_gives_each_reason_once() {
+        let mut skipped = outcome("gateway.credentials", &[(Skipped, "no origin")]);
+        for (role, reason) in [("evaluator", "no origin"), ("reader", "no credential")] {
+            let role = role.parse().unwrap();
+            skipped.evidence.add_role(role, outcome("gateway.credentials", &[(Skipped, reason)]).evidence);
+            skipped.by_role.insert(role, Skipped);
+        }
+        let reasons = skipped.evidence.observations().iter().filter(|seen| skipped.is_explained_by(seen));
+        assert_eq!(reasons.map(|seen| &seen.text).collect_vec(), ["no origin", "role reader: no credential"]);
     }
 
     #[test]
