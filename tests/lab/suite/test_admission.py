@@ -72,6 +72,15 @@ def test_a_webhooks_changes_are_not_drift_and_an_edit_still_is(install):
 
 def test_a_sandbox_that_no_node_can_take_is_said_to_wait_for_one(install):
     nowhere = {"HANDS_NODE_SELECTOR": "pool=none"}
-    assert "waiting for a node" in install.bh("setup", code=1, WAIT_TIMEOUT="5s", **nowhere).err
-    failed = install.bh("run", "--", "true", code=None, WAIT_TIMEOUT="12s").err
-    assert "a sandbox is waiting for a node" in failed and "it was waiting for a node" in failed
+    # Setup reports the first wait that runs out, and on a busy machine that may be the wait for the brain.
+    eventually(
+        "setup to name the missing node",
+        lambda: "waiting for a node" in install.bh("setup", code=1, WAIT_TIMEOUT="5s", **nowhere).err,
+    )
+    install.kubectl("rollout", "status", "deployment/brain")
+
+    def run_says_why_it_waited():
+        failed = install.bh("run", "--", "true", code=None, WAIT_TIMEOUT="12s").err
+        return "a sandbox is waiting for a node" in failed and "it was waiting for a node" in failed
+
+    eventually("bh run to name the missing node", run_says_why_it_waited)
