@@ -118,6 +118,7 @@ impl Execution {
             seconds: self.timeout.map(|limit| limit.as_secs()),
             audited: true,
             environment: self.environment()?,
+            is_last: session.keeps_nothing(),
         };
         let report = match capture {
             Some(capture) => capture.run(session, job).await,

@@ -93,6 +93,11 @@ impl<'a> ActiveSession<'a> {
         self.state.claim().context("the session has no sandbox")
     }
 
+    /// Whether the sandbox is released when this run ends, with no work to collect from it first.
+    pub fn keeps_nothing(&self) -> bool {
+        self.afterwards == Afterwards::Release && self.state.folder.is_none()
+    }
+
     /// Makes sure that the next call continues the audit log, and so the policy's history.
     pub async fn restore_audit_log(&self) -> Result<()> {
         if self.named().is_none() {

@@ -66,13 +66,7 @@ impl Shell<'_> {
         // In another locale, programs would word their complaints differently.
         let script = format!("export LC_ALL=C; {script}");
         let command = ["/bin/sh", "-c", &script].map(String::from).into();
-        let job = RunCommand {
-            claim: self.claim.clone(),
-            command,
-            seconds: Some(TIMEOUT_SECONDS),
-            audited: false,
-            environment: None,
-        };
+        let job = RunCommand { seconds: Some(TIMEOUT_SECONDS), ..RunCommand::new(self.claim.clone(), command) };
         let mut stderr = Vec::new();
         let on_output = async |stream, bytes: Bytes| match stream {
             Stream::Main => on_stdout(&bytes),

@@ -133,13 +133,8 @@ async fn the_users_command_is_recorded_however_it_ends_and_a_transfer_is_not() {
     let folder = tempfile::tempdir().unwrap();
     let journal = Journal::new(folder.path().into());
     let recorder = CommandRecorder::new(Arc::new(log_of(&journal)), &LinkOptions::temporary(session("run")));
-    let job = |audited| RunCommand {
-        environment: None,
-        claim: "claim".parse().unwrap(),
-        command: ["sh", "-c", "exit 7"].map(String::from).into(),
-        seconds: None,
-        audited,
-    };
+    let command = ["sh", "-c", "exit 7"].map(String::from);
+    let job = |audited| RunCommand { audited, ..RunCommand::new("claim".parse().unwrap(), command.to_vec()) };
     let exit = async |_| Ok(CommandEnd::Exited(7));
 
     assert_eq!(recorder.record(job(false), |_| {}, exit).await.unwrap(), CommandEnd::Exited(7));

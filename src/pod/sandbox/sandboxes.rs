@@ -241,6 +241,14 @@ impl Sandboxes {
         Ok(())
     }
 
+    /// Asks for the deletion of a claim that this process made, and waits for nothing. Any other claim is left alone.
+    pub fn start_deleting(&self, name: ClaimName) {
+        let is_own = self.created.lock().unwrap().remove(&name).is_some();
+        if is_own && let Ok(claims) = self.claims() {
+            tokio::spawn(claims.discard(name));
+        }
+    }
+
     /// Deletes the claims that this process made and that nothing else will delete.
     ///
     /// Each takes one request, because Claude Code gives an MCP server 500 ms to stop.

@@ -151,6 +151,18 @@ async fn a_process_releases_its_claims_unless_a_supervisor_will() {
     assert_eq!(cluster.api.claim_names(), [kept.as_str()]);
 }
 
+#[tokio::test]
+async fn a_deletion_that_nobody_waits_for_takes_only_a_claim_of_this_process() {
+    let cluster = FakeCluster::start().await;
+    let ours = sandboxes(&cluster, "run");
+    let spent = create(&ours).await.unwrap();
+    let foreign = create(&sandboxes(&cluster, "chat")).await.unwrap();
+    ours.start_deleting(foreign.clone());
+    ours.start_deleting(spent.clone());
+    eventually("the deletion", || !cluster.api.claim_names().contains(&spent.to_string())).await;
+    assert_eq!(cluster.api.claim_names(), [foreign.as_str()]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_supervised_process_still_releases_a_claim_that_it_is_waiting_for() {
     let cluster = FakeCluster::start().await;

@@ -175,7 +175,11 @@ impl SessionJobs {
             denials = gateway.finish().await;
             end
         };
+        let spent_claim = job.is_last.then(|| job.claim.clone());
         let end = self.recorder.record(job, |line| link.send(&Reply::Audit(line.into())), run).await?;
+        if let Some(claim) = spent_claim {
+            self.sandboxes.start_deleting(claim);
+        }
         Ok(CommandReport::new(end, denials))
     }
 

@@ -100,6 +100,16 @@ pub struct RunCommand {
     /// The command gets these variables in place of the image's. A brain that knows of no roles ignores this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<BTreeMap<String, String>>,
+    /// Nothing more is wanted of the sandbox, so the brain need not wait for the link's end to delete the claim.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_last: bool,
+}
+
+impl RunCommand {
+    /// A command of `bh`'s own, with no limit but the sandbox's lifetime.
+    pub fn new(claim: ClaimName, command: Vec<String>) -> Self {
+        Self { claim, command, seconds: None, audited: false, environment: None, is_last: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

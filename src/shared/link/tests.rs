@@ -65,25 +65,15 @@ fn requests_keep_their_form() {
     pin(Request::Interrupt, r#""Interrupt""#);
     pin(Request::Close { keep: true }, r#"{"Close":{"keep":true}}"#);
     pin_job(ClaimSandbox { claim: None, ready_seconds: 9 }, r#"{"Sandbox":{"claim":null,"ready_seconds":9}}"#);
+    let ls = || RunCommand::new("c".parse().unwrap(), vec!["ls".into()]);
+    pin_job(ls(), r#"{"Run":{"claim":"c","command":["ls"],"seconds":null}}"#);
     pin_job(
-        RunCommand {
-            claim: "c".parse().unwrap(),
-            command: vec!["ls".into()],
-            seconds: None,
-            audited: false,
-            environment: None,
-        },
-        r#"{"Run":{"claim":"c","command":["ls"],"seconds":null}}"#,
+        RunCommand { audited: true, ..ls() },
+        r#"{"Run":{"claim":"c","command":["ls"],"seconds":null,"audited":true}}"#,
     );
     pin_job(
-        RunCommand {
-            claim: "c".parse().unwrap(),
-            command: vec!["ls".into()],
-            seconds: None,
-            audited: true,
-            environment: None,
-        },
-        r#"{"Run":{"claim":"c","command":["ls"],"seconds":null,"audited":true}}"#,
+        RunCommand { is_last: true, ..ls() },
+        r#"{"Run":{"claim":"c","command":["ls"],"seconds":null,"is_last":true}}"#,
     );
     pin_job(ServeMcp, r#""Mcp""#);
     let in_sandbox = ServeMcpIn { sandbox: "c-1".parse().unwrap(), briefing: "Hi.".into() };

@@ -171,7 +171,7 @@ impl Project {
 
 pub async fn run(session: &mut ActiveSession<'_>, script: &str) -> Result<CommandEnd> {
     let command = ["/bin/sh", "-c", script].map(String::from).into();
-    let job = RunCommand { claim: CLAIM.parse().unwrap(), command, seconds: None, audited: true, environment: None };
+    let job = RunCommand { audited: true, ..RunCommand::new(CLAIM.parse().unwrap(), command) };
     let report = timeout(PATIENCE, session.run_command(job, tokio::io::empty(), async |_, _| Ok(()))).await.unwrap()?;
     Ok(report.end())
 }

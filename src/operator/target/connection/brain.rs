@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::jobs::{AuditReceiver, Jobs};
-use super::lease::Lease;
+use super::lease::{FirstRenewal, Lease};
 use super::reconnect::{CarriedLink, Silence};
 use super::transport::PodExec;
 use crate::operator::target::{brain_pod, caller};
@@ -76,7 +76,8 @@ impl BrainConnection {
     ) -> Result<Self> {
         let DialledBrain { carried, config } = dial(options.clone()).await?;
         let lease = Lease::new(kube, &config, options.session.clone(), carried.clock_skew);
-        let _renewer = AbortOnDropHandle::new(tokio::spawn(lease.clone().keep_renewing()));
+        let first_renewal = if options.keep { FirstRenewal::AtOnce } else { FirstRenewal::WhenDue };
+        let _renewer = AbortOnDropHandle::new(tokio::spawn(lease.clone().keep_renewing(first_renewal)));
         let _signaller = start_signs_of_life(carried.silence(), lease.clone());
         let role = carried.role.clone();
         let jobs = Jobs::new(carried, options.session.clone(), audit.clone());

@@ -46,6 +46,14 @@ pub struct Lease {
     failure: watch::Sender<Option<String>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FirstRenewal {
+    /// The session may have claims from an earlier run, which may be about to expire.
+    AtOnce,
+    /// The session's claims are yet to be made. A write to a new claim would delay the controller that is filling it.
+    WhenDue,
+}
+
 /// Why a claim is about to expire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExpiryCause {
@@ -76,15 +84,19 @@ impl Lease {
     }
 
     /// Renews the claims until this future is dropped.
-    pub(super) async fn keep_renewing(mut self) {
+    pub(super) async fn keep_renewing(mut self, first: FirstRenewal) {
         self.kube = self.kube.with_retries();
+        let interval = self.term / RENEWALS_PER_LEASE;
+        if first == FirstRenewal::WhenDue {
+            sleep(interval).await;
+        }
         loop {
             let failure = self.renew().await.err().map(|error| describe_failure(&error));
             if let Some(error) = &failure {
                 tracing::warn!(session = %self.session, error, "lease: a renewal failed");
             }
             self.failure.send_replace(failure);
-            sleep(self.term / RENEWALS_PER_LEASE).await;
+            sleep(interval).await;
         }
     }
 

@@ -165,11 +165,22 @@ async fn a_failed_renewal_is_reported_but_does_not_stop_the_others() {
 #[tokio::test(start_paused = true)]
 async fn renewals_go_on_after_a_failure_and_end_with_the_connection() {
     let (kube, calls) = mock::kube(|_| Answer::refusal(400, "BadRequest"));
-    let connection = FakeBrain::default().connect_with(&kube, LinkOptions::temporary(fake::session())).await.unwrap();
+    let kept = LinkOptions { keep: true, ..LinkOptions::temporary(fake::session()) };
+    let connection = FakeBrain::default().connect_with(&kube, kept).await.unwrap();
     sleep(Duration::from_secs(250)).await;
     drop(connection);
     sleep(10 * MINUTE).await;
     assert_eq!(calls.all().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_temporary_session_starts_without_a_renewal() {
+    let (kube, calls) = mock::kube(|_| Answer::list(Vec::<()>::new()));
+    let _connection = FakeBrain::default().connect_with(&kube, LinkOptions::temporary(fake::session())).await.unwrap();
+    sleep(MINUTE).await;
+    assert_eq!(calls.all().len(), 0);
+    sleep(MINUTE + Duration::from_secs(1)).await;
+    assert_eq!(calls.all().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
