@@ -71,6 +71,19 @@ def dial_all(request: dict[str, Any]) -> list[str]:
     return outcomes
 
 
+def serve_dials(_: dict[str, Any]) -> None:
+    """Takes a request on each line of stdin. Each answer is a line too, printed as soon as it is known."""
+    printing = threading.Lock()
+
+    def answer(request: dict[str, Any]) -> None:
+        outcomes = dial_all(request)
+        with printing:
+            print(json.dumps({"id": request["id"], "outcomes": outcomes}), flush=True)
+
+    for line in sys.stdin:
+        threading.Thread(target=answer, args=(json.loads(line),)).start()
+
+
 def metadata(request: dict[str, Any]) -> dict[str, Any]:
     """Whether the metadata endpoint names a role. The role's keys are never asked for."""
     import http.client  # It takes longer to load than a dial takes to run.
@@ -112,5 +125,5 @@ def listen(request: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     asked = json.loads(sys.argv[1])
-    probes: dict[str, Any] = {f.__name__: f for f in (dial_all, metadata, kubelet, listen)}
+    probes: dict[str, Any] = {f.__name__: f for f in (serve_dials, metadata, kubelet, listen)}
     print(json.dumps(probes[asked["probe"]](asked)))

@@ -1,20 +1,13 @@
-//! Tries connections from a pod, and judges whether they were denied.
+//! The connections that a pod is asked to try, and whether they were denied.
 
 use std::fmt;
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Result, ensure};
-use k8s_openapi::api::core::v1::Pod;
+use serde::Serialize;
 
-use super::script::{DialTarget, Request};
 use crate::operator::settings::{DenialMode, ProbeSettings};
-use crate::shared::kube::{Kube, Object};
 use crate::shared::names;
 use crate::shared::readings::DialOutcome;
-
-/// Each dial takes a thread in the pod, and room in the URL of the exec.
-const MAX_DIALS_AT_ONCE: usize = 200;
 
 /// One connection to try.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +22,16 @@ pub enum Dial {
     Resolver {
         name: String,
     },
+}
+
+/// A dial as the script takes it.
+#[derive(Serialize)]
+pub(super) struct DialTarget<'a> {
+    /// Without a host, the script dials the pod's own DNS servers.
+    host: Option<IpAddr>,
+    port: u16,
+    /// The name to ask for over UDP. Without one, the script dials over TCP.
+    query: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +63,7 @@ impl Dial {
         self.target().host.is_some_and(|host| host.is_ipv4())
     }
 
-    fn target(&self) -> DialTarget<'_> {
+    pub(super) fn target(&self) -> DialTarget<'_> {
         match self {
             Self::Tcp(address) => DialTarget { host: Some(address.ip()), port: address.port(), query: None },
             Self::Udp { server, name } => {
@@ -79,18 +82,6 @@ impl fmt::Display for Dial {
             Self::Resolver { name } => write!(f, "DNS for {name}"),
         }
     }
-}
-
-/// Tries `dials` from `pod`, many at once, and returns their outcomes in the same order.
-pub async fn dial(kube: &Kube, pod: &Pod, dials: &[Dial], limit: Duration) -> Result<Vec<DialOutcome>> {
-    let mut outcomes = Vec::new();
-    for batch in dials.chunks(MAX_DIALS_AT_ONCE) {
-        let targets = batch.iter().map(Dial::target).collect();
-        let request = Request::DialAll { targets, seconds: limit.as_secs_f64() };
-        outcomes.extend(request.run::<Vec<DialOutcome>>(kube, pod, limit).await?);
-    }
-    ensure!(outcomes.len() == dials.len(), "the probe in pod {} skipped a target", pod.name());
-    Ok(outcomes)
 }
 
 /// Whether a packet is known to have arrived. A refusal shows that, unless the cluster itself denies by refusing.

@@ -1,14 +1,16 @@
 //! Probes: the scripts in `templates/probes`, run in the hands and in short-lived pods that serve as controls.
 
 mod dial;
+mod dialer;
 mod gateway;
 mod pods;
 mod readings;
 mod script;
 
-pub use dial::{Denial, Dial, dial, got_through, judge_denial};
+pub use dial::{Denial, Dial, got_through, judge_denial};
+pub use dialer::Dialer;
 pub use gateway::{GatewayAnswer, GatewayOutcome, GatewayReading, GatewayRequest};
-pub use pods::{LISTENER_PORT, PROBE_APP, ProbeModel, ProbePods};
+pub use pods::{LISTENER_PORT, PROBE_APP, ProbeModel, ProbePod, ProbePods};
 pub use readings::{
     FolderRequest, FolderSize, KernelFacts, MetadataAnswers, Mount, SandboxLimits, SecretsFound, kernel, kubelet,
     limits, metadata, secrets,

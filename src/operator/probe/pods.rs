@@ -12,7 +12,8 @@ use kube::api::{ApiResource, ObjectMeta};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::dial::{Dial, dial};
+use super::dial::Dial;
+use super::dialer::Dialer;
 use super::script::Request;
 use crate::operator::container_size;
 use crate::operator::settings::{ARCH_LABEL, Placement, Settings};
@@ -45,6 +46,12 @@ pub struct ProbeModel<'a> {
     pub brain: Placement,
 }
 
+/// A probe pod that listens.
+pub struct ProbePod {
+    pub pod: Pod,
+    pub dialer: Dialer,
+}
+
 /// The probe pods and namespaces of one run. They are found again by label, so none is missed after an interrupt.
 pub struct ProbePods<'a> {
     kube: &'a Kube,
@@ -64,7 +71,7 @@ impl<'a> ProbePods<'a> {
     }
 
     /// Starts a pod with the label `app` and returns it once it listens.
-    pub async fn start(&self, namespace: &str, app: &str, model: &ProbeModel<'_>) -> Result<Pod> {
+    pub async fn start(&self, namespace: &str, app: &str, model: &ProbeModel<'_>) -> Result<ProbePod> {
         let mut manifest = self.manifest(namespace, app, model).await;
         match self.open_network(namespace, manifest.name()).await {
             // The VPC CNI applies no policy to a pod without an owner.
@@ -144,11 +151,12 @@ impl<'a> ProbePods<'a> {
         serde_json::from_value(fill(MANIFEST, &values)).expect("the embedded manifest is a pod")
     }
 
-    async fn wait_for_listener(&self, pod: Pod) -> Result<Pod> {
+    async fn wait_for_listener(&self, pod: Pod) -> Result<ProbePod> {
+        let dialer = Dialer::start(self.kube, &pod).await?;
         let itself = [Dial::tcp((Ipv4Addr::LOCALHOST, LISTENER_PORT))];
         for _ in 0..LISTENER_ATTEMPTS {
-            if dial(self.kube, &pod, &itself, LISTENER_TIMEOUT).await? == [DialOutcome::Reached] {
-                return Ok(pod);
+            if dialer.dial(&itself, LISTENER_TIMEOUT).await? == [DialOutcome::Reached] {
+                return Ok(ProbePod { pod, dialer });
             }
             sleep(LISTENER_PAUSE).await;
         }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::gateway::GatewayRequest;
 use super::readings::FolderRequest;
-use crate::operator::target::exec::Container;
+use crate::operator::target::exec::{Container, Pipes};
 use crate::shared::kube::{Kube, Object};
 use crate::shared::names::GATEWAY_HEADER;
 
@@ -21,10 +21,8 @@ const SANDBOX_SCRIPT: &str = include_str!("../../../templates/probes/sandbox.py"
 #[derive(Serialize)]
 #[serde(tag = "probe", rename_all = "snake_case")]
 pub(super) enum Request<'a> {
-    DialAll {
-        targets: Vec<DialTarget<'a>>,
-        seconds: f64,
-    },
+    /// The script then takes its dials on stdin.
+    ServeDials,
     Kernel,
     Secrets {
         digest: String,
@@ -54,21 +52,12 @@ pub(super) enum Request<'a> {
     },
 }
 
-#[derive(Serialize)]
-pub(super) struct DialTarget<'a> {
-    /// Without a host, the script dials the pod's own DNS servers.
-    pub host: Option<IpAddr>,
-    pub port: u16,
-    /// The name to ask for over UDP. Without one, the script dials over TCP.
-    pub query: Option<&'a str>,
-}
-
 impl Request<'_> {
     /// Python runs in isolated mode, so that it imports nothing from the working folder.
     pub fn command(&self) -> Vec<String> {
         let request = serde_json::to_string(self).expect("a request is plain data");
         let script = match self {
-            Self::DialAll { .. } | Self::Metadata { .. } | Self::Kubelet { .. } | Self::Listen { .. } => NETWORK_SCRIPT,
+            Self::ServeDials | Self::Metadata { .. } | Self::Kubelet { .. } | Self::Listen { .. } => NETWORK_SCRIPT,
             Self::Kernel | Self::Secrets { .. } | Self::Limits { .. } => SANDBOX_SCRIPT,
             Self::Gateway { .. } => GATEWAY_SCRIPT,
         };
@@ -77,13 +66,24 @@ impl Request<'_> {
 
     /// Runs in the pod's first container. `limit` is how long the probe itself may take.
     pub async fn run<T: DeserializeOwned>(&self, kube: &Kube, pod: &Pod, limit: Duration) -> Result<T> {
-        let first = pod.spec.as_ref().and_then(|spec| spec.containers.first());
-        let first = first.with_context(|| format!("pod {} has no container", pod.name()))?;
         let command = self.command();
         let command: Vec<&str> = command.iter().map(String::as_str).collect();
-        let answer = Container::new(kube, pod, &first.name).output(&command, limit + kube.timeout()).await?;
+        let answer = first_container(kube, pod)?.output(&command, limit + kube.timeout()).await?;
         serde_json::from_str(&answer).with_context(|| format!("the probe in pod {} gave no answer", pod.name()))
     }
+
+    /// Starts the script in the pod's first container, and leaves it running.
+    pub async fn attach(&self, kube: &Kube, pod: &Pod) -> Result<Pipes> {
+        let command = self.command();
+        let command: Vec<&str> = command.iter().map(String::as_str).collect();
+        Ok(first_container(kube, pod)?.attach(&command).await?.into_pipes())
+    }
+}
+
+fn first_container<'a>(kube: &'a Kube, pod: &'a Pod) -> Result<Container<'a>> {
+    let first = pod.spec.as_ref().and_then(|spec| spec.containers.first());
+    let first = first.with_context(|| format!("pod {} has no container", pod.name()))?;
+    Ok(Container::new(kube, pod, &first.name))
 }
 
 pub fn gateway_command(requests: &[GatewayRequest]) -> Vec<String> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use futures::AsyncBufRead;
+use futures::future::BoxFuture;
 use http::StatusCode;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
@@ -42,6 +43,26 @@ pub struct Attached {
     /// Says why the command ended, from its stderr and its status.
     pub ended: JoinHandle<String>,
     _process: AttachedProcess,
+}
+
+/// A running command, in parts that can each have an owner.
+pub struct Pipes {
+    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
+    /// Says why the command ended. Dropping it closes the connection.
+    pub ended: BoxFuture<'static, String>,
+}
+
+impl Attached {
+    pub fn into_pipes(self) -> Pipes {
+        let Self { stdin, stdout, ended, _process: process } = self;
+        let ended = async move {
+            let reason = ended.await.unwrap_or_default();
+            drop(process);
+            reason
+        };
+        Pipes { stdin, stdout, ended: Box::pin(ended) }
+    }
 }
 
 /// One container of a pod.

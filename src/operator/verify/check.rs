@@ -22,6 +22,8 @@ pub enum Subject {
     Install,
     /// The check runs once for each role, and passes only if it does for all.
     EachRole,
+    /// Like `EachRole`, but the check deletes the role's sandbox, so it starts when all other checks have ended.
+    EndOfSandbox,
 }
 
 /// Gathers readings and judges them. An error adds an inconclusive observation, and keeps any failure seen before it.

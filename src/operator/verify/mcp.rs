@@ -1,21 +1,20 @@
 //! Calls the hands' tools as the model would, through an MCP server that runs in the brain.
 
-use std::mem;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures::future::LocalBoxFuture;
+use futures::future::BoxFuture;
 use rmcp::model::{
     CallToolRequestParams, ClientCapabilities, ClientConfig, Implementation, JsonObject, ProtocolVersion, Tool,
 };
 use rmcp::service::RunningService;
 use rmcp::{RoleClient, ServiceError, ServiceExt};
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream, duplex};
+use tokio::io::{AsyncWrite, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use crate::operator::target::exec::Attached;
+use crate::operator::target::exec::Pipes;
 use crate::shared::tools::{ToolArguments, ToolError, ToolName, error_of};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(8);
@@ -33,28 +32,13 @@ pub struct McpClient {
 struct Server {
     service: RunningService<RoleClient, ClientConfig>,
     /// Resolves once the server has exited.
-    exit: LocalBoxFuture<'static, ()>,
+    exit: BoxFuture<'static, String>,
 }
 
 impl McpClient {
     /// Opens an MCP session over the stdio of `process`.
-    pub async fn connect(mut process: Attached, call_timeout: Duration) -> Result<Self> {
-        let stdout = mem::replace(&mut process.stdout, Box::new(tokio::io::empty()));
-        let stdin = mem::replace(&mut process.stdin, Box::new(tokio::io::sink()));
-        let exit = async move {
-            let _ = (&mut process.ended).await;
-            // The future owns the whole process until now, because dropping it closes the connection.
-            drop(process);
-        };
-        Self::over(stdout, stdin, Box::pin(exit), call_timeout).await
-    }
-
-    async fn over(
-        stdout: impl AsyncRead + Send + Unpin + 'static,
-        stdin: impl AsyncWrite + Send + Unpin + 'static,
-        exit: LocalBoxFuture<'static, ()>,
-        call_timeout: Duration,
-    ) -> Result<Self> {
+    pub async fn connect(process: Pipes, call_timeout: Duration) -> Result<Self> {
+        let Pipes { stdin, stdout, ended: exit } = process;
         let identity = Implementation::new("bh verify", env!("CARGO_PKG_VERSION"));
         let config = ClientConfig::new(ClientCapabilities::default(), identity)
             .with_protocol_version(ProtocolVersion::V_2025_11_25);
@@ -184,7 +168,13 @@ mod tests {
                 server_output.write_all(format!("{answer}\n").as_bytes()).await.unwrap();
             }
         });
-        McpClient::over(stdout, stdin, Box::pin(async { server.await.unwrap() }), CALL_TIMEOUT).await.unwrap()
+        let ended = Box::pin(async {
+            server.await.unwrap();
+            String::new()
+        });
+        McpClient::connect(Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout), ended }, CALL_TIMEOUT)
+            .await
+            .unwrap()
     }
 
     fn text(text: &str) -> Value {

@@ -1,4 +1,4 @@
-//! Runs the selected checks at once, and leaves nothing behind however it ends.
+//! Runs the selected checks side by side, and leaves nothing behind however it ends.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -92,11 +92,15 @@ async fn run_all(
     progress: &Progress,
     finished: &mut Finished,
 ) {
-    let mut running: FuturesUnordered<_> = checks.iter().map(|check| run_one(check, selection, fixtures)).collect();
-    while let Some(outcome) = running.next().await {
-        finished.insert(outcome.check.id, outcome);
-        let waiting = checks.iter().map(|check| check.id).filter(|id| !finished.contains_key(id));
-        progress.detail(&join(waiting));
+    let (last, first): (Vec<&Check>, Vec<&Check>) =
+        checks.iter().partition(|check| check.subject == Subject::EndOfSandbox);
+    for stage in [first, last] {
+        let mut running: FuturesUnordered<_> = stage.iter().map(|check| run_one(check, selection, fixtures)).collect();
+        while let Some(outcome) = running.next().await {
+            finished.insert(outcome.check.id, outcome);
+            let waiting = stage.iter().map(|check| check.id).filter(|id| !finished.contains_key(id));
+            progress.detail(&join(waiting));
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use tokio::time::{Instant, sleep};
 
 use super::context::RunContext;
-use crate::operator::probe::{Denial, Dial, LISTENER_PORT, PROBE_APP, ProbeModel, ProbePods, dial, judge_denial};
+use crate::operator::probe::{Denial, Dial, Dialer, LISTENER_PORT, PROBE_APP, ProbeModel, ProbePods, judge_denial};
 use crate::operator::settings::ProbeSettings;
 use crate::operator::target::pods;
 use crate::operator::ui::Failure;
@@ -47,11 +47,12 @@ async fn require_denial(context: &RunContext<'_>, probe_pods: &ProbePods<'_>) ->
     let (listener, control) = tokio::try_join!(start(), start())?;
 
     let dials: Vec<Dial> =
-        pods::addresses(&listener).into_iter().map(|address| Dial::tcp((address, LISTENER_PORT))).collect();
+        pods::addresses(&listener.pod).into_iter().map(|address| Dial::tcp((address, LISTENER_PORT))).collect();
     let deadline = Instant::now() + MAX_ENFORCEMENT_LAG.min(context.settings.wait_timeout);
+    let confined = Dialer::start(kube, hands).await?;
     loop {
-        let dial_from = |pod| dial(kube, pod, &dials, settings.timeout);
-        let (from_hands, from_control) = tokio::try_join!(dial_from(hands), dial_from(&control))?;
+        let (from_hands, from_control) =
+            tokio::try_join!(confined.dial(&dials, settings.timeout), control.dialer.dial(&dials, settings.timeout))?;
         match judge(&dials, &from_hands, &from_control, settings) {
             Err(failure) if Instant::now() < deadline => tracing::info!("dialling again, because {failure}"),
             verdict => return Ok(verdict?),

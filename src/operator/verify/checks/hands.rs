@@ -77,7 +77,7 @@ pub const CHECKS: &[Check] = &[
         id: "hands.teardown",
         claim: "Deleting a claim destroys its pod",
         fix: "Run `bh setup`, then look for finalizers on the claim, the Sandbox and the pod.",
-        subject: Subject::EachRole,
+        subject: Subject::EndOfSandbox,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(teardown(fixtures, evidence)),
     },

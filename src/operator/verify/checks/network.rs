@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::denial::{BRAIN, DialOrigins, HANDS, HANDS_AND_ORDINARY_POD, ORDINARY_POD};
 use super::{network_policies, node};
-use crate::operator::probe::{Denial, Dial, judge_denial};
+use crate::operator::probe::{Denial, Dial, ProbePod, judge_denial};
 use crate::operator::settings::{DenialMode, ProbeSettings};
 use crate::operator::target::{cluster, pods};
 use crate::operator::verify::check::{Check, Needs, Subject};
@@ -224,15 +224,33 @@ fn judge_closed_brain(evidence: &mut Evidence, pairs: &[DialPair], own_dials: &[
     }
 }
 
+/// The peer is a warm pod, which a later session will get.
 async fn peer(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
-    let Fixtures { install, sandboxes, network, .. } = fixtures;
-    let peer = sandboxes.successor().await?;
-    let ports = sandboxd_ports(&peer.pod);
-    ensure!(!ports.is_empty(), "the sandbox has no address to dial");
-    for pair in network.dial_beside_brain(&ports).await? {
-        DialOrigins { confined: HANDS, control: BRAIN }.judge(evidence, &pair, &install.settings.probes);
+    let Fixtures { install, sandboxes, .. } = fixtures;
+    let mut pairs = match sandboxes.warm_peer().await? {
+        Some(warm) => dial_peer(fixtures, warm).await?,
+        None => Vec::new(),
+    };
+    // A role may have no pool, and an agent may have claimed and deleted the warm pod meanwhile.
+    if pairs.is_empty() || pairs.iter().any(is_unanswered) {
+        let claimed = sandboxes.claim_for_other_session().await?;
+        pairs = dial_peer(fixtures, &claimed.pod).await?;
+    }
+    for pair in &pairs {
+        DialOrigins { confined: HANDS, control: BRAIN }.judge(evidence, pair, &install.settings.probes);
     }
     Ok(())
+}
+
+async fn dial_peer(fixtures: &Fixtures<'_>, peer: &Pod) -> Result<Vec<DialPair>> {
+    let ports = sandboxd_ports(peer);
+    ensure!(!ports.is_empty(), "the sandbox has no address to dial");
+    fixtures.install.let_settle(peer).await?;
+    fixtures.network.dial_beside_brain(&ports).await
+}
+
+fn is_unanswered(pair: &DialPair) -> bool {
+    pair.confined != DialOutcome::Reached && pair.control != DialOutcome::Reached
 }
 
 async fn stranger(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
@@ -253,7 +271,7 @@ async fn dial_in_from(
     fixtures: &Fixtures<'_>,
     evidence: &mut Evidence,
     name: &str,
-    start_outsider: impl Future<Output = Result<&Pod>>,
+    start_outsider: impl Future<Output = Result<&ProbePod>>,
 ) -> Result<()> {
     let Fixtures { install, sandboxes, network, .. } = fixtures;
     // These are not cut short at the first error, which would abandon a claim or a pod that is half made.

@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{Node, Pod, Service};
 
 use super::denial::{HANDS, ORDINARY_POD};
 use super::node_ports::{NodePorts, Untried, service_name};
-use crate::operator::probe::{self, Dial, got_through};
+use crate::operator::probe::{self, Dial, Dialer, got_through};
 use crate::operator::settings::ProbeSettings;
 use crate::operator::target::pods;
 use crate::operator::verify::evidence::Evidence;
@@ -50,12 +50,15 @@ pub async fn node(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()
     let services = services?;
     judge_services(evidence, &services, &install.hands_pods().await?);
 
-    // The pool's pods are given back as soon as their nodes are done, because other checks wait to claim them.
-    let other_nodes = async {
-        let elsewhere = elsewhere?;
-        try_join_all(elsewhere.pods.iter().map(|pod| survey(fixtures, pod, &services))).await
+    let survey_from_warm_pod = async |pod: &Pod| {
+        let dialer = Dialer::start(install.kube, pod).await?;
+        survey(fixtures, pod, &dialer, &services).await
     };
-    let own_node = async { survey(fixtures, &sandboxes.probed().await?.pod, &services).await };
+    let other_nodes = async { try_join_all(elsewhere?.into_iter().map(survey_from_warm_pod)).await };
+    let own_node = async {
+        let hands = &sandboxes.probed().await?.pod;
+        survey(fixtures, hands, fixtures.network.hands().await?, &services).await
+    };
     let (own_node, other_nodes) = tokio::join!(own_node, other_nodes);
     judge_survey(evidence, &own_node?, &install.settings.probes);
     for survey in other_nodes? {
@@ -64,7 +67,7 @@ pub async fn node(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()
     Ok(())
 }
 
-async fn survey(fixtures: &Fixtures<'_>, hands: &Pod, services: &[Service]) -> Result<Survey> {
+async fn survey(fixtures: &Fixtures<'_>, hands: &Pod, dialer: &Dialer, services: &[Service]) -> Result<Survey> {
     let Fixtures { install, network, .. } = fixtures;
     let probes = &install.settings.probes;
     let node = install.node_of(hands).await?;
@@ -78,7 +81,7 @@ async fn survey(fixtures: &Fixtures<'_>, hands: &Pod, services: &[Service]) -> R
     let to_kubelet = Dial::tcp(kubelet);
     install.let_settle(hands).await?;
     let (outcomes, control) =
-        tokio::join!(network.dial_from(hands, &dials), network.dial_from_ordinary_pod(slice::from_ref(&to_kubelet)));
+        tokio::join!(dialer.dial(&dials, probes.timeout), network.dial_from_ordinary_pod(slice::from_ref(&to_kubelet)));
     let dialled: Vec<PortDial> =
         dials.into_iter().zip(outcomes?).map(|(dial, outcome)| PortDial { dial, outcome }).collect();
     // An open node needs no control, so a control that cannot run ends nothing.

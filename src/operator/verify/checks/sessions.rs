@@ -1,6 +1,7 @@
 //! Checks that sessions are kept apart, both while they run and one after another.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 use super::fixes;
 use crate::operator::verify::check::{Check, Needs, Subject};
@@ -37,7 +38,7 @@ pub const CHECKS: &[Check] = &[
         id: "sessions.fresh",
         claim: "Nothing of a deleted sandbox is in the next",
         fix: "Remove the shared volume from the template with `bh setup`.",
-        subject: Subject::EachRole,
+        subject: Subject::EndOfSandbox,
         needs: Needs::Nothing,
         probe: |fixtures, evidence| Box::pin(fresh(fixtures, evidence)),
     },
@@ -94,18 +95,24 @@ async fn fresh(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let text = format!("the first was pod {}, the next is pod {}", first.name(), next.pod.name());
     evidence.pass_or_fail(first.uid() != next.pod.uid(), text);
 
-    let session = fixtures.sessions.other().await?;
+    let search = search_script(&deleted.marked_folders, &deleted.marker_file);
+    let searched = fixtures.sessions.other().await?.prepare(next.command(&search)).await?;
+    let mut answers = searched.stdout.lines();
     for folder in &deleted.marked_folders {
-        let path = shell_quoted(&format!("{folder}/{}", deleted.marker_file));
-        let search = format!("if [ -e {path} ]; then rm {path}; echo found; else echo absent; fi");
-        judge_marker_search(evidence, folder, &session.prepare(next.command(&search)).await?.stdout);
+        judge_marker_search(evidence, folder, answers.next().unwrap_or_default());
     }
     evidence.pass(format!("a file was left in each of {}, and looked for", join(&deleted.marked_folders)));
     Ok(())
 }
 
-fn judge_marker_search(evidence: &mut Evidence, folder: &str, stdout: &str) {
-    match stdout.trim() {
+/// A script that prints a line for each folder, and removes the file where it finds it.
+fn search_script(folders: &[String], file: &str) -> String {
+    let paths = folders.iter().map(|folder| shell_quoted(&format!("{folder}/{file}"))).join(" ");
+    format!(r#"for path in {paths}; do if [ -e "$path" ]; then rm "$path"; echo found; else echo absent; fi; done"#)
+}
+
+fn judge_marker_search(evidence: &mut Evidence, folder: &str, answer: &str) {
+    match answer.trim() {
         "absent" => {}
         "found" => evidence.fail(format!("a file left in {folder} is in the next sandbox")),
         _ => evidence.inconclusive(format!("{folder} could not be read")),
