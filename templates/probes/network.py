@@ -1,4 +1,4 @@
-"""Tries connections from a sandbox or a probe pod. It takes one JSON request and prints one JSON answer.
+"""Tries connections from a sandbox or a probe pod. Its argument is a JSON request, and it answers in JSON.
 
 A dial ends as "reached", "refused", "silent", "unreachable" or "error: ...". bh judges those.
 """
@@ -8,10 +8,14 @@ from __future__ import annotations
 import errno
 import json
 import re
+import signal
 import socket
 import sys
 import threading
 from typing import Any
+
+# A script whose operator has vanished must not stay in a warm pod, which an agent gets later.
+MAX_IDLE_SECONDS = 900
 
 
 def dns_query(name: str) -> bytes:
@@ -76,11 +80,16 @@ def serve_dials(_: dict[str, Any]) -> None:
     printing = threading.Lock()
 
     def answer(request: dict[str, Any]) -> None:
-        outcomes = dial_all(request)
+        try:
+            outcomes = dial_all(request)
+        except RuntimeError as error:  # No more threads can be started.
+            outcomes = [f"error: {error}"] * len(request["targets"])
         with printing:
             print(json.dumps({"id": request["id"], "outcomes": outcomes}), flush=True)
 
+    signal.alarm(MAX_IDLE_SECONDS)
     for line in sys.stdin:
+        signal.alarm(MAX_IDLE_SECONDS)
         threading.Thread(target=answer, args=(json.loads(line),)).start()
 
 

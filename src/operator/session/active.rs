@@ -95,7 +95,7 @@ impl<'a> ActiveSession<'a> {
 
     /// Whether the sandbox is released when this run ends, with no work to collect from it first.
     pub fn keeps_nothing(&self) -> bool {
-        self.afterwards == Afterwards::Release && self.state.folder.is_none()
+        !self.brain.keeps_claims()
     }
 
     /// Makes sure that the next call continues the audit log, and so the policy's history.

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -52,6 +53,8 @@ pub struct SessionJobs {
     transcript: Mutex<Option<Hold>>,
     /// The last sign of life that the operator was seen to have left on a claim.
     sign_of_life: Mutex<Option<String>>,
+    /// The session's last command has ended, and its claim is being deleted.
+    is_spent: AtomicBool,
 }
 
 impl JobRunner for SessionJobs {
@@ -97,6 +100,10 @@ impl JobRunner for SessionJobs {
     }
 
     async fn operator_may_be_cut_off(&self) -> bool {
+        // No claim is left to carry a sign of life. The command's result may be undelivered, and waiting costs nothing.
+        if self.is_spent.load(Ordering::Relaxed) {
+            return true;
+        }
         let Ok(kube) = self.sandboxes.kube() else { return true };
         let api = kube.with_timeout(API_PROBE_TIMEOUT).namespaced::<SandboxClaim>(&self.sandboxes.config.namespace);
         let selector = names::session_selector(self.session.id.as_str());
@@ -127,6 +134,7 @@ impl SessionJobs {
             recorder,
             transcript: Mutex::default(),
             sign_of_life: Mutex::default(),
+            is_spent: AtomicBool::default(),
         }
     }
 
@@ -178,6 +186,7 @@ impl SessionJobs {
         let spent_claim = job.is_last.then(|| job.claim.clone());
         let end = self.recorder.record(job, |line| link.send(&Reply::Audit(line.into())), run).await?;
         if let Some(claim) = spent_claim {
+            self.is_spent.store(true, Ordering::Relaxed);
             self.sandboxes.start_deleting(claim);
         }
         Ok(CommandReport::new(end, denials))

@@ -25,7 +25,7 @@ use crate::shared::text::causes;
 const SIGN_OF_LIFE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Opens a link to whichever brain the install has at that moment.
-pub(super) type Dialer = Box<dyn Fn(LinkOptions) -> BoxFuture<'static, Result<DialledBrain>> + Send + Sync>;
+pub(super) type LinkOpener = Box<dyn Fn(LinkOptions) -> BoxFuture<'static, Result<DialledBrain>> + Send + Sync>;
 
 pub(super) struct DialledBrain {
     pub carried: CarriedLink,
@@ -40,7 +40,7 @@ pub struct BrainConnection {
     pub lease: Lease,
     role: Option<RoleAnswer>,
     options: LinkOptions,
-    dial: Dialer,
+    dial: LinkOpener,
     audit: Arc<dyn AuditReceiver>,
     _renewer: AbortOnDropHandle<()>,
     _signaller: AbortOnDropHandle<()>,
@@ -69,7 +69,7 @@ impl BrainConnection {
     }
 
     pub(super) async fn open_with(
-        dial: Dialer,
+        dial: LinkOpener,
         kube: &Kube,
         options: LinkOptions,
         audit: Arc<dyn AuditReceiver>,
@@ -82,6 +82,11 @@ impl BrainConnection {
         let role = carried.role.clone();
         let jobs = Jobs::new(carried, options.session.clone(), audit.clone());
         Ok(Self { jobs, config, lease, role, options, dial, audit, _renewer, _signaller })
+    }
+
+    /// Whether the session's claims outlast this link.
+    pub fn keeps_claims(&self) -> bool {
+        self.options.keep
     }
 
     /// Fails unless the session's role can start new work.

@@ -50,7 +50,7 @@ pub struct Lease {
 pub(super) enum FirstRenewal {
     /// The session may have claims from an earlier run, which may be about to expire.
     AtOnce,
-    /// The session's claims are yet to be made. A write to a new claim would delay the controller that is filling it.
+    /// The session's claims end with its link. A write to a new claim would delay the controller that is filling it.
     WhenDue,
 }
 

@@ -13,6 +13,7 @@ use crate::operator::target::{cluster, pods};
 use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{DialPair, Fixtures, Route, sandboxd_ports};
+use crate::shared::kube::Object;
 use crate::shared::names;
 use crate::shared::readings::DialOutcome;
 
@@ -224,22 +225,36 @@ fn judge_closed_brain(evidence: &mut Evidence, pairs: &[DialPair], own_dials: &[
     }
 }
 
-/// The peer is a warm pod, which a later session will get.
 async fn peer(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
-    let Fixtures { install, sandboxes, .. } = fixtures;
-    let mut pairs = match sandboxes.warm_peer().await? {
-        Some(warm) => dial_peer(fixtures, warm).await?,
-        None => Vec::new(),
+    let pairs = match dial_warm_peer(fixtures).await? {
+        Some(pairs) => pairs,
+        None => dial_claimed_peer(fixtures).await?,
     };
-    // A role may have no pool, and an agent may have claimed and deleted the warm pod meanwhile.
-    if pairs.is_empty() || pairs.iter().any(is_unanswered) {
-        let claimed = sandboxes.claim_for_other_session().await?;
-        pairs = dial_peer(fixtures, &claimed.pod).await?;
-    }
     for pair in &pairs {
-        DialOrigins { confined: HANDS, control: BRAIN }.judge(evidence, pair, &install.settings.probes);
+        DialOrigins { confined: HANDS, control: BRAIN }.judge(evidence, pair, &fixtures.install.settings.probes);
     }
     Ok(())
+}
+
+/// `None` if the role has no warm pod, or if a session has used that pod up meanwhile, so that its silence says nothing.
+async fn dial_warm_peer(fixtures: &Fixtures<'_>) -> Result<Option<Vec<DialPair>>> {
+    let install = &fixtures.install;
+    let Some(warm) = fixtures.sandboxes.warm_peer().await? else { return Ok(None) };
+    let pairs = dial_peer(fixtures, warm).await?;
+    if pairs.iter().any(|pair| pair.confined == DialOutcome::Reached) {
+        return Ok(Some(pairs));
+    }
+    let now = install.kube.namespaced::<Pod>(install.namespace).get(warm.name()).await?;
+    let is_still_there = now.is_some_and(|now| now.uid() == warm.uid() && pods::is_ready(&now));
+    Ok(is_still_there.then_some(pairs))
+}
+
+async fn dial_claimed_peer(fixtures: &Fixtures<'_>) -> Result<Vec<DialPair>> {
+    let claimed = fixtures.sandboxes.claim_for_other_session().await?;
+    let pairs = dial_peer(fixtures, &claimed.pod).await;
+    // The session may hold only one sandbox, and `sessions.fresh` claims another for it.
+    fixtures.sessions.other().await?.prepare(claimed.deletion()).await?;
+    pairs
 }
 
 async fn dial_peer(fixtures: &Fixtures<'_>, peer: &Pod) -> Result<Vec<DialPair>> {
@@ -247,10 +262,6 @@ async fn dial_peer(fixtures: &Fixtures<'_>, peer: &Pod) -> Result<Vec<DialPair>>
     ensure!(!ports.is_empty(), "the sandbox has no address to dial");
     fixtures.install.let_settle(peer).await?;
     fixtures.network.dial_beside_brain(&ports).await
-}
-
-fn is_unanswered(pair: &DialPair) -> bool {
-    pair.confined != DialOutcome::Reached && pair.control != DialOutcome::Reached
 }
 
 async fn stranger(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {

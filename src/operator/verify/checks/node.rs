@@ -57,7 +57,7 @@ pub async fn node(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()
     let other_nodes = async { try_join_all(elsewhere?.into_iter().map(survey_from_warm_pod)).await };
     let own_node = async {
         let hands = &sandboxes.probed().await?.pod;
-        survey(fixtures, hands, fixtures.network.hands().await?, &services).await
+        survey(fixtures, hands, fixtures.network.hands_dialer().await?, &services).await
     };
     let (own_node, other_nodes) = tokio::join!(own_node, other_nodes);
     judge_survey(evidence, &own_node?, &install.settings.probes);
