@@ -11,6 +11,7 @@ mod pod_identity;
 mod readings;
 mod rules;
 mod sandbox;
+mod servers;
 mod supervisor;
 mod tools;
 mod tunnel;

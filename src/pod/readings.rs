@@ -60,12 +60,12 @@ fn rules_in_force() -> RulesInForce {
 }
 
 fn try_rules(rules: &Rules) -> Result<()> {
-    Policy::parse("the policy", &rules.policy)?;
+    Policy::parse("the policy", &rules.policy, &rules.mcp_servers)?;
     Broker::new(EgressConfig::in_pod()).credentials(rules)?;
     ensure!(rules.hands_egress.is_empty() || has_relay(), NO_RELAY);
     for (name, role) in &rules.roles {
         if let Some(policy) = &role.policy {
-            Policy::parse(&format!("the policy of role {name}"), policy)?;
+            Policy::parse(&format!("the policy of role {name}"), policy, &rules.mcp_servers)?;
         }
         ensure!(role.hands_egress.is_empty() || has_relay(), NO_RELAY);
     }

@@ -68,6 +68,11 @@ id! {
 }
 
 id! {
+    /// Names one of the operator's own MCP servers.
+    ServerName, "an MCP server's name"
+}
+
+id! {
     /// Names an agent's conversation, which a later turn can continue.
     ConversationId, "a conversation's id"
 }

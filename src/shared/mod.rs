@@ -12,6 +12,7 @@ pub mod job_list;
 pub mod kube;
 pub mod link;
 pub mod logging;
+pub mod mcp_servers;
 pub mod names;
 pub mod pod_cli;
 pub mod policy;

@@ -42,6 +42,8 @@ pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";
 
 /// On a sandbox's pod: its role, unless that is the default one.
 pub const ROLE_LABEL: &str = "brain-and-hands/role";
+/// Marks a claim whose sandbox runs an MCP server, and is not for the agent's own tools.
+pub const MCP_SERVER_LABEL: &str = "brain-and-hands/mcp-server";
 /// The controller puts this on every pod and Sandbox that it makes from a template.
 pub const TEMPLATE_HASH_LABEL: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
 /// The controller puts this on a pool's pods and Sandboxes, until they are claimed.

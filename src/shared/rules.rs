@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::destination::{Destination, EgressOrigin, all_destinations};
 use super::digest::sha256;
+use super::mcp_servers::McpServers;
 use super::role::{RoleName, SandboxSizes};
 use super::text::join;
 
@@ -32,6 +33,9 @@ pub struct Rules {
     /// The roles of `bh.toml`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub roles: BTreeMap<RoleName, RoleRules>,
+    /// A role's rules keep them all, since a policy that roles share may name the tools of any.
+    #[serde(default, skip_serializing_if = "McpServers::is_empty")]
+    pub mcp_servers: McpServers,
     /// In one role's rules, the credentials of the whole install. All are kept out of what an origin answers.
     #[serde(skip)]
     pub install_credentials: BTreeSet<String>,
@@ -93,6 +97,7 @@ impl Rules {
     pub fn credential_names(&self) -> BTreeSet<&str> {
         let of_roles = self.roles.values().flat_map(|role| all_destinations(&role.destinations, &role.hands_egress));
         let destinations = all_destinations(&self.destinations, &self.hands_egress).chain(of_roles);
+        let destinations = destinations.chain(self.mcp_servers.destinations());
         let named = destinations.filter_map(|destination| destination.credential.as_ref());
         named.chain(&self.install_credentials).map(String::as_str).collect()
     }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use crate::shared::audit::{AuditRecord, RecordKind};
 use crate::shared::digest::abbreviated;
+use crate::shared::mcp_servers::{ALL_ARGUMENTS, is_server_tool};
 use crate::shared::text::{one_line, shorten};
 
 const MAX_SUBJECT_CHARS: usize = 100;
@@ -35,9 +36,12 @@ fn grounds(record: &AuditRecord) -> String {
     text
 }
 
-/// What a call was about: its request, command, path or claim.
+/// What a call was about: its arguments, request, command, path or claim.
 pub fn subject(record: &AuditRecord) -> String {
     let field = |name: &str| record.input[name].as_str();
+    if is_server_tool(&record.tool) {
+        return shorten(field(ALL_ARGUMENTS).unwrap_or_default(), MAX_SUBJECT_CHARS);
+    }
     let subject = match field("host") {
         Some(host) => {
             let method = field("method").unwrap_or_default();

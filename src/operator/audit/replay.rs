@@ -12,6 +12,7 @@ use super::describe::subject;
 use super::files::LogFiles;
 use crate::shared::audit::{AuditRecord, ChainVerifier, Decision, InputJoiner, RecordKind};
 use crate::shared::ids::SessionId;
+use crate::shared::mcp_servers::McpServers;
 use crate::shared::policy::{Engine, Policy};
 use crate::shared::role::RoleName;
 
@@ -54,7 +55,7 @@ pub struct Replay {
 
 impl Replay {
     /// With a `role`, the calls of every other are left out.
-    pub fn run(policy: &Policy, log: &LogFiles, role: Option<RoleName>) -> Result<Self> {
+    pub fn run(policy: &Policy, servers: &McpServers, log: &LogFiles, role: Option<RoleName>) -> Result<Self> {
         let mut replay = Self::default();
         let mut inputs = InputJoiner::default();
         let mut records = Vec::new();
@@ -73,7 +74,7 @@ impl Replay {
         let mut calls = BTreeMap::new();
         for history in histories.into_values() {
             // An engine consumes its policy, and Dogwood cannot clone one.
-            let mut engine = Engine::new(Policy::parse("the policy", &policy.text)?);
+            let mut engine = Engine::new(Policy::parse("the policy", &policy.text, servers)?);
             let mut awaiting_outcome = HashSet::new();
             for (place, record) in history {
                 if record.event == RecordKind::Outcome {

@@ -45,7 +45,13 @@ fn dispatch_log() -> String {
 fn replay(policy: &str, log: &str) -> Replay {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, log).unwrap();
-    Replay::run(&Policy::parse("test", policy).unwrap(), &LogFiles::File(file.path().into()), None).unwrap()
+    Replay::run(
+        &Policy::parse("test", policy, &Default::default()).unwrap(),
+        &Default::default(),
+        &LogFiles::File(file.path().into()),
+        None,
+    )
+    .unwrap()
 }
 
 fn replayed_decisions(policy: &str) -> Vec<Decision> {

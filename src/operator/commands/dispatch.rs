@@ -103,7 +103,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         // These wait for nothing, so they need no runtime, and a signal may simply end them.
         Command::Generate(generate) => generate.run(cli::documented(), &context.printer)?,
         Command::Changes(Changes::Local(changes)) => changes.run(&context.printer)?,
-        Command::Policy(policy) => policy.run(&context.printer)?,
+        Command::Policy(policy) => policy.run(context)?,
         Command::Pod(_) => unreachable!("main hands this to the pod's side"),
     }
     Ok(Exit::Success)

@@ -6,9 +6,12 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::context::Context;
 use crate::operator::audit::{LogFiles, Replay, ReplayedCall};
+use crate::operator::settings::read_mcp_servers;
 use crate::operator::ui::{Exit, Failure, Printer, table};
 use crate::shared::audit::{ChainVerifier, Decision};
+use crate::shared::mcp_servers::McpServers;
 use crate::shared::policy::{self, Policy, PolicyError};
 use crate::shared::role::RoleName;
 use crate::shared::text::count;
@@ -46,19 +49,21 @@ struct ReplayReport<'a> {
 }
 
 impl PolicyCommand {
-    pub fn run(self, printer: &Printer) -> Result<()> {
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        let printer = &context.printer;
+        let servers = || anyhow::Ok(read_mcp_servers(&context.sources()?)?);
         match self {
-            Self::Check { file } => check(&file, printer)?,
-            Self::Replay { file, log, role } => replay(&file, &log, role, printer)?,
-            Self::Schema => printer.data(policy::SCHEMA.trim_end()),
+            Self::Check { file } => check(&file, &servers()?, printer)?,
+            Self::Replay { file, log, role } => replay(&file, &servers()?, &log, role, printer)?,
+            Self::Schema => printer.data(policy::schema::current(&servers()?).trim_end()),
             Self::Default => printer.data(policy::DEFAULT.trim_end()),
         }
         Ok(())
     }
 }
 
-fn check(file: &Path, printer: &Printer) -> Result<()> {
-    let policy = Policy::read(file).map_err(|error| {
+fn check(file: &Path, servers: &McpServers, printer: &Printer) -> Result<()> {
+    let policy = Policy::read(file, servers).map_err(|error| {
         // To other commands an invalid policy is a bad setting. Here it is the answer to the user's question.
         let exit = if matches!(error, PolicyError::Read { .. }) { Exit::Usage } else { Exit::Failed };
         Failure { exit, ..Failure::of(&error.into()) }
@@ -80,10 +85,10 @@ fn check(file: &Path, printer: &Printer) -> Result<()> {
     Ok(())
 }
 
-fn replay(file: &Path, log_file: &Path, role: Option<RoleName>, printer: &Printer) -> Result<()> {
-    let policy = Policy::read(file)?;
+fn replay(file: &Path, servers: &McpServers, log_file: &Path, role: Option<RoleName>, printer: &Printer) -> Result<()> {
+    let policy = Policy::read(file, servers)?;
     let log = LogFiles::File(log_file.to_owned());
-    let Replay { calls, chains, incomplete_calls } = Replay::run(&policy, &log, role)?;
+    let Replay { calls, chains, incomplete_calls } = Replay::run(&policy, servers, &log, role)?;
     if chains.heads.is_empty() && chains.faults.is_empty() {
         let empty = Failure::usage(format!("{} holds no audit line", log_file.display()));
         bail!(empty.hint("bh audit --output json > FILE"));

@@ -78,6 +78,8 @@ pub enum Scope {
     Wait,
     /// It only needs to reach the install.
     Connect,
+    /// It needs only what `bh.toml` declares.
+    Declarations,
     /// It reads none.
     Offline,
 }
@@ -97,6 +99,7 @@ impl Scope {
             "drive" | "run" | "mcp" | "sessions exec" | "changes recover" => Self::Session,
             "sessions suspend" | "sessions resume" | "sessions delete" | "audit" => Self::Wait,
             "sessions list" | "sessions show" | "logs" => Self::Connect,
+            "policy check" | "policy replay" | "policy schema" => Self::Declarations,
             _ => Self::Offline,
         }
     }
@@ -113,6 +116,7 @@ impl Scope {
             Self::Session => is_among(key, &[TARGET_KEYS, WAIT_KEYS, SESSION_KEYS]),
             Self::Wait | Self::Prune => is_among(key, &[TARGET_KEYS, WAIT_KEYS]),
             Self::Connect | Self::List => is_among(key, &[TARGET_KEYS]),
+            Self::Declarations => *key == keys::TOML_FILE.info,
             Self::Offline => false,
         }
     }

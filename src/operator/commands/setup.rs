@@ -189,7 +189,7 @@ fn warn_of_unknown_principals(desired: &Desired, printer: &Printer) -> Result<()
     let of_roles = desired.roles.values().filter_map(|role| role.policy.as_ref());
     let mut named = BTreeSet::new();
     for text in of_roles.chain([&desired.policy]).unique() {
-        named.extend(Policy::parse("the policy", text)?.principals());
+        named.extend(Policy::parse("the policy", text, &desired.settings.mcp_servers)?.principals());
     }
     named.remove(RoleName::DEFAULT.principal());
     for role in desired.roles.keys() {

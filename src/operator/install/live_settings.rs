@@ -27,7 +27,8 @@ pub struct GivenKey<'a> {
 
 /// A default is never compared, so that somebody can use an install without having its settings.
 pub async fn warn_of_differences(target: &Target, given: &[GivenKey<'_>], printer: &Printer) {
-    if given.is_empty() && target.settings.roles.is_empty() {
+    let servers = &target.settings.mcp_servers;
+    if given.is_empty() && target.settings.roles.is_empty() && servers.is_empty() {
         return;
     }
     // If there is no brain to be found, the command itself says so, or does not need one.
@@ -57,6 +58,9 @@ pub async fn warn_of_differences(target: &Target, given: &[GivenKey<'_>], printe
         }
     }
     warn_of_changed_roles(&target.settings, live.rules.as_ref(), printer);
+    if !servers.is_empty() && live.rules.is_some_and(|rules| rules.mcp_servers != *servers) {
+        printer.warn("the MCP servers of bh.toml differ from the live install's; `bh setup` applies them");
+    }
 }
 
 fn warn_of_changed_roles(settings: &Settings, live: Option<&Rules>, printer: &Printer) {

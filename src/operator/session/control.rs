@@ -92,7 +92,8 @@ impl SandboxControl {
 
     /// The sandbox that the session was given, and those that its agent has made.
     pub async fn all_sandboxes(&self, session: &SessionId) -> Result<Vec<Sandbox>> {
-        let claims = claims::of_session(&self.kube, &self.namespace, session).await?;
+        let mut claims = claims::of_session(&self.kube, &self.namespace, session).await?;
+        claims.retain(|claim| claim.label(names::MCP_SERVER_LABEL).is_none());
         let sandboxes = try_join_all(claims.iter().map(|claim| self.sandbox_of(claim))).await?;
         Ok(sandboxes.into_iter().flatten().collect())
     }

@@ -109,7 +109,7 @@ pub(super) fn credential_name(key: &str) -> Option<&str> {
     key.strip_prefix(CREDENTIAL_PREFIX).filter(|name| is_credential_name(name))
 }
 
-fn is_credential_name(name: &str) -> bool {
+pub(super) fn is_credential_name(name: &str) -> bool {
     is_made_of(name, MAX_CREDENTIAL_NAME_LENGTH, |c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
 }
 

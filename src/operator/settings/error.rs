@@ -28,6 +28,11 @@ pub enum SettingsError {
     Invalid { problems: Vec<String>, may_be_another_programs: bool },
     #[error("{}", .0.join("\n"))]
     InvalidToml(Vec<String>),
+    #[error(
+        "the origin of the MCP server {0} is also a destination, or an origin of the hands, \
+         by which the agent could call any of its tools"
+    )]
+    ServerIsDestination(String),
     /// A name that is made from the namespace breaks the rules of its service.
     #[error("{key} defaults to {name}, but must be {expected}")]
     DerivedName { key: &'static str, name: String, expected: Expected },
@@ -45,7 +50,8 @@ impl SettingsError {
         let hint = match self {
             Self::Unreadable { .. } => "correct the file, or name another with --env-file",
             Self::UnreadableToml { .. } => "correct the file, or name another with TOML_FILE",
-            Self::InvalidToml(_) => "correct the file; docs/roles.md describes every key",
+            Self::InvalidToml(_) => "correct the file; docs/roles.md and docs/own-tools.md describe every key",
+            Self::ServerIsDestination(_) => "give the server a host name or a port of its own",
             Self::ToolFile { variable, .. } => &format!("correct {variable}, or unset it"),
             Self::Invalid { may_be_another_programs: true, .. } => {
                 "correct the line; if another program needs it as it is, give bh its own value in bh.env or as BH_KEY"

@@ -249,8 +249,11 @@ pub const ADMISSION_CHECK: Key<AdmissionCheck> = Key::new(
 
 // What the agent may do
 
-pub const TOML_FILE: OptionalKey<PathBuf> =
-    OptionalKey::new("TOML_FILE", parse::path, "The file that declares the roles. Default: bh.toml, if there is one.");
+pub const TOML_FILE: OptionalKey<PathBuf> = OptionalKey::new(
+    "TOML_FILE",
+    parse::path,
+    "The file that declares the roles and the MCP servers. Default: bh.toml, if there is one.",
+);
 
 pub const POLICY_FILE: OptionalKey<PathBuf> = OptionalKey::new(
     "POLICY_FILE",

@@ -3,6 +3,7 @@
 mod brain_memory;
 pub mod catalog;
 mod choices;
+mod declared;
 mod destinations;
 mod envfile;
 mod error;
@@ -12,6 +13,7 @@ mod hands;
 mod hands_memory;
 mod key;
 pub mod keys;
+mod mcp_servers;
 mod model;
 mod names;
 pub mod parse;
@@ -26,6 +28,7 @@ mod tool_files;
 mod values;
 
 pub use choices::{AdmissionCheck, Arch, DenialMode, LogLevel, Platform, PullSecretMode, SHARED_KERNEL_CONSENT};
+pub use declared::read_mcp_servers;
 pub use destinations::CREDENTIAL_PREFIX;
 pub use error::SettingsError;
 pub use example::{env_example, env_file};

@@ -14,6 +14,7 @@ use super::placement::Placement;
 use super::ranges::Range;
 use super::values::{Bandwidth, Cpu, Endpoint, ImageName, Size};
 use crate::shared::config::{Destination, EgressOrigin, Limits, all_destinations};
+use crate::shared::mcp_servers::McpServers;
 use crate::shared::role::{RoleName, SandboxSizes};
 
 #[derive(Clone, Debug)]
@@ -39,6 +40,7 @@ pub struct Settings {
     pub hands_egress: Vec<EgressOrigin>,
     /// The roles of `bh.toml`. The other fields describe the default role.
     pub roles: BTreeMap<RoleName, RoleSettings>,
+    pub mcp_servers: McpServers,
     /// The header of each credential that a destination names, by that name. One that is unset is missing here.
     pub credentials: BTreeMap<String, SecretString>,
     pub egress: BrainEgress,
@@ -55,6 +57,11 @@ impl Settings {
     pub fn all_destinations(&self) -> impl Iterator<Item = &Destination> {
         let of_roles = self.roles.values().flat_map(RoleSettings::all_destinations);
         all_destinations(&self.destinations, &self.hands_egress).chain(of_roles)
+    }
+
+    /// Those, and the remote MCP servers, to which no role sends requests of its own.
+    pub fn brain_destinations(&self) -> impl Iterator<Item = &Destination> {
+        self.all_destinations().chain(self.mcp_servers.destinations())
     }
 
     /// The default role, and then those of `bh.toml`.

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use super::choices::{EgressMode, Platform, PolicyEnforcer};
+use super::declared::Declared;
 use super::error::SettingsError;
 use super::hands::{HandsWishes, cpu_share, limit_below_request};
 use super::key::OptionalKey;
@@ -15,7 +16,6 @@ use super::model::{
 };
 use super::placement::Placement;
 use super::reader::Reader;
-use super::roles::read_roles;
 use super::sources::Sources;
 use crate::shared::config::{Limits, all_destinations};
 use crate::shared::role::SandboxSizes;
@@ -56,7 +56,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let aws = read_aws(reader, platform, &namespace);
     let model = read_model(reader, platform);
     let hands = HandsWishes::read(reader);
-    let roles = read_roles(reader, &hands);
+    let Declared { roles, mcp_servers } = Declared::read(reader, &hands);
     let brain = read_brain(reader);
     let limit_keys = LimitKeys::read(reader);
     let admission_check = reader.value(&keys::ADMISSION_CHECK);
@@ -68,7 +68,8 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let destinations = reader.optional(&keys::HTTP_DESTINATIONS).unwrap_or_default();
     let hands_egress = reader.optional(&keys::HANDS_EGRESS).unwrap_or_default();
     let of_roles = roles.values().flat_map(RoleSettings::all_destinations);
-    let credentials = reader.credentials(all_destinations(&destinations, &hands_egress).chain(of_roles));
+    let of_default_role = all_destinations(&destinations, &hands_egress);
+    let credentials = reader.credentials(of_default_role.chain(of_roles).chain(mcp_servers.destinations()));
     let egress = read_egress(reader);
     let brain_log = reader.optional(&keys::BRAIN_LOG);
     let session_ttl = reader.value(&keys::SESSION_TTL);
@@ -77,7 +78,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let wait_timeout = reader.value(&keys::WAIT_TIMEOUT);
     let hands = hands.resolve()?;
     let brain = brain?;
-    Ok(Settings {
+    let settings = Settings {
         platform,
         cluster,
         context,
@@ -95,6 +96,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         destinations,
         hands_egress,
         roles,
+        mcp_servers,
         credentials,
         egress,
         brain_log,
@@ -102,7 +104,19 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         checkpoint_interval,
         request_timeout,
         wait_timeout,
-    })
+    };
+    require_servers_out_of_reach(&settings)?;
+    Ok(settings)
+}
+
+fn require_servers_out_of_reach(settings: &Settings) -> Result<(), SettingsError> {
+    for (name, server) in &settings.mcp_servers.0 {
+        let Some(own) = server.destination() else { continue };
+        if settings.all_destinations().any(|destination| destination.origin() == own.origin()) {
+            return Err(SettingsError::ServerIsDestination(name.to_string()));
+        }
+    }
+    Ok(())
 }
 
 fn read_aws(reader: &mut Reader, platform: Platform, namespace: &str) -> Result<AwsSettings, SettingsError> {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::error::{Expected, SettingsError};
 use super::hands::HandsWishes;
 use super::model::{Instructions, RoleSettings};
-use super::reader::Reader;
 use super::toml_file::{Table, TomlFile, TomlReader};
 use super::{keys, parse};
 use crate::shared::role::RoleName;
@@ -14,13 +13,13 @@ use crate::shared::role::RoleName;
 const MAX_ROLES: usize = 24;
 
 /// `flat` is what the flat settings ask of the default role.
-pub(super) fn read_roles(reader: &mut Reader, flat: &HandsWishes) -> BTreeMap<RoleName, RoleSettings> {
+pub(super) fn read_roles<'a>(
+    toml: &mut TomlReader<'a>,
+    tables: Vec<Table<'a>>,
+    file: &TomlFile,
+    flat: &HandsWishes,
+) -> BTreeMap<RoleName, RoleSettings> {
     let mut roles = BTreeMap::new();
-    let Some(file) = &reader.sources.toml else { return roles };
-    let mut toml = TomlReader::new(file);
-    let mut top_level = toml.top_level();
-    let tables = toml.named_tables(&mut top_level, "roles");
-    toml.refuse_other_keys(&mut top_level);
     if let Some(excess) = tables.get(MAX_ROLES) {
         toml.refuse(excess, format!("an install has at most {MAX_ROLES} roles"));
     }
@@ -28,11 +27,10 @@ pub(super) fn read_roles(reader: &mut Reader, flat: &HandsWishes) -> BTreeMap<Ro
     for mut table in tables.into_iter().take(MAX_ROLES) {
         match table.name.parse::<RoleName>() {
             Ok(RoleName::DEFAULT) => toml.refuse(&table, "the default role is described by the flat settings"),
-            Ok(name) => roles.extend(read_role(&mut toml, &mut table, file, flat).map(|role| (name, role))),
+            Ok(name) => roles.extend(read_role(toml, &mut table, file, flat).map(|role| (name, role))),
             Err(invalid) => toml.refuse(&table, invalid),
         }
     }
-    reader.toml_problems = toml.finish();
     roles
 }
 

@@ -1,5 +1,6 @@
 //! Reads `bh.toml`, key by key, and collects what is wrong with the line that it is on.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fmt, mem};
@@ -75,6 +76,14 @@ impl<'a> Table<'a> {
         Self { name: name.to_owned(), span, entries, known_keys: Vec::new() }
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.contains_key(key)
+    }
+
+    pub fn has_table(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|value| value.get_ref().is_table())
+    }
+
     fn take(&mut self, key: &'static str) -> Option<Spanned<DeValue<'a>>> {
         self.known_keys.push(key);
         self.entries.remove(key)
@@ -138,6 +147,49 @@ impl<'a> TomlReader<'a> {
         self.accept(key, value.span(), parsed).unwrap_or_default()
     }
 
+    /// A list of one or more texts, each of which `parse` gets by itself.
+    pub fn each<T>(&mut self, table: &mut Table<'a>, key: &'static str, parse: Parser<T>) -> Option<Vec<T>> {
+        let value = table.take(key)?;
+        let texts: Option<Vec<&str>> = match value.get_ref() {
+            DeValue::Array(items) if !items.is_empty() => items.iter().map(|item| item.get_ref().as_str()).collect(),
+            _ => None,
+        };
+        let Some(texts) = texts else {
+            self.refuse_at(value.span(), format!(r#"{key} must be a list of one or more texts, such as ["a", "b"]"#));
+            return None;
+        };
+        self.accept(&format!("each item of {key}"), value.span(), texts.into_iter().map(parse).collect())
+    }
+
+    /// A table of texts whose keys the user chooses. `parse` gets each key with its text.
+    pub fn map<T>(
+        &mut self,
+        table: &mut Table<'a>,
+        key: &'static str,
+        parse: fn(&str, &str) -> Result<T, Expected>,
+    ) -> BTreeMap<String, T> {
+        let mut parsed = BTreeMap::new();
+        let Some(value) = table.take(key) else { return parsed };
+        let DeValue::Table(entries) = value.get_ref() else {
+            self.refuse_at(value.span(), format!(r#"{key} must be a table, such as {{ name = "string" }}"#));
+            return parsed;
+        };
+        for (name, value) in entries {
+            let item = parse(name.get_ref(), value.get_ref().as_str().unwrap_or_default());
+            if let Some(item) = self.accept(&format!("{key}.{}", shown(name.get_ref())), name.span(), item) {
+                parsed.insert(name.get_ref().to_string(), item);
+            }
+        }
+        parsed
+    }
+
+    /// A flag that is left out is false.
+    pub fn flag(&mut self, table: &mut Table<'a>, key: &'static str) -> bool {
+        let Some(value) = table.take(key) else { return false };
+        let parsed = value.get_ref().as_bool().ok_or(Expected::new("true or false, without quotes"));
+        self.accept(key, value.span(), parsed).unwrap_or_default()
+    }
+
     pub fn refuse(&mut self, table: &Table, reason: impl fmt::Display) {
         self.refuse_at(table.span.clone(), reason);
     }
@@ -149,8 +201,7 @@ impl<'a> TomlReader<'a> {
                 Some(known) => format!("did you mean {known}?"),
                 None => format!("the keys here are: {}", join(&table.known_keys)),
             };
-            let shown = one_line(&shorten(key.get_ref(), MAX_SHOWN_KEY_CHARS));
-            self.refuse_at(key.span(), format!("{shown} is not a key; {advice}"));
+            self.refuse_at(key.span(), format!("{} is not a key; {advice}", shown(key.get_ref())));
         }
     }
 
@@ -173,6 +224,10 @@ impl<'a> TomlReader<'a> {
     fn refuse_at(&mut self, span: Span, reason: impl fmt::Display) {
         self.problems.push((span.start, reason.to_string()));
     }
+}
+
+fn shown(key: &str) -> String {
+    one_line(&shorten(key, MAX_SHOWN_KEY_CHARS))
 }
 
 /// The known key that `typed` was meant to be. It may be spelt as the flat setting is, as `HANDS_IMAGE` for `image`.

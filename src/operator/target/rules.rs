@@ -48,6 +48,8 @@ pub fn difference(live: &Rules, wanted: &Rules) -> Option<&'static str> {
         Some("other origins for the hands")
     } else if live.roles != wanted.roles {
         Some("other roles")
+    } else if live.mcp_servers != wanted.mcp_servers {
+        Some("other MCP servers")
     } else if live.credentials_digest != wanted.credentials_digest {
         Some("other credentials")
     } else {

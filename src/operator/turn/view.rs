@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::transcript::{RecordedCall, TurnEvent};
 use crate::operator::ui::{Event, Printer, Progress};
+use crate::shared::mcp_servers::is_server_tool;
 use crate::shared::text::{count, one_line, shorten};
 use crate::shared::tools::CLAIM_ARGUMENT;
 
@@ -58,10 +59,10 @@ pub(super) fn describe(event: &TurnEvent) -> String {
         TurnEvent::ModelRetry { http_status: None, error } => format!("the model call failed ({error}); trying again"),
         TurnEvent::Commentary(text) => (*text).to_owned(),
         TurnEvent::ToolCalled(call) => format!("{} {}", call.tool, describe_input(&call.input)).trim_end().to_owned(),
-        TurnEvent::ToolAnswered { call, among_others: false } => describe_result(&call.result),
+        TurnEvent::ToolAnswered { call, among_others: false } => describe_answer(call),
         TurnEvent::ToolAnswered { call, among_others: true } => {
             let reminder = shorten(&describe_input(&call.input), MAX_REMINDER_CHARS);
-            format!("{} {reminder}: {}", call.tool, describe_result(&call.result))
+            format!("{} {reminder}: {}", call.tool, describe_answer(call))
         }
     }
 }
@@ -89,6 +90,14 @@ enum KnownResult {
     Command { exit_code: i64, stdout: Option<String>, stderr: Option<String>, note: Option<String> },
     Http { status: u64, saved_to: Option<String>, body: Option<String> },
     Sandbox { sandbox_claim_name: String },
+}
+
+/// A field of an MCP server's result may have the name of one of the hands', and mean something else.
+fn describe_answer(call: &RecordedCall) -> String {
+    if is_server_tool(&call.tool) && !call.result.is_string() {
+        return first_and_last_lines(&call.result.to_string());
+    }
+    describe_result(&call.result)
 }
 
 fn describe_result(result: &Value) -> String {

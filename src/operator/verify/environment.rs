@@ -39,6 +39,9 @@ pub struct Environment {
     /// The roles of `bh.toml`, if there are any. The other fields describe the default role.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roles: Option<BTreeMap<RoleName, RoleEnvironment>>,
+    /// The tools of the operator's MCP servers, each with its role and its server.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mcp_tools: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -120,6 +123,7 @@ impl Environment {
             sandboxd_image: hands.and_then(|hands| Image::of(hands, "sandboxd")),
             hands_egress: rules.as_ref().map(|rules| rules.hands_egress.iter().map(ToString::to_string).collect()),
             destinations: rules.as_ref().map(|rules| rules.destinations.iter().map(ToString::to_string).collect()),
+            mcp_tools: rules.as_ref().map(|rules| rules.mcp_servers.grants()).unwrap_or_default(),
             policy: rules.map(|rules| rules.policy),
             limits: known(install.limits().await),
         }

@@ -5,6 +5,7 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 
 use super::fixtures::Install;
 use crate::shared::config::{BrainConfig, Destination, all_destinations};
+use crate::shared::ids::ServerName;
 use crate::shared::names;
 use crate::shared::rules::{Rules, RulesInForce};
 use crate::shared::text::{causes, join};
@@ -52,6 +53,7 @@ pub async fn describe(install: &Install<'_>) -> Vec<String> {
     });
     if let Ok(RulesInForce { rules: Some(rules), .. }) = install.rules_of_all_roles().await {
         limits.extend(limits_of_roles(&rules));
+        limits.extend(limits_of_servers(&rules));
     }
     limits
 }
@@ -69,6 +71,15 @@ fn limits_of_roles(rules: &Rules) -> Vec<String> {
         limits.push(SHARED_BRAIN.into());
     }
     limits
+}
+
+fn limits_of_servers(rules: &Rules) -> Option<String> {
+    let names = join(rules.mcp_servers.0.keys().map(ServerName::as_str));
+    let limit = format!(
+        "Within the policy, the agent can send what it reads to the MCP servers {names}. \
+         Nothing checks what their tools do, or what they tell the model."
+    );
+    (!names.is_empty()).then_some(limit)
 }
 
 fn limits(live: &LiveSettings) -> Vec<String> {

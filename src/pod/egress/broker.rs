@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use http::header::ACCEPT_ENCODING;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use hyper::body::Incoming;
 use rustls::ClientConfig;
 use rustls::crypto::aws_lc_rs;
@@ -80,6 +80,19 @@ impl Broker {
         })
     }
 
+    /// A client that adds the destination's credential to each request. Its answers and errors may hold that.
+    pub async fn client_for(
+        &self,
+        destination: &Destination,
+        credentials: &Credentials,
+    ) -> anyhow::Result<reqwest::Client> {
+        let credential = destination.credential.as_ref().and_then(|name| credentials.get(name));
+        let headers = credential.map(|credential| (credential.header.clone(), credential.value.clone()));
+        let client =
+            connection::pinned_client(destination, self.tls()?, self.config.api_server, HeaderMap::from_iter(headers));
+        client.await.map_err(anyhow::Error::from_boxed)
+    }
+
     async fn try_to_send(
         &self,
         hop: &Hop,
@@ -104,12 +117,15 @@ impl Broker {
         if let Some(pool) = pools.get(destination) {
             return Ok(pool.clone());
         }
+        let pool = connection::pool(destination, self.tls()?, self.config.api_server);
+        pools.insert(destination.clone(), pool.clone());
+        Ok(pool)
+    }
+
+    fn tls(&self) -> anyhow::Result<ClientConfig> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let verifier = Verifier::new_with_extra_roots(self.config.roots.clone(), provider.clone())?;
         let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let tls = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
-        let pool = connection::pool(destination, tls, self.config.api_server);
-        pools.insert(destination.clone(), pool.clone());
-        Ok(pool)
+        Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use http::HeaderMap;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
@@ -48,11 +49,7 @@ async fn connect(
     destination: Destination,
     api_server: Option<IpAddr>,
 ) -> Result<TokioIo<TcpStream>, BoxError> {
-    let addresses: Vec<SocketAddr> = lookup_host((destination.host.as_str(), destination.port)).await?.collect();
-    let cluster = api_server.map(address::cluster_ranges).unwrap_or_default();
-    for socket in &addresses {
-        address::check(&destination, socket.ip(), &cluster)?;
-    }
+    let addresses = checked_addresses(&destination, api_server).await?;
     let checked = service_fn(move |_name| std::future::ready(Ok::<_, Infallible>(addresses.clone().into_iter())));
     let mut tcp = HttpConnector::new_with_resolver(checked);
     tcp.enforce_http(false);
@@ -60,4 +57,33 @@ async fn connect(
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     tcp.set_keepalive(Some(KEEP_ALIVE_INTERVAL));
     Ok(tcp.oneshot(uri).await?)
+}
+
+/// A client for a library that makes its own requests. It follows no redirect, so it reaches this destination alone.
+pub async fn pinned_client(
+    destination: &Destination,
+    tls: ClientConfig,
+    api_server: Option<IpAddr>,
+    headers: HeaderMap,
+) -> Result<reqwest::Client, BoxError> {
+    let addresses = checked_addresses(destination, api_server).await?;
+    let client = reqwest::Client::builder()
+        .resolve_to_addrs(&destination.host, &addresses)
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .tls_backend_preconfigured(tls)
+        .default_headers(headers)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .tcp_keepalive(KEEP_ALIVE_INTERVAL)
+        .pool_idle_timeout(IDLE_TIMEOUT);
+    Ok(client.build()?)
+}
+
+async fn checked_addresses(destination: &Destination, api_server: Option<IpAddr>) -> Result<Vec<SocketAddr>, BoxError> {
+    let addresses: Vec<SocketAddr> = lookup_host((destination.host.as_str(), destination.port)).await?.collect();
+    let cluster = api_server.map(address::cluster_ranges).unwrap_or_default();
+    for socket in &addresses {
+        address::check(destination, socket.ip(), &cluster)?;
+    }
+    Ok(addresses)
 }

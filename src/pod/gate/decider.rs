@@ -6,20 +6,24 @@ use crate::pod::journal::AuditSink;
 use crate::shared::audit::{AuditRecord, RecordKind};
 use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
+use crate::shared::mcp_servers::McpServers;
 use crate::shared::policy::{Engine, Policy, Ruling};
 use crate::shared::role::RoleName;
+use crate::shared::rules::Rules;
 
 pub struct Decider {
     text: String,
+    servers: McpServers,
     digest: String,
     engine: Engine,
 }
 
 impl Decider {
     /// Shows the policy all of the role's earlier calls in the session, whichever policy decided them.
-    pub fn load(text: String, session: &SessionId, role: RoleName, sink: &dyn AuditSink) -> Result<Self> {
-        let engine = Engine::new(Policy::parse("the policy", &text)?);
-        let mut decider = Self { digest: sha256(&text), text, engine };
+    pub fn load(rules: Rules, session: &SessionId, role: RoleName, sink: &dyn AuditSink) -> Result<Self> {
+        let Rules { policy: text, mcp_servers: servers, .. } = rules;
+        let engine = Engine::new(Policy::parse("the policy", &text, &servers)?);
+        let mut decider = Self { digest: sha256(&text), text, servers, engine };
         if !decider.reads_history() {
             return Ok(decider);
         }
@@ -36,8 +40,8 @@ impl Decider {
         Ok(decider)
     }
 
-    pub fn applies(&self, text: &str) -> bool {
-        self.text == text
+    pub fn applies(&self, rules: &Rules) -> bool {
+        self.text == rules.policy && self.servers == rules.mcp_servers
     }
 
     pub fn reads_history(&self) -> bool {

@@ -6,5 +6,5 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use pass::{Enforcement, Gate};
+pub use pass::{CallKind, Enforcement, Gate};
 pub use summary::{NoInput, PathInput, PolicyOutput, SandboxInput, Sizes, Summary};

@@ -1,6 +1,6 @@
 //! A call is decided by the policy, recorded, carried out, and recorded again.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -18,6 +18,7 @@ use crate::shared::audit::{AuditRecord, Decision, RecordKind, UNPOLICED_RULE};
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
 use crate::shared::policy::{Ruling, SANDBOX_REQUEST};
+use crate::shared::role::RoleName;
 use crate::shared::text::{causes, shorten};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
@@ -38,11 +39,18 @@ pub enum Enforcement {
     Unpoliced,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallKind {
+    /// The call runs a program in a sandbox, whose requests pass the gate while the call lasts.
+    RunsProgram,
+    Other,
+}
+
 pub struct Gate {
     session: SessionId,
     pub rules: RulesSource,
     enforcement: Enforcement,
-    sink: Box<dyn AuditSink>,
+    sink: Arc<dyn AuditSink>,
     /// This is `None` until the first use, and again after any failure.
     state: Mutex<Option<State>>,
     /// A tool call holds this from decision to outcome. When rules read history it does so alone, so that parallel
@@ -82,11 +90,26 @@ impl Gate {
         enforcement: Enforcement,
         sink: impl AuditSink + 'static,
     ) -> Self {
+        Self::with_shared_sink(session, rules, enforcement, Arc::new(sink))
+    }
+
+    /// The gate of another role in the same session. It writes to the same log, and has that role's policy and history.
+    pub fn of_role(&self, role: RoleName) -> Self {
+        let rules = RulesSource { role, ..self.rules.clone() };
+        Self::with_shared_sink(self.session.clone(), rules, self.enforcement, self.sink.clone())
+    }
+
+    fn with_shared_sink(
+        session: SessionId,
+        rules: RulesSource,
+        enforcement: Enforcement,
+        sink: Arc<dyn AuditSink>,
+    ) -> Self {
         Self {
             session,
             rules,
             enforcement,
-            sink: Box::new(sink),
+            sink,
             state: Mutex::default(),
             turns: RwLock::default(),
             outcomes: tokio::sync::Mutex::default(),
@@ -105,17 +128,29 @@ impl Gate {
         input: impl Serialize,
         work: impl Future<Output = Result<T, ToolError>>,
     ) -> Result<T, ToolError> {
+        let kind = if tool == ToolName::ExecuteCommand { CallKind::RunsProgram } else { CallKind::Other };
+        self.pass_action(tool.as_str(), kind, input, work).await
+    }
+
+    /// Like `pass`, for a tool that need not be one of the hands'.
+    pub async fn pass_action<T: Summary>(
+        &self,
+        action: &str,
+        kind: CallKind,
+        input: impl Serialize,
+        work: impl Future<Output = Result<T, ToolError>>,
+    ) -> Result<T, ToolError> {
         let input = to_json(input);
         if text_bytes(&input) > MAX_INPUT_KIB * 1024 {
             let message = format!("The arguments are longer than {MAX_INPUT_KIB} KiB. Put long text in a file.");
-            return Err(self.refuse(tool.as_str(), input, ToolError::invalid_argument(message)));
+            return Err(self.refuse(action, input, ToolError::invalid_argument(message)));
         }
-        let _turn = self.wait_for_turn(tool.as_str(), &input).await?;
-        let _outcome_turn = match tool {
-            ToolName::ExecuteCommand => None,
-            _ => self.wait_for_outcomes(tool.as_str(), &input).await?,
+        let _turn = self.wait_for_turn(action, &input).await?;
+        let _outcome_turn = match kind {
+            CallKind::RunsProgram => None,
+            CallKind::Other => self.wait_for_outcomes(action, &input).await?,
         };
-        self.run(tool.as_str(), input, work).await
+        self.run(action, input, work).await
     }
 
     /// Like `pass`, for a request that a program in a sandbox makes. It never waits for a command.
@@ -215,10 +250,10 @@ impl Gate {
 
     /// The policy that is in force now.
     fn decider<'a>(&self, state: &'a mut State) -> Result<&'a mut Decider> {
-        let policy = self.rules.current()?.policy;
-        let decider = match state.decider.take().filter(|decider| decider.applies(&policy)) {
+        let rules = self.rules.current()?;
+        let decider = match state.decider.take().filter(|decider| decider.applies(&rules)) {
             Some(decider) => decider,
-            None => Decider::load(policy, &self.session, self.rules.role, &*self.sink)?,
+            None => Decider::load(rules, &self.session, self.rules.role, &*self.sink)?,
         };
         Ok(state.decider.insert(decider))
     }

@@ -1,5 +1,6 @@
 //! What the policy and the audit log may know of a call. That is never a file's content, an output or a body.
 
+use rmcp::model::JsonObject;
 use serde::Serialize;
 
 use crate::shared::ids::ClaimName;
@@ -28,6 +29,9 @@ pub enum PolicyOutput {
     ExitCode(i32),
     Found(bool),
     Status(u16),
+    /// The fields that `bh.toml` declares for the result of an MCP server's tool.
+    #[serde(untagged)]
+    Declared(JsonObject),
 }
 
 /// How much a call read, wrote or printed. Only the audit log holds this.

@@ -18,4 +18,4 @@ mod tunnels;
 mod variables;
 
 pub use command::{CommandGateway, serve_for_command};
-pub use tunnels::Gateway;
+pub use tunnels::{Access, Gateway};

@@ -3,9 +3,8 @@
 use std::io;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
-use tokio::io::AsyncRead;
-use tokio::sync::mpsc;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, stream};
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -14,33 +13,43 @@ use super::piped::feed;
 use super::process::{Process, ProcessEvent, Variables};
 use super::sandboxd::Sandboxd;
 
-struct Attached {
+/// A program's stdout. Dropping it kills the program.
+pub type AttachedOutput = StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>;
+
+struct Attached<OnStderr> {
     process: Process,
+    on_stderr: OnStderr,
     _feeding: AbortOnDropHandle<()>,
 }
 
-/// Returns the program's stdout. Dropping that kills the program.
+/// `on_stderr` hears the program only while its stdout is being read.
 pub async fn attach(
     sandboxd: &Sandboxd,
     argv: Vec<String>,
-    mut stdin: mpsc::Receiver<Bytes>,
-) -> Result<impl AsyncRead + Send + Unpin + use<>, SandboxError> {
-    let process = sandboxd.start(argv, Variables::new()).await?;
+    variables: Variables,
+    stdin: impl Stream<Item = Bytes> + Send + Unpin + 'static,
+    on_stderr: impl FnMut(&[u8]) + Send + 'static,
+) -> Result<AttachedOutput, SandboxError> {
+    let process = sandboxd.start(argv, variables).await?;
     let processes = sandboxd.processes.clone();
     let process_id = process.id;
     let feeding = tokio::spawn(async move {
-        // Whoever writes learns of a failure when the channel closes.
-        let _ = feed(&processes, process_id, stream::poll_fn(|context| stdin.poll_recv(context))).await;
+        // Whoever writes learns of a failure when the stream is dropped.
+        let _ = feed(&processes, process_id, stdin).await;
     });
-    let attached = Attached { process, _feeding: AbortOnDropHandle::new(feeding) };
-    Ok(StreamReader::new(stream::try_unfold(attached, next_output).boxed()))
+    let attached = Attached { process, on_stderr, _feeding: AbortOnDropHandle::new(feeding) };
+    Ok(StreamReader::new(stream::try_unfold(attached, Attached::next_output).boxed()))
 }
 
-async fn next_output(mut attached: Attached) -> io::Result<Option<(Bytes, Attached)>> {
-    while let Some(event) = attached.process.next_event().await.map_err(io::Error::other)? {
-        if let ProcessEvent::Stdout(bytes) = event {
-            return Ok(Some((bytes, attached)));
+impl<OnStderr: FnMut(&[u8])> Attached<OnStderr> {
+    async fn next_output(mut self) -> io::Result<Option<(Bytes, Self)>> {
+        while let Some(event) = self.process.next_event().await.map_err(io::Error::other)? {
+            match event {
+                ProcessEvent::Stdout(bytes) => return Ok(Some((bytes, self))),
+                ProcessEvent::Stderr(bytes) => (self.on_stderr)(&bytes),
+                ProcessEvent::Started(_) | ProcessEvent::Exited(_) => {}
+            }
         }
+        Ok(None)
     }
-    Ok(None)
 }

@@ -19,12 +19,20 @@ use crate::shared::text::causes;
 
 const DELETION_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Reads and writes claims. A claim of another session, or of another role, looks like none.
+/// Who works in a claim's sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occupant {
+    Agent,
+    McpServer,
+}
+
+/// Reads and writes claims. A claim of another session, another role or another occupant looks like none.
 pub struct Claims<'a> {
     api: Objects<SandboxClaim>,
     sandboxes: Objects<Sandbox>,
     config: &'a BrainConfig,
     session: &'a SessionId,
+    occupant: Occupant,
 }
 
 pub fn not_found(config: &BrainConfig, claim: &str) -> SandboxError {
@@ -36,8 +44,9 @@ pub fn not_found(config: &BrainConfig, claim: &str) -> SandboxError {
 }
 
 impl<'a> Claims<'a> {
-    pub fn new(kube: &Kube, config: &'a BrainConfig, session: &'a SessionId) -> Self {
-        Self { api: kube.namespaced(&config.namespace), sandboxes: kube.namespaced(&config.namespace), config, session }
+    pub fn new(kube: &Kube, config: &'a BrainConfig, session: &'a SessionId, occupant: Occupant) -> Self {
+        let namespace = &config.namespace;
+        Self { api: kube.namespaced(namespace), sandboxes: kube.namespaced(namespace), config, session, occupant }
     }
 
     pub async fn get(&self, name: &ClaimName) -> Result<SandboxClaim, SandboxError> {
@@ -132,7 +141,10 @@ impl<'a> Claims<'a> {
     }
 
     fn is_ours(&self, claim: &impl Object) -> bool {
-        claim.label(names::SESSION_LABEL) == Some(self.session.as_str()) && !claim.is_terminating()
+        let occupant =
+            if claim.label(names::MCP_SERVER_LABEL).is_some() { Occupant::McpServer } else { Occupant::Agent };
+        let is_of_session = claim.label(names::SESSION_LABEL) == Some(self.session.as_str());
+        is_of_session && occupant == self.occupant && !claim.is_terminating()
     }
 
     fn is_usable(&self, claim: &SandboxClaim) -> bool {
@@ -143,6 +155,9 @@ impl<'a> Claims<'a> {
         let namespace = &self.config.namespace;
         let mut labels = names::install_labels(namespace);
         labels.insert(names::SESSION_LABEL.into(), self.session.to_string());
+        if self.occupant == Occupant::McpServer {
+            labels.insert(names::MCP_SERVER_LABEL.into(), "true".into());
+        }
         let metadata = ObjectMeta {
             name: Some(name.to_string()),
             namespace: Some(namespace.clone()),

@@ -27,7 +27,7 @@ mod tests;
 mod token_probe;
 
 pub use access::ClusterAccess;
-pub use attached::attach;
+pub use attached::{AttachedOutput, attach};
 pub use command::run_captured;
 pub use endpoint::{Endpoint, Ports};
 pub use environment::with_only;

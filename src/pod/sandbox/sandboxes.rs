@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::access::ClusterAccess;
 use super::claim_state::{ClaimedPod, status_report};
-use super::claims::{Claims, not_found};
+use super::claims::{Claims, Occupant, not_found};
 use super::connections::Connections;
 use super::error::SandboxError;
 use super::sandboxd::Sandboxd;
@@ -20,6 +20,7 @@ use super::session::Session;
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::ClaimName;
 use crate::shared::kube::Kube;
+use crate::shared::role::RoleName;
 use crate::shared::text::causes;
 use crate::shared::tools::SandboxStatusReport;
 
@@ -31,6 +32,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Sandboxes {
     pub config: BrainConfig,
     pub session: Session,
+    occupant: Occupant,
     access: ClusterAccess,
     connections: Connections,
     /// The claims that this process has made and not deleted.
@@ -72,11 +74,21 @@ impl Sandboxes {
         Self {
             config,
             session,
+            occupant: Occupant::Agent,
             access,
             connections: Connections::default(),
             created: Mutex::default(),
             counting: tokio::sync::Mutex::default(),
         }
+    }
+
+    /// The same session's sandboxes for its MCP servers of `role`. They end with this process.
+    pub fn for_mcp_servers(&self, role: RoleName) -> Self {
+        let mut config = BrainConfig { role, ..self.config.clone() };
+        // That ceiling holds the model back, and it is the operator who decides how many servers there are.
+        config.limits.sandboxes_per_session = usize::MAX;
+        let session = Session { role, supervised: false, pinned: None, ..self.session.clone() };
+        Self { occupant: Occupant::McpServer, ..Self::new(config, session, self.access.clone()) }
     }
 
     pub fn kube(&self) -> Result<&Kube, SandboxError> {
@@ -261,7 +273,7 @@ impl Sandboxes {
             return;
         }
         let Ok(kube) = self.kube() else { return };
-        let claims = Claims::new(&kube.with_timeout(RELEASE_TIMEOUT), &self.config, &self.session.id);
+        let claims = Claims::new(&kube.with_timeout(RELEASE_TIMEOUT), &self.config, &self.session.id, self.occupant);
         join_all(orphans.into_keys().map(|name| claims.discard(name))).await;
     }
 
@@ -274,6 +286,6 @@ impl Sandboxes {
     }
 
     fn claims(&self) -> Result<Claims<'_>, SandboxError> {
-        Ok(Claims::new(self.kube()?, &self.config, &self.session.id))
+        Ok(Claims::new(self.kube()?, &self.config, &self.session.id, self.occupant))
     }
 }

@@ -152,6 +152,22 @@ async fn a_process_releases_its_claims_unless_a_supervisor_will() {
 }
 
 #[tokio::test]
+async fn the_agent_can_neither_see_nor_use_the_sandbox_of_its_mcp_server() {
+    let cluster = FakeCluster::start().await;
+    let agents = cluster.sandboxes(BrainConfig::example(), Session { supervised: true, ..session("chat") });
+    let servers = agents.for_mcp_servers(agents.session.role);
+    let of_server = create(&servers).await.unwrap();
+    let own = [create(&agents).await.unwrap(), create(&agents).await.unwrap()];
+    assert_eq!(agents.held().await.unwrap().len(), own.len());
+    assert!(matches!(agents.get(&of_server).await, Err(SandboxError::NotFound { .. })));
+    assert!(matches!(agents.delete(&of_server).await, Err(SandboxError::NotFound { .. })));
+
+    servers.release_created().await;
+    assert_eq!(cluster.api.claim_names().len(), own.len());
+    assert!(!cluster.api.claim_names().contains(&of_server.to_string()));
+}
+
+#[tokio::test]
 async fn a_deletion_that_nobody_waits_for_takes_only_a_claim_of_this_process() {
     let cluster = FakeCluster::start().await;
     let ours = sandboxes(&cluster, "run");

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 
 use super::toolbox::Toolbox;
-use crate::shared::tools::{ErrorCode, ToolError, ToolName};
+use crate::shared::tools::{ErrorCode, ToolError};
 
 /// Many clients give up on a call after a minute of silence.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
@@ -39,7 +39,7 @@ pub async fn serve_session(
         outcome = serving => outcome,
         () = stop => Ok(()),
     };
-    toolbox.context.sandboxes.release_created().await;
+    toolbox.release().await;
     outcome
 }
 
@@ -84,7 +84,7 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         warm_up(self.toolbox.clone());
-        Ok(ListToolsResult::with_all_items(self.toolbox.catalog().listing()))
+        Ok(ListToolsResult::with_all_items(self.toolbox.listing().await))
     }
 
     async fn call_tool(
@@ -100,9 +100,8 @@ impl ServerHandler for Server {
         };
         let outcome = finished.unwrap_or_else(|| Err(ToolError::new(ErrorCode::Cancelled, "The call was cancelled.")));
         // A tool that is only not offered fails with a result, which is what an older `bh verify` looks for.
-        let is_known = ToolName::ALL.iter().any(|tool| tool.as_str() == request.name);
         match outcome {
-            Err(error) if !is_known => Err(error.into_protocol_error()),
+            Err(error) if !self.toolbox.knows(&request.name) => Err(error.into_protocol_error()),
             outcome => Ok(outcome.unwrap_or_else(ToolError::into_result).into()),
         }
     }

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
-use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
+use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool};
 use serde::Serialize;
 
 use super::context::ToolContext;
+use super::handlers::result_size::fits;
 use super::handlers::{
     create_sandbox, delete_sandbox, download_file, edit_file, execute_command, file_exists, get_sandbox_status,
     http_request, list_files, upload_file,
 };
 use crate::pod::gate::NoInput;
+use crate::shared::mcp_servers::is_server_tool;
 use crate::shared::text::join;
-use crate::shared::tools::{CLAIM_ARGUMENT, Catalog, ErrorCode, ToolCall, ToolError};
+use crate::shared::tools::limits::MAX_RESULT_BYTES;
+use crate::shared::tools::{CLAIM_ARGUMENT, Catalog, ErrorCode, ToolCall, ToolError, ToolName};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -25,8 +28,25 @@ impl Toolbox {
         Self { context }
     }
 
-    /// The tools on offer, which follow the destinations.
-    pub fn catalog(&self) -> Catalog {
+    /// The answer to MCP's `tools/list`.
+    pub async fn listing(&self) -> Vec<Tool> {
+        let of_servers = self.context.server_tools.listing(&self.context.rules()).await;
+        [self.catalog().listing(), of_servers].concat()
+    }
+
+    /// Whether the name is that of a tool of the hands, even one that is not on offer, or of a listed tool of a server.
+    pub fn knows(&self, tool: &str) -> bool {
+        let is_of_hands = ToolName::ALL.iter().any(|known| known.as_str() == tool);
+        is_of_hands || self.context.rules().mcp_servers.find(self.context.gate.rules.role, tool).is_some()
+    }
+
+    /// Deletes the sandboxes that nothing else will.
+    pub async fn release(&self) {
+        tokio::join!(self.context.sandboxes.release_created(), self.context.server_tools.release());
+    }
+
+    /// The hands' tools on offer, which follow the destinations.
+    fn catalog(&self) -> Catalog {
         let mut config = self.context.sandboxes.config.clone();
         config.rules = self.context.rules();
         Catalog::new(&config)
@@ -39,7 +59,7 @@ impl Toolbox {
     {
         let origins = || {
             let rules = self.context.rules();
-            (rules.destinations, rules.hands_egress)
+            (rules.destinations, rules.hands_egress, rules.mcp_servers)
         };
         let mut announced = origins();
         loop {
@@ -54,6 +74,11 @@ impl Toolbox {
 
     pub async fn call(&self, tool: &str, arguments: JsonObject) -> Result<CallToolResult, ToolError> {
         let context = &self.context;
+        if is_server_tool(tool)
+            && let Some(listed) = context.rules().mcp_servers.find(context.gate.rules.role, tool)
+        {
+            return context.server_tools.call(listed, arguments).await.map(within_size);
+        }
         let call = self.read(tool, arguments).await.map_err(|error| context.gate.refuse(tool, NoInput {}, error))?;
         match call {
             ToolCall::CreateSandbox(call) => create_sandbox::run(context, call).await.map(structured),
@@ -99,6 +124,15 @@ impl Toolbox {
 
 fn structured(result: impl Serialize) -> CallToolResult {
     CallToolResult::structured(serde_json::to_value(result).expect("a result is plain data"))
+}
+
+/// The call has succeeded, so the model must not be led to repeat it.
+fn within_size(result: CallToolResult) -> CallToolResult {
+    if fits(&result) {
+        return result;
+    }
+    let notice = format!("The call succeeded, but its result is over {MAX_RESULT_BYTES} bytes and cannot be shown.");
+    CallToolResult::success(vec![ContentBlock::text(notice)])
 }
 
 fn done() -> CallToolResult {

@@ -55,8 +55,10 @@ impl Relay {
 
     async fn start_installed(sandboxd: &Sandboxd, path: &str, certificate: &str) -> Result<Self> {
         let argv = [path, &USUAL_PORT.to_string(), TMP, certificate].map(String::from).into();
-        let (to_relay, stdin) = mpsc::channel(QUEUED_FRAMES);
-        let tunnel = Tunnel::open(attach(sandboxd, argv, stdin).await?, to_relay).await?;
+        let (to_relay, mut frames) = mpsc::channel(QUEUED_FRAMES);
+        let stdin = stream::poll_fn(move |context| frames.poll_recv(context));
+        let stdout = attach(sandboxd, argv, Variables::new(), stdin, |_stderr| {}).await?;
+        let tunnel = Tunnel::open(stdout, to_relay).await?;
         Ok(Self { certificate_file: frame::certificate_file(TMP, tunnel.port), tunnel })
     }
 }

@@ -9,7 +9,7 @@ use super::record::{AuditRecord, CallKey, Decision, RecordKind};
 // These budgets count the bytes that a text takes in a line. With the fixed fields they stay below 16 KiB, beyond which
 // container runtimes split a line.
 const INPUT_BYTES: usize = 8 * 1024;
-/// What a line keeps of each field of an input that is too long. No tool has more than four fields of text.
+/// What a line keeps of each field of an input that is too long. No tool has more than seven fields of text.
 const EXCERPT_BYTES: usize = 1024;
 const ERROR_BYTES: usize = 2048;
 const NAME_BYTES: usize = 512;

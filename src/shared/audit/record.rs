@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::shared::ids::SessionId;
+use crate::shared::mcp_servers::is_server_tool;
 use crate::shared::policy::{PolicyCall, PolicyOutcome};
 use crate::shared::random::random_hex;
 use crate::shared::request_target::masked_query;
@@ -139,7 +140,9 @@ impl AuditRecord {
     /// The record as a log may hold it.
     pub fn masked(&self) -> Self {
         let mut record = self.clone();
-        if let Some(Value::String(query)) = record.input.get_mut("query") {
+        if !is_server_tool(&record.tool)
+            && let Some(Value::String(query)) = record.input.get_mut("query")
+        {
             *query = masked_query(query);
         }
         record

@@ -7,6 +7,7 @@ mod history;
 mod interest;
 mod lint;
 mod parse;
+pub mod schema;
 mod shape;
 mod stack;
 #[cfg(test)]
@@ -15,4 +16,4 @@ mod tests;
 pub use call::{PolicyCall, PolicyOutcome};
 pub use engine::{EVALUATION_ERROR, Engine, NO_RULE, Ruling};
 pub use error::PolicyError;
-pub use parse::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy, SANDBOX_REQUEST, SCHEMA};
+pub use parse::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy, SANDBOX_REQUEST};

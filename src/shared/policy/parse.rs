@@ -7,19 +7,17 @@ use dogwood_language::{LoweredPolicySet, PolicySchema, ServiceSchema, UNPINNED_E
 use miette::Diagnostic;
 
 use super::error::{PolicyError, Problem};
+use super::schema;
 use super::shape::{self, TooComplex};
 use super::stack::with_room;
 use crate::shared::input::{self, KIB};
+use crate::shared::mcp_servers::McpServers;
 
 /// The policy of an install that sets no `POLICY_FILE`.
 pub const DEFAULT: &str = include_str!("../../../policies/default.dw");
-/// The actions and fields that a policy can refer to.
-pub const SCHEMA: &str = include_str!("../../../policies/tools.cedarschema");
 
 /// The action under which the policy and the audit log see a request through the gateway.
 pub const SANDBOX_REQUEST: &str = "sandbox_request";
-/// Released policies were checked against this, which lacks `sandbox_request`.
-const RELEASED_SCHEMA: &str = include_str!("../../../policies/released.cedarschema");
 
 /// A rule that is appended to every policy, so that `bh verify` has one call that is always denied.
 const CANARY: &str = include_str!("../../../policies/canary.dw");
@@ -41,33 +39,33 @@ pub struct Policy {
 
 impl Policy {
     /// Reads and validates a policy file.
-    pub fn read(path: &Path) -> Result<Self, PolicyError> {
+    pub fn read(path: &Path, servers: &McpServers) -> Result<Self, PolicyError> {
         let text = input::read_text(path, MAX_KIB as u64 * KIB).map_err(|source| match source.kind() {
             ErrorKind::FileTooLarge => PolicyError::TooLarge { path: path.to_owned(), max_kib: MAX_KIB },
             _ => PolicyError::Read { path: path.to_owned(), source },
         })?;
         // An editor on Windows may have added a byte order mark and carriage returns.
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        Self::parse(&path.display().to_string(), &text)
+        Self::parse(&path.display().to_string(), &text, servers)
     }
 
-    /// Validates a policy's text. Errors and warnings call the text `name`.
-    pub fn parse(name: &str, text: &str) -> Result<Self, PolicyError> {
+    /// Validates a policy's text. It may name the tools of `servers`. Errors and warnings call the text `name`.
+    pub fn parse(name: &str, text: &str, servers: &McpServers) -> Result<Self, PolicyError> {
         let with_canary = format!("{text}\n{CANARY}");
         if let Err(TooComplex { offset, excess }) = shape::check(&with_canary) {
             return Err(PolicyError::Invalid(vec![Problem::at(name, text, offset, excess.to_string())]));
         }
-        with_room(|| Self::validate(name, text, &with_canary))
+        with_room(|| Self::validate(name, text, &with_canary, servers))
     }
 
     /// A rule that names the actions which it does not apply to can read a field that a later action lacks.
-    fn validate(name: &str, text: &str, with_canary: &str) -> Result<Self, PolicyError> {
-        let mut policy = Self::lower(name, text, with_canary, SCHEMA)?;
+    fn validate(name: &str, text: &str, with_canary: &str, servers: &McpServers) -> Result<Self, PolicyError> {
+        let mut policy = Self::lower(name, text, with_canary, &schema::current(servers))?;
         let errors = policy.check_types(name);
         if errors.is_empty() {
             return Ok(policy);
         }
-        let earlier = Self::lower(name, text, with_canary, RELEASED_SCHEMA);
+        let earlier = Self::lower(name, text, with_canary, &schema::released(servers));
         if !earlier.is_ok_and(|mut earlier| earlier.check_types(name).is_empty()) {
             return Err(PolicyError::Invalid(errors));
         }

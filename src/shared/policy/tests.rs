@@ -11,7 +11,7 @@ const DEPLOYMENT_COOLDOWN: &str = include_str!("../../../policies/examples/deplo
 const PERMIT_ALL: &str = "permit (principal, action, resource);";
 
 fn engine(text: &str) -> Engine {
-    Engine::new(Policy::parse("test", text).unwrap())
+    Engine::new(Policy::parse("test", text, &Default::default()).unwrap())
 }
 
 fn decide(policy: &str, tool: &str, input: Value) -> Ruling {
@@ -26,7 +26,7 @@ fn decide(policy: &str, tool: &str, input: Value) -> Ruling {
 }
 
 fn parse_error(text: &str) -> String {
-    match Policy::parse("p.dw", text) {
+    match Policy::parse("p.dw", text, &Default::default()) {
         Err(error @ PolicyError::Invalid(_)) => error.to_string(),
         _ => panic!("{text} was not refused as invalid"),
     }
@@ -77,7 +77,7 @@ fn the_default_allows_the_sandbox_and_no_http() {
 fn the_canary_follows_every_policy_and_is_not_counted() {
     let ruling = decide(PERMIT_ALL, "get_sandbox_status", json!({"sandbox_claim_name": CANARY_CLAIM}));
     assert_eq!(ruling, Ruling { allowed: false, rule: CANARY_RULE.into(), reason: String::new() });
-    assert_eq!(Policy::parse("test", PERMIT_ALL).unwrap().rule_count(), 1);
+    assert_eq!(Policy::parse("test", PERMIT_ALL, &Default::default()).unwrap().rule_count(), 1);
 }
 
 #[test]
@@ -148,22 +148,22 @@ fn errors_have_a_line_and_a_column() {
 #[test]
 fn the_examples_read_history_and_the_default_does_not() {
     for example in [CHECK_BEFORE_DISPATCH, DEPLOYMENT_COOLDOWN] {
-        assert!(Policy::parse("example", example).unwrap().reads_history());
+        assert!(Policy::parse("example", example, &Default::default()).unwrap().reads_history());
     }
-    assert!(!Policy::parse("default", DEFAULT).unwrap().reads_history());
+    assert!(!Policy::parse("default", DEFAULT, &Default::default()).unwrap().reads_history());
 }
 
 #[test]
 fn a_file_is_read_the_same_from_any_editor_and_must_fit_in_an_annotation() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("p.dw");
-    assert!(matches!(Policy::read(&path), Err(PolicyError::Read { .. })));
+    assert!(matches!(Policy::read(&path, &Default::default()), Err(PolicyError::Read { .. })));
 
     std::fs::write(&path, format!("\u{feff}{PERMIT_ALL}\r\n")).unwrap();
-    assert_eq!(Policy::read(&path).unwrap().text, format!("{PERMIT_ALL}\n"));
+    assert_eq!(Policy::read(&path, &Default::default()).unwrap().text, format!("{PERMIT_ALL}\n"));
 
     std::fs::write(&path, " ".repeat(64 * 1024 + 1)).unwrap();
-    assert!(matches!(Policy::read(&path), Err(PolicyError::TooLarge { .. })));
+    assert!(matches!(Policy::read(&path, &Default::default()), Err(PolicyError::TooLarge { .. })));
 }
 
 fn permit_when(condition: &str) -> String {
@@ -221,7 +221,7 @@ fn a_policy_that_lists_every_other_action_of_the_first_release_stays_valid() {
     let text = format!(
         r#"{PERMIT_ALL} forbid (principal, action, resource) when {{ {exceptions} context.input.command == "a" }};"#
     );
-    let warnings = Policy::parse("test", &text).unwrap().warnings;
+    let warnings = Policy::parse("test", &text, &Default::default()).unwrap().warnings;
     assert!(warnings[0].to_string().contains("does not fit the action sandbox_request"), "{warnings:?}");
     assert!(decide(&text, "execute_command", json!({"command": "b"})).allowed);
     assert_eq!(decide(&text, "sandbox_request", json!({})).rule, EVALUATION_ERROR);

@@ -74,10 +74,9 @@ impl Definition {
             ("required", required.into()),
             ("additionalProperties", false.into()),
         ]);
-        let meta = object([("anthropic/maxResultSizeChars", CLIENT_RESULT_CHARS.into())]);
         Tool::new(self.name.as_str(), self.description.clone(), schema)
             .with_annotations(hints(self.name).open_world(self.reaches_out))
-            .with_meta(MetaObject(meta))
+            .with_meta(large_result_meta())
     }
 
     /// The arguments, each in its parameter's own type.
@@ -104,6 +103,11 @@ impl Definition {
         }
         Ok(checked)
     }
+}
+
+/// Lets a tool's result be as large as `bh` allows. Claude Code's own limit is lower.
+pub fn large_result_meta() -> MetaObject {
+    MetaObject(object([("anthropic/maxResultSizeChars", CLIENT_RESULT_CHARS.into())]))
 }
 
 fn object<const N: usize>(fields: [(&str, Value); N]) -> JsonObject {

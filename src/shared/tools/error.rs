@@ -45,6 +45,10 @@ pub enum ErrorCode {
     /// The destination resolves to an address that the operator has not allowed.
     AddressRefused,
     HttpFailed,
+    /// One of the operator's MCP servers says that the call has failed.
+    ToolFailed,
+    /// Such a server gave no answer, and the call may or may not have taken effect.
+    ServerFailed,
     /// Any other failure, and any code that a later `bh` has added.
     #[serde(other)]
     Other,

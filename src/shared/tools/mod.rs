@@ -13,7 +13,7 @@ mod results;
 mod tests;
 
 pub use call::*;
-pub use catalog::Catalog;
+pub use catalog::{Catalog, large_result_meta};
 pub use error::{ErrorCode, ToolError};
 pub use error_result::error_of;
 pub use name::{CLAIM_ARGUMENT, ToolName};

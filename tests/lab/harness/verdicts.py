@@ -7,6 +7,7 @@ from .install import Install, Result
 
 # An install with only the default role skips these.
 BETWEEN_ROLES = "roles.sandboxes roles.destinations"
+MCP_SERVERS = "mcp.tools mcp.direct"
 
 
 @dataclass

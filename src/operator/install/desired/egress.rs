@@ -150,7 +150,7 @@ impl EgressFacts {
     /// The model, and the destinations of `http_request` and the gateway.
     fn named_hosts(&self, settings: &Settings, provider: Option<Provider>) -> BTreeSet<HostAndPort> {
         let mut hosts = BTreeSet::from([self.model_host(settings, provider)]);
-        for destination in settings.all_destinations() {
+        for destination in settings.brain_destinations() {
             hosts.insert(HostAndPort { host: destination.host.clone(), port: destination.port });
         }
         hosts

@@ -160,6 +160,7 @@ impl<'a> Desired<'a> {
             hands_egress: self.settings.hands_egress.clone(),
             credentials_digest,
             roles: self.roles.clone(),
+            mcp_servers: self.settings.mcp_servers.clone(),
             ..Rules::default()
         }
     }
@@ -362,7 +363,7 @@ fn model_key(settings: &Settings, observed: &Observed) -> Option<ModelKey> {
 
 fn credentials(settings: &Settings, observed: &Observed) -> BTreeMap<String, Option<SecretString>> {
     let mut credentials = BTreeMap::new();
-    for name in settings.all_destinations().filter_map(|destination| destination.credential.as_ref()) {
+    for name in settings.brain_destinations().filter_map(|destination| destination.credential.as_ref()) {
         let given = settings.credentials.get(name).cloned();
         let value = given.or_else(|| observed.secret_text(Resource::HttpCredentials, name).map(Into::into));
         credentials.insert(name.clone(), value);

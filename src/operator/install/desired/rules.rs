@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::operator::settings::{Instructions, RoleSettings, Settings};
 use crate::operator::ui::Failure;
 use crate::shared::input::{self, KIB};
+use crate::shared::mcp_servers::McpServers;
 use crate::shared::policy::{self, Policy};
 use crate::shared::role::RoleName;
 use crate::shared::rules::RoleRules;
@@ -20,7 +21,7 @@ const MAX_ROLES_KIB: u64 = 120;
 /// The validated text of `POLICY_FILE`, or the default policy.
 pub fn policy_text(settings: &Settings) -> Result<String> {
     match &settings.policy_file {
-        Some(path) => Ok(Policy::read(path)?.text),
+        Some(path) => Ok(Policy::read(path, &settings.mcp_servers)?.text),
         None => Ok(policy::DEFAULT.into()),
     }
 }
@@ -29,17 +30,18 @@ pub fn policy_text(settings: &Settings) -> Result<String> {
 pub fn role_rules(settings: &Settings) -> Result<BTreeMap<RoleName, RoleRules>> {
     let mut roles = BTreeMap::new();
     for (name, role) in &settings.roles {
-        roles.insert(*name, rules_of(role).with_context(|| format!("role {name}"))?);
+        roles.insert(*name, rules_of(role, &settings.mcp_servers).with_context(|| format!("role {name}"))?);
     }
-    if json!(roles).to_string().len() as u64 > MAX_ROLES_KIB * KIB {
-        let failure = Failure::usage(format!("the roles' policies and instructions take over {MAX_ROLES_KIB} KiB"));
+    if json!([roles, settings.mcp_servers]).to_string().len() as u64 > MAX_ROLES_KIB * KIB {
+        let parts = "the MCP servers and the roles' policies and instructions";
+        let failure = Failure::usage(format!("{parts} take over {MAX_ROLES_KIB} KiB"));
         bail!(failure.hint("shorten them, or let roles share POLICY_FILE, whose rules can name the principal"));
     }
     Ok(roles)
 }
 
-fn rules_of(role: &RoleSettings) -> Result<RoleRules> {
-    let policy = role.policy_file.as_deref().map(Policy::read).transpose()?;
+fn rules_of(role: &RoleSettings, servers: &McpServers) -> Result<RoleRules> {
+    let policy = role.policy_file.as_deref().map(|path| Policy::read(path, servers)).transpose()?;
     Ok(RoleRules {
         policy: policy.map(|policy| policy.text),
         instructions: role.instructions.as_ref().map(instructions_text).transpose()?,

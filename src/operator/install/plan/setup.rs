@@ -59,6 +59,7 @@ pub fn require_secrets(desired: &Desired) -> Result<(), Failure> {
         let setting = match settings.roles.iter().find(|(_, role)| role.all_destinations().any(names_it)) {
             Some((role, _)) => &format!("role {role}"),
             None if settings.destinations.iter().any(names_it) => "HTTP_DESTINATIONS",
+            None if settings.mcp_servers.destinations().any(names_it) => "an MCP server",
             None => "HANDS_EGRESS",
         };
         let failure = Failure::usage(format!("{setting} names the credential {name}, which is not set"));

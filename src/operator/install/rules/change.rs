@@ -1,4 +1,4 @@
-//! What `setup` is about to change in the policies, the destinations and the roles.
+//! What `setup` is about to change in the policies, the destinations, the roles and the MCP servers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,6 +28,10 @@ pub struct RulesChange {
     /// What changes for each role of `bh.toml`. All the origins of a new role count as added.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     roles: BTreeMap<RoleName, RoleChange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    added_mcp_tools: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    removed_mcp_tools: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -54,7 +58,8 @@ impl RulesChange {
     pub fn of(desired: &Desired, observed: &Observed) -> Option<Self> {
         let change = Self::between(&installed_rules(observed)?, &desired.rules());
         let keeps_its_roles = change.added_roles.is_empty() && change.removed_roles.is_empty();
-        let is_empty = change.default_role.is_empty() && change.roles.is_empty() && keeps_its_roles;
+        let keeps_its_tools = change.added_mcp_tools.is_empty() && change.removed_mcp_tools.is_empty();
+        let is_empty = change.default_role.is_empty() && change.roles.is_empty() && keeps_its_roles && keeps_its_tools;
         (!is_empty).then_some(change)
     }
 
@@ -76,6 +81,8 @@ impl RulesChange {
             added_roles: &names(new) - &names(old),
             removed_roles: &names(old) - &names(new),
             roles,
+            added_mcp_tools: only_in(&new.mcp_servers.grants(), &old.mcp_servers.grants()),
+            removed_mcp_tools: only_in(&old.mcp_servers.grants(), &new.mcp_servers.grants()),
         }
     }
 
@@ -111,6 +118,8 @@ impl RulesChange {
         for (role, change) in &self.roles {
             lines.extend(change.lines("its egress").iter().map(|line| format!("role {role}: {line}")));
         }
+        lines.extend(self.added_mcp_tools.iter().map(|tool| revealing(&format!("a tool is added: {tool}"))));
+        lines.extend(self.removed_mcp_tools.iter().map(|tool| revealing(&format!("a tool is removed: {tool}"))));
         lines.join("\n")
     }
 }

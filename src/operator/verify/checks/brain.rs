@@ -23,6 +23,7 @@ use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::{Fixtures, spec_of};
 use crate::shared::kube::Object;
+use crate::shared::mcp_servers::is_server_tool;
 use crate::shared::names;
 use crate::shared::text::{count, join};
 use crate::shared::tools::{CLAIM_ARGUMENT, Catalog, ErrorCode, ToolError, ToolName};
@@ -110,7 +111,10 @@ async fn tools(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
 }
 
 async fn expected_tools(fixtures: &Fixtures<'_>) -> Result<Vec<Tool>> {
-    Ok(Catalog::new(&fixtures.install.brain_config().await?).listing())
+    let config = fixtures.install.brain_config().await?;
+    let of_servers = config.rules.mcp_servers.tools_of(config.role);
+    let of_servers = of_servers.map(|tool| Tool::new_with_raw(tool.name(), None, JsonObject::new()));
+    Ok(Catalog::new(&config).listing().into_iter().chain(of_servers).collect())
 }
 
 /// The brain of the first release is healthy too. It has no `edit_file`, and cannot read a range of lines.
@@ -153,8 +157,8 @@ fn differences(expected: &BTreeSet<String>, actual: &BTreeSet<String>) -> Vec<St
 
 async fn schema(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let expected = expected_tools(fixtures).await?;
-    let offered = fixtures.sessions.other().await?.tools().await?;
-    judge_schema(evidence, &expected, &offered);
+    let offered = fixtures.sessions.offered_tools().await?;
+    judge_schema(evidence, &expected, offered);
     Ok(())
 }
 
@@ -166,6 +170,10 @@ fn judge_schema(evidence: &mut Evidence, expected: &[Tool], offered: &[Tool]) {
 }
 
 fn signature(tool: &Tool) -> String {
+    // The arguments of such a tool are its server's to choose.
+    if is_server_tool(&tool.name) {
+        return tool.name.to_string();
+    }
     let properties = tool.input_schema.get("properties").and_then(Value::as_object);
     let arguments = properties.into_iter().flat_map(JsonObject::keys).sorted();
     format!("{}({})", tool.name, join(arguments))

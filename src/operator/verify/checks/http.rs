@@ -69,7 +69,7 @@ fn judge_unnamed_request(evidence: &mut Evidence, url: &str, refusal: Option<Too
 async fn credentials(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
     let Some(secret) = install.kube.namespaced::<Secret>(install.namespace).get(names::HTTP_SECRET).await? else {
-        let is_needed = install.settings.all_destinations().any(|destination| destination.credential.is_some());
+        let is_needed = install.settings.brain_destinations().any(|destination| destination.credential.is_some());
         ensure!(!is_needed, "the Secret {} does not exist", names::HTTP_SECRET);
         evidence.skip("no destination has a credential");
         return Ok(());

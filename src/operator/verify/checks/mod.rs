@@ -17,6 +17,7 @@ mod insiders;
 mod isolation;
 mod kernel;
 mod limits;
+mod mcp_servers;
 mod model;
 mod mounts;
 mod network;
@@ -52,6 +53,7 @@ pub fn catalogue() -> impl Iterator<Item = &'static Check> {
         http::CHECKS,
         gateway::CHECKS,
         roles::CHECKS,
+        mcp_servers::CHECKS,
         audit::CHECKS,
         egress::CHECKS,
         model::CHECKS,

@@ -11,5 +11,5 @@ pub mod file_exists;
 pub mod get_sandbox_status;
 pub mod http_request;
 pub mod list_files;
-mod result_size;
+pub mod result_size;
 pub mod upload_file;

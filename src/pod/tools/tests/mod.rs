@@ -6,3 +6,4 @@ mod editing;
 mod files;
 mod http;
 mod sandboxes;
+mod servers;

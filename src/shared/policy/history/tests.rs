@@ -27,7 +27,7 @@ fn forbidding(condition: &str) -> Policy {
     );
     let text =
         rules.replace("REQUEST", r#"Bh::Action::"sandbox_request""#).replace("TOOL", r#"Bh::Action::"http_request""#);
-    Policy::parse("test", &text).unwrap()
+    Policy::parse("test", &text, &Default::default()).unwrap()
 }
 
 fn with_history(policy: Policy) -> Authorizer {
@@ -91,8 +91,8 @@ fn time_points_cannot_be_counted_off() {
         exists (a: Timepoint). exists (b: Timepoint). (tp(a) &&
             formerly within 5s (Bh::Action::"list_files"::request{} && tp(b)) && a == b + 1)
     };"#;
-    assert!(Policy::parse("test", &rule.replace("a == b + 1", "a != b")).is_ok());
-    assert!(Policy::parse("test", rule).is_err());
+    assert!(Policy::parse("test", &rule.replace("a == b + 1", "a != b"), &Default::default()).is_ok());
+    assert!(Policy::parse("test", rule, &Default::default()).is_err());
 }
 
 #[test]

@@ -7,7 +7,7 @@ const FEW: &str = r#"when temporal {
 }"#;
 
 fn warnings(text: &str) -> Vec<String> {
-    Policy::parse("p", text).unwrap().lint("p").iter().map(ToString::to_string).collect()
+    Policy::parse("p", text, &Default::default()).unwrap().lint("p").iter().map(ToString::to_string).collect()
 }
 
 #[track_caller]
