@@ -60,10 +60,11 @@ class Service:
 
 
 @contextlib.contextmanager
-def running(folder: Path) -> Iterator[Service]:
+def running(folder: Path, module: str = __name__) -> Iterator[Service]:
+    """Another `module` must serve as this one does: it takes the log's path, and prints its port."""
     log = folder / "requests.jsonl"
     log.touch()
-    command = ["ip", "netns", "exec", "cloud", sys.executable, "-m", __name__, str(log)]
+    command = ["ip", "netns", "exec", "cloud", sys.executable, "-m", module, str(log)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout

@@ -47,7 +47,8 @@ def _call(talk: Conversation, tool: str, arguments: Json) -> ToolCall:
     if tool[:1].isupper():
         return ToolCall(tool, arguments)
     tool = tool.removeprefix(HANDS)
-    if tool != "create_sandbox":
+    # A name with two underscores is that of an MCP server's tool, which takes no claim.
+    if tool != "create_sandbox" and "__" not in tool:
         arguments = {"sandbox_claim_name": talk.claim} | arguments
     return ToolCall(HANDS + tool, arguments)
 
