@@ -24,6 +24,7 @@ mod init;
 mod inputs;
 mod installs;
 mod logging;
+mod mcp_servers;
 mod names;
 mod oidc;
 mod operator_policy;

@@ -1,4 +1,4 @@
-//! `bh policy`, which needs neither settings nor a cluster, and the same validation in `bh setup`.
+//! `bh policy`, which needs no cluster, and the same validation in `bh setup`.
 
 use std::fs;
 use std::path::Path;

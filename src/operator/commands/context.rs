@@ -7,9 +7,10 @@ use itertools::Itertools;
 
 use super::scope::{self, Scope};
 use crate::operator::install::live_settings::{self, GivenKey};
-use crate::operator::settings::{Flags, Settings, Sources, check_tool_files};
+use crate::operator::settings::{Flags, Settings, Sources, check_tool_files, read_mcp_servers};
 use crate::operator::target::Target;
 use crate::operator::ui::Printer;
+use crate::shared::mcp_servers::McpServers;
 
 pub struct Context {
     pub printer: Printer,
@@ -50,6 +51,11 @@ impl Context {
     pub fn settings_from(&self, sources: &Sources) -> Result<Settings> {
         check_tool_files()?;
         Ok(Settings::read(sources, |warning| self.printer.warn(warning))?)
+    }
+
+    pub fn mcp_servers(&self) -> Result<McpServers> {
+        let sources = Sources::load_for_toml(self.env_file.as_deref(), &self.flags)?;
+        Ok(read_mcp_servers(&sources)?)
     }
 
     pub fn sources(&self) -> Result<Sources> {

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::context::Context;
 use crate::operator::audit::{LogFiles, Replay, ReplayedCall};
-use crate::operator::settings::read_mcp_servers;
 use crate::operator::ui::{Exit, Failure, Printer, table};
 use crate::shared::audit::{ChainVerifier, Decision};
 use crate::shared::mcp_servers::McpServers;
@@ -51,11 +50,10 @@ struct ReplayReport<'a> {
 impl PolicyCommand {
     pub(super) fn run(self, context: &Context) -> Result<()> {
         let printer = &context.printer;
-        let servers = || anyhow::Ok(read_mcp_servers(&context.sources()?)?);
         match self {
-            Self::Check { file } => check(&file, &servers()?, printer)?,
-            Self::Replay { file, log, role } => replay(&file, &servers()?, &log, role, printer)?,
-            Self::Schema => printer.data(policy::schema::current(&servers()?).trim_end()),
+            Self::Check { file } => check(&file, &context.mcp_servers()?, printer)?,
+            Self::Replay { file, log, role } => replay(&file, &context.mcp_servers()?, &log, role, printer)?,
+            Self::Schema => printer.data(policy::schema::current(&context.mcp_servers()?).trim_end()),
             Self::Default => printer.data(policy::DEFAULT.trim_end()),
         }
         Ok(())

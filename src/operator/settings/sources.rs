@@ -114,7 +114,16 @@ pub struct Sources {
 impl Sources {
     /// Takes `env_file`, or else `.env` and `bh.env`, together with the environment, the flags and `bh.toml`.
     pub fn load(env_file: Option<&Path>, flags: &Flags) -> Result<Self, SettingsError> {
-        let sources = Self::merge(&SettingsFile::find(env_file)?, &process_environment(), flags);
+        Self::with_files(&SettingsFile::find(env_file)?, env_file, flags)
+    }
+
+    /// Like `load`, for a command that needs only `bh.toml`. A settings file that cannot be read does not stop it.
+    pub fn load_for_toml(env_file: Option<&Path>, flags: &Flags) -> Result<Self, SettingsError> {
+        Self::with_files(&SettingsFile::find(env_file).unwrap_or_default(), env_file, flags)
+    }
+
+    fn with_files(files: &[SettingsFile], env_file: Option<&Path>, flags: &Flags) -> Result<Self, SettingsError> {
+        let sources = Self::merge(files, &process_environment(), flags);
         let named = sources.given(keys::TOML_FILE.info.name).map(|given| Path::new(given.text()));
         let toml = TomlFile::find(named, env_file)?;
         Ok(Self { toml, ..sources })

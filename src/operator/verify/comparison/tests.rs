@@ -147,6 +147,16 @@ fn a_gateway_is_worse_than_an_accepted_run_that_knew_of_none() {
 }
 
 #[test]
+fn a_new_tool_of_an_mcp_server_is_worse() {
+    let with = |tools: &[&str]| {
+        let mcp_tools = tools.iter().map(ToString::to_string).collect();
+        in_environment(Environment { destinations: Some(Vec::new()), mcp_tools, ..Environment::default() })
+    };
+    let worse = ["worse mcp: the list of the MCP servers' tools now has deploy__start"];
+    assert_changes(with(&["deploy__status"]), with(&["deploy__status", "deploy__start"]), Exit::Failed, &worse);
+}
+
+#[test]
 fn a_report_of_the_first_release_can_be_the_accepted_one() {
     let check = json!({"id": CHECK, "result": "fail", "evidence": [{"result": "fail", "text": "open"}]});
     let released =

@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use super::client::{Client, assert_fails};
 use crate::pod::sandbox::fake::{FakeCluster, session};
 use crate::shared::audit::{Decision, RecordKind};
-use crate::shared::config::{BrainConfig, Destination};
+use crate::shared::config::{BrainConfig, Destination, Limits};
 use crate::shared::mcp_servers::{Field, FieldKind, Location, McpServer, McpServers, PolicyFields, UNAVAILABLE_KEY};
 use crate::shared::policy;
 use crate::shared::role::RoleName;
@@ -25,8 +25,8 @@ use crate::shared::tools::{ErrorCode, ToolError};
 const CREDENTIAL: &str = "Bearer sk-test/0123456789+abcdef";
 const COOLDOWN: &str = include_str!("../../../../docs/examples/deploy-tools/policy.dw");
 /// The tools that the rules list. The server has `unlisted` too, and lacks `renamed`.
-const LISTED: [&str; 8] =
-    ["deploy_checkout", "deployment_status", "echo", "refuse", "crash", "unread", "large", "renamed"];
+const LISTED: [&str; 9] =
+    ["deploy_checkout", "deployment_status", "echo", "refuse", "crash", "unread", "hang", "large", "renamed"];
 
 /// The name of each tool that the server was asked to run.
 type Calls = Arc<Mutex<Vec<String>>>;
@@ -63,6 +63,7 @@ async fn answer(State(calls): State<Calls>, headers: HeaderMap, Json(request): J
                         json!({"jsonrpc": "2.0", "id": "server-error", "error": {"code": -32600, "message": "no"}});
                     return (StatusCode::BAD_REQUEST, Json(refusal)).into_response();
                 }
+                "hang" => std::future::pending().await,
                 "large" => json!({"content": text(&"x".repeat(400_000))}),
                 _ => json!({"content": text("fine")}),
             }
@@ -82,6 +83,10 @@ struct Fixture {
 
 impl Fixture {
     async fn start(policy: &str) -> Self {
+        Self::start_under(policy, BrainConfig::example().limits).await
+    }
+
+    async fn start_under(policy: &str, limits: Limits) -> Self {
         let calls = Calls::default();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -92,7 +97,7 @@ impl Fixture {
         std::fs::write(credentials.path().join("DEPLOY"), format!("Authorization: {CREDENTIAL}\n")).unwrap();
         let mcp_servers = McpServers(BTreeMap::from([("deploy".parse().unwrap(), server_at(port))]));
         let rules = Rules { mcp_servers, ..Rules::with_policy(policy) };
-        let config = BrainConfig { rules: rules.clone(), ..BrainConfig::example() };
+        let config = BrainConfig { rules: rules.clone(), limits, ..BrainConfig::example() };
         let cluster = FakeCluster::start().await;
         let client = Client::connect_with_credentials(&cluster, config, session("chat"), credentials.path()).await;
         Self { client, rules, calls, _cluster: cluster, _credentials: credentials }
@@ -217,6 +222,14 @@ async fn an_argument_that_the_policy_reads_cannot_be_left_out_or_given_as_anothe
 async fn a_refusal_that_names_no_request_ends_the_call() {
     let mut test = Fixture::start(policy::DEFAULT).await;
     assert_fails(test.client.call("deploy__unread", json!({})).await, ErrorCode::ToolFailed, "no");
+}
+
+#[tokio::test]
+async fn a_call_that_hangs_ends_at_the_operators_limit_as_an_error() {
+    let limits = Limits { command_seconds: 1, ..BrainConfig::example().limits };
+    let mut test = Fixture::start_under(policy::DEFAULT, limits).await;
+    assert_fails(test.client.call("deploy__hang", json!({})).await, ErrorCode::TimedOut, "within 1 s");
+    assert!(test.client.audit.records()[1].error.is_some());
 }
 
 #[tokio::test]
