@@ -56,6 +56,7 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: sandboxd, mountPath: /opt/sandboxd }
+        - ${preset_container}
       containers:
         - name: hands
           image: ${image}

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::journal::Journal;
-use super::{gateway, log, pod_identity, readings, supervisor, tools};
+use super::{gateway, log, pod_identity, readings, sandboxed_agent, supervisor, tools};
 use crate::shared::pod_cli::{InternalCommand, PodCommand};
 use crate::shared::runtime::block_on;
 use crate::shared::text::causes;
@@ -40,6 +40,8 @@ async fn dispatch(command: PodCommand) -> Result<()> {
         PodCommand::Pod(InternalCommand::Facts) => print_json(&readings::facts()?)?,
         PodCommand::Pod(InternalCommand::Audit) => Journal::in_pod().print(&mut BufWriter::new(stdout()))?,
         PodCommand::Pod(InternalCommand::Gateway { claim }) => gateway::serve_for_command(claim).await?,
+        PodCommand::Pod(InternalCommand::Agent) => sandboxed_agent::host_turn().await?,
+        PodCommand::Pod(InternalCommand::AgentTrial(options)) => print_json(&sandboxed_agent::trial(options).await?)?,
         PodCommand::Pod(InternalCommand::Resolve { host, port }) => print_json(&readings::resolve(&host, port).await?)?,
         PodCommand::Pod(InternalCommand::Dial { targets }) => print_json(&readings::dial(targets).await)?,
         PodCommand::Pod(InternalCommand::Tokens { address }) => print_json(&readings::try_tokens(address).await?)?,

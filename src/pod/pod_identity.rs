@@ -1,14 +1,17 @@
-//! Asks EKS Pod Identity for the brain's credentials as the AWS SDK would, to show that they can be had.
+//! Asks EKS Pod Identity for the brain's credentials, as the AWS SDK would.
 
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use aws_credential_types::Credentials as AwsKeys;
+use jiff::{SignedDuration, Timestamp};
 use reqwest::header::AUTHORIZATION;
 use reqwest::{Client, redirect};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use tokio::sync::Mutex;
 
+use super::egress::Redactor;
 use crate::shared::env::env_var;
 use crate::shared::names;
 use crate::shared::readings::{CredentialsTrial, IdentityAnswer};
@@ -24,31 +27,83 @@ const OVERRIDING_VARIABLES: [&str; 6] = [
     "AWS_SHARED_CREDENTIALS_FILE",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
 ];
+/// Keys are renewed when they have this long left.
+const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_mins(5);
 
-/// The values are not kept, so that no error can repeat one.
+/// The keys of the brain's role, which are fetched again before they expire.
+pub struct RoleKeys {
+    variable: fn(&str) -> Option<String>,
+    current: Mutex<Option<Grant>>,
+}
+
+#[derive(Clone)]
+pub struct Grant {
+    pub keys: AwsKeys,
+    /// It finds the secret parts of the keys.
+    pub redactor: Redactor,
+    expiry: Option<Timestamp>,
+}
+
 #[derive(Deserialize)]
-struct Credentials {
-    #[serde(rename = "AccessKeyId")]
-    _key: IgnoredAny,
-    #[serde(rename = "SecretAccessKey")]
-    _secret: IgnoredAny,
+#[serde(rename_all = "PascalCase")]
+struct GrantJson {
+    access_key_id: String,
+    secret_access_key: String,
+    token: Option<String>,
+    expiration: Option<Timestamp>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("Pod Identity answered {status}: {message}")]
+struct Refused {
+    status: u16,
+    message: String,
+}
+
+impl RoleKeys {
+    /// `variable` reads the pod's environment.
+    pub fn new(variable: fn(&str) -> Option<String>) -> Self {
+        Self { variable, current: Mutex::default() }
+    }
+
+    pub async fn current(&self) -> Result<Grant> {
+        let mut current = self.current.lock().await;
+        if let Some(grant) = current.as_ref().filter(|grant| grant.is_fresh()) {
+            return Ok(grant.clone());
+        }
+        Ok(current.insert(ask_as_configured(self.variable).await?).clone())
+    }
+}
+
+impl Grant {
+    fn is_fresh(&self) -> bool {
+        self.expiry.is_some_and(|expiry| Timestamp::now() + RENEWAL_MARGIN < expiry)
+    }
 }
 
 pub async fn try_credentials() -> CredentialsTrial {
-    let answer = ask_as_configured().await.unwrap_or_else(|error| IdentityAnswer::Failed(causes(error.as_ref())));
+    let answer = answer_of(ask_as_configured(env_var).await);
     let overriding = OVERRIDING_VARIABLES.into_iter().filter(|name| env_var(name).is_some());
     CredentialsTrial { answer, overriding_variables: overriding.map(String::from).collect() }
 }
 
-async fn ask_as_configured() -> Result<IdentityAnswer> {
-    let required = |name| env_var(name).with_context(|| format!("{name} is not set"));
+fn answer_of(asked: Result<Grant>) -> IdentityAnswer {
+    match asked.map_err(anyhow::Error::downcast) {
+        Ok(_) => IdentityAnswer::Granted,
+        Err(Ok(Refused { status, message })) => IdentityAnswer::Refused { status, message },
+        Err(Err(error)) => IdentityAnswer::Failed(causes(error.as_ref())),
+    }
+}
+
+async fn ask_as_configured(variable: fn(&str) -> Option<String>) -> Result<Grant> {
+    let required = |name| variable(name).with_context(|| format!("{name} is not set"));
     let url = required(names::POD_IDENTITY_URI)?;
     let token_file = required(names::POD_IDENTITY_TOKEN_FILE)?;
     let token = fs::read_to_string(&token_file).with_context(|| format!("read {token_file}"))?;
     ask(&url, token.trim()).await
 }
 
-async fn ask(url: &str, token: &str) -> Result<IdentityAnswer> {
+async fn ask(url: &str, token: &str) -> Result<Grant> {
     let mut client = Client::builder().no_proxy().redirect(redirect::Policy::none()).timeout(REQUEST_TIMEOUT);
     if url.starts_with("http:") {
         // A slim base image has no certificates, and a client that looked for them would not be built.
@@ -59,12 +114,13 @@ async fn ask(url: &str, token: &str) -> Result<IdentityAnswer> {
     let body = response.text().await?;
     if !status.is_success() {
         let message = shorten(body.replace(token, "[the token]").trim(), MAX_MESSAGE_CHARS);
-        return Ok(IdentityAnswer::Refused { status: status.as_u16(), message });
+        bail!(Refused { status: status.as_u16(), message });
     }
-    Ok(match serde_json::from_str::<Credentials>(&body) {
-        Ok(_) => IdentityAnswer::Granted,
-        Err(_) => IdentityAnswer::Failed("its answer holds no credentials".into()),
-    })
+    // serde's error could quote a key.
+    let grant: GrantJson = serde_json::from_str(&body).ok().context("its answer holds no credentials")?;
+    let redactor = Redactor::new([grant.secret_access_key.as_str()].into_iter().chain(grant.token.as_deref()));
+    let keys = AwsKeys::new(grant.access_key_id, grant.secret_access_key, grant.token, None, "Pod Identity");
+    Ok(Grant { keys, redactor, expiry: grant.expiration })
 }
 
 #[cfg(test)]
@@ -81,7 +137,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, Router::new().route("/", get((status, body)))).into_future());
-        ask(&url, "jwt").await.unwrap()
+        answer_of(ask(&url, "jwt").await)
     }
 
     #[tokio::test]

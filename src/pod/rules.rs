@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::shared::agents::{self, AgentName, AgentRules};
 use crate::shared::config::BrainConfig;
 use crate::shared::role::RoleName;
 use crate::shared::rules::{RULES_FOLDER, RULES_KEY, RoleRules, Rules};
@@ -39,6 +40,11 @@ impl RulesSource {
             return Ok(None);
         }
         Ok(self.of_install()?.role(self.role)?.cloned())
+    }
+
+    /// What `bh.toml` says of an agent, if that may use the role's hands.
+    pub fn agent(&self, name: AgentName) -> Result<AgentRules> {
+        Ok(agents::find(&self.current()?.agents, name, self.role)?.clone())
     }
 
     /// A file that cannot be read is an error. The initial rules may allow what it forbids, so they never stand in.

@@ -13,6 +13,31 @@ use super::names;
 const MAX_ROUNDS: u32 = 10;
 const DELETION_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What a claim's sandbox is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occupant {
+    /// The hands' tools work in it.
+    Hands,
+    McpServer,
+    /// The agent's own program runs in it.
+    Agent,
+}
+
+impl Occupant {
+    pub fn of(claim: &impl Object) -> Self {
+        let is_marked = |occupant: &Self| occupant.label().is_some_and(|label| claim.label(label).is_some());
+        [Self::McpServer, Self::Agent].into_iter().find(is_marked).unwrap_or(Self::Hands)
+    }
+
+    pub fn label(self) -> Option<&'static str> {
+        match self {
+            Self::Hands => None,
+            Self::McpServer => Some(names::MCP_SERVER_LABEL),
+            Self::Agent => Some(names::AGENT_LABEL),
+        }
+    }
+}
+
 pub async fn of_session(kube: &Kube, namespace: &str, session: &SessionId) -> Result<Vec<SandboxClaim>, KubeError> {
     let selector = names::session_selector(session.as_str());
     kube.namespaced::<SandboxClaim>(namespace).list(Select::Labels(&selector)).await

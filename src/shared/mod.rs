@@ -1,5 +1,6 @@
 //! What the operator's side and the pod's side both use, and must agree on.
 
+pub mod agents;
 pub mod audit;
 pub mod claims;
 pub mod config;
@@ -13,6 +14,7 @@ pub mod kube;
 pub mod link;
 pub mod logging;
 pub mod mcp_servers;
+pub mod model_api;
 pub mod names;
 pub mod pod_cli;
 pub mod policy;

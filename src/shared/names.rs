@@ -44,6 +44,8 @@ pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";
 pub const ROLE_LABEL: &str = "brain-and-hands/role";
 /// Marks a claim whose sandbox runs an MCP server, and is not for the agent's own tools.
 pub const MCP_SERVER_LABEL: &str = "brain-and-hands/mcp-server";
+/// Marks a claim whose sandbox runs the agent itself.
+pub const AGENT_LABEL: &str = "brain-and-hands/agent";
 /// The controller puts this on every pod and Sandbox that it makes from a template.
 pub const TEMPLATE_HASH_LABEL: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
 /// The controller puts this on a pool's pods and Sandboxes, until they are claimed.
@@ -63,6 +65,9 @@ pub const GATEWAY_HEADER: &str = "bh-gateway";
 pub const TOKEN_FLAG: &str = "--auth-token-sha256=";
 pub const POD_IDENTITY_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
 pub const POD_IDENTITY_TOKEN_FILE: &str = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";
+/// The variable from which Claude Code's key helper takes the model's key.
+pub const HELPER_KEY_VARIABLE: &str = "MODEL_KEY";
+pub const ANTHROPIC_HOST: &str = "api.anthropic.com";
 pub const TOOL_PREFIX: &str = "mcp__hands__";
 /// The gateway sets these to the path of its public certificate.
 pub const CERTIFICATE_VARIABLES: [&str; 10] = [

@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::ids::ClaimName;
+use super::agents::AgentName;
+use super::ids::{ClaimName, SessionId};
 use super::role::RoleName;
 
 /// The brain pod's side of bh
@@ -29,6 +30,16 @@ pub struct McpOptions {
     pub unpoliced: bool,
 }
 
+#[derive(clap::Args)]
+pub struct AgentTrialOptions {
+    pub agent: AgentName,
+    pub session: SessionId,
+    /// A claim of that session, in the agent's own role
+    pub claim: ClaimName,
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
 #[derive(clap::Subcommand)]
 pub enum InternalCommand {
     /// The brain's main process
@@ -43,6 +54,10 @@ pub enum InternalCommand {
     Audit,
     /// Serves the gateway in a sandbox until stdin ends. Prints the variables for a command, and then the denials
     Gateway { claim: ClaimName },
+    /// Runs the turn on stdin with an agent in its sandbox, and prints the events
+    Agent,
+    /// Runs a command as an agent would run, and prints what that shows of the agent's model
+    AgentTrial(AgentTrialOptions),
     /// Prints the addresses of a host
     Resolve { host: String, port: u16 },
     /// Tries TCP connections

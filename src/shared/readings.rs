@@ -1,5 +1,6 @@
 //! What the commands of `bh pod` print in the brain, for the operator's side to read.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::ops::Not;
@@ -7,6 +8,7 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::model_api::Api;
 use super::names;
 use super::rules::RulesInForce;
 
@@ -123,6 +125,16 @@ pub enum IdentityAnswer {
     },
     /// The endpoint could not be asked, or did not answer with credentials.
     Failed(String),
+}
+
+/// What came of running a command in an agent's place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentTrial {
+    /// The command's stdout, with any credential of the brain's removed.
+    pub output: String,
+    pub output_had_credential: bool,
+    /// The status with which the provider answers the placeholder in each of its APIs.
+    pub placeholder_statuses: BTreeMap<Api, u16>,
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::agents::{self, Agents};
 use super::destination::{Destination, EgressOrigin, all_destinations};
 use super::digest::sha256;
 use super::mcp_servers::McpServers;
@@ -36,6 +37,8 @@ pub struct Rules {
     /// A role's rules keep them all, since a policy that roles share may name the tools of any.
     #[serde(default, skip_serializing_if = "McpServers::is_empty")]
     pub mcp_servers: McpServers,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub agents: Agents,
     /// In one role's rules, the credentials of the whole install. All are kept out of what an origin answers.
     #[serde(skip)]
     pub install_credentials: BTreeSet<String>,
@@ -97,7 +100,8 @@ impl Rules {
     pub fn credential_names(&self) -> BTreeSet<&str> {
         let of_roles = self.roles.values().flat_map(|role| all_destinations(&role.destinations, &role.hands_egress));
         let destinations = all_destinations(&self.destinations, &self.hands_egress).chain(of_roles);
-        let destinations = destinations.chain(self.mcp_servers.destinations());
+        let destinations =
+            destinations.chain(self.mcp_servers.destinations()).chain(agents::destinations(&self.agents));
         let named = destinations.filter_map(|destination| destination.credential.as_ref());
         named.chain(&self.install_credentials).map(String::as_str).collect()
     }

@@ -36,11 +36,14 @@ fn grounds(record: &AuditRecord) -> String {
     text
 }
 
-/// What a call was about: its arguments, request, command, path or claim.
+/// What a call was about: its arguments, model, request, command, path or claim.
 pub fn subject(record: &AuditRecord) -> String {
     let field = |name: &str| record.input[name].as_str();
     if is_server_tool(&record.tool) {
         return shorten(field(ALL_ARGUMENTS).unwrap_or_default(), MAX_SUBJECT_CHARS);
+    }
+    if let (Some(agent), Some(model)) = (field("agent"), field("model")) {
+        return shorten(&format!("{agent} to {model}"), MAX_SUBJECT_CHARS);
     }
     let subject = match field("host") {
         Some(host) => {
@@ -58,7 +61,10 @@ fn result(record: &AuditRecord) -> String {
     if let Some(code) = record.output["exit_code"].as_i64() {
         format!("exit code {code}, {millis} ms")
     } else if let Some(status) = record.output["status"].as_i64() {
-        format!("status {status}, {millis} ms")
+        match (record.output["input_tokens"].as_u64(), record.output["output_tokens"].as_u64()) {
+            (Some(input), Some(output)) => format!("status {status}, {input} tokens in, {output} out, {millis} ms"),
+            _ => format!("status {status}, {millis} ms"),
+        }
     } else {
         format!("{millis} ms")
     }

@@ -24,7 +24,14 @@ pub struct WorkspaceArguments {
 impl WorkspaceArguments {
     pub fn session(&self, kind: SessionKind, role: Option<RoleName>) -> SessionOptions<'_> {
         let Self { workspace, git_history, input } = self;
-        SessionOptions { kind, folder: workspace.as_deref(), git_history: *git_history, input: input.as_deref(), role }
+        SessionOptions {
+            kind,
+            folder: workspace.as_deref(),
+            git_history: *git_history,
+            input: input.as_deref(),
+            role,
+            agent: None,
+        }
     }
 
     /// Whether there is anything to put in a sandbox.

@@ -25,10 +25,10 @@ pub(super) async fn run(context: &Context) -> Result<()> {
     }
     // The policy to compare with names the cluster and the profile, and their absence is reported already.
     if let Some(account) = &target.account
-        && let Some(profile) = &desired.profile
+        && let Some(profiles) = &desired.profiles
         && account.cluster().is_ok()
     {
-        preflight.requirements.extend(aws_permissions::check(&target.settings, account, profile).await);
+        preflight.requirements.extend(aws_permissions::check(&target.settings, account, profiles).await);
     }
     if let Ok(kube) = target.kube() {
         let outcome = kubernetes_permissions(kube, &target.settings).await;

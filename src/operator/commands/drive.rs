@@ -13,11 +13,13 @@ use super::prompt;
 use super::session_output::{SessionOutput, close_unused};
 use crate::operator::changes::{Review, review_changes};
 use crate::operator::session::{
-    ActiveSession, LocalStore, SessionKind, SessionServices, SessionStore, SessionView, TurnLimits,
+    ActiveSession, AgentChoice, LocalStore, SessionKind, SessionOptions, SessionServices, SessionStore, SessionView,
+    TurnLimits,
 };
 use crate::operator::target::Target;
 use crate::operator::turn::{AnswerSchema, TurnReport};
 use crate::operator::ui::{Exit, Failure, LineEditor, Printer};
+use crate::shared::agents::AgentName;
 use crate::shared::input::{self, KIB};
 use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
@@ -31,6 +33,9 @@ pub struct Drive {
     prompt: Option<String>,
     #[command(flatten)]
     folder: WorkspaceArguments,
+    /// Give the turn to this agent of bh.toml
+    #[arg(long, value_name = "NAME")]
+    agent: Option<AgentName>,
     /// Work in this role of bh.toml
     #[arg(long, value_name = "NAME")]
     role: Option<RoleName>,
@@ -52,6 +57,9 @@ pub struct Drive {
     /// Stop after the model call that spends this much
     #[arg(long, value_parser = parse_budget, value_name = "USD")]
     max_budget_usd: Option<f64>,
+    /// With --agent, stop after the model call that uses this many tokens
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..), value_name = "N")]
+    max_tokens: Option<u64>,
     /// Leave the turn's sandboxes until they expire
     #[arg(long)]
     keep: bool,
@@ -86,9 +94,7 @@ impl Drive {
         let target = signals.interrupt(context.target()).await?;
         let view = SessionView::new(printer);
         let mut session = signals.interrupt(self.open(&target, &view)).await?;
-        if self.needs_own_sandbox(&mode)
-            && let Err(error) = signals.interrupt(prepare(&mut session)).await
-        {
+        if let Err(error) = signals.interrupt(self.prepare(&mut session, &mode, terms.limits)).await {
             close_unused(session, signals, printer).await;
             return Err(error);
         }
@@ -107,8 +113,12 @@ impl Drive {
             instructions.push(read_instructions(file)?);
         }
         instructions.extend(schema.as_ref().map(AnswerSchema::instruction));
-        let limits =
-            TurnLimits { timeout: self.timeout, max_turns: self.max_turns, max_budget_usd: self.max_budget_usd };
+        let limits = TurnLimits {
+            timeout: self.timeout,
+            max_turns: self.max_turns,
+            max_budget_usd: self.max_budget_usd,
+            max_tokens: self.max_tokens,
+        };
         Ok(Terms { limits, instructions, schema })
     }
 
@@ -124,7 +134,24 @@ impl Drive {
             Some(name) => SessionKind::Named(LocalStore::of(target)?.lock(&name.parse()?)?),
             None => SessionKind::Unnamed { purpose: "drive", keep: self.keep },
         };
-        ActiveSession::open(self.folder.session(kind, self.role), SessionServices::of(target, view)?).await
+        let agent = self.agent.map(|name| {
+            let declared = target.settings.agents.get(&name);
+            AgentChoice {
+                name,
+                usual_role: declared.and_then(|rules| rules.roles.first()).copied().unwrap_or_default(),
+            }
+        });
+        let options = SessionOptions { agent, ..self.folder.session(kind, self.role) };
+        ActiveSession::open(options, SessionServices::of(target, view)?).await
+    }
+
+    async fn prepare(&self, session: &mut ActiveSession<'_>, mode: &Mode, limits: TurnLimits) -> Result<()> {
+        session.require_agent(limits)?;
+        if self.needs_own_sandbox(mode) {
+            session.prepare().await?;
+            session.restore_history().await?;
+        }
+        Ok(())
     }
 
     /// A single turn with nothing to keep lets the agent claim its own sandboxes.
@@ -202,11 +229,6 @@ fn read_instructions(file: &Path) -> Result<String> {
     let text = input::read_document(file, MAX_INSTRUCTIONS_BYTES);
     let text = text.with_context(|| Failure::usage(format!("read the instructions in {}", file.display())))?;
     Ok(format!("The user's instructions:\n{}", text.trim_end()))
-}
-
-async fn prepare(session: &mut ActiveSession<'_>) -> Result<()> {
-    session.prepare().await?;
-    session.restore_history().await
 }
 
 /// Ends the session however the talk went, and shows what came of it. A chat has no report.

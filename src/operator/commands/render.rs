@@ -5,11 +5,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::context::Context;
-use crate::operator::aws::Profile;
 use crate::operator::install::desired::{self, Desired, EgressFacts, Manifest};
 use crate::operator::install::observe::Observed;
 use crate::operator::install::operator_policy::{self, OperatorPolicy};
-use crate::operator::install::preflight::inference_profile;
+use crate::operator::install::profiles::Profiles;
 use crate::operator::reading::Reading;
 use crate::operator::settings::{ImageSource, Settings};
 use crate::operator::target::{Account, Target};
@@ -98,9 +97,9 @@ impl Documents {
         }
         let mut iam = None;
         if let Some(account) = &target.account {
-            let profile = inference_profile(&account.aws, &settings.model.bedrock_id).await?;
-            iam = Some(IamDocuments::new(settings, account, &profile)?);
-            desired.profile = Some(profile);
+            let profiles = Profiles::read(&account.aws, settings).await?;
+            iam = Some(IamDocuments::new(settings, account, &profiles)?);
+            desired.profiles = Some(profiles);
         }
         Ok(Self { manifests: desired.manifests().map(Manifest::without_secret_values).collect(), iam })
     }
@@ -117,13 +116,13 @@ impl Documents {
 }
 
 impl IamDocuments {
-    fn new(settings: &Settings, account: &Account, profile: &Profile) -> Result<Self> {
+    fn new(settings: &Settings, account: &Account, profiles: &Profiles) -> Result<Self> {
         let cluster = account.cluster()?;
         let identity = account.identity.clone()?;
         Ok(Self {
-            role_policy: desired::invoke_policy(profile),
+            role_policy: desired::invoke_policy(profiles),
             trust_policy: desired::trust(&cluster.arn, &settings.namespace),
-            operator_policy: OperatorPolicy::new(settings, &identity, cluster, profile),
+            operator_policy: OperatorPolicy::new(settings, &identity, cluster, profiles),
         })
     }
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::operator::changes::{ChangeSet, ChangeSetReport, CollectedChanges, LeftOut};
 use crate::operator::session::ActiveSession;
 use crate::operator::ui::Printer;
+use crate::shared::agents::AgentName;
 use crate::shared::ids::{ClaimName, SessionId};
 use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
@@ -15,6 +16,8 @@ pub struct SessionOutput<'a> {
     session: SessionId,
     claim: Option<ClaimName>,
     role: RoleName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<AgentName>,
     left_out: LeftOut,
     #[serde(skip_serializing_if = "LeftOut::is_empty")]
     left_out_of_input: LeftOut,
@@ -35,6 +38,7 @@ impl<'a> SessionOutput<'a> {
             session: state.id.clone(),
             claim: state.claim().cloned(),
             role: state.role,
+            agent: state.agent,
             left_out: session.left_out().clone(),
             left_out_of_input: session.left_out_of_input().clone(),
             collected: None,

@@ -20,6 +20,7 @@ use crate::operator::target::connection::BrainConnection;
 use crate::operator::target::{Target, brain_pod};
 use crate::operator::turn::PastTurn;
 use crate::operator::ui::{Exit, Failure, Printer, table};
+use crate::shared::agents::AgentName;
 use crate::shared::ids::SessionId;
 use crate::shared::kube::Sandbox;
 use crate::shared::link::greeting::LinkOptions;
@@ -69,6 +70,8 @@ struct ListedSession {
     expires: Option<Timestamp>,
     folder: Option<PathBuf>,
     role: RoleName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<AgentName>,
 }
 
 #[derive(Serialize)]
@@ -196,6 +199,7 @@ impl ListedSession {
             expires: sandbox.expires,
             folder: session.folder,
             role: session.role,
+            agent: session.agent,
         })
     }
 }
@@ -306,6 +310,7 @@ mod tests {
             expires: Some("2030-01-01T08:00:00Z".parse().unwrap()),
             folder: None,
             role: RoleName::DEFAULT,
+            agent: None,
         }
     }
 

@@ -1,4 +1,4 @@
-//! Makes the image that `templates/Dockerfile` describes without a daemon: the base's layers, and two of our own.
+//! Makes the image that `templates/Dockerfile` describes without a daemon: the base's layers, and our own.
 
 mod base;
 mod config;
@@ -19,6 +19,7 @@ use oci_client::RegistryOperation;
 pub use push::Assembly;
 
 use super::claude::{Package, Source};
+use super::download::Download;
 use super::elf::Linkage;
 use super::embedded::AGENT_FILES;
 use super::login::Login;
@@ -38,6 +39,7 @@ pub struct Assembler<'a> {
     pub login: Option<&'a Login>,
     pub package: &'a Package,
     pub source: &'a Source,
+    pub codex: Option<Download>,
     /// The folder for Claude Code's download, and for the layers until they are pushed.
     pub cache: &'a Path,
     pub stall_timeout: Duration,
@@ -49,8 +51,10 @@ impl Assembler<'_> {
         let step = printer.step(format!("assembling the brain image on {}", self.base));
         let base = self.fetch_base(printer).await?;
         self.require_programs_to_start(&base, &bh, printer).await?;
-        let (agent, own) = tokio::try_join!(self.agent_layer(printer), self.own_layer(bh))?;
-        let assembly = Assembly::new(base, [agent, own], self.cache, self.stall_timeout)?;
+        let (claude, codex, own) =
+            tokio::try_join!(self.claude_layer(printer), self.codex_layer(), self.own_layer(bh))?;
+        let layers = [Some(claude), codex, Some(own)].into_iter().flatten().collect();
+        let assembly = Assembly::new(base, layers, self.cache, self.stall_timeout)?;
         step.done(format!("assembled the brain image for linux/{}", self.arch));
         Ok(assembly)
     }
@@ -98,19 +102,28 @@ impl Assembler<'_> {
     }
 
     /// Claude Code alone, so that the layer outlasts every version of `bh` that pins the same one.
-    async fn agent_layer(&self, printer: &Printer) -> Result<Layer> {
+    async fn claude_layer(&self, printer: &Printer) -> Result<Layer> {
         if self.registry_has(self.package.layer.digest).await? {
             return Ok(Layer::in_registry(self.package.layer));
         }
         let claude = self.package.fetch(self.source, self.cache, printer).await?;
         let _progress = printer.spinner("compressing Claude Code");
-        let layer = Layer::pack(self.cache, move |archive| {
-            PROGRAM_FOLDERS.iter().try_for_each(|folder| archive.add_folder(folder))?;
-            claude.add_to(archive, "usr/local/bin/claude")
-        });
-        let layer = layer.await.context("pack Claude Code")?;
+        let layer = self.program_layer(claude, "usr/local/bin/claude").await.context("pack Claude Code")?;
         tracing::debug!(layer.digest, layer.size, layer.diff_id, "packed Claude Code");
         Ok(layer)
+    }
+
+    async fn codex_layer(&self) -> Result<Option<Layer>> {
+        let Some(codex) = self.codex.clone() else { return Ok(None) };
+        self.program_layer(codex, "usr/local/bin/codex").await.context("pack Codex").map(Some)
+    }
+
+    async fn program_layer(&self, program: Download, path: &'static str) -> Result<Layer> {
+        let layer = Layer::pack(self.cache, move |archive| {
+            PROGRAM_FOLDERS.iter().try_for_each(|folder| archive.add_folder(folder))?;
+            program.add_to(archive, path)
+        });
+        layer.await
     }
 
     async fn registry_has(&self, digest: &str) -> Result<bool> {

@@ -10,8 +10,7 @@ use bollard::auth::DockerCredentials;
 use bollard::query_parameters::{BuildImageOptions, BuildImageOptionsBuilder};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::claude::Download;
-use super::context;
+use super::context::{self, Programs};
 use super::daemon::Daemon;
 use super::diagnosis::{BuildFailure, is_throttling};
 use super::executable::Binary;
@@ -30,7 +29,7 @@ pub(super) const THROTTLE_BACKOFF: ExponentialBuilder =
 struct Attempt<'a> {
     settings: &'a ImageSettings,
     image: &'a str,
-    claude: Download,
+    programs: Programs,
     binary: Binary,
     /// The classic builder takes a cached base image of any architecture, unless it is told to pull.
     pull_bases: bool,
@@ -42,12 +41,12 @@ impl Daemon {
         &self,
         settings: &ImageSettings,
         binary: Binary,
-        claude: Download,
+        programs: Programs,
         image: &str,
         printer: &Printer,
     ) -> Result<()> {
         let step = printer.step(format!("building the brain image with {}", self.description));
-        let attempt = Attempt { settings, image, claude, binary, pull_bases: false };
+        let attempt = Attempt { settings, image, programs, binary, pull_bases: false };
         if attempt.binary == Binary::Compiled {
             announce_compiling(settings.arch, printer);
         }
@@ -101,9 +100,9 @@ impl Daemon {
         let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
         let writer = BufWriter::with_capacity(PIPE_BYTES, SyncIoBridge::new(writer));
         let binary = attempt.binary.clone();
-        let claude = attempt.claude.clone();
+        let programs = attempt.programs.clone();
         let arch = attempt.settings.arch;
-        let packing = tokio::task::spawn_blocking(move || context::write(&binary, arch, &claude, writer));
+        let packing = tokio::task::spawn_blocking(move || context::write(&binary, arch, &programs, writer));
         let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, PIPE_BYTES));
 
         let reports = self.docker.build_image(attempt.options(), Some(logins), Some(body));

@@ -7,6 +7,8 @@ use anyhow::{Context, Result, bail};
 
 use super::assemble::{Assembler, Assembly};
 use super::claude::{Package, Source};
+use super::codex;
+use super::context::Programs;
 use super::daemon::{Daemon, arch_named};
 use super::executable;
 use super::login::Login;
@@ -68,10 +70,11 @@ impl Builder {
         let source = Source::choose(settings.npm_registry.as_ref())?;
         let package = Package::for_arch(settings.arch);
         let cache = folders::cache()?;
+        let codex = codex::fetch(settings, &cache, printer).await?;
         let bh = match &self.method {
             Method::Build(binary) => {
-                let claude = package.fetch(&source, &cache, printer).await?;
-                self.daemon()?.build(settings, binary.clone(), claude, image, printer).await?;
+                let programs = Programs { claude: package.fetch(&source, &cache, printer).await?, codex };
+                self.daemon()?.build(settings, binary.clone(), programs, image, printer).await?;
                 return Ok(Built::InDaemon(self.daemon()?));
             }
             Method::Assemble(path) => executable::open(path, settings.arch)?,
@@ -89,6 +92,7 @@ impl Builder {
             login: login.as_ref(),
             package: &package,
             source: &source,
+            codex,
             cache: &cache,
             stall_timeout: self.stall_timeout,
         };

@@ -1,26 +1,20 @@
-//! Claude Code's native binary: its pinned digests, and the cache in which it is checked against them.
+//! Claude Code's native binary: its pinned digests, and where it is downloaded from.
 
-mod npmrc;
-mod source;
+use std::path::Path;
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use anyhow::Result;
+use url::Url;
 
-use anyhow::{Context, Result, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::read::GzDecoder;
-use sha2::digest::Output;
-use sha2::{Digest, Sha256, Sha512};
-pub use source::Source;
-use tempfile::NamedTempFile;
-
-use super::archive::Archive;
-use crate::operator::settings::Arch;
-use crate::operator::ui::{Failure, Printer};
+use super::download::{Download, Form, Remote};
+use super::npm::{NpmRegistry, UNNAMED_HINT};
+use crate::operator::settings::{Arch, Endpoint};
+use crate::operator::ui::Printer;
 
 pub const VERSION: &str = "2.1.310";
+const SCOPE: &str = "@anthropic-ai";
 const PATH_IN_PACKAGE: &str = "package/claude";
+/// Anthropic's install script downloads `VERSION/PLATFORM/claude` from here.
+const ANTHROPIC_RELEASES: &str = "https://downloads.claude.ai/claude-code-releases";
 
 /// Claude Code for one architecture. The npm package and Anthropic's download hold the same binary.
 #[derive(Clone, Copy)]
@@ -47,11 +41,10 @@ pub struct PinnedLayer {
     pub diff_id: &'static str,
 }
 
-/// A file in the cache that has its pinned digest.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Download {
-    Package(PathBuf),
-    Binary(PathBuf),
+pub enum Source {
+    Npm(NpmRegistry),
+    /// The folder of all releases.
+    Anthropic(Url),
 }
 
 impl Package {
@@ -85,63 +78,44 @@ impl Package {
     /// Downloads from `source`, unless `cache` has an unchanged download from any source.
     pub async fn fetch(&self, source: &Source, cache: &Path, printer: &Printer) -> Result<Download> {
         let name = format!("claude-code-{}-{VERSION}", self.platform);
-        let package_path = cache.join(format!("{name}.tgz"));
-        let binary_path = cache.join(name);
-        for cached in [Download::Package(package_path.clone()), Download::Binary(binary_path.clone())] {
-            if self.is_genuine(cached.clone()).await {
-                return Ok(cached);
+        let form = Form::Package { member: PATH_IN_PACKAGE, sha512: self.sha512 };
+        let package = Download { path: cache.join(format!("{name}.tgz")), form };
+        let binary = Download { path: cache.join(name), form: Form::Binary { sha256: self.binary_sha256 } };
+        for cached in [&package, &binary] {
+            if cached.is_genuine().await {
+                return Ok(cached.clone());
             }
         }
-        let (kind, path): (fn(PathBuf) -> Download, _) = match source {
-            Source::Npm(_) => (Download::Package, package_path),
-            Source::Anthropic(_) => (Download::Binary, binary_path),
+        let wanted = match source {
+            Source::Npm(_) => package,
+            Source::Anthropic(_) => binary,
         };
-        let step = printer.step(format!("downloading Claude Code {VERSION} from {source}"));
-        // The file gets its name only once it is verified, so that no other run finds half of it.
-        let mut file = NamedTempFile::new_in(cache).with_context(|| format!("write in {}", cache.display()))?;
-        let failure = Failure::failed(format!("download Claude Code from {source}")).hint(source.hint());
-        source.download(self.platform, VERSION, &mut file, &step).await.context(failure)?;
-        if !self.is_genuine(kind(file.path().to_owned())).await {
-            bail!(Failure::failed(format!("what {source} served does not have the pinned digest")).hint(source.hint()));
-        }
-        file.persist(&path)?;
-        step.done(format!("downloaded Claude Code {VERSION}; its digest is the pinned one"));
-        Ok(kind(path))
-    }
-
-    /// Whether the file can be read and has the pinned digest.
-    async fn is_genuine(self, download: Download) -> bool {
-        let check = move || -> io::Result<bool> {
-            Ok(match download {
-                Download::Package(path) => BASE64_STANDARD.encode(digest_of::<Sha512>(&path)?) == self.sha512,
-                Download::Binary(path) => hex::encode(digest_of::<Sha256>(&path)?) == self.binary_sha256,
-            })
-        };
-        matches!(tokio::task::spawn_blocking(check).await, Ok(Ok(true)))
+        wanted.fetch(&format!("Claude Code {VERSION}"), &source.remote(self.platform)?, printer).await
     }
 }
 
-impl Download {
-    /// Adds the binary as `name`. It is streamed out of an npm package, and never unpacked on disk.
-    pub fn add_to(&self, archive: &mut Archive<impl Write>, name: &str) -> Result<()> {
-        let path = match self {
-            Self::Binary(path) => return Ok(archive.add_executable_file(name, &File::open(path)?)?),
-            Self::Package(path) => path,
-        };
-        for entry in tar::Archive::new(GzDecoder::new(File::open(path)?)).entries()? {
-            let entry = entry?;
-            if entry.path_bytes() == PATH_IN_PACKAGE.as_bytes() {
-                return Ok(archive.add_executable(name, entry.size(), entry)?);
+impl Source {
+    /// `setting` is `NPM_REGISTRY`.
+    pub fn choose(setting: Option<&Endpoint>) -> Result<Self> {
+        NpmRegistry::named(setting, SCOPE).map(Self::unless_named)
+    }
+
+    fn unless_named(registry: Option<NpmRegistry>) -> Self {
+        match registry {
+            Some(registry) => Self::Npm(registry),
+            None => Self::Anthropic(ANTHROPIC_RELEASES.parse().expect("the constant is a URL")),
+        }
+    }
+
+    fn remote(&self, platform: &str) -> Result<Remote> {
+        match self {
+            Self::Npm(registry) => registry.tarball(SCOPE, &format!("claude-code-{platform}"), VERSION),
+            Self::Anthropic(releases) => {
+                let url = format!("{}/{VERSION}/{platform}/claude", releases.as_str().trim_end_matches('/')).parse()?;
+                Ok(Remote { url, authorization: None, hint: UNNAMED_HINT.into() })
             }
         }
-        bail!("Claude Code's package holds no binary")
     }
-}
-
-fn digest_of<D: Digest + Write>(path: &Path) -> io::Result<Output<D>> {
-    let mut hasher = D::new();
-    io::copy(&mut File::open(path)?, &mut hasher)?;
-    Ok(hasher.finalize())
 }
 
 #[cfg(test)]

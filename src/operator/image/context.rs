@@ -5,12 +5,22 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::archive::Archive;
-use super::claude::Download;
+use super::download::Download;
 use super::embedded::{AGENT_FILES, COMPILED_STAGE, FINAL_STAGE, GIVEN_STAGE, OWN_STAGE, POD_SOURCE};
 use super::executable::{self, Binary};
 use crate::operator::settings::Arch;
 
-pub fn write(binary: &Binary, arch: Arch, claude: &Download, out: impl Write) -> Result<()> {
+/// Follows the Dockerfile in an image that has Codex.
+const CODEX_STEP: &str = "COPY codex /usr/local/bin/codex\n";
+
+/// The agents that go into the image.
+#[derive(Clone)]
+pub struct Programs {
+    pub claude: Download,
+    pub codex: Option<Download>,
+}
+
+pub fn write(binary: &Binary, arch: Arch, programs: &Programs, out: impl Write) -> Result<()> {
     let mut archive = Archive::new(out);
     let bh_stage = match binary {
         Binary::Own(_) => OWN_STAGE,
@@ -21,11 +31,16 @@ pub fn write(binary: &Binary, arch: Arch, claude: &Download, out: impl Write) ->
         Binary::Own(path) | Binary::Given(path) => archive.add_executable_file("bh", &executable::open(path, arch)?)?,
         Binary::Compiled => add_source(&mut archive)?,
     }
-    archive.add_file("Dockerfile", format!("{bh_stage}\n{FINAL_STAGE}").as_bytes())?;
+    let mut dockerfile = format!("{bh_stage}\n{FINAL_STAGE}");
+    if let Some(codex) = &programs.codex {
+        codex.add_to(&mut archive, "codex")?;
+        dockerfile += CODEX_STEP;
+    }
+    archive.add_file("Dockerfile", dockerfile.as_bytes())?;
     for file in AGENT_FILES {
         archive.add_file(file.path, file.content)?;
     }
-    claude.add_to(&mut archive, "claude")?;
+    programs.claude.add_to(&mut archive, "claude")?;
     archive.finish()?;
     Ok(())
 }
@@ -43,13 +58,13 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::operator::image::testing::{fake_executable, fake_tarball, file_with};
+    use crate::operator::image::testing::{fake_executable, fake_tarball, file_with, package_at};
 
     /// The mode and the text of each file in the context for `binary`.
     fn context(binary: &Binary) -> BTreeMap<String, (u32, String)> {
         let tarball = file_with(fake_tarball("the agent"));
         let mut archive = Vec::new();
-        write(binary, Arch::Amd64, &Download::Package(tarball.path().to_owned()), &mut archive).unwrap();
+        write(binary, Arch::Amd64, &Programs { claude: package_at(&tarball), codex: None }, &mut archive).unwrap();
         let mut files = BTreeMap::new();
         for entry in tar::Archive::new(archive.as_slice()).entries().unwrap() {
             let entry = entry.unwrap();

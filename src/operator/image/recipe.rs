@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::claude::Package;
 use super::embedded::{AGENT_FILES, COMPILED_STAGE, EmbeddedFile, FINAL_STAGE, GIVEN_STAGE, OWN_STAGE, POD_SOURCE};
-use super::executable;
+use super::{codex, executable};
 use crate::operator::settings::ImageSettings;
 
 const TAG_BYTES: usize = 8;
@@ -33,6 +33,9 @@ fn tag(settings: &ImageSettings, pod_source: &[EmbeddedFile]) -> Result<String> 
         digest.add(stage);
     }
     digest.add(Package::for_arch(settings.arch).sha512);
+    if settings.has_codex {
+        digest.add(codex::Package::for_arch(settings.arch).sha512);
+    }
     digest.add(settings.base.as_str());
     digest.add(settings.builder.as_str());
     digest.add(settings.arch.as_str());

@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 
 use super::archive::Archive;
+use super::download::{Download, Form};
 use crate::operator::settings::Arch;
 
 const ELF_HEADER_BYTES: usize = 64;
@@ -32,6 +33,11 @@ pub fn fake_executable(arch: Arch, text: &str) -> Vec<u8> {
     bytes.resize(ELF_HEADER_BYTES, 0);
     bytes.extend(text.as_bytes());
     bytes
+}
+
+/// A file that holds a `fake_tarball`, as if it had been downloaded.
+pub fn package_at(file: &NamedTempFile) -> Download {
+    Download { path: file.path().to_owned(), form: Form::Package { member: "package/claude", sha512: "" } }
 }
 
 pub fn tar_gz(files: &[(&str, &[u8])]) -> Vec<u8> {

@@ -6,7 +6,8 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::operator_policy::{OperatorPolicy, Purpose, Statement};
-use crate::operator::aws::{Decision, Identity, Profile, Question};
+use crate::operator::aws::{Decision, Identity, Question};
+use crate::operator::install::profiles::Profiles;
 use crate::operator::settings::Settings;
 use crate::operator::target::{Account, install_id, tags};
 use crate::operator::ui::{Failure, Requirement};
@@ -30,8 +31,8 @@ impl Gap {
 }
 
 /// One requirement for the rights that the install needs, and a warning if only other commands lack any.
-pub async fn check(settings: &Settings, account: &Account, profile: &Profile) -> Vec<Requirement> {
-    let gaps = match find_gaps(settings, account, profile).await {
+pub async fn check(settings: &Settings, account: &Account, profiles: &Profiles) -> Vec<Requirement> {
+    let gaps = match find_gaps(settings, account, profiles).await {
         Ok(gaps) => gaps,
         Err(error) => {
             let fix = "allow yourself iam:SimulatePrincipalPolicy, which setup does not need, and iam:GetRole on \
@@ -52,9 +53,9 @@ pub async fn check(settings: &Settings, account: &Account, profile: &Profile) ->
     requirements
 }
 
-async fn find_gaps(settings: &Settings, account: &Account, profile: &Profile) -> Result<Vec<Gap>> {
+async fn find_gaps(settings: &Settings, account: &Account, profiles: &Profiles) -> Result<Vec<Gap>> {
     let caller = account.identity.clone()?;
-    let policy = OperatorPolicy::new(settings, &caller, account.cluster()?, profile);
+    let policy = OperatorPolicy::new(settings, &caller, account.cluster()?, profiles);
     let mut purposes = Vec::new();
     let mut questions = Vec::new();
     for statement in &policy.statements {

@@ -231,16 +231,19 @@ fn missing_evidence<'a>(resource: Resource, desired: &'a Desired, observed: &'a 
     let pods = observed.pods.failure();
     let hands_nodes = desired.nodes.runtime_class.failure().or(desired.nodes.limit_ranges.failure());
     let brain_nodes = desired.nodes.only_auto_mode_has_identity.failure();
+    let preset_image = |role| desired.settings.preset_in(role).and(desired.image.pinned.failure());
     match resource {
         Resource::Template(role) if desired.settings.hands_of(role).is_none() => observed.claims.failure(),
-        Resource::Template(_) => token.or(hands_nodes),
+        Resource::Template(role) => token.or(hands_nodes).or(preset_image(role)),
         Resource::Rules => token.or(observed.live_rules.failure()),
-        Resource::Pool(_) => token.or(observed.warm_sandboxes.failure()).or(pods).or(hands_nodes),
+        Resource::Pool(role) => {
+            token.or(observed.warm_sandboxes.failure()).or(pods).or(hands_nodes).or(preset_image(role))
+        }
         Resource::Brain => token.or(desired.image.pinned.failure()).or(pods).or(brain_nodes),
         Resource::Association => observed.aws.as_ref()?.role.reading.failure(),
         // Without the cluster's ARN, the trust policy would seem to differ.
         Resource::IamRole if desired.cluster_arn.is_empty() => observed.reading(Resource::Namespace).failure(),
-        Resource::IamRole if desired.profile.is_none() && role_drift(desired, observed).is_none() => {
+        Resource::IamRole if desired.profiles.is_none() && role_drift(desired, observed).is_none() => {
             Some("its policy cannot be judged without the inference profile")
         }
         _ => None,

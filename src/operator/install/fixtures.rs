@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::desired::{Desired, DesiredImage, Token, role_rules};
 use super::observe::{AwsResources, Named, Observed};
+use super::profiles::Profiles;
 use super::resource::Resource;
 use crate::operator::aws::{Association, Profile, Repository, Role};
 use crate::operator::reading::Reading;
@@ -17,8 +18,10 @@ pub fn settings(more: &str) -> Settings {
     Settings::from_file(&format!("CLUSTER_NAME=c\nNAMESPACE=ns\n{more}")).unwrap()
 }
 
-pub fn profile() -> Profile {
-    Profile { arn: "arn:profile".into(), models: vec!["arn:model".into()], invoked_as: "profile-id".into() }
+pub fn profiles() -> Profiles {
+    let of_install =
+        Profile { arn: "arn:profile".into(), models: vec!["arn:model".into()], invoked_as: "profile-id".into() };
+    Profiles { of_install, of_agents: Vec::new() }
 }
 
 /// What is desired of an install that has its token and its image.
@@ -26,7 +29,7 @@ pub fn desired(settings: &Settings) -> Desired<'_> {
     let pinned = Reading::Present("registry.test/ns:tag@sha256:00".into());
     Desired {
         cluster_arn: "arn:cluster".into(),
-        profile: Some(profile()),
+        profiles: Some(profiles()),
         image: DesiredImage { built_tag: Some("tag".into()), pinned, pull_secret: None },
         token: Token::Known("token".into()),
         repository: Some("ns".into()),

@@ -60,7 +60,7 @@ impl<'a> Inventory<'a> {
         let cluster = target.account.as_ref().and_then(|account| account.cluster.present());
         let mut desired = Desired {
             cluster_arn: cluster.map(|cluster| cluster.arn.clone()).unwrap_or_default(),
-            profile: preflight.profile.clone(),
+            profiles: preflight.profiles.clone(),
             image: image?,
             policy,
             roles,

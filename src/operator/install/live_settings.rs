@@ -58,6 +58,10 @@ pub async fn warn_of_differences(target: &Target, given: &[GivenKey<'_>], printe
         }
     }
     warn_of_changed_roles(&target.settings, live.rules.as_ref(), printer);
+    let agents = &target.settings.agents;
+    if !agents.is_empty() && live.rules.as_ref().is_some_and(|rules| rules.agents != *agents) {
+        printer.warn("the agents of bh.toml differ from the live install's; `bh setup` applies them");
+    }
     if !servers.is_empty() && live.rules.is_some_and(|rules| rules.mcp_servers != *servers) {
         printer.warn("the MCP servers of bh.toml differ from the live install's; `bh setup` applies them");
     }

@@ -30,6 +30,7 @@ pub mod permissions;
 pub mod plan;
 pub mod preflight;
 pub mod prepare;
+pub mod profiles;
 pub mod publish;
 mod record;
 pub mod removal;

@@ -4,7 +4,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::operator::aws::{Cluster, Identity, Profile};
+use crate::operator::aws::{Cluster, Identity};
+use crate::operator::install::profiles::Profiles;
 use crate::operator::settings::{ImageSource, Settings};
 use crate::operator::target::install_id;
 use crate::operator::template::fill;
@@ -140,8 +141,8 @@ impl Statement {
 
 impl OperatorPolicy {
     /// Allows every AWS call of every command.
-    pub fn new(settings: &Settings, identity: &Identity, cluster: &Cluster, profile: &Profile) -> Self {
-        let filled = fill(TEMPLATE, &values(settings, identity, cluster, profile));
+    pub fn new(settings: &Settings, identity: &Identity, cluster: &Cluster, profiles: &Profiles) -> Self {
+        let filled = fill(TEMPLATE, &values(settings, identity, cluster, profiles));
         let mut policy: Self = serde_json::from_value(filled).expect("the embedded policy has this shape");
         policy.statements.retain(|statement| statement.purpose(settings).is_some());
         policy
@@ -159,7 +160,7 @@ impl OperatorPolicy {
 }
 
 /// The resources may not exist yet, so their ARNs are built, in the caller's partition.
-fn values(settings: &Settings, identity: &Identity, cluster: &Cluster, profile: &Profile) -> Value {
+fn values(settings: &Settings, identity: &Identity, cluster: &Cluster, profiles: &Profiles) -> Value {
     let aws = &settings.aws;
     let arn = |service: &str, region: &str, resource: &str| {
         format!("arn:{}:{service}:{region}:{}:{resource}", identity.partition(), identity.account)
@@ -175,6 +176,10 @@ fn values(settings: &Settings, identity: &Identity, cluster: &Cluster, profile: 
     for name in possible_names(&aws.repository, names::PRODUCT, &settings.namespace) {
         repositories.push(arn("ecr", &aws.region, &format!("repository/{name}")));
     }
+    let profile_arns = match profiles.of_agents[..] {
+        [] => json!(profiles.of_install.arn),
+        _ => profiles.all().map(|profile| profile.arn.as_str()).collect(),
+    };
     let within_boundary = |boundary| json!({"StringEquals": {"iam:PermissionsBoundary": boundary}});
     json!({
         "install": install_id(settings),
@@ -185,7 +190,7 @@ fn values(settings: &Settings, identity: &Identity, cluster: &Cluster, profile: 
         "roles": roles,
         "boundary_action": aws.boundary.as_ref().map(|_| "iam:PutRolePermissionsBoundary"),
         "boundary_condition": aws.boundary.as_ref().map(within_boundary),
-        "profile": profile.arn,
+        "profile": profile_arns,
         "repositories": repositories,
         "shared_repository": arn("ecr", &aws.region, &format!("repository/{}-shared", names::PRODUCT)),
         "any_role": arn("iam", "", "role/*"),

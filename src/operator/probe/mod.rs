@@ -1,5 +1,6 @@
 //! Probes: the scripts in `templates/probes`, run in the hands and in short-lived pods that serve as controls.
 
+mod agent;
 mod dial;
 mod dialer;
 mod gateway;
@@ -7,6 +8,7 @@ mod pods;
 mod readings;
 mod script;
 
+pub use agent::{AgentReading, ModelAnswer, ModelCall};
 pub use dial::{Denial, Dial, got_through, judge_denial};
 pub use dialer::Dialer;
 pub use gateway::{GatewayAnswer, GatewayOutcome, GatewayReading, GatewayRequest};
@@ -15,4 +17,4 @@ pub use readings::{
     FolderRequest, FolderSize, KernelFacts, MetadataAnswers, Mount, SandboxLimits, SecretsFound, kernel, kubelet,
     limits, metadata, secrets,
 };
-pub use script::gateway_command;
+pub use script::{agent_command, gateway_command};

@@ -8,12 +8,14 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::agent::ModelCall;
 use super::gateway::GatewayRequest;
 use super::readings::FolderRequest;
 use crate::operator::target::exec::{Container, Pipes};
 use crate::shared::kube::{Kube, Object};
 use crate::shared::names::GATEWAY_HEADER;
 
+const AGENT_SCRIPT: &str = include_str!("../../../templates/probes/agent.py");
 const GATEWAY_SCRIPT: &str = include_str!("../../../templates/probes/gateway.py");
 const NETWORK_SCRIPT: &str = include_str!("../../../templates/probes/network.py");
 const SANDBOX_SCRIPT: &str = include_str!("../../../templates/probes/sandbox.py");
@@ -50,6 +52,10 @@ pub(super) enum Request<'a> {
         requests: &'a [GatewayRequest],
         mark: &'a str,
     },
+    Agent {
+        calls: &'a [ModelCall],
+        mark: &'a str,
+    },
 }
 
 impl Request<'_> {
@@ -60,6 +66,7 @@ impl Request<'_> {
             Self::ServeDials | Self::Metadata { .. } | Self::Kubelet { .. } | Self::Listen { .. } => NETWORK_SCRIPT,
             Self::Kernel | Self::Secrets { .. } | Self::Limits { .. } => SANDBOX_SCRIPT,
             Self::Gateway { .. } => GATEWAY_SCRIPT,
+            Self::Agent { .. } => AGENT_SCRIPT,
         };
         ["python3", "-I", "-S", "-c", script, &request].map(String::from).to_vec()
     }
@@ -88,4 +95,8 @@ fn first_container<'a>(kube: &'a Kube, pod: &'a Pod) -> Result<Container<'a>> {
 
 pub fn gateway_command(requests: &[GatewayRequest]) -> Vec<String> {
     Request::Gateway { requests, mark: GATEWAY_HEADER }.command()
+}
+
+pub fn agent_command(calls: &[ModelCall]) -> Vec<String> {
+    Request::Agent { calls, mark: GATEWAY_HEADER }.command()
 }

@@ -21,6 +21,7 @@ use crate::operator::turn::{self, TurnEvent, TurnReport};
 use crate::operator::ui::Failure;
 use crate::shared::ids::ClaimName;
 use crate::shared::link::Stream;
+use crate::shared::link::agent::Cost;
 use crate::shared::link::jobs::{CommandReport, JobKind, RunCommand, RunUserCommand, ServeMcpIn, Turn};
 
 /// `preparing.rs` gives it a sandbox, and `ending.rs` collects its work and closes it.
@@ -89,6 +90,15 @@ impl<'a> ActiveSession<'a> {
         &self.left_out_of_input
     }
 
+    /// Fails unless the session's agent can have turns within these limits.
+    pub fn require_agent(&self, limits: TurnLimits) -> Result<()> {
+        if limits.max_tokens.is_some() && self.state.agent.is_none() {
+            let failure = Failure::usage("the brain does not count the tokens of its built-in agent");
+            bail!(failure.hint("use --max-budget-usd in place of --max-tokens, or name an --agent"));
+        }
+        self.brain.require_agent(limits.max_budget_usd.is_some())
+    }
+
     pub fn claim(&self) -> Result<&ClaimName> {
         self.state.claim().context("the session has no sandbox")
     }
@@ -155,6 +165,7 @@ impl<'a> ActiveSession<'a> {
         let turn = Turn {
             max_turns: limits.max_turns,
             max_budget_usd: limits.max_budget_usd,
+            max_tokens: limits.max_tokens,
             resume: kind == TurnKind::Later,
             briefing: Some(briefing).filter(|text| !text.is_empty()),
             sandbox: self.state.claim().cloned(),
@@ -176,8 +187,8 @@ impl<'a> ActiveSession<'a> {
         if report.outcome.is_ok() {
             self.state.turn_succeeded();
         }
-        if let Some(total) = report.cost_usd {
-            report.cost_usd = Some(self.state.conversation.charge(total));
+        if let Some(cost) = report.cost {
+            report.cost = Some(Cost::OfTurn(self.state.conversation.charge(cost)));
         }
         let in_brain = history::save_conversation(&self.brain.jobs, self.named(), &self.state.conversation.id).await?;
         self.state.conversation.end_turn(kind, in_brain);

@@ -93,7 +93,7 @@ impl SandboxControl {
     /// The sandbox that the session was given, and those that its agent has made.
     pub async fn all_sandboxes(&self, session: &SessionId) -> Result<Vec<Sandbox>> {
         let mut claims = claims::of_session(&self.kube, &self.namespace, session).await?;
-        claims.retain(|claim| claim.label(names::MCP_SERVER_LABEL).is_none());
+        claims.retain(|claim| claims::Occupant::of(claim) == claims::Occupant::Hands);
         let sandboxes = try_join_all(claims.iter().map(|claim| self.sandbox_of(claim))).await?;
         Ok(sandboxes.into_iter().flatten().collect())
     }

@@ -33,7 +33,7 @@ pub use audit_log::LocalAuditLogs;
 pub use control::{SandboxControl, SessionStatus};
 pub use history::{Forgotten, forget_conversation};
 pub use local_store::{InstallFolder, LocalStore};
-pub use options::{SessionKind, SessionOptions, SessionServices, TurnLimits};
+pub use options::{AgentChoice, SessionKind, SessionOptions, SessionServices, TurnLimits};
 pub use state::{SessionState, Stage};
 pub use store::{LockedSession, SessionName, SessionStore};
 pub use uncollected::UncollectedRun;

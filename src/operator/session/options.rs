@@ -10,13 +10,14 @@ use super::audit_log::LocalAuditLogs;
 use super::control::{self, SandboxControl};
 use super::events::{Activity, ActivityGuard, Observer};
 use super::local_store::{InstallFolder, LocalStore, StoreKind};
-use super::state::{FolderConflict, Input, SessionState};
+use super::state::{FolderConflict, Input, SessionState, Stage};
 use super::store::{AuditLogs, LockedSession, SessionStore};
 use crate::operator::changes::{ChangeSetStore, GitHistory};
 use crate::operator::folders;
 use crate::operator::target::Target;
 use crate::operator::turn::new_conversation;
 use crate::operator::ui::Failure;
+use crate::shared::agents::AgentName;
 use crate::shared::kube::Sandbox;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::random::random_hex;
@@ -31,6 +32,15 @@ pub struct SessionOptions<'a> {
     pub input: Option<&'a Path>,
     /// With `None`, a stored session keeps its role, and a new one has the default role.
     pub role: Option<RoleName>,
+    /// With `None`, a stored session keeps its agent, and a new one has the built-in agent.
+    pub agent: Option<AgentChoice>,
+}
+
+#[derive(Clone, Copy)]
+pub struct AgentChoice {
+    pub name: AgentName,
+    /// The role of a new session that names none.
+    pub usual_role: RoleName,
 }
 
 pub enum SessionKind {
@@ -79,6 +89,7 @@ pub struct TurnLimits {
     pub timeout: Duration,
     pub max_turns: Option<u32>,
     pub max_budget_usd: Option<f64>,
+    pub max_tokens: Option<u64>,
 }
 
 impl<'a> SessionServices<'a> {
@@ -109,12 +120,12 @@ impl<'a> SessionServices<'a> {
 impl SessionOptions<'_> {
     /// A session that is given nothing new.
     pub fn new(kind: SessionKind) -> Self {
-        Self { kind, folder: None, git_history: None, input: None, role: None }
+        Self { kind, folder: None, git_history: None, input: None, role: None, agent: None }
     }
 
     /// Reads the stored session or makes a new one, and attaches the folder.
     pub(super) fn start(self, services: &SessionServices) -> Result<SessionStart> {
-        let new_role = self.role.unwrap_or_default();
+        let new_role = self.role.or(self.agent.map(|agent| agent.usual_role)).unwrap_or_default();
         let mut start = match self.kind {
             SessionKind::Named(stored) => {
                 let state = match stored.state()? {
@@ -131,6 +142,9 @@ impl SessionOptions<'_> {
         if self.role.is_some_and(|role| role != start.state.role) {
             let failure = Failure::usage(format!("this session has the role {}", start.state.role));
             bail!(failure.hint("leave out --role, or start another session"));
+        }
+        if let Some(agent) = self.agent {
+            choose_agent(&mut start.state, agent.name)?;
         }
         if let Some(folder) = self.input {
             start.state.input = Some(Input { folder: folders::resolve("--input", folder)?, sent_to: None });
@@ -156,7 +170,8 @@ impl SessionStart {
     pub(super) fn link(&self) -> LinkOptions {
         let holds_work = self.state.folder.is_some();
         let keep = holds_work || self.afterwards != Afterwards::Release;
-        LinkOptions { keep, holds_work, role: self.state.role, ..LinkOptions::temporary(self.state.id.clone()) }
+        let SessionState { role, agent, .. } = self.state;
+        LinkOptions { keep, holds_work, role, agent, ..LinkOptions::temporary(self.state.id.clone()) }
     }
 }
 
@@ -164,6 +179,16 @@ impl SessionStart {
 fn new_state(prefix: &str, role: RoleName) -> Result<SessionState> {
     let id = format!("{prefix}-{}", random_hex::<6>()).try_into()?;
     Ok(SessionState { role, ..SessionState::new(id, new_conversation()) })
+}
+
+fn choose_agent(state: &mut SessionState, agent: AgentName) -> Result<()> {
+    if state.agent != Some(agent) && state.conversation.stage != Stage::NotStarted {
+        let current = state.agent.map_or("the built-in agent".to_owned(), |current| format!("the agent {current}"));
+        let failure = Failure::usage(format!("this session's conversation is with {current}"));
+        bail!(failure.hint("leave out --agent, or start another session"));
+    }
+    state.agent = Some(agent);
+    Ok(())
 }
 
 fn explain_conflict(conflict: FolderConflict) -> Failure {

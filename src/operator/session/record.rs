@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::state::{Conversation, Input, Loss, Offers, SessionState, Stage, Uncollected};
 use crate::operator::changes::{ChangeSetId, FileState, GitHistory};
+use crate::shared::agents::AgentName;
 use crate::shared::ids::{ClaimName, ConversationId, SessionId};
 use crate::shared::link::jobs::SandboxIdentity;
 use crate::shared::role::RoleName;
@@ -44,6 +45,8 @@ pub struct SessionRecord {
     role: RoleName,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     input: Option<Input>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    agent: Option<AgentName>,
 }
 
 impl From<SessionState> for SessionRecord {
@@ -67,6 +70,7 @@ impl From<SessionState> for SessionRecord {
             uncollected: state.uncollected,
             git_history: state.git_history,
             role: state.role,
+            agent: state.agent,
             input: state.input,
             spent_usd: Some(state.conversation.spent_usd).filter(|spent| *spent != state.conversation.cost_usd),
         }
@@ -91,6 +95,7 @@ impl From<SessionRecord> for SessionState {
             folder: record.folder,
             git_history: record.git_history,
             role: record.role,
+            agent: record.agent,
             input: record.input,
             offers: Offers { pending_sets: record.offered, versions: record.offered_versions },
             uncollected: record.uncollected,

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::operator::changes::{Change, ChangeSetId, FileState, GitHistory};
+use crate::shared::agents::AgentName;
 use crate::shared::ids::{ClaimName, ConversationId, SessionId};
+use crate::shared::link::agent::Cost;
 use crate::shared::link::jobs::{Presence, SandboxIdentity};
 use crate::shared::role::RoleName;
 use crate::shared::uptime::restarted_since;
@@ -25,6 +27,8 @@ pub struct SessionState {
     pub id: SessionId,
     /// A session keeps the role that it began with, since its sandbox and its history are that role's.
     pub role: RoleName,
+    /// A session without this has the built-in agent. No agent can continue the conversation of another.
+    pub agent: Option<AgentName>,
     pub conversation: Conversation,
     /// The sandbox as it was last seen. There is none before the first claim, and after a claim has expired.
     pub sandbox: Option<SandboxIdentity>,
@@ -165,8 +169,15 @@ impl Conversation {
         };
     }
 
-    /// Takes the total that the agent reports, and returns the last turn's share of it.
-    pub fn charge(&mut self, total_usd: f64) -> f64 {
+    /// Takes the cost that was reported at a turn's end, and returns that turn's share of it.
+    pub fn charge(&mut self, cost: Cost) -> f64 {
+        let total_usd = match cost {
+            Cost::OfConversation(total) => total,
+            Cost::OfTurn(share) => {
+                self.spent_usd += share;
+                return share;
+            }
+        };
         let before = std::mem::replace(&mut self.cost_usd, total_usd);
         // A smaller total means that the agent has started to count again.
         let share = if total_usd < before { total_usd } else { total_usd - before };
@@ -207,6 +218,7 @@ impl SessionState {
         Self {
             id,
             role: RoleName::DEFAULT,
+            agent: None,
             conversation: Conversation::new(conversation),
             sandbox: None,
             unreported_loss: None,

@@ -3,18 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use url::Url;
 
-use super::destinations::{CREDENTIAL_PREFIX, destinations, is_credential_name};
 use super::error::Expected;
 use super::parse::{is_dns_label, is_made_of};
-use super::toml_file::{Table, TomlReader};
-use crate::shared::config::Destination;
+use super::remote::{Remote, read_remote};
+use super::roles::{role_name, unknown_roles};
+use super::toml_file::{Table, TomlReader, word};
 use crate::shared::ids::ServerName;
 use crate::shared::mcp_servers::{ALL_ARGUMENTS, Field, FieldKind, Location, McpServer, McpServers, PolicyFields};
 use crate::shared::names::TOOL_PREFIX;
 use crate::shared::role::RoleName;
-use crate::shared::text::join;
 
 const MAX_SERVERS: usize = 16;
 const MAX_SERVER_NAME_LENGTH: usize = 24;
@@ -38,7 +36,7 @@ pub(super) fn read_servers<'a>(toml: &mut TomlReader<'a>, tables: Vec<Table<'a>>
             continue;
         };
         let Some(server) = read_server(toml, &mut table) else { continue };
-        for fault in unknown_roles(&server, roles).into_iter().chain(unusable_tool_names(&name, &server)) {
+        for fault in unknown_roles(&roles_of(&server), roles).into_iter().chain(unusable_tool_names(&name, &server)) {
             toml.refuse(&table, fault);
         }
         servers.0.insert(name, server);
@@ -52,7 +50,9 @@ fn server_name(text: &str) -> Option<ServerName> {
 
 fn read_server<'a>(toml: &mut TomlReader<'a>, table: &mut Table<'a>) -> Option<McpServer> {
     let location = match (table.has("url"), table.has("command")) {
-        (true, false) => read_remote(toml, table),
+        (true, false) => {
+            read_remote(toml, table, "url").map(|Remote { destination, path }| Location::Remote { destination, path })
+        }
         (false, true) => read_sandboxed(toml, table),
         (true, true) | (false, false) => {
             toml.refuse(table, "an MCP server needs either a url or a command, and not both");
@@ -63,17 +63,6 @@ fn read_server<'a>(toml: &mut TomlReader<'a>, table: &mut Table<'a>) -> Option<M
     let tools = read_tools(toml, table);
     toml.refuse_other_keys(table);
     Some(McpServer { location: location?, used_by: BTreeSet::from_iter(used_by), tools })
-}
-
-fn read_remote<'a>(toml: &mut TomlReader<'a>, table: &mut Table<'a>) -> Option<Location> {
-    let address = toml.value(table, "url", address);
-    let private = toml.flag(table, "private");
-    let credential = toml.value(table, "credential", credential_name);
-    let Address { origin, path } = address?;
-    if credential.is_some() && !origin.tls && !private {
-        toml.refuse(table, "the url must be https, since the credential would cross the internet");
-    }
-    Some(Location::Remote { destination: Destination { private, credential, ..origin }, path })
 }
 
 fn read_sandboxed<'a>(toml: &mut TomlReader<'a>, table: &mut Table<'a>) -> Option<Location> {
@@ -117,14 +106,12 @@ fn read_fields<'a>(toml: &mut TomlReader<'a>, tool: &mut Table<'a>) -> PolicyFie
     PolicyFields { arguments, result }
 }
 
-fn unknown_roles(server: &McpServer, roles: &[RoleName]) -> Vec<String> {
+fn roles_of(server: &McpServer) -> BTreeSet<RoleName> {
     let mut named = server.used_by.clone();
     if let Location::Sandbox { role, .. } = server.location {
         named.insert(role);
     }
-    let known = join(roles.iter().map(RoleName::as_str));
-    let unknown = named.iter().filter(|role| !roles.contains(role));
-    unknown.map(|role| format!("there is no role {role}; the roles are: {known}")).collect()
+    named
 }
 
 fn unusable_tool_names(server_name: &ServerName, server: &McpServer) -> Vec<String> {
@@ -134,37 +121,6 @@ fn unusable_tool_names(server_name: &ServerName, server: &McpServer) -> Vec<Stri
     let too_long = too_long.map(|name| format!("the model's name for a tool, {name}, is over {max_length} characters"));
     let shared = names.duplicates().map(|name| format!("two tools would have the name {name}"));
     too_long.chain(shared).collect()
-}
-
-struct Address {
-    origin: Destination,
-    path: String,
-}
-
-fn address(text: &str) -> Result<Address, Expected> {
-    const EXPECTED: &str = "an address such as https://mcp.example.com/mcp, with no login and no query";
-    let url = Url::parse(text).map_err(|_| Expected::new(EXPECTED))?;
-    let origin = url.origin().ascii_serialization();
-    if url.as_str() != format!("{origin}{}", url.path()) {
-        return Err(Expected::new(EXPECTED));
-    }
-    let origin = destinations(&origin)?.pop().ok_or(Expected::new(EXPECTED))?;
-    Ok(Address { origin, path: url.path().to_owned() })
-}
-
-fn credential_name(text: &str) -> Result<String, Expected> {
-    if !is_credential_name(text) {
-        return Err(Expected::new(format!("the NAME of a setting {CREDENTIAL_PREFIX}NAME, and never the secret")));
-    }
-    Ok(text.to_owned())
-}
-
-fn role_name(text: &str) -> Result<RoleName, Expected> {
-    text.parse().map_err(|_| Expected::new("the name of a role, such as default"))
-}
-
-fn word(text: &str) -> Result<String, Expected> {
-    if text.contains('\0') { Err(Expected::new("a text with no NUL character")) } else { Ok(text.to_owned()) }
 }
 
 fn tool_name(text: &str) -> Result<String, Expected> {

@@ -1,5 +1,6 @@
 //! Settings: taken from flags, the environment and files, and parsed once into types.
 
+mod agents;
 mod brain_memory;
 pub mod catalog;
 mod choices;
@@ -21,6 +22,7 @@ mod placement;
 mod ranges;
 mod read;
 mod reader;
+mod remote;
 mod roles;
 mod sources;
 mod toml_file;

@@ -13,6 +13,7 @@ use super::hands_memory::HandsMemory;
 use super::placement::Placement;
 use super::ranges::Range;
 use super::values::{Bandwidth, Cpu, Endpoint, ImageName, Size};
+use crate::shared::agents::{self, AgentName, Agents, Preset};
 use crate::shared::config::{Destination, EgressOrigin, Limits, all_destinations};
 use crate::shared::mcp_servers::McpServers;
 use crate::shared::role::{RoleName, SandboxSizes};
@@ -38,9 +39,10 @@ pub struct Settings {
     pub policy_file: Option<PathBuf>,
     pub destinations: Vec<Destination>,
     pub hands_egress: Vec<EgressOrigin>,
-    /// The roles of `bh.toml`. The other fields describe the default role.
+    /// The roles of `bh.toml`, and the one that each agent has for its own sandboxes. The other fields describe the default role.
     pub roles: BTreeMap<RoleName, RoleSettings>,
     pub mcp_servers: McpServers,
+    pub agents: Agents,
     /// The header of each credential that a destination names, by that name. One that is unset is missing here.
     pub credentials: BTreeMap<String, SecretString>,
     pub egress: BrainEgress,
@@ -59,9 +61,19 @@ impl Settings {
         all_destinations(&self.destinations, &self.hands_egress).chain(of_roles)
     }
 
-    /// Those, and the remote MCP servers, to which no role sends requests of its own.
+    /// Those, and the remote MCP servers and the agents' model servers, to which no role sends requests of its own.
     pub fn brain_destinations(&self) -> impl Iterator<Item = &Destination> {
-        self.all_destinations().chain(self.mcp_servers.destinations())
+        self.all_destinations().chain(self.mcp_servers.destinations()).chain(agents::destinations(&self.agents))
+    }
+
+    /// The agent whose own sandboxes are those of `role`.
+    pub fn agent_in(&self, role: RoleName) -> Option<AgentName> {
+        self.agents.keys().copied().find(|agent| agent.own_role() == role)
+    }
+
+    /// The preset whose program the sandboxes of `role` take from the brain's image.
+    pub fn preset_in(&self, role: RoleName) -> Option<Preset> {
+        self.agents[&self.agent_in(role)?].preset()
     }
 
     /// The default role, and then those of `bh.toml`.
@@ -220,6 +232,8 @@ pub struct ImageSettings {
     pub builder: ImageName,
     pub npm_registry: Option<Endpoint>,
     pub arch: Arch,
+    /// Only an install with an agent of the preset `codex` needs that program.
+    pub has_codex: bool,
 }
 
 /// Where the install's brain image comes from.

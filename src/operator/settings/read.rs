@@ -17,6 +17,7 @@ use super::model::{
 use super::placement::Placement;
 use super::reader::Reader;
 use super::sources::Sources;
+use crate::shared::agents::{self, Agents, Preset};
 use crate::shared::config::{Limits, all_destinations};
 use crate::shared::role::SandboxSizes;
 
@@ -56,11 +57,11 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let aws = read_aws(reader, platform, &namespace);
     let model = read_model(reader, platform);
     let hands = HandsWishes::read(reader);
-    let Declared { roles, mcp_servers } = Declared::read(reader, &hands);
+    let Declared { roles, mcp_servers, agents } = Declared::read(reader, &hands);
     let brain = read_brain(reader);
     let limit_keys = LimitKeys::read(reader);
     let admission_check = reader.value(&keys::ADMISSION_CHECK);
-    let image = read_image(reader, platform);
+    let image = read_image(reader, platform, &agents);
     let probes = read_probes(reader);
     // The sources have read that file already. This only refuses a path that cannot be one.
     reader.optional(&keys::TOML_FILE);
@@ -69,7 +70,8 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let hands_egress = reader.optional(&keys::HANDS_EGRESS).unwrap_or_default();
     let of_roles = roles.values().flat_map(RoleSettings::all_destinations);
     let of_default_role = all_destinations(&destinations, &hands_egress);
-    let credentials = reader.credentials(of_default_role.chain(of_roles).chain(mcp_servers.destinations()));
+    let of_brain = mcp_servers.destinations().chain(agents::destinations(&agents));
+    let credentials = reader.credentials(of_default_role.chain(of_roles).chain(of_brain));
     let egress = read_egress(reader);
     let brain_log = reader.optional(&keys::BRAIN_LOG);
     let session_ttl = reader.value(&keys::SESSION_TTL);
@@ -97,6 +99,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         hands_egress,
         roles,
         mcp_servers,
+        agents,
         credentials,
         egress,
         brain_log,
@@ -234,7 +237,7 @@ impl LimitKeys {
     }
 }
 
-fn read_image(reader: &mut Reader, platform: Platform) -> Result<ImageSettings, SettingsError> {
+fn read_image(reader: &mut Reader, platform: Platform, agents: &Agents) -> Result<ImageSettings, SettingsError> {
     let repository = reader.optional(&keys::IMAGE_REPOSITORY);
     let source = match (reader.optional(&keys::BRAIN_IMAGE), &repository, platform) {
         (Some(image), _, _) => ImageSource::Published(image),
@@ -251,6 +254,7 @@ fn read_image(reader: &mut Reader, platform: Platform) -> Result<ImageSettings, 
         builder: reader.value(&keys::BUILDER_IMAGE),
         npm_registry: reader.optional(&keys::NPM_REGISTRY),
         arch: reader.value(&keys::NODE_ARCH),
+        has_codex: agents.values().any(|agent| agent.preset() == Some(Preset::Codex)),
     };
     match &image.source {
         ImageSource::Registry(repository) if repository.has_tag_or_digest() => Err(SettingsError::TaggedRepository),

@@ -226,6 +226,11 @@ impl<'a> TomlReader<'a> {
     }
 }
 
+/// One word of a command.
+pub(super) fn word(text: &str) -> Result<String, Expected> {
+    if text.contains('\0') { Err(Expected::new("a text with no NUL character")) } else { Ok(text.to_owned()) }
+}
+
 fn shown(key: &str) -> String {
     one_line(&shorten(key, MAX_SHOWN_KEY_CHARS))
 }

@@ -1,6 +1,7 @@
 //! The operator's side of one turn of the agent.
 
 mod answer_schema;
+mod codex_rollout;
 mod hints;
 mod past;
 mod report;

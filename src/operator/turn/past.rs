@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::codex_rollout;
 use super::transcript::{RecordedCall, Transcript, TurnEvent};
 use super::view::describe;
 use crate::shared::link::claude_stream;
@@ -22,20 +23,20 @@ pub struct PastTurn {
 }
 
 impl PastTurn {
-    /// `conversation` is in the agent's own format, with a JSON object on each line.
+    /// `conversation` is in Claude Code's format or in Codex's. Neither reader finds anything in a line of the other.
     pub fn read_all(conversation: &[u8]) -> Result<Vec<Self>> {
         let mut turns: Vec<Self> = Vec::new();
         let mut transcript = Transcript::default();
         for line in conversation.split(|byte| *byte == b'\n') {
             // An agent that was killed may have left half a line.
             let Ok(line) = serde_json::from_slice::<Value>(line) else { continue };
-            if let Some(prompt) = claude_stream::prompt(&line) {
+            if let Some(prompt) = claude_stream::prompt(&line).or_else(|| codex_rollout::prompt(&line)) {
                 Self::end_last(&mut turns, std::mem::take(&mut transcript));
                 turns.push(Self { prompt, tool_calls: Vec::new(), answer: String::new(), steps: Vec::new() });
             } else if let Some(turn) = turns.last_mut()
                 && !claude_stream::is_synthetic(&line)
             {
-                for event in claude_stream::events(&line) {
+                for event in [claude_stream::events(&line), codex_rollout::events(&line)].concat() {
                     transcript.record(event, &mut |event| turn.steps.push(step(&event)))?;
                 }
             }

@@ -9,7 +9,7 @@ use super::answer_schema::AnswerSchema;
 use super::hints;
 use super::transcript::{RecordedCall, Transcript};
 use crate::operator::ui::Failure;
-use crate::shared::link::agent::{AgentOutcome, Tokens};
+use crate::shared::link::agent::{AgentOutcome, AgentResult, Cost, Tokens};
 use crate::shared::link::jobs::AgentExit;
 use crate::shared::text::count;
 
@@ -23,8 +23,8 @@ pub struct TurnReport {
     pub unfit_answer: Option<String>,
     pub duration: Duration,
     pub tokens: Tokens,
-    /// `None` when the agent ended without saying.
-    pub cost_usd: Option<f64>,
+    /// `None` when the agent ended without saying, or has no prices.
+    pub cost: Option<Cost>,
     pub tool_calls: Vec<RecordedCall>,
 }
 
@@ -63,7 +63,7 @@ impl TurnReport {
             unfit_answer: None,
             duration,
             tokens: result.map(|result| result.tokens).unwrap_or_default(),
-            cost_usd: result.and_then(|result| result.conversation_cost_usd),
+            cost: result.and_then(AgentResult::cost),
             tool_calls: transcript.calls,
         }
     }
@@ -78,9 +78,10 @@ impl TurnReport {
     }
 
     pub fn summary(&self) -> String {
-        let Tokens { input, output, cache_read, cache_write } = self.tokens;
-        let spent = match self.cost_usd {
-            Some(cost) => format!("{} tokens in, {output} out · ${cost:.4}", input + cache_read + cache_write),
+        let tokens = format!("{} tokens in, {} out", self.tokens.all_input(), self.tokens.output);
+        let spent = match self.cost {
+            Some(cost) => format!("{tokens} · ${:.4}", cost.usd()),
+            None if self.tokens.total() > 0 => tokens,
             None => "cost not reported".to_owned(),
         };
         format!("{:.1}s · {} · {spent}", self.duration.as_secs_f64(), count(self.tool_calls.len(), "tool call"))
@@ -97,7 +98,7 @@ impl Serialize for TurnReport {
             error: self.outcome.as_ref().err().map(|failure| failure.message.as_str()),
             seconds: self.duration.as_secs_f64(),
             tokens: self.tokens,
-            cost_usd: self.cost_usd,
+            cost_usd: self.cost.map(Cost::usd),
             tool_calls: &self.tool_calls,
         };
         json.serialize(serializer)
@@ -120,6 +121,9 @@ fn judge(outcome: Option<&AgentOutcome>, exit: &AgentExit) -> Result<String, Fai
         Some(AgentOutcome::OutOfTurns) => Err(Failure::failed("the agent used up its turns").hint("raise --max-turns")),
         Some(AgentOutcome::OutOfBudget) => {
             Err(Failure::failed("the agent used up its budget").hint("raise --max-budget-usd"))
+        }
+        Some(AgentOutcome::OutOfTokens) => {
+            Err(Failure::failed("the agent used up its tokens").hint("raise --max-tokens"))
         }
         None => Err(abnormal_end("the agent ended without a result", exit)),
     }

@@ -171,7 +171,7 @@ async fn an_interrupted_turn_still_reports_its_cost() {
         end_with(brain, &recorded("answer"), 0);
     });
     let report = played.await.report.unwrap();
-    assert!(report.cost_usd.unwrap() > 0.002);
+    assert!(report.cost.unwrap().usd() > 0.002);
     assert_eq!(report.outcome.unwrap_err().exit, Exit::Interrupted);
 }
 

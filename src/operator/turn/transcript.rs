@@ -17,6 +17,7 @@ pub enum TurnEvent<'a> {
         http_status: Option<u16>,
         error: &'a str,
     },
+    Warning(&'a str),
     /// The model said this before a tool call.
     Commentary(&'a str),
     ToolCalled(&'a RecordedCall),
@@ -65,6 +66,7 @@ impl Transcript {
             AgentEvent::ModelRetry { http_status, error } => {
                 observe(TurnEvent::ModelRetry { http_status, error: &error });
             }
+            AgentEvent::Warning(text) => observe(TurnEvent::Warning(&text)),
             AgentEvent::Text(text) => self.unshown_text.push(text),
             AgentEvent::ToolCall { id, tool, input } => {
                 for text in self.unshown_text.drain(..) {

@@ -36,7 +36,7 @@ impl<'a> TurnView<'a> {
                 self.spinner.detail("");
                 Event::Note
             }
-            TurnEvent::ModelRetry { .. } => Event::Warning,
+            TurnEvent::ModelRetry { .. } | TurnEvent::Warning(_) => Event::Warning,
             TurnEvent::Commentary(_) => Event::Commentary,
             TurnEvent::ToolCalled(RecordedCall { tool, input, .. }) => Event::ToolCall { tool, input },
             TurnEvent::ToolAnswered { call: RecordedCall { tool, input, result, is_error, .. }, .. } => {
@@ -57,6 +57,7 @@ pub(super) fn describe(event: &TurnEvent) -> String {
             format!("the model call failed ({status} {error}); trying again")
         }
         TurnEvent::ModelRetry { http_status: None, error } => format!("the model call failed ({error}); trying again"),
+        TurnEvent::Warning(text) => one_line(text),
         TurnEvent::Commentary(text) => (*text).to_owned(),
         TurnEvent::ToolCalled(call) => format!("{} {}", call.tool, describe_input(&call.input)).trim_end().to_owned(),
         TurnEvent::ToolAnswered { call, among_others: false } => describe_answer(call),

@@ -193,6 +193,7 @@ impl Comparison {
         if before.destinations.is_some() && now.destinations.is_some() {
             self.compare_roles(&before.roles.clone().unwrap_or_default(), &now.roles.clone().unwrap_or_default());
             self.compare_lists("mcp", "the list of the MCP servers' tools", &before.mcp_tools, &now.mcp_tools);
+            self.compare_lists("agents", "the list of agents", &before.agents, &now.agents);
         }
     }
 

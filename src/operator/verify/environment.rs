@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fixtures::{Fixtures, Install, spec_of};
 use crate::operator::target::pods;
+use crate::shared::agents;
 use crate::shared::config::Limits;
 use crate::shared::role::{RoleName, SandboxSizes};
 use crate::shared::rules::RoleRules;
@@ -42,6 +43,9 @@ pub struct Environment {
     /// The tools of the operator's MCP servers, each with its role and its server.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mcp_tools: Vec<String>,
+    /// The agents of `bh.toml`, each with its model and its roles.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -124,6 +128,7 @@ impl Environment {
             hands_egress: rules.as_ref().map(|rules| rules.hands_egress.iter().map(ToString::to_string).collect()),
             destinations: rules.as_ref().map(|rules| rules.destinations.iter().map(ToString::to_string).collect()),
             mcp_tools: rules.as_ref().map(|rules| rules.mcp_servers.grants()).unwrap_or_default(),
+            agents: rules.as_ref().map(|rules| agents::grants(&rules.agents)).unwrap_or_default(),
             policy: rules.map(|rules| rules.policy),
             limits: known(install.limits().await),
         }

@@ -6,9 +6,9 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use super::fixtures::Install;
 use crate::shared::config::{BrainConfig, Destination, all_destinations};
 use crate::shared::ids::ServerName;
-use crate::shared::names;
 use crate::shared::rules::{Rules, RulesInForce};
 use crate::shared::text::{causes, join};
+use crate::shared::{agents, names};
 
 const SHARED_KERNEL: &str =
     "The hands have no sandbox runtime. They share the node's kernel, and a flaw in it is a way out.";
@@ -54,6 +54,7 @@ pub async fn describe(install: &Install<'_>) -> Vec<String> {
     if let Ok(RulesInForce { rules: Some(rules), .. }) = install.rules_of_all_roles().await {
         limits.extend(limits_of_roles(&rules));
         limits.extend(limits_of_servers(&rules));
+        limits.extend(limits_of_agents(&rules));
     }
     limits
 }
@@ -80,6 +81,11 @@ fn limits_of_servers(rules: &Rules) -> Option<String> {
          Nothing checks what their tools do, or what they tell the model."
     );
     (!names.is_empty()).then_some(limit)
+}
+
+fn limits_of_agents(rules: &Rules) -> Option<String> {
+    let origins = join(agents::destinations(&rules.agents).map(Destination::origin).unique());
+    (!origins.is_empty()).then(|| format!("An agent can send what it reads to its own model's server: {origins}."))
 }
 
 fn limits(live: &LiveSettings) -> Vec<String> {

@@ -37,20 +37,7 @@ impl Agent for ClaudeCode {
 
     fn command(&self, turn: &Turn) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]);
-        // Otherwise a resumed conversation keeps its first briefing, which may name a sandbox that has expired.
-        command.args(["--system-prompt-snapshot", "off"]);
-        let conversation_flag = if turn.resume { "--resume" } else { "--session-id" };
-        command.args([conversation_flag, turn.conversation.as_str()]);
-        if let Some(turns) = turn.max_turns {
-            command.args(["--max-turns", &turns.to_string()]);
-        }
-        if let Some(budget) = turn.max_budget_usd {
-            command.args(["--max-budget-usd", &budget.to_string()]);
-        }
-        if let Some(briefing) = &turn.briefing {
-            command.args(["--append-system-prompt", briefing]);
-        }
+        command.args(turn_arguments(turn));
         command
     }
 
@@ -59,9 +46,8 @@ impl Agent for ClaudeCode {
         user_message(" ")
     }
 
-    /// A leading slash would run one of Claude Code's own commands, such as `/heapdump`. A space makes it plain text.
     fn input(&self, prompt: &str) -> String {
-        if prompt.starts_with('/') { user_message(&format!(" {prompt}")) } else { user_message(prompt) }
+        prompt_line(prompt)
     }
 
     fn events(&self, line: &Value) -> Vec<AgentEvent> {
@@ -75,6 +61,31 @@ impl Agent for ClaudeCode {
     fn transcript_folders(&self) -> Vec<PathBuf> {
         vec![self.conversations.clone(), self.mcp_logs.clone()]
     }
+}
+
+pub fn turn_arguments(turn: &Turn) -> Vec<String> {
+    let mut arguments = Vec::from(["-p", "--verbose"].map(String::from));
+    let mut set = |flag: &str, value: &str| arguments.extend([flag, value].map(String::from));
+    set("--input-format", "stream-json");
+    set("--output-format", "stream-json");
+    // Otherwise a resumed conversation keeps its first briefing, which may name a sandbox that has expired.
+    set("--system-prompt-snapshot", "off");
+    set(if turn.resume { "--resume" } else { "--session-id" }, turn.conversation.as_str());
+    if let Some(turns) = turn.max_turns {
+        set("--max-turns", &turns.to_string());
+    }
+    if let Some(budget) = turn.max_budget_usd {
+        set("--max-budget-usd", &budget.to_string());
+    }
+    if let Some(briefing) = &turn.briefing {
+        set("--append-system-prompt", briefing);
+    }
+    arguments
+}
+
+/// A leading slash would run one of Claude Code's own commands, such as `/heapdump`. A space makes it plain text.
+pub fn prompt_line(prompt: &str) -> String {
+    if prompt.starts_with('/') { user_message(&format!(" {prompt}")) } else { user_message(prompt) }
 }
 
 /// One line of Claude Code's `stream-json` input.

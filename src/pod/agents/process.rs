@@ -1,35 +1,21 @@
-//! Runs one turn of an agent as a child process that can be paused, interrupted and killed.
+//! Runs one turn of the built-in agent as a child process.
 
-use std::convert::Infallible;
 use std::io;
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
-use tokio::sync::{oneshot, watch};
-use tokio_util::sync::CancellationToken;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::sync::oneshot;
 
 use super::adapter::Agent;
+use super::process_group::{PIPES_EXIST, ProcessGroup, TurnControls, read_stderr};
 use super::tool_check::{Handling, ToolCheck};
 use crate::pod::sandbox::Session;
 use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
 use crate::shared::link::protocol::Reply;
-use crate::shared::text::shorten;
-
-/// How long an interrupted agent has to report what it spent, before it is killed.
-const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
-const MAX_STDERR_CHARS: usize = 2000;
-const PIPES_EXIST: &str = "the child was started with three pipes";
-
-pub struct TurnControls {
-    pub interrupt: CancellationToken,
-    pub paused: watch::Receiver<bool>,
-}
 
 /// Runs a turn, and hands its events to `send`. Dropping the future kills the agent.
 pub async fn run_turn(
@@ -105,59 +91,5 @@ fn replies(format: EventFormat, line: Value, events: Vec<AgentEvent>) -> Vec<Rep
     match format {
         EventFormat::Native => vec![Reply::NativeEvent(line)],
         EventFormat::Neutral => events.into_iter().map(Reply::Event).collect(),
-    }
-}
-
-async fn read_stderr(mut stderr: ChildStderr) -> String {
-    let mut bytes = Vec::new();
-    if let Err(error) = stderr.read_to_end(&mut bytes).await {
-        tracing::warn!(%error, "agent: stderr broke off");
-    }
-    shorten(String::from_utf8_lossy(&bytes).trim(), MAX_STDERR_CHARS)
-}
-
-/// The agent and its MCP server. Dropping this kills them, however the turn ends.
-///
-/// A signal fails only when its process has already ended, so those failures are ignored.
-struct ProcessGroup {
-    leader: Pid,
-}
-
-impl ProcessGroup {
-    fn of(child: &Child) -> Option<Self> {
-        let leader = Pid::from_raw(child.id()?.try_into().ok()?)?;
-        Some(Self { leader })
-    }
-
-    /// Pauses and resumes the agent until it is interrupted, then stops it.
-    async fn obey(&self, controls: TurnControls) -> Infallible {
-        controls.interrupt.run_until_cancelled(self.follow_pauses(controls.paused)).await;
-        // Claude Code reports what it spent after SIGINT, and after no other signal.
-        self.signal_leader(Signal::INT);
-        tokio::time::sleep(INTERRUPT_GRACE).await;
-        self.kill();
-        std::future::pending().await
-    }
-
-    /// Only the agent is paused, since only it spends. A tool call that is under way can still finish.
-    async fn follow_pauses(&self, mut paused: watch::Receiver<bool>) {
-        while paused.changed().await.is_ok() {
-            let signal = if *paused.borrow() { Signal::STOP } else { Signal::CONT };
-            self.signal_leader(signal);
-        }
-    }
-
-    fn signal_leader(&self, signal: Signal) {
-        let _ = kill_process(self.leader, signal);
-    }
-
-    fn kill(&self) {
-        let _ = kill_process_group(self.leader, Signal::KILL);
-    }
-}
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        self.kill();
     }
 }

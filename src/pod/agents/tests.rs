@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::adapter::Agent;
 use super::claude::ClaudeCode;
-use super::process::{TurnControls, run_turn};
+use super::process::run_turn;
+use super::process_group::TurnControls;
 use crate::shared::ids::ConversationId;
 use crate::shared::link::agent::{AgentEvent, AgentOutcome, HandsStatus};
 use crate::shared::link::claude_stream;

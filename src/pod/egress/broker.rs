@@ -93,6 +93,16 @@ impl Broker {
         client.await.map_err(anyhow::Error::from_boxed)
     }
 
+    /// Adds no credential. The request's URL must be one of the destination's.
+    pub async fn send_as_it_is(
+        &self,
+        destination: &Destination,
+        request: Request<Body>,
+    ) -> anyhow::Result<Response<Incoming>> {
+        let pool = self.pool(destination)?;
+        pool.request(request).await.with_context(|| format!("send a request to {}", destination.origin()))
+    }
+
     async fn try_to_send(
         &self,
         hop: &Hop,
@@ -108,8 +118,7 @@ impl Broker {
             // A credential that comes back cannot be found in a compressed body.
             headers.insert(ACCEPT_ENCODING, NO_COMPRESSION);
         }
-        let pool = self.pool(&hop.destination)?;
-        pool.request(request).await.with_context(|| format!("send a request to {origin}"))
+        self.send_as_it_is(&hop.destination, request).await
     }
 
     fn pool(&self, destination: &Destination) -> anyhow::Result<Pool> {

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::HeaderMap;
 use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -31,6 +32,10 @@ const MAX_BUFFER_BYTES: usize = 128 << 10;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 type Connector = BoxCloneSyncService<http::Uri, TokioIo<TcpStream>, BoxError>;
 pub type Pool = Client<HttpsConnector<Connector>, Body>;
+
+pub fn whole_body(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(Into::into).boxed_unsync()
+}
 
 /// `api_server` tells the cluster's ranges.
 pub fn pool(destination: &Destination, tls: ClientConfig, api_server: Option<IpAddr>) -> Pool {

@@ -16,7 +16,7 @@ mod tests;
 
 pub use agent_request::AgentRequest;
 pub use broker::{Broker, EgressConfig};
-pub use connection::Body;
+pub use connection::{Body, whole_body};
 pub use credentials::Credentials;
 pub use error::RequestError;
 pub use hop::{Hop, PolicyInput};

@@ -6,5 +6,5 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use pass::{CallKind, Enforcement, Gate};
+pub use pass::{CallKind, Enforcement, Gate, MAX_LOG_BYTES};
 pub use summary::{NoInput, PathInput, PolicyOutput, SandboxInput, Sizes, Summary};

@@ -17,11 +17,13 @@ use crate::pod::rules::RulesSource;
 use crate::shared::audit::{AuditRecord, Decision, RecordKind, UNPOLICED_RULE};
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
-use crate::shared::policy::{Ruling, SANDBOX_REQUEST};
+use crate::shared::policy::Ruling;
 use crate::shared::role::RoleName;
 use crate::shared::text::{causes, shorten};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
+/// The audit logs of all sessions share the brain's disk, and each request adds to one.
+pub const MAX_LOG_BYTES: u64 = 128 << 20;
 const DENIED: &str = "Denied by the operator's policy";
 /// This stands in a record in place of a rule, when the policy was not asked.
 const REFUSED_RULE: &str = "refused";
@@ -156,12 +158,13 @@ impl Gate {
     /// Like `pass`, for a request that a program in a sandbox makes. It never waits for a command.
     pub async fn pass_request<T: Summary>(
         &self,
+        action: &str,
         input: impl Serialize,
         work: impl Future<Output = Result<T, ToolError>>,
     ) -> Result<T, ToolError> {
         let input = to_json(input);
-        let _outcome_turn = self.wait_for_outcomes(SANDBOX_REQUEST, &input).await?;
-        self.run(SANDBOX_REQUEST, input, work).await
+        let _outcome_turn = self.wait_for_outcomes(action, &input).await?;
+        self.run(action, input, work).await
     }
 
     async fn run<T: Summary>(
@@ -180,8 +183,8 @@ impl Gate {
         outcome
     }
 
-    pub fn logged_bytes(&self) -> Result<u64> {
-        self.sink.length(&self.session)
+    pub fn has_room_in_log(&self) -> Result<bool> {
+        Ok(self.sink.length(&self.session)? < MAX_LOG_BYTES)
     }
 
     /// Records a call that is turned down before the policy sees it, and returns the error for the caller.

@@ -29,6 +29,15 @@ pub enum PolicyOutput {
     ExitCode(i32),
     Found(bool),
     Status(u16),
+    #[serde(untagged)]
+    ModelCall {
+        status: u16,
+        /// This includes the two counts of the cache.
+        input_tokens: u64,
+        output_tokens: u64,
+        cache_read_tokens: u64,
+        cache_write_tokens: u64,
+    },
     /// The fields that `bh.toml` declares for the result of an MCP server's tool.
     #[serde(untagged)]
     Declared(JsonObject),

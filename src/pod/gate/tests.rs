@@ -14,6 +14,7 @@ use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::fake::session;
 use crate::shared::audit::AuditRecord;
 use crate::shared::digest::sha256;
+use crate::shared::policy::SANDBOX_REQUEST;
 use crate::shared::role::RoleName;
 use crate::shared::rules::{RoleRules, Rules};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
@@ -219,7 +220,8 @@ fn gateway_cooldown() -> String {
 async fn requests_during_a_command_do_not_wait_for_it_and_cannot_slip_past_a_count() {
     let gate = gate(&gateway_cooldown(), &MemorySink::default());
     let command = async {
-        let deployments = (0..8).map(|_| gate.pass_request(request("POST", "/deployments"), failing_deployment()));
+        let deployments =
+            (0..8).map(|_| gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), failing_deployment()));
         let answered = join_all(deployments).await.into_iter().flatten().count();
         assert_eq!(answered, 3);
         Ok(Answered(0))
@@ -230,9 +232,10 @@ async fn requests_during_a_command_do_not_wait_for_it_and_cannot_slip_past_a_cou
 #[tokio::test]
 async fn a_request_whose_outcome_no_rule_reads_waits_for_no_other() {
     let gate = gate(&gateway_cooldown(), &MemorySink::default());
-    let mut deployment = Box::pin(gate.pass_request(request("POST", "/deployments"), pending::<Result<Answered, _>>()));
+    let mut deployment =
+        Box::pin(gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), pending::<Result<Answered, _>>()));
     assert!(deployment.as_mut().now_or_never().is_none());
-    let status = gate.pass_request(request("GET", "/status"), async { Ok(Answered(200)) });
+    let status = gate.pass_request(SANDBOX_REQUEST, request("GET", "/status"), async { Ok(Answered(200)) });
     assert!(status.now_or_never().is_some());
 }
 
@@ -244,7 +247,7 @@ async fn a_tool_call_and_a_request_at_once_share_one_count() {
               !(formerly within 1h Bh::Action::"sandbox_request"::response{}))
         };"#;
     let gate = gate(policy, &MemorySink::default());
-    let by_program = gate.pass_request(request("POST", "/deployments"), must_not_run());
+    let by_program = gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), must_not_run());
     let (by_tool, by_program) = tokio::join!(biased; deploy(&gate, failing_deployment()), by_program);
     by_tool.unwrap();
     assert_eq!(by_program.unwrap_err().rule.as_deref(), Some("once"));
@@ -265,9 +268,10 @@ async fn the_policy_sees_a_secret_in_a_query_and_the_log_does_not() {
 #[tokio::test(start_paused = true)]
 async fn a_request_that_never_ends_does_not_hold_up_the_next_for_ever() {
     let gate = gate(&gateway_cooldown(), &MemorySink::default());
-    let mut stuck = Box::pin(gate.pass_request(request("POST", "/deployments"), pending::<Result<Answered, _>>()));
+    let mut stuck =
+        Box::pin(gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), pending::<Result<Answered, _>>()));
     assert!(stuck.as_mut().now_or_never().is_none());
-    let next = gate.pass_request(request("POST", "/deployments"), must_not_run()).await;
+    let next = gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), must_not_run()).await;
     assert_eq!(next.unwrap_err().code, ErrorCode::TimedOut);
 }
 

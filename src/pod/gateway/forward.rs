@@ -16,12 +16,13 @@ use url::Url;
 
 use super::admission::{Admission, admit};
 use super::push;
-use super::refusal::{MAX_LOG_BYTES, MAX_URL_BYTES, Refusal};
+use super::refusal::{MAX_URL_BYTES, Refusal};
 use super::response;
 use crate::pod::egress::{Body, Broker, Hop, PolicyInput};
 use crate::pod::gate::{Gate, PolicyOutput, Summary};
 use crate::shared::config::EgressOrigin;
 use crate::shared::ids::ClaimName;
+use crate::shared::policy::SANDBOX_REQUEST;
 use crate::shared::rules::Rules;
 use crate::shared::tools::{ErrorCode, ToolError};
 
@@ -60,7 +61,7 @@ impl Forwarder {
     }
 
     pub fn require_room_in_log(&self) -> Result<(), Refusal> {
-        if self.gate.logged_bytes()? < MAX_LOG_BYTES { Ok(()) } else { Err(Refusal::LogFull) }
+        if self.gate.has_room_in_log()? { Ok(()) } else { Err(Refusal::LogFull) }
     }
 
     /// `on_leak` is called if a part of the answer has to be withheld.
@@ -105,7 +106,8 @@ impl Forwarder {
         };
         // The gate's part ends with the head, or a program that reads slowly would hold up those behind it.
         let input = SandboxRequestInput { sandbox_claim_name: claim, request: hop.policy_input(length) };
-        let answer = response::passed_on(self.gate.pass_request(input, send).await.map_err(Refusal::AtGate)?);
+        let answer = self.gate.pass_request(SANDBOX_REQUEST, input, send).await.map_err(Refusal::AtGate)?;
+        let answer = response::passed_on(answer);
         match hop.credential() {
             Some(_) => response::guarded(answer, credentials.redactor().clone(), on_leak),
             None => Ok(answer),

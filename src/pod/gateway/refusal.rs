@@ -3,14 +3,13 @@
 use http::StatusCode;
 
 use crate::pod::egress::RequestError;
+use crate::pod::gate::MAX_LOG_BYTES;
 use crate::shared::role::RoleName;
 use crate::shared::text::causes;
 use crate::shared::tools::{ErrorCode, ToolError};
 
 pub const BRANCH_PREFIX: &str = "refs/heads/";
 pub const MAX_URL_BYTES: usize = 8 << 10;
-/// The audit logs of all sessions share the brain's disk, and each request adds to one.
-pub const MAX_LOG_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {

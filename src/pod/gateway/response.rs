@@ -4,12 +4,12 @@ use bytes::{Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use http::Response;
 use http::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, SET_COOKIE};
-use http_body_util::{BodyExt, Full, StreamBody};
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use tower::BoxError;
 
 use super::refusal::Refusal;
-use crate::pod::egress::{Body, Redactor, is_compressed};
+use crate::pod::egress::{Body, Redactor, is_compressed, whole_body};
 use crate::shared::names::GATEWAY_HEADER;
 
 /// These concern one connection, so a proxy passes none of them on.
@@ -35,7 +35,7 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 pub fn with_text(text: String) -> Response<Body> {
-    Response::new(Full::new(Bytes::from(text)).map_err(Into::into).boxed_unsync())
+    Response::new(whole_body(text.into()))
 }
 
 pub fn for_refusal(refusal: &Refusal, to_allow: Option<&str>) -> Response<Body> {

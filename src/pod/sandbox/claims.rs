@@ -9,6 +9,7 @@ use kube::api::ObjectMeta;
 use super::ceilings::ClaimCount;
 use super::claim_state::{ClaimState, ClaimedPod, describe};
 use super::error::SandboxError;
+use crate::shared::claims::Occupant;
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::{ClaimName, SessionId};
 use crate::shared::kube::{
@@ -18,13 +19,6 @@ use crate::shared::names;
 use crate::shared::text::causes;
 
 const DELETION_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Who works in a claim's sandbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occupant {
-    Agent,
-    McpServer,
-}
 
 /// Reads and writes claims. A claim of another session, another role or another occupant looks like none.
 pub struct Claims<'a> {
@@ -141,10 +135,8 @@ impl<'a> Claims<'a> {
     }
 
     fn is_ours(&self, claim: &impl Object) -> bool {
-        let occupant =
-            if claim.label(names::MCP_SERVER_LABEL).is_some() { Occupant::McpServer } else { Occupant::Agent };
         let is_of_session = claim.label(names::SESSION_LABEL) == Some(self.session.as_str());
-        is_of_session && occupant == self.occupant && !claim.is_terminating()
+        is_of_session && Occupant::of(claim) == self.occupant && !claim.is_terminating()
     }
 
     fn is_usable(&self, claim: &SandboxClaim) -> bool {
@@ -155,8 +147,8 @@ impl<'a> Claims<'a> {
         let namespace = &self.config.namespace;
         let mut labels = names::install_labels(namespace);
         labels.insert(names::SESSION_LABEL.into(), self.session.to_string());
-        if self.occupant == Occupant::McpServer {
-            labels.insert(names::MCP_SERVER_LABEL.into(), "true".into());
+        if let Some(label) = self.occupant.label() {
+            labels.insert(label.into(), "true".into());
         }
         let metadata = ObjectMeta {
             name: Some(name.to_string()),

@@ -22,6 +22,7 @@ mod process;
 mod sandboxd;
 mod sandboxes;
 mod session;
+mod stderr_tail;
 #[cfg(test)]
 mod tests;
 mod token_probe;
@@ -41,4 +42,5 @@ pub use process::Variables;
 pub use sandboxd::Sandboxd;
 pub use sandboxes::Sandboxes;
 pub use session::Session;
+pub use stderr_tail::StderrTail;
 pub use token_probe::token_answers;

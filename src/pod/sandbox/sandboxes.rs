@@ -9,14 +9,16 @@ use std::time::Duration;
 use futures::future::join_all;
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
 
 use super::access::ClusterAccess;
 use super::claim_state::{ClaimedPod, status_report};
-use super::claims::{Claims, Occupant, not_found};
+use super::claims::{Claims, not_found};
 use super::connections::Connections;
 use super::error::SandboxError;
 use super::sandboxd::Sandboxd;
 use super::session::Session;
+use crate::shared::claims::Occupant;
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::ClaimName;
 use crate::shared::kube::Kube;
@@ -37,6 +39,8 @@ pub struct Sandboxes {
     connections: Connections,
     /// The claims that this process has made and not deleted.
     created: Mutex<HashMap<ClaimName, Creation>>,
+    /// The deletions that `start_deleting` has begun, which would be lost if the process ended first.
+    deletions: TaskTracker,
     /// Held from a creation to its count. Parallel creations would each count the other against the ceilings.
     counting: tokio::sync::Mutex<()>,
 }
@@ -74,21 +78,22 @@ impl Sandboxes {
         Self {
             config,
             session,
-            occupant: Occupant::Agent,
+            occupant: Occupant::Hands,
             access,
             connections: Connections::default(),
             created: Mutex::default(),
+            deletions: TaskTracker::new(),
             counting: tokio::sync::Mutex::default(),
         }
     }
 
-    /// The same session's sandboxes for its MCP servers of `role`. They end with this process.
-    pub fn for_mcp_servers(&self, role: RoleName) -> Self {
+    /// The same session's sandboxes of `role` for another occupant. No operator is told of these.
+    pub fn for_occupant(&self, occupant: Occupant, role: RoleName) -> Self {
         let mut config = BrainConfig { role, ..self.config.clone() };
-        // That ceiling holds the model back, and it is the operator who decides how many servers there are.
+        // That ceiling holds the model back, and it is the operator who decides how many of these there are.
         config.limits.sandboxes_per_session = usize::MAX;
         let session = Session { role, supervised: false, pinned: None, ..self.session.clone() };
-        Self { occupant: Occupant::McpServer, ..Self::new(config, session, self.access.clone()) }
+        Self { occupant, ..Self::new(config, session, self.access.clone()) }
     }
 
     pub fn kube(&self) -> Result<&Kube, SandboxError> {
@@ -257,14 +262,27 @@ impl Sandboxes {
     pub fn start_deleting(&self, name: ClaimName) {
         let is_own = self.created.lock().unwrap().remove(&name).is_some();
         if is_own && let Ok(claims) = self.claims() {
-            tokio::spawn(claims.discard(name));
+            self.deletions.spawn(claims.discard(name));
         }
+    }
+
+    /// Deletes the claims that an earlier process has left.
+    pub async fn delete_leftovers(&self) -> Result<(), SandboxError> {
+        let claims = self.claims()?;
+        let names = claims.names().await?;
+        join_all(names.iter().filter_map(|name| name.parse().ok()).map(|name| claims.discard(name))).await;
+        Ok(())
     }
 
     /// Deletes the claims that this process made and that nothing else will delete.
     ///
     /// Each takes one request, because Claude Code gives an MCP server 500 ms to stop.
     pub async fn release_created(&self) {
+        self.deletions.close();
+        tokio::join!(self.delete_orphans(), self.deletions.wait());
+    }
+
+    async fn delete_orphans(&self) {
         let mut orphans = std::mem::take(&mut *self.created.lock().unwrap());
         if self.session.supervised {
             orphans.retain(|_, creation| *creation == Creation::Unfinished);

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::fake::{Controller, FakeCluster, eventually, session};
 use super::{Endpoint, Ports, SandboxError, Sandboxes, Session, token_answers};
+use crate::shared::claims::Occupant;
 use crate::shared::config::{BrainConfig, read_token};
 use crate::shared::ids::ClaimName;
 use crate::shared::kube::mock::Call;
@@ -155,7 +156,7 @@ async fn a_process_releases_its_claims_unless_a_supervisor_will() {
 async fn the_agent_can_neither_see_nor_use_the_sandbox_of_its_mcp_server() {
     let cluster = FakeCluster::start().await;
     let agents = cluster.sandboxes(BrainConfig::example(), Session { supervised: true, ..session("chat") });
-    let servers = agents.for_mcp_servers(agents.session.role);
+    let servers = agents.for_occupant(Occupant::McpServer, agents.session.role);
     let of_server = create(&servers).await.unwrap();
     let own = [create(&agents).await.unwrap(), create(&agents).await.unwrap()];
     assert_eq!(agents.held().await.unwrap().len(), own.len());

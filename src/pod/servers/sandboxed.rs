@@ -13,13 +13,13 @@ use tokio_util::io::ReaderStream;
 use crate::pod::egress::Broker;
 use crate::pod::gate::Gate;
 use crate::pod::gateway::{Access, Gateway};
-use crate::pod::sandbox::{AttachedOutput, SandboxError, Sandboxes, attach};
+use crate::pod::sandbox::{AttachedOutput, SandboxError, Sandboxes, StderrTail, attach};
+use crate::shared::claims::Occupant;
 use crate::shared::ids::ClaimName;
 use crate::shared::role::RoleName;
 
 const READY_TIMEOUT: Duration = Duration::from_secs(180);
 const PIPE_BYTES: usize = 64 << 10;
-const KEPT_STDERR_BYTES: usize = 1024;
 
 /// Starts the servers of one session.
 pub struct Launcher {
@@ -40,7 +40,7 @@ pub struct ServerSandbox {
     of_role: Arc<RoleSandboxes>,
     claim: ClaimName,
     access: Access,
-    stderr: Arc<Mutex<Vec<u8>>>,
+    stderr: Arc<StderrTail>,
 }
 
 pub struct StartedServer {
@@ -65,7 +65,7 @@ impl Launcher {
         let (stdin, written) = duplex(PIPE_BYTES);
         let input = ReaderStream::new(written).filter_map(|chunk| ready(chunk.ok()));
         let stderr = sandbox.stderr.clone();
-        let on_stderr = move |bytes: &[u8]| keep_end(&mut stderr.lock().unwrap(), bytes);
+        let on_stderr = move |bytes: &[u8]| stderr.push(bytes);
         let stdout = attach(&sandboxd, command.to_vec(), sandbox.access.variables(), input, on_stderr).await?;
         Ok(StartedServer { sandbox, stdin, stdout })
     }
@@ -88,7 +88,7 @@ impl Launcher {
             // A role has one history in a session, so it must have one gate.
             let gate = if role == self.gate.rules.role { self.gate.clone() } else { Arc::new(self.gate.of_role(role)) };
             let gateway = Gateway::new(gate, self.broker.clone(), &self.sandboxes.config.limits);
-            Arc::new(RoleSandboxes { sandboxes: self.sandboxes.for_mcp_servers(role), gateway })
+            Arc::new(RoleSandboxes { sandboxes: self.sandboxes.for_occupant(Occupant::McpServer, role), gateway })
         };
         self.by_role.lock().unwrap().entry(role).or_insert_with(new).clone()
     }
@@ -97,7 +97,7 @@ impl Launcher {
 impl ServerSandbox {
     /// The end of what the server has printed on stderr.
     pub fn stderr_tail(&self) -> String {
-        String::from_utf8_lossy(&self.stderr.lock().unwrap()).trim().to_owned()
+        self.stderr.text()
     }
 }
 
@@ -105,9 +105,4 @@ impl Drop for ServerSandbox {
     fn drop(&mut self) {
         self.of_role.sandboxes.start_deleting(self.claim.clone());
     }
-}
-
-fn keep_end(kept: &mut Vec<u8>, more: &[u8]) {
-    kept.extend_from_slice(more);
-    kept.drain(..kept.len().saturating_sub(KEPT_STDERR_BYTES));
 }

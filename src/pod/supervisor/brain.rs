@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::transcripts::Transcripts;
-use super::workload::Workload;
+use super::workload::{TurnSize, Workload};
 use crate::pod::agents::{self, Agent, TurnControls};
 use crate::pod::sandbox::{ClusterAccess, Session};
+use crate::pod::sandboxed_agent::SandboxedAgent;
 use crate::shared::config::Limits;
 use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::jobs::{AgentExit, EventFormat, Turn};
@@ -32,10 +33,13 @@ impl Brain {
     }
 
     /// Runs a turn once there is room for it. A turn that is interrupted in the queue never starts the agent.
+    ///
+    /// The agent is the built-in one, unless `sandboxed` is given.
     pub async fn run_turn(
         &self,
         turn: Turn,
         session: &Session,
+        sandboxed: Option<SandboxedAgent>,
         controls: TurnControls,
         send: impl Fn(Reply),
     ) -> Result<AgentExit> {
@@ -47,17 +51,24 @@ impl Brain {
             }
         };
         let mut was_queued = false;
-        let admission = self.workload.admit_turn(&session.id, |place| {
+        let size = if sandboxed.is_some() { TurnSize::Sandboxed } else { TurnSize::BuiltIn };
+        let admission = self.workload.admit_turn(&session.id, size, |place| {
             tracing::info!(place, "turn: queued");
             was_queued = true;
             announce(AgentEvent::Queued { place });
         });
         let Some(_running) = controls.interrupt.run_until_cancelled(admission).await else {
-            return Ok(AgentExit { exit_code: None, stderr: String::new() });
+            return Ok(AgentExit::default());
         };
         if was_queued {
             announce(AgentEvent::Admitted);
         }
-        agents::run_turn(&*self.agent, turn, session, controls, &send).await
+        match sandboxed {
+            Some(agent) => {
+                let conversation_file = self.agent.conversation_file(&turn.conversation);
+                agent.run_turn(turn, session, conversation_file, controls, announce).await
+            }
+            None => agents::run_turn(&*self.agent, turn, session, controls, &send).await,
+        }
     }
 }

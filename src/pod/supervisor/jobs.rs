@@ -24,11 +24,13 @@ use crate::pod::gateway::CommandGateway;
 use crate::pod::journal::{CommandRecorder, Journal};
 use crate::pod::rules::{RulesSource, size_for_role};
 use crate::pod::sandbox::{Piped, Sandboxd, Sandboxes, Session, Variables, run_piped, with_only};
+use crate::pod::sandboxed_agent::SandboxedAgent;
+use crate::shared::agents::AgentName;
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::ConversationId;
 use crate::shared::job_list::ListedKind;
 use crate::shared::kube::{Object, SandboxClaim, Select};
-use crate::shared::link::greeting::RoleAnswer;
+use crate::shared::link::greeting::{AgentAnswer, RoleAnswer};
 use crate::shared::link::jobs::{
     ClaimSandbox, CommandEnd, CommandReport, Echo, FetchFile, ForgetConversation, HasFile, Job, JobKind, JobResult,
     Presence, RestoreFile, RunCommand, RunUserCommand, SandboxIdentity, ServeMcp, ServeMcpIn, SessionFile, Turn,
@@ -45,6 +47,8 @@ const MAX_DATAGRAM_BYTES: usize = 512;
 /// Does one session's jobs, with the cluster's sandboxes and the brain's agent.
 pub struct SessionJobs {
     session: Session,
+    /// A session without this has the built-in agent.
+    agent: Option<AgentName>,
     rules: RulesSource,
     sandboxes: Sandboxes,
     brain: Arc<Brain>,
@@ -65,6 +69,13 @@ impl JobRunner for SessionJobs {
         }
     }
 
+    fn agent(&self) -> Option<AgentAnswer> {
+        Some(match self.rules.agent(self.agent?) {
+            Ok(rules) => AgentAnswer::InForce { knows_cost: rules.knows_cost() },
+            Err(error) => AgentAnswer::Unavailable(format!("{error:#}")),
+        })
+    }
+
     async fn run(&self, job: Job, link: &Link, controls: JobControls) -> Result<JobResult> {
         let JobControls { input, interrupt, paused } = controls;
         match job {
@@ -73,7 +84,10 @@ impl JobRunner for SessionJobs {
                 turn.briefing = self.with_instructions(turn.briefing)?;
                 self.hold_transcript(&turn.conversation);
                 let controls = TurnControls { interrupt, paused };
-                let exit = self.brain.run_turn(turn, &self.session, controls, |reply| link.send(&reply));
+                let sandboxed = self.agent.map(|name| SandboxedAgent::new(name, &self.sandboxes, &self.rules));
+                let exit = self
+                    .brain
+                    .run_turn(turn, &self.session, sandboxed.transpose()?, controls, |reply| link.send(&reply));
                 exit.await.map(JobResult::of::<Turn>)
             }
             Job::Sandbox(job) => interruptible::<ClaimSandbox>(interrupt, self.claim_sandbox(job)).await,
@@ -118,7 +132,13 @@ impl JobRunner for SessionJobs {
 }
 
 impl SessionJobs {
-    pub fn new(config: BrainConfig, session: Session, brain: Arc<Brain>, recorder: CommandRecorder) -> Self {
+    pub fn new(
+        config: BrainConfig,
+        session: Session,
+        agent: Option<AgentName>,
+        brain: Arc<Brain>,
+        recorder: CommandRecorder,
+    ) -> Self {
         let mut config = BrainConfig { role: session.role, ..config };
         // The work of a role that has been removed can still be collected. Each job that starts new work checks again.
         if let Err(error) = size_for_role(&mut config) {
@@ -128,6 +148,7 @@ impl SessionJobs {
         let sandboxes = Sandboxes::new(config, session.clone(), brain.cluster.clone());
         Self {
             session,
+            agent,
             rules,
             sandboxes,
             brain,

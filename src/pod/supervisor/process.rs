@@ -62,7 +62,8 @@ fn brain_server(config: BrainConfig, brain: Arc<Brain>, audit_log: Arc<AuditLog>
     let lease = Duration::from_secs(config.limits.lease_seconds);
     Server::new(lease, move |link| {
         let recorder = CommandRecorder::new(audit_log.clone(), link);
-        SessionJobs::new(config.clone(), Session::supervised(link.session.clone(), link.role), brain.clone(), recorder)
+        let session = Session::supervised(link.session.clone(), link.role);
+        SessionJobs::new(config.clone(), session, link.agent, brain.clone(), recorder)
     })
 }
 

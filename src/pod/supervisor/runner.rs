@@ -4,7 +4,7 @@ use anyhow::Result;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::shared::link::greeting::RoleAnswer;
+use crate::shared::link::greeting::{AgentAnswer, RoleAnswer};
 use crate::shared::link::jobs::{Job, JobResult};
 use crate::shared::link::{Chunk, Link};
 
@@ -21,6 +21,9 @@ pub struct JobControls {
 /// Does the work of one session.
 pub trait JobRunner: Send + Sync + 'static {
     fn role(&self) -> RoleAnswer;
+
+    /// This is `None` for the built-in agent.
+    fn agent(&self) -> Option<AgentAnswer>;
 
     /// Runs a job to its end. Dropping the future must kill whatever the job has started.
     fn run(&self, job: Job, link: &Link, controls: JobControls) -> impl Future<Output = Result<JobResult>> + Send;

@@ -16,7 +16,7 @@ use super::link::LinkSupervisor;
 use super::runner::JobRunner;
 use crate::shared::ids::SessionId;
 use crate::shared::link::Link;
-use crate::shared::link::greeting::{self, Hello, LinkId, LinkOptions, RoleAnswer, Welcome};
+use crate::shared::link::greeting::{self, AgentAnswer, Hello, LinkId, LinkOptions, RoleAnswer, Welcome};
 use crate::shared::link::protocol::{Reply, VERSION};
 use crate::shared::logging::session_span;
 
@@ -45,8 +45,9 @@ struct OpenLink {
 /// The link that a connection is to carry.
 struct Joined {
     link: Link,
-    /// Only a new link has this.
+    /// Only a new link has these two.
     role: Option<RoleAnswer>,
+    agent: Option<AgentAnswer>,
 }
 
 pub struct Server<R> {
@@ -90,6 +91,7 @@ impl<R: JobRunner> Server<R> {
             now: Some(Timestamp::now()),
             refusal: joined.as_ref().err().map(Refusal::to_string),
             role: joined.as_ref().ok().and_then(|joined| joined.role.clone()),
+            agent: joined.as_ref().ok().and_then(|joined| joined.agent.clone()),
         };
         greeting::send(&mut writer, &welcome).await.context("answer the greeting")?;
         let reason = joined?.link.carry(reader, writer).await;
@@ -129,7 +131,7 @@ impl<R: JobRunner> Server<R> {
         let mut links = self.links();
         if let Some(open) = links.get(&hello.link) {
             tracing::info!(session = %open.session, "link: the operator has reconnected");
-            return Ok(Joined { link: open.link.clone(), role: None });
+            return Ok(Joined { link: open.link.clone(), role: None, agent: None });
         }
         let options = hello.open.ok_or(Refusal::UnknownLink)?;
         let link = Link::default();
@@ -140,6 +142,7 @@ impl<R: JobRunner> Server<R> {
         let span = session_span(&options.session);
         let runner = (self.new_runner)(&options);
         let role = Some(runner.role());
+        let agent = runner.agent();
         let supervisor = LinkSupervisor::new(link.clone(), runner, options, self.lease);
         let server = self.clone();
         let supervise = async move {
@@ -147,7 +150,7 @@ impl<R: JobRunner> Server<R> {
             server.links().remove(&hello.link);
         };
         self.supervisors.spawn(supervise.instrument(span));
-        Ok(Joined { link, role })
+        Ok(Joined { link, role, agent })
     }
 
     fn links(&self) -> MutexGuard<'_, HashMap<LinkId, OpenLink>> {

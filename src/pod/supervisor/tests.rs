@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::runner::{JobControls, JobRunner};
 use super::server::Server;
-use crate::shared::link::greeting::{self, RoleAnswer, Welcome};
+use crate::shared::link::greeting::{self, AgentAnswer, RoleAnswer, Welcome};
 use crate::shared::link::jobs::{Job, JobResult, ServeMcp};
 use crate::shared::link::protocol::{Reply, Request};
 use crate::shared::link::{CHUNK_BYTES, Incoming, Link, Stream};
@@ -41,6 +41,10 @@ impl FakeRunner {
 }
 
 impl JobRunner for FakeRunner {
+    fn agent(&self) -> Option<AgentAnswer> {
+        None
+    }
+
     fn role(&self) -> RoleAnswer {
         RoleAnswer::Unavailable("there are no sandboxes here".into())
     }

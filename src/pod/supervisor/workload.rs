@@ -12,9 +12,25 @@ use crate::shared::job_list::{JobList, JobState, ListedJob, ListedKind};
 /// Numbers the jobs in the order in which they came.
 type Ticket = u64;
 
+/// Where a turn's agent runs, which decides how much of the brain's memory the turn takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TurnSize {
+    BuiltIn,
+    Sandboxed,
+}
+
+/// This many turns of agents in sandboxes fit the memory of one turn of the built-in agent.
+const SHARES_PER_TURN: usize = 10;
+
+struct Job {
+    listed: ListedJob,
+    /// The part of the brain's memory that is set aside for the job. Only a turn has any.
+    shares: usize,
+}
+
 pub struct Workload {
-    concurrent_turns: usize,
-    jobs: watch::Sender<BTreeMap<Ticket, ListedJob>>,
+    shares: usize,
+    jobs: watch::Sender<BTreeMap<Ticket, Job>>,
     next_ticket: AtomicU64,
 }
 
@@ -27,21 +43,26 @@ pub struct Entry<'a> {
 
 impl Workload {
     pub fn new(concurrent_turns: usize) -> Self {
-        Self { concurrent_turns, jobs: watch::Sender::default(), next_ticket: AtomicU64::default() }
+        let shares = concurrent_turns.saturating_mul(SHARES_PER_TURN);
+        Self { shares, jobs: watch::Sender::default(), next_ticket: AtomicU64::default() }
     }
 
     pub fn list(&self) -> JobList {
-        JobList { jobs: self.jobs.borrow().values().cloned().collect() }
+        JobList { jobs: self.jobs.borrow().values().map(|job| job.listed.clone()).collect() }
     }
 
     /// Lists a job that starts at once.
     pub fn begin(&self, session: &SessionId, kind: ListedKind) -> Entry<'_> {
-        self.insert(session, kind, JobState::Running)
+        self.insert(session, kind, JobState::Running, 0)
     }
 
     /// Lists a turn, and waits until it may start. Meanwhile `on_queued` hears each new place in the queue, from 1.
-    pub async fn admit_turn(&self, session: &SessionId, mut on_queued: impl FnMut(usize)) -> Entry<'_> {
-        let entry = self.insert(session, ListedKind::Turn, JobState::Queued);
+    pub async fn admit_turn(&self, session: &SessionId, size: TurnSize, mut on_queued: impl FnMut(usize)) -> Entry<'_> {
+        let shares = match size {
+            TurnSize::BuiltIn => SHARES_PER_TURN,
+            TurnSize::Sandboxed => 1,
+        };
+        let entry = self.insert(session, ListedKind::Turn, JobState::Queued, shares);
         let mut changes = self.jobs.subscribe();
         let mut last_place = None;
         while let Some(place) = self.place_in_queue(entry.ticket) {
@@ -52,24 +73,31 @@ impl Workload {
         }
         self.jobs.send_modify(|jobs| {
             let job = jobs.get_mut(&entry.ticket).expect("a job is listed until its entry is dropped");
-            job.state = JobState::Running;
-            job.since = Timestamp::now();
+            job.listed.state = JobState::Running;
+            job.listed.since = Timestamp::now();
         });
         entry
     }
 
     /// `None` if the turns that came earlier leave room for this one.
     fn place_in_queue(&self, ticket: Ticket) -> Option<usize> {
-        let earlier_turns = self.jobs.borrow().range(..ticket).filter(|(_, job)| job.kind == ListedKind::Turn).count();
-        let queued_ahead = earlier_turns.checked_sub(self.concurrent_turns)?;
-        Some(queued_ahead + 1)
+        let jobs = self.jobs.borrow();
+        let mut wanted = 0;
+        let mut place = 0;
+        for (_, turn) in jobs.range(..=ticket).filter(|(_, job)| job.shares > 0) {
+            wanted += turn.shares;
+            if wanted > self.shares {
+                place += 1;
+            }
+        }
+        (place > 0).then_some(place)
     }
 
-    fn insert(&self, session: &SessionId, kind: ListedKind, state: JobState) -> Entry<'_> {
+    fn insert(&self, session: &SessionId, kind: ListedKind, state: JobState, shares: usize) -> Entry<'_> {
         let ticket = self.next_ticket.fetch_add(1, Ordering::Relaxed);
-        let job = ListedJob { session: session.clone(), kind, state, since: Timestamp::now() };
+        let listed = ListedJob { session: session.clone(), kind, state, since: Timestamp::now() };
         self.jobs.send_modify(|jobs| {
-            jobs.insert(ticket, job);
+            jobs.insert(ticket, Job { listed, shares });
         });
         Entry { workload: self, ticket }
     }
@@ -103,7 +131,8 @@ mod tests {
     fn a_command_is_listed_while_it_runs_and_takes_no_turns_place() {
         let workload = Workload::new(1);
         let command = workload.begin(&id("a"), ListedKind::Command);
-        let _turn = workload.admit_turn(&id("b"), |_| panic!("the turn is queued")).now_or_never().unwrap();
+        let _turn =
+            workload.admit_turn(&id("b"), TurnSize::BuiltIn, |_| panic!("the turn is queued")).now_or_never().unwrap();
         assert_eq!(listed(&workload), ["a Command Running", "b Turn Running"]);
         drop(command);
         assert_eq!(listed(&workload), ["b Turn Running"]);
@@ -114,10 +143,11 @@ mod tests {
         let workload = Workload::new(1);
         let [a, b, c, d] = ["a", "b", "c", "d"].map(id);
         let places_of_last = RefCell::new(Vec::new());
-        let running = workload.admit_turn(&a, |_| {}).now_or_never().unwrap();
-        let mut leaving = Box::pin(workload.admit_turn(&b, |_| {}));
-        let mut next = Box::pin(workload.admit_turn(&c, |_| {}));
-        let mut last = Box::pin(workload.admit_turn(&d, |place| places_of_last.borrow_mut().push(place)));
+        let running = workload.admit_turn(&a, TurnSize::BuiltIn, |_| {}).now_or_never().unwrap();
+        let mut leaving = Box::pin(workload.admit_turn(&b, TurnSize::BuiltIn, |_| {}));
+        let mut next = Box::pin(workload.admit_turn(&c, TurnSize::BuiltIn, |_| {}));
+        let mut last =
+            Box::pin(workload.admit_turn(&d, TurnSize::BuiltIn, |place| places_of_last.borrow_mut().push(place)));
         assert!(leaving.as_mut().now_or_never().is_none());
         assert!(next.as_mut().now_or_never().is_none());
         assert!(last.as_mut().now_or_never().is_none());
@@ -134,5 +164,16 @@ mod tests {
         drop(running);
         assert!(last.now_or_never().is_some());
         assert_eq!(*places_of_last.borrow(), [3, 2, 1]);
+    }
+
+    #[test]
+    fn ten_agents_in_sandboxes_take_the_room_of_one_turn() {
+        let workload = Workload::new(1);
+        let session = id("a");
+        let admit = |size| workload.admit_turn(&session, size, |_| {}).now_or_never();
+        let mut running = vec![admit(TurnSize::Sandboxed).unwrap()];
+        assert!(admit(TurnSize::BuiltIn).is_none());
+        running.extend((1..10).map(|_| admit(TurnSize::Sandboxed).unwrap()));
+        assert!(admit(TurnSize::Sandboxed).is_none());
     }
 }

@@ -1,22 +1,24 @@
 //! Serves a toolbox over MCP.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, JsonObject, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
+use super::call_feed::CallFeed;
 use super::toolbox::Toolbox;
-use crate::shared::tools::{ErrorCode, ToolError};
+use crate::shared::tools::ToolError;
 
 /// Many clients give up on a call after a minute of silence.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
@@ -30,7 +32,7 @@ pub async fn serve_session(
 ) -> anyhow::Result<()> {
     let toolbox = Arc::new(toolbox);
     let serving = async {
-        let server = Server { toolbox: toolbox.clone(), span: Span::current() };
+        let server = Server::new(toolbox.clone(), None, Span::current());
         let session = server.serve((input, output)).await.context("start the MCP session")?;
         session.waiting().await.context("serve the MCP session")?;
         Ok(())
@@ -43,10 +45,34 @@ pub async fn serve_session(
     outcome
 }
 
-struct Server {
+pub struct Server {
     toolbox: Arc<Toolbox>,
+    /// The built-in agent tells of its calls by itself, and has none.
+    feed: Option<Arc<CallFeed>>,
     /// rmcp runs each call in a task of its own, outside the span of the session.
     span: Span,
+    catalog_watch: OnceLock<AbortOnDropHandle<()>>,
+}
+
+impl Server {
+    pub fn new(toolbox: Arc<Toolbox>, feed: Option<Arc<CallFeed>>, span: Span) -> Self {
+        Self { toolbox, feed, span, catalog_watch: OnceLock::new() }
+    }
+
+    async fn call(
+        &self,
+        tool: &str,
+        arguments: JsonObject,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<CallToolResult, ToolError> {
+        // This future is large, and each wrapper below would hold a copy of it on the stack.
+        let call = Box::pin(self.toolbox.call(tool, arguments));
+        let finished = tokio::select! {
+            finished = context.ct.run_until_cancelled(call).instrument(self.span.clone()) => finished,
+            never = report_progress(context) => match never {},
+        };
+        finished.unwrap_or_else(|| Err(ToolError::cancelled()))
+    }
 }
 
 impl ServerHandler for Server {
@@ -63,7 +89,8 @@ impl ServerHandler for Server {
     /// A client of the protocols up to 2025 is told of new tools without asking.
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         let toolbox = self.toolbox.clone();
-        tokio::spawn(async move { toolbox.watch_catalog(|| context.peer.notify_tool_list_changed()).await });
+        let watch = async move { toolbox.watch_catalog(|| context.peer.notify_tool_list_changed()).await };
+        self.catalog_watch.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(watch)));
     }
 
     fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
@@ -83,7 +110,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        warm_up(self.toolbox.clone());
+        self.toolbox.warm_up.call_once(|| warm_up(self.toolbox.clone()));
         Ok(ListToolsResult::with_all_items(self.toolbox.listing().await))
     }
 
@@ -92,13 +119,12 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        // This future is large, and each wrapper below would hold a copy of it on the stack.
-        let call = Box::pin(self.toolbox.call(&request.name, request.arguments.unwrap_or_default()));
-        let finished = tokio::select! {
-            finished = context.ct.run_until_cancelled(call).instrument(self.span.clone()) => finished,
-            never = report_progress(&context) => match never {},
+        let arguments = request.arguments.unwrap_or_default();
+        let call = |arguments| self.call(&request.name, arguments, &context);
+        let outcome = match &self.feed {
+            Some(feed) => feed.follow(&request.name, arguments, call).await,
+            None => call(arguments).await,
         };
-        let outcome = finished.unwrap_or_else(|| Err(ToolError::new(ErrorCode::Cancelled, "The call was cancelled.")));
         // A tool that is only not offered fails with a result, which is what an older `bh verify` looks for.
         match outcome {
             Err(error) if !self.toolbox.knows(&request.name) => Err(error.into_protocol_error()),

@@ -1,5 +1,6 @@
 //! Checks a call, and hands it to its tool.
 
+use std::sync::Once;
 use std::time::Duration;
 
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool};
@@ -21,11 +22,12 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Toolbox {
     pub context: ToolContext,
+    pub(super) warm_up: Once,
 }
 
 impl Toolbox {
     pub fn new(context: ToolContext) -> Self {
-        Self { context }
+        Self { context, warm_up: Once::new() }
     }
 
     /// The answer to MCP's `tools/list`.

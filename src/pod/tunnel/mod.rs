@@ -9,4 +9,4 @@ mod multiplexer;
 pub mod tests;
 
 pub use launch::{NO_RELAY, Relay, has_relay};
-pub use multiplexer::Connection;
+pub use multiplexer::{Connection, TunnelError};

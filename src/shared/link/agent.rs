@@ -1,5 +1,7 @@
 //! What an agent does in a turn, in terms that are the same for every agent.
 
+use std::ops::AddAssign;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -22,6 +24,8 @@ pub enum AgentEvent {
         http_status: Option<u16>,
         error: String,
     },
+    /// Something has gone wrong, and the turn goes on. Only an agent in a sandbox has these.
+    Warning(String),
     /// The model said something.
     Text(String),
     /// The model called a tool. The model chooses the input, so that has no schema.
@@ -53,13 +57,16 @@ pub enum HandsStatus {
     },
 }
 
-/// The agent's own account of a turn.
+/// The account of a turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AgentResult {
     pub outcome: AgentOutcome,
     pub tokens: Tokens,
     /// The cost of the whole conversation so far, and not only of this turn.
     pub conversation_cost_usd: Option<f64>,
+    /// The cost of this turn, where the brain has counted it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn_cost_usd: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +74,7 @@ pub enum AgentOutcome {
     Answered(String),
     OutOfTurns,
     OutOfBudget,
+    OutOfTokens,
     Failed(String),
 }
 
@@ -76,4 +84,50 @@ pub struct Tokens {
     pub output: u64,
     pub cache_read: u64,
     pub cache_write: u64,
+}
+
+/// An amount of US dollars.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cost {
+    OfTurn(f64),
+    OfConversation(f64),
+}
+
+impl Cost {
+    pub fn usd(self) -> f64 {
+        let (Self::OfTurn(usd) | Self::OfConversation(usd)) = self;
+        usd
+    }
+}
+
+impl AgentResult {
+    /// A result that says nothing of what was spent.
+    pub fn new(outcome: AgentOutcome) -> Self {
+        Self { outcome, tokens: Tokens::default(), conversation_cost_usd: None, turn_cost_usd: None }
+    }
+
+    /// The brain's own count outranks the agent's.
+    pub fn cost(&self) -> Option<Cost> {
+        self.turn_cost_usd.map(Cost::OfTurn).or(self.conversation_cost_usd.map(Cost::OfConversation))
+    }
+}
+
+impl Tokens {
+    /// The input, cached or not.
+    pub fn all_input(self) -> u64 {
+        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+    }
+
+    pub fn total(self) -> u64 {
+        self.all_input().saturating_add(self.output)
+    }
+}
+
+impl AddAssign for Tokens {
+    fn add_assign(&mut self, more: Self) {
+        self.input = self.input.saturating_add(more.input);
+        self.output = self.output.saturating_add(more.output);
+        self.cache_read = self.cache_read.saturating_add(more.cache_read);
+        self.cache_write = self.cache_write.saturating_add(more.cache_write);
+    }
 }

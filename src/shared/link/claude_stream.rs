@@ -217,7 +217,11 @@ impl FinalLine {
             cache_read: usage.cache_read_input_tokens.unwrap_or(0),
             cache_write: usage.cache_creation_input_tokens.unwrap_or(0),
         };
-        AgentEvent::Finished(AgentResult { outcome, tokens, conversation_cost_usd: self.total_cost_usd })
+        AgentEvent::Finished(AgentResult {
+            tokens,
+            conversation_cost_usd: self.total_cost_usd,
+            ..AgentResult::new(outcome)
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use crate::shared::agents::AgentName;
 use crate::shared::ids::SessionId;
 use crate::shared::random::random_hex;
 use crate::shared::role::{RoleName, SandboxSizes};
@@ -43,12 +44,15 @@ pub struct LinkOptions {
     /// An older brain ignores this, which shows in its `Welcome`.
     #[serde(default, skip_serializing_if = "RoleName::is_default")]
     pub role: RoleName,
+    /// The agent of the link's turns, unless that is the built-in one. An older brain ignores this too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentName>,
 }
 
 impl LinkOptions {
     /// The options of a session whose claims end with its link.
     pub fn temporary(session: SessionId) -> Self {
-        Self { session, keep: false, holds_work: false, caller: None, role: RoleName::DEFAULT }
+        Self { session, keep: false, holds_work: false, caller: None, role: RoleName::DEFAULT, agent: None }
     }
 }
 
@@ -66,6 +70,9 @@ pub struct Welcome {
     /// Only a link's first connection gets this, and only from a brain that knows of roles.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<RoleAnswer>,
+    /// Only a link that names an agent gets this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentAnswer>,
 }
 
 /// What the brain says of a link's role.
@@ -73,6 +80,16 @@ pub struct Welcome {
 pub enum RoleAnswer {
     InForce(SandboxSizes),
     /// The role can start no work, for this reason. The link can still collect what its sandboxes hold.
+    Unavailable(String),
+}
+
+/// What the brain says of a link's agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AgentAnswer {
+    InForce {
+        knows_cost: bool,
+    },
+    /// The agent can run no turn on this link, for this reason.
     Unavailable(String),
 }
 

@@ -176,6 +176,9 @@ pub struct Turn {
     pub prompt: String,
     pub max_turns: Option<u32>,
     pub max_budget_usd: Option<f64>,
+    /// Only an agent in a sandbox can be held to this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u64>,
     pub conversation: ConversationId,
     /// The conversation exists already, and this turn continues it.
     pub resume: bool,
@@ -194,6 +197,7 @@ impl Turn {
             prompt,
             max_turns: None,
             max_budget_usd: None,
+            max_tokens: None,
             conversation,
             resume: false,
             briefing: None,
@@ -213,7 +217,7 @@ pub enum EventFormat {
 }
 
 /// How the agent's process ended.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AgentExit {
     /// `None` if a signal ended the process.
     pub exit_code: Option<i32>,

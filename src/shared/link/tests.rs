@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::agent::{AgentEvent, AgentOutcome, AgentResult, CallId, HandsStatus, Tokens};
+use super::agent::{AgentEvent, AgentOutcome, AgentResult, CallId, HandsStatus};
 use super::claude_stream;
 use super::greeting::{Hello, LinkOptions, Welcome};
 use super::jobs::*;
@@ -47,6 +47,7 @@ fn greetings_keep_their_form() {
             now: "2030-01-01T00:00:00Z".parse().ok(),
             refusal: None,
             role: None,
+            agent: None,
         },
         r#"{"protocol":1,"version":"0.1.0","now":"2030-01-01T00:00:00Z","refusal":null}"#,
     );
@@ -155,7 +156,7 @@ fn neutral_events_keep_their_form() {
     );
     let outcome = AgentOutcome::Answered("a".into());
     pin_event(
-        AgentEvent::Finished(AgentResult { outcome, tokens: Tokens::default(), conversation_cost_usd: Some(0.5) }),
+        AgentEvent::Finished(AgentResult { conversation_cost_usd: Some(0.5), ..AgentResult::new(outcome) }),
         concat!(
             r#"{"Finished":{"outcome":{"Answered":"a"},"#,
             r#""tokens":{"input":0,"output":0,"cache_read":0,"cache_write":0},"conversation_cost_usd":0.5}}"#

@@ -16,4 +16,4 @@ mod tests;
 pub use call::{PolicyCall, PolicyOutcome};
 pub use engine::{EVALUATION_ERROR, Engine, NO_RULE, Ruling};
 pub use error::PolicyError;
-pub use parse::{CANARY_CLAIM, CANARY_RULE, DEFAULT, Policy, SANDBOX_REQUEST};
+pub use parse::{CANARY_CLAIM, CANARY_RULE, DEFAULT, MODEL_CALL, Policy, SANDBOX_REQUEST};

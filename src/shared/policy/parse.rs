@@ -18,6 +18,8 @@ pub const DEFAULT: &str = include_str!("../../../policies/default.dw");
 
 /// The action under which the policy and the audit log see a request through the gateway.
 pub const SANDBOX_REQUEST: &str = "sandbox_request";
+/// The action under which they see a model call of an agent in a sandbox.
+pub const MODEL_CALL: &str = "model_call";
 
 /// A rule that is appended to every policy, so that `bh verify` has one call that is always denied.
 const CANARY: &str = include_str!("../../../policies/canary.dw");
@@ -69,7 +71,8 @@ impl Policy {
         if !earlier.is_ok_and(|mut earlier| earlier.check_types(name).is_empty()) {
             return Err(PolicyError::Invalid(errors));
         }
-        let consequence = format!("this rule does not fit the action {SANDBOX_REQUEST}, which it may therefore deny");
+        let consequence =
+            format!("this rule does not fit the action {SANDBOX_REQUEST} or {MODEL_CALL}, which it may therefore deny");
         policy.warnings.extend(errors.into_iter().map(|error| error.prefixed(&consequence)));
         Ok(policy)
     }

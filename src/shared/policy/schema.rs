@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::shared::mcp_servers::{ALL_ARGUMENTS, Field, FieldKind, ListedTool, McpServers};
 
 const HANDS: &str = include_str!("../../../policies/tools.cedarschema");
-/// Released policies were checked against this, which lacks `sandbox_request`.
+/// Released policies were checked against this, which lacks `sandbox_request` and `model_call`.
 const RELEASED: &str = include_str!("../../../policies/released.cedarschema");
 
 /// The schema of an install with these servers, in Cedar's syntax.

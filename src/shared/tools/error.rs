@@ -69,6 +69,10 @@ impl ToolError {
         Self { code, message: message.into(), rule: None }
     }
 
+    pub fn cancelled() -> Self {
+        Self::new(ErrorCode::Cancelled, "The call was cancelled.")
+    }
+
     pub fn invalid_argument(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::InvalidArgument, message)
     }

@@ -8,6 +8,9 @@ from .install import Install, Result
 # An install with only the default role skips these.
 BETWEEN_ROLES = "roles.sandboxes roles.destinations"
 MCP_SERVERS = "mcp.tools mcp.direct"
+AGENTS = "agents.model agents.placeholder"
+# An install with no bh.toml skips these.
+OF_BH_TOML = f"{BETWEEN_ROLES} {MCP_SERVERS} {AGENTS}"
 
 
 @dataclass

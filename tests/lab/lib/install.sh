@@ -90,6 +90,7 @@ install_lab_and_test_tools() {
   install_lab
   locked install_debian_packages "${TEST_PACKAGES[@]}"
   locked test_tool_steps once
+  locked install_agents
 }
 
 digest() { sha256sum | cut -d' ' -f1; }

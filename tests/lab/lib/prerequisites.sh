@@ -53,8 +53,8 @@ check_step() {
   if is_done "$@"; then return; fi
   case $2 in
     build_* | copy_admission_policy) check_go ;;
-    fetch_claude_code | install_verdaccio) has npm || missing "npm: install Node.js" ;;
-    install_kubernetes | install_conda_packages | install_actionlint)
+    fetch_claude_code | fetch_codex | install_verdaccio) has npm || missing "npm: install Node.js" ;;
+    install_kubernetes | install_conda_packages | install_actionlint | install_conformance)
       has micromamba || missing "micromamba: see https://mamba.readthedocs.io"
       ;;
     install_released) check_history ;;
@@ -69,7 +69,10 @@ check_installer() {
   download_steps check_step
 }
 
-check_test_tools() { test_tool_steps check_step; }
+check_test_tools() {
+  test_tool_steps check_step
+  agent_steps check_step
+}
 
 check_slow_tests() { released_steps check_step; }
 

@@ -23,6 +23,7 @@ ACCOUNT = "111122223333"
 SECRET_KEY = "dummy"
 BEDROCK_API_KEY = "lab-bedrock-key"
 ANTHROPIC_API_KEY = "lab-anthropic-key"
+OPENAI_API_KEY = "lab-openai-key"
 
 
 def state_dir() -> Path:

@@ -18,9 +18,11 @@ from .records import Json
 from .wire import AwsError
 
 Framing = Literal["whole", "sse", "event-stream"]
+SERVER_SENT_EVENTS = "text/event-stream"
+EVENT_STREAM = "application/vnd.amazon.eventstream"
 
 
-def _tokens(value: object) -> int:
+def count_tokens(value: object) -> int:
     return max(1, len(json.dumps(value)) // 4)
 
 
@@ -46,10 +48,10 @@ def _message(model: str, body: Json, parts: list[Part]) -> Json:
         "stop_reason": "tool_use" if any(isinstance(part, ToolCall) for part in parts) else "end_turn",
         "stop_sequence": None,
         "usage": {
-            "input_tokens": _tokens(body),
+            "input_tokens": count_tokens(body),
             "cache_creation_input_tokens": 0,
             "cache_read_input_tokens": 0,
-            "output_tokens": _tokens(content),
+            "output_tokens": count_tokens(content),
         },
     }
 
@@ -80,19 +82,27 @@ async def _events(message: Json, parts: list[Part]) -> AsyncIterator[Json]:
     yield {"type": "message_stop"}
 
 
-def _sse(event: Json) -> bytes:
+def server_sent_event(event: Json) -> bytes:
     return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
 
 
-def _frame(event: Json) -> bytes:
+def _chunk(event: Json) -> bytes:
+    return aws_event("chunk", {"bytes": base64.b64encode(json.dumps(event).encode()).decode()})
+
+
+def aws_event(kind: str, event: Json) -> bytes:
     """Two lengths and their CRC, the headers, the payload, and a CRC of all that."""
     string_type = 7
-    fields = {b":event-type": b"chunk", b":content-type": b"application/json", b":message-type": b"event"}
+    fields = {
+        b":event-type": kind.encode(),
+        b":content-type": b"application/json",
+        b":message-type": b"event",
+    }
     headers = b"".join(
         bytes([len(name)]) + name + struct.pack(">BH", string_type, len(value)) + value
         for name, value in fields.items()
     )
-    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+    payload = json.dumps(event).encode()
     prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
     framed = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
     return framed + struct.pack(">I", zlib.crc32(framed))
@@ -110,8 +120,8 @@ async def send(
         return web.json_response(message)
 
     response = web.StreamResponse()
-    encode = _sse if framing == "sse" else _frame
-    response.content_type = "text/event-stream" if framing == "sse" else "application/vnd.amazon.eventstream"
+    encode = server_sent_event if framing == "sse" else _chunk
+    response.content_type = SERVER_SENT_EVENTS if framing == "sse" else EVENT_STREAM
     # Tests stop the agent in the middle of a reply.
     with contextlib.suppress(ConnectionError):
         await response.prepare(request)

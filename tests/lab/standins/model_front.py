@@ -1,4 +1,4 @@
-"""The model's endpoint, as Bedrock and as Anthropic's API: decides who may call it."""
+"""The model's endpoint, as Bedrock and as the APIs of Anthropic and OpenAI: decides who may call it."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from . import lab, messages, model, profiles, roles
+from . import dialects, lab, messages, model, profiles, replies, roles, signature
 from .aws_front import name_call
 from .callers import Caller
 from .conversation import Conversation, text_of
@@ -18,6 +18,8 @@ _MODEL_NAME = profiles.MODEL.removeprefix("anthropic.")
 _ACTIONS = {
     "invoke": "bedrock:InvokeModel",
     "invoke-with-response-stream": "bedrock:InvokeModelWithResponseStream",
+    "converse": "bedrock:InvokeModel",
+    "converse-stream": "bedrock:InvokeModelWithResponseStream",
     "count-tokens": "bedrock:CountTokens",
 }
 _ANTHROPIC_ERRORS = {
@@ -80,10 +82,15 @@ def _authorize(principal: Principal, action: str, identifier: str) -> None:
         principal.require(action, each["modelArn"], profile["inferenceProfileArn"])
 
 
-async def _answer(request: web.Request, framing: messages.Framing, body: Json) -> web.StreamResponse:
+def _reply(talk: Json) -> list[model.Part]:
+    if not talk.get("messages"):
+        raise AwsError(400, "ValidationException", "messages: at least one message is required")
     # Claude Code tries models out with one-token requests, which must not play the script.
-    parts: list[model.Part] = ["."] if body.get("max_tokens") == 1 else model.reply(Conversation.read(body))
-    return await messages.send(request, framing, _MODEL_NAME, body, parts)
+    return ["."] if talk.get("max_tokens") == 1 else model.reply(Conversation.read(talk))
+
+
+async def _answer(request: web.Request, framing: messages.Framing, body: Json) -> web.StreamResponse:
+    return await messages.send(request, framing, _MODEL_NAME, body, _reply(body))
 
 
 class ModelFront:
@@ -118,6 +125,8 @@ class ModelFront:
             raise AwsError(403, "MissingAuthenticationTokenException", "Missing Authentication Token")
         session = self._world.role_sessions.get(scope.key)
         if session and request.headers.get("X-Amz-Security-Token") == session.token:
+            if not await signature.is_valid(request, scope):
+                raise AwsError(403, "InvalidSignatureException", "The request signature does not match.")
             role = await roles.find(self._world.store, session.role_name)
             # A role made again under the same name does not revive the old one's keys.
             if role and role.id == session.role_id:
@@ -130,13 +139,18 @@ class ModelFront:
     async def invoke(self, request: web.Request) -> web.StreamResponse:
         identifier, verb = request.match_info["model"], request.match_info["verb"]
         body = await request.json()
-        record = self._record(identifier, body)
+        is_converse = verb.startswith("converse")
+        talk = dialects.read_converse(body) if is_converse else body
+        record = self._record(identifier, talk)
         try:
             principal = await self._principal(request)
             record.role, record.namespace = principal.name, principal.namespace
             _authorize(principal, _ACTIONS[verb], identifier)
             if verb == "count-tokens":
                 return web.json_response({"inputTokens": len(await request.read()) // 4})
+            if is_converse:
+                streams = verb == "converse-stream"
+                return await replies.send(request, replies.Converse(), body, _reply(talk), streams=streams)
             return await _answer(request, "whole" if verb == "invoke" else "event-stream", body)
         except AwsError as error:
             record.status = error.status
@@ -167,6 +181,30 @@ class ModelFront:
             refusal = {"type": "error", "error": {"type": kind, "message": error.message}}
             return web.json_response(refusal, status=error.status)
 
+    async def openai(self, request: web.Request) -> web.StreamResponse:
+        """OpenAI's APIs, which Bedrock has too, under /openai."""
+        body = await request.json()
+        is_chat = request.match_info["api"] == "chat/completions"
+        talk = dialects.read_chat(body) if is_chat else dialects.read_responses(body)
+        speaker = replies.ChatCompletions(body) if is_chat else replies.Responses(body)
+        streams = bool(body.get("stream"))
+        record = self._record(body["model"], talk)
+        try:
+            if request.path.startswith("/openai/"):
+                principal = await self._principal(request)
+                record.role, record.namespace = principal.name, principal.namespace
+                _authorize(principal, _ACTIONS["converse-stream" if streams else "converse"], record.model)
+            elif request.headers.get("Authorization") == f"Bearer {lab.OPENAI_API_KEY}":
+                record.role = "openai-api-key"
+            else:
+                raise AwsError(401, "invalid_api_key", "Incorrect API key provided.")
+            return await replies.send(request, speaker, body, _reply(talk), streams=streams)
+        except AwsError as error:
+            record.status = error.status
+            return web.json_response(
+                {"error": {"code": error.code, "message": error.message}}, status=error.status
+            )
+
 
 @web.middleware
 async def _bedrock_errors(
@@ -185,4 +223,6 @@ def application(world: World) -> web.Application:
     app.router.add_get("/inference-profiles", front.read_profiles, allow_head=False)
     app.router.add_get("/inference-profiles/{model:.+}", front.read_profiles, allow_head=False)
     app.router.add_post("/v1/messages", front.anthropic)
+    for root in ("/v1", "/openai/v1"):
+        app.router.add_post(root + "/{api:responses|chat/completions}", front.openai)
     return app

@@ -8,6 +8,8 @@ from .wire import AwsError, AwsRequest, arn, partition
 MODEL = "anthropic.claude-sonnet-5-5"
 REGIONAL = f"us.{MODEL}"
 GLOBAL = f"global.{MODEL}"
+OPENAI_MODEL = "openai.gpt-5.6-terra"
+OPENAI = f"global.{OPENAI_MODEL}"
 APPLICATION = "labapp012345"
 WITHOUT_MODELS = "us.anthropic.claude-no-models"
 
@@ -18,7 +20,7 @@ ROUTES = {
 
 
 def catalogue(region: str) -> list[Json]:
-    def profile(identifier: str, name: str, model_regions: list[str]) -> Json:
+    def profile(identifier: str, name: str, model_regions: list[str], model: str = MODEL) -> Json:
         application = identifier == APPLICATION
         kind = "application-inference-profile" if application else "inference-profile"
         return {
@@ -28,7 +30,7 @@ def catalogue(region: str) -> list[Json]:
             "type": "APPLICATION" if application else "SYSTEM_DEFINED",
             "status": "ACTIVE",
             "models": [
-                {"modelArn": f"arn:{partition(region)}:bedrock:{each}::foundation-model/{MODEL}"}
+                {"modelArn": f"arn:{partition(region)}:bedrock:{each}::foundation-model/{model}"}
                 for each in model_regions
             ],
         }
@@ -38,6 +40,7 @@ def catalogue(region: str) -> list[Json]:
         profile(REGIONAL, "US Anthropic Claude Sonnet 5.5", us_regions),
         profile(GLOBAL, "Global Anthropic Claude Sonnet 5.5", ["", region]),
         profile(WITHOUT_MODELS, "US Anthropic Claude, no models", []),
+        profile(OPENAI, "Global OpenAI GPT-5.6 Terra", ["", region], OPENAI_MODEL),
         profile(APPLICATION, "lab-application", us_regions),
     ]
 

@@ -70,7 +70,7 @@ class Cluster:
 @dataclass
 class ModelRequest:
     time: float
-    # The role's name, or "bedrock-api-key" or "anthropic-api-key"; empty for an unknown caller.
+    # The role's name, or a provider's name with "-api-key"; empty for an unknown caller.
     role: str
     namespace: str
     model: str

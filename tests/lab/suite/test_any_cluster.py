@@ -10,7 +10,7 @@ from harness.any_cluster import AnyCluster
 from harness.images import NO_DOCKER, auths, docker_config
 from harness.install import call, script
 from harness.shell import run
-from harness.verdicts import BETWEEN_ROLES, MCP_SERVERS
+from harness.verdicts import OF_BH_TOML
 from standins import lab
 
 CONSENT = "the-hands-may-share-the-nodes-kernel"
@@ -69,7 +69,7 @@ def test_the_whole_blueprint_runs_with_an_anthropic_key_and_no_aws(install):
     checks = install.bh("verify", "--output", "json").json["checks"]
     others = {check["id"]: check for check in checks if check["result"] != "pass"}
     gateway = {"gateway.origins", "gateway.refusals", "gateway.credentials"}
-    unused = {"model.turn", "egress.brain", "http.credentials", *BETWEEN_ROLES.split(), *MCP_SERVERS.split()}
+    unused = {"model.turn", "egress.brain", "http.credentials", *OF_BH_TOML.split()}
     assert set(others) == AWS_CHECKS | gateway | unused
     for name in AWS_CHECKS:
         assert others[name]["evidence"] == [

@@ -9,7 +9,7 @@ from harness.brain import in_brain
 from harness.install import call, script
 from harness.mcp import Mcp, ToolError
 from harness.shell import apply, eventually, kubectl
-from harness.verdicts import BETWEEN_ROLES, MCP_SERVERS, each, verify
+from harness.verdicts import OF_BH_TOML, each, verify
 
 SECRET = "sk-lab/0123456789+abcdef"
 POLICY = """permit (principal, action, resource);
@@ -125,7 +125,7 @@ def test_a_bare_claude_is_recorded_and_can_be_followed(install):
 
 def test_a_restricted_brain_passes_every_check_and_needs_ranges_here(install):
     report = verify(install, "--with-model")
-    report.expect(0, dict.fromkeys(report.checks, "pass") | each("skipped", f"{BETWEEN_ROLES} {MCP_SERVERS}"))
+    report.expect(0, dict.fromkeys(report.checks, "pass") | each("skipped", OF_BH_TOML))
     assert install.bh("setup", "--output", "json").json["steps"] == []
     assert "BRAIN_EGRESS_RANGES" in install.bh("setup", code=2, BRAIN_EGRESS_RANGES="").err
 

@@ -13,7 +13,7 @@ from harness.admin import POD, Admin, is_ready, remove, replace, token_of
 from harness.condition import warm_pods
 from harness.install import call, finish, script
 from harness.shell import eventually, kubectl
-from harness.verdicts import BETWEEN_ROLES, MCP_SERVERS, each, listed, verify
+from harness.verdicts import OF_BH_TOML, each, listed, verify
 
 GATEWAY = "gateway.origins gateway.refusals gateway.credentials"
 IAM = "iam.policy iam.other-policies iam.trust iam.associations iam.access-entries iam.credentials"
@@ -41,7 +41,7 @@ def assert_nothing_is_left(install):
 
 def full_pass(install):
     return dict.fromkeys(listed(install), "pass") | each(
-        "skipped", f"model.turn egress.brain http.credentials {GATEWAY} {BETWEEN_ROLES} {MCP_SERVERS}"
+        "skipped", f"model.turn egress.brain http.credentials {GATEWAY} {OF_BH_TOML}"
     )
 
 

@@ -35,7 +35,7 @@ struct Part {
 
 impl Assembly {
     /// Puts `layers` on top of `base`. The configuration goes into a nameless file in `folder`.
-    pub(super) fn new(base: Base, layers: [Layer; 2], folder: &Path, stall_timeout: Duration) -> Result<Self> {
+    pub(super) fn new(base: Base, layers: Vec<Layer>, folder: &Path, stall_timeout: Duration) -> Result<Self> {
         // Docker's media types and OCI's do not mix in one manifest, so the base's family is kept.
         let (manifest_type, layer_type) = match base.config_media_type.as_str() {
             IMAGE_DOCKER_CONFIG_MEDIA_TYPE => (IMAGE_MANIFEST_MEDIA_TYPE, IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE),

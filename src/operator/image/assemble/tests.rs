@@ -66,6 +66,7 @@ impl World {
             login: None,
             package: &self.package,
             source: &self.source,
+            codex: None,
             cache: cache.path(),
             stall_timeout: self.stall_timeout,
         };

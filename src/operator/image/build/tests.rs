@@ -3,7 +3,7 @@
 use super::*;
 use crate::operator::image::daemon::fake::{Build, FakeDaemon, Outcome};
 use crate::operator::image::login::ECR_PUBLIC;
-use crate::operator::image::testing::{fake_executable, fake_tarball, file_with};
+use crate::operator::image::testing::{fake_executable, fake_tarball, file_with, package_at};
 use crate::operator::settings::Settings;
 use crate::operator::ui::Format;
 
@@ -33,13 +33,13 @@ impl Run {
 async fn build(outcomes: impl Into<Vec<Outcome>>) -> Run {
     let own_bh = file_with(fake_executable(Arch::Amd64, "the binary"));
     let tarball = file_with(fake_tarball("the agent"));
-    let claude = Download::Package(tarball.path().to_owned());
+    let programs = Programs { claude: package_at(&tarball), codex: None };
 
     // No login is sought for ECR Public, so the developer's own Docker config is never read.
     let file = format!("NODE_ARCH=amd64\nBRAIN_BASE_IMAGE={ECR_PUBLIC}/base:1\nBUILDER_IMAGE={ECR_PUBLIC}/builder:1");
     let settings = &Settings::from_file(&file).unwrap().image;
     let binary = Binary::Own(own_bh.path().to_owned());
-    let attempt = Attempt { settings, image: "brain:1", claude, binary, pull_bases: false };
+    let attempt = Attempt { settings, image: "brain:1", programs, binary, pull_bases: false };
     let printer = Printer::new(Format::Json);
     let fake = FakeDaemon::start(outcomes.into());
     let result = fake.daemon.build_with_remedies(attempt, &printer.spinner("building"), &printer).await;

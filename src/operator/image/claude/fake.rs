@@ -6,6 +6,8 @@ use axum::Router;
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha512};
 
 use super::*;
 use crate::operator::image::testing::{fake_tarball, serve_on_loopback};

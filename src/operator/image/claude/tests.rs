@@ -8,10 +8,10 @@ use axum::http::Uri;
 use axum::response::Redirect;
 
 use super::fake::{Downloads, GENUINE, package};
-use super::npmrc::NpmConfig;
 use super::*;
+use crate::operator::image::npmrc::NpmConfig;
 use crate::operator::image::testing::serve_on_loopback;
-use crate::operator::ui::{Exit, Format};
+use crate::operator::ui::{Exit, Failure, Format};
 
 async fn fetch(source: &Source, cache: &Path) -> Result<Download> {
     package().fetch(source, cache, &Printer::new(Format::Json)).await
@@ -21,7 +21,8 @@ async fn fetch(source: &Source, cache: &Path) -> Result<Download> {
 fn configured(npmrc: &str) -> Source {
     let home = tempfile::tempdir().unwrap();
     fs::write(home.path().join(".npmrc"), npmrc).unwrap();
-    Source::configured_in(&NpmConfig::read(&BTreeMap::new(), Some(home.path())).unwrap()).unwrap()
+    let npm = NpmConfig::read(&BTreeMap::new(), Some(home.path())).unwrap();
+    Source::unless_named(NpmRegistry::configured_in(&npm, SCOPE).unwrap())
 }
 
 fn with_token(registry: &str) -> Source {
@@ -50,7 +51,7 @@ async fn the_cache_serves_every_source_but_only_while_it_has_the_pinned_digest()
         assert_eq!(fetch(&second(&server), cache.path()).await.unwrap(), download);
         assert_eq!(server.requests().len(), 1);
 
-        let (Download::Package(path) | Download::Binary(path)) = &download;
+        let path = &download.path;
         fs::write(path, "tampered").unwrap();
         assert_eq!(fetch(&first(&server), cache.path()).await.unwrap(), download);
         assert_eq!(server.requests().len(), 2);
@@ -60,8 +61,8 @@ async fn the_cache_serves_every_source_but_only_while_it_has_the_pinned_digest()
 
 #[test]
 fn without_an_npm_registry_the_address_is_that_of_anthropics_install_script() {
-    let url = configured("fund=false").url(Package::for_arch(Arch::Arm64).platform, "1.2.3");
-    assert_eq!(url, "https://downloads.claude.ai/claude-code-releases/1.2.3/linux-arm64/claude");
+    let url = configured("fund=false").remote(Package::for_arch(Arch::Arm64).platform).unwrap().url;
+    assert_eq!(url.as_str(), format!("https://downloads.claude.ai/claude-code-releases/{VERSION}/linux-arm64/claude"));
 }
 
 #[tokio::test]

@@ -20,7 +20,6 @@ use crate::shared::names;
 const ADDRESS_POLICY: &str = include_str!("../../../../manifests/brain-egress.yaml");
 const DOMAIN_POLICY: &str = include_str!("../../../../manifests/brain-egress-domains.yaml");
 
-pub(super) const ANTHROPIC_HOST: &str = "api.anthropic.com";
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 /// Where the Pod Identity agent listens on every node.
@@ -158,7 +157,7 @@ impl EgressFacts {
 
     fn model_host(&self, settings: &Settings, provider: Option<Provider>) -> HostAndPort {
         let (endpoint, usual_host) = match provider {
-            Some(Provider::Anthropic) => (&settings.model.anthropic_endpoint, ANTHROPIC_HOST.to_owned()),
+            Some(Provider::Anthropic) => (&settings.model.anthropic_endpoint, names::ANTHROPIC_HOST.to_owned()),
             Some(Provider::Bedrock) | None => (&settings.model.bedrock_endpoint, self.bedrock_host(settings)),
         };
         match endpoint {

@@ -11,20 +11,22 @@ use k8s_openapi::api::rbac::v1::{PolicyRule, Role};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::egress::{ANTHROPIC_HOST, EgressFacts};
+use super::egress::EgressFacts;
+use super::hands::HandsTemplate;
+use super::iam;
 use super::manifest::{Manifest, PENDING, secret_body, short_digest};
 use super::nodes::NodeFacts;
-use super::{hands, iam};
-use crate::operator::aws::Profile;
 use crate::operator::install::observe::Observed;
+use crate::operator::install::profiles::Profiles;
 use crate::operator::install::record::Record;
 use crate::operator::install::resource::Resource;
 use crate::operator::reading::Reading;
-use crate::operator::settings::{ModelKey, Placement, Platform, Provider, Settings};
+use crate::operator::settings::{ARCH_LABEL, ModelKey, Placement, Platform, Provider, Settings};
 use crate::operator::target::install_id;
 use crate::operator::template::{fill, unless_empty};
 use crate::shared::config::BrainConfig;
 use crate::shared::digest::sha256;
+use crate::shared::names::{ANTHROPIC_HOST, HELPER_KEY_VARIABLE};
 use crate::shared::role::RoleName;
 use crate::shared::rules::{self, RULES_KEY, RoleRules, Rules};
 use crate::shared::{logging, names, policy};
@@ -35,15 +37,13 @@ const ROLE_BINDING: &str = include_str!("../../../../manifests/rbac-binding.yaml
 const POOL: &str = include_str!("../../../../manifests/hands-pool.yaml");
 
 const OPAQUE: &str = "Opaque";
-/// The variable from which Claude Code's key helper takes the model's key.
-const HELPER_KEY_VARIABLE: &str = "MODEL_KEY";
 
 /// The settings, and the facts that had to be looked up to go with them.
 #[derive(Clone, Debug)]
 pub struct Desired<'a> {
     pub settings: &'a Settings,
     pub cluster_arn: String,
-    pub profile: Option<Profile>,
+    pub profiles: Option<Profiles>,
     pub image: DesiredImage,
     pub token: Token,
     pub model_key: Option<ModelKey>,
@@ -118,7 +118,7 @@ impl<'a> Desired<'a> {
         Self {
             settings,
             cluster_arn: String::new(),
-            profile: None,
+            profiles: None,
             image: DesiredImage::default(),
             token: stored_token.map_or(Token::Missing, |token| Token::Known(token.into())),
             model_key: model_key(settings, observed),
@@ -142,9 +142,9 @@ impl<'a> Desired<'a> {
         iam::trust(&self.cluster_arn, &self.settings.namespace)
     }
 
-    /// `None` when the inference profile could not be read.
+    /// `None` when an inference profile could not be read.
     pub fn role_policy(&self) -> Option<Value> {
-        self.profile.as_ref().map(iam::invoke_policy)
+        self.profiles.as_ref().map(iam::invoke_policy)
     }
 
     /// What the hands are given in place of the token.
@@ -161,6 +161,7 @@ impl<'a> Desired<'a> {
             credentials_digest,
             roles: self.roles.clone(),
             mcp_servers: self.settings.mcp_servers.clone(),
+            agents: self.settings.agents.clone(),
             ..Rules::default()
         }
     }
@@ -236,15 +237,26 @@ impl<'a> Desired<'a> {
     /// The body of a role's SandboxTemplate, if the settings have that role.
     pub fn template(&self, role: RoleName) -> Option<Value> {
         let flag = format!("{}{}", names::TOKEN_FLAG, self.token_digest());
-        let placement = self.nodes.hands_placement(self.settings);
-        Some(hands::template(
+        let preset = self.settings.preset_in(role);
+        let mut placement = self.nodes.hands_placement(self.settings);
+        if preset.is_some() {
+            placement.node_selector.insert(ARCH_LABEL.into(), self.settings.image.arch.to_string());
+        }
+        let template = HandsTemplate {
             role,
-            self.settings.hands_of(role)?,
-            &placement,
-            self.nodes.limit_ranges.items(),
-            &flag,
-            self.pull_secrets(),
-        ))
+            hands: self.settings.hands_of(role)?,
+            placement: &placement,
+            ranges: self.nodes.limit_ranges.items(),
+            token_flag: &flag,
+            pull_secrets: self.pull_secrets(),
+            preset,
+            brain_image: self.brain_image(),
+        };
+        Some(template.body())
+    }
+
+    fn brain_image(&self) -> &str {
+        self.image.pinned.present().map_or(PENDING, String::as_str)
     }
 
     pub fn brain_placement(&self) -> Placement {
@@ -265,7 +277,7 @@ impl<'a> Desired<'a> {
             "config": json!(config).to_string(),
             "model_settings": self.model_settings().to_string(),
             "secrets_digest": self.secrets_digest(),
-            "image": self.image.pinned.present().map_or(PENDING, String::as_str),
+            "image": self.brain_image(),
             "node_selector": placement.node_selector,
             "tolerations": unless_empty(&placement.tolerations),
             "cpu": settings.brain.cpu.request,
@@ -313,9 +325,9 @@ impl<'a> Desired<'a> {
     }
 
     fn model_name(&self) -> &str {
-        match &self.profile {
+        match &self.profiles {
             _ if self.uses_anthropic_api() => &self.settings.model.anthropic_id,
-            Some(profile) => &profile.invoked_as,
+            Some(profiles) => &profiles.of_install.invoked_as,
             None => &self.settings.model.bedrock_id,
         }
     }

@@ -32,8 +32,8 @@ pub fn role_rules(settings: &Settings) -> Result<BTreeMap<RoleName, RoleRules>> 
     for (name, role) in &settings.roles {
         roles.insert(*name, rules_of(role, &settings.mcp_servers).with_context(|| format!("role {name}"))?);
     }
-    if json!([roles, settings.mcp_servers]).to_string().len() as u64 > MAX_ROLES_KIB * KIB {
-        let parts = "the MCP servers and the roles' policies and instructions";
+    if json!([roles, settings.mcp_servers, settings.agents]).to_string().len() as u64 > MAX_ROLES_KIB * KIB {
+        let parts = "the MCP servers, the agents and the roles' policies and instructions";
         let failure = Failure::usage(format!("{parts} take over {MAX_ROLES_KIB} KiB"));
         bail!(failure.hint("shorten them, or let roles share POLICY_FILE, whose rules can name the principal"));
     }

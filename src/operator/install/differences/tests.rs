@@ -16,7 +16,7 @@ const RESTRICTED: &str = "BRAIN_EGRESS=restricted\nBRAIN_EGRESS_RANGES=10.1.0.0/
 
 fn installed_with(lines: &str) -> LiveInstall {
     let settings = settings(lines);
-    let mut desired = Desired { profile: None, ..desired(&settings) };
+    let mut desired = Desired { profiles: None, ..desired(&settings) };
     match &settings.image.source {
         ImageSource::Published(image) => desired.image.pinned = Reading::Present(image.to_string()),
         ImageSource::Registry(repository) => desired.image.pinned = Reading::Present(format!("{repository}@sha256:00")),

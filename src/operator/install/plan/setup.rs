@@ -15,8 +15,8 @@ use crate::operator::ui::Failure;
 use crate::shared::config::Destination;
 use crate::shared::digest::sha256;
 use crate::shared::kube::Object;
-use crate::shared::names;
 use crate::shared::role::RoleName;
+use crate::shared::{agents, names};
 
 const OPTIONAL_SECRETS: [Resource; 3] = [Resource::ModelKey, Resource::PullSecret, Resource::HttpCredentials];
 
@@ -60,6 +60,7 @@ pub fn require_secrets(desired: &Desired) -> Result<(), Failure> {
             Some((role, _)) => &format!("role {role}"),
             None if settings.destinations.iter().any(names_it) => "HTTP_DESTINATIONS",
             None if settings.mcp_servers.destinations().any(names_it) => "an MCP server",
+            None if agents::destinations(&settings.agents).any(names_it) => "an agent",
             None => "HANDS_EGRESS",
         };
         let failure = Failure::usage(format!("{setting} names the credential {name}, which is not set"));
@@ -139,6 +140,9 @@ impl Planner<'_> {
     fn prerequisites(&self, resource: Resource) -> Vec<StepId> {
         let mut needed: Vec<Resource> = self.resources().filter(|&other| resource.needs(other)).collect();
         needed.retain(|&other| !self.deletes_secret(other));
+        if resource.role().is_some_and(|role| self.desired.settings.preset_in(role).is_some()) {
+            needed.push(Resource::Image);
+        }
         if self.observed.is_blueprint() {
             // These exist already, and `finish_adoption` marks them after everything else.
             needed.retain(|other| !matches!(other, Resource::Namespace | Resource::Claims));

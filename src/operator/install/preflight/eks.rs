@@ -1,49 +1,17 @@
-//! Checks what only EKS needs: the inference profile, Pod Identity, and the VPC CNI's enforcement of policies.
+//! Checks what only EKS needs: Pod Identity, and the VPC CNI's enforcement of policies.
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 use super::requirement::Problems;
-use crate::operator::aws::{Aws, Cluster, Profile};
+use crate::operator::aws::Cluster;
 use crate::operator::install::vpc_cni::{self, CONFIG_MAP, NodeAgent, VpcCni};
 use crate::operator::target::Target;
 use crate::operator::ui::{Failure, Requirement};
 use crate::shared::kube::{Kube, Object, Select};
-use crate::shared::text::{causes, join};
 
 const NETWORK_POLICY: &str = "network-policy";
 const DEFAULT_DENY: &str = "default-deny";
-const MAX_SUGGESTED_PROFILES: usize = 8;
-
-/// The profile of this id, or a failure that suggests others.
-pub async fn inference_profile(aws: &Aws, id: &str) -> Result<Profile> {
-    match aws.profile(id).await? {
-        Some(profile) if profile.models.is_empty() => {
-            bail!(Failure::failed(format!("{id} routes to no model")).hint("choose another with `bh init`"))
-        }
-        Some(profile) => Ok(profile),
-        None => {
-            let failure = Failure::failed(format!("{id} is not an inference profile in this region"));
-            bail!(failure.hint(suggest_profiles(aws, id).await))
-        }
-    }
-}
-
-async fn suggest_profiles(aws: &Aws, id: &str) -> String {
-    let all = aws.claude_profiles().await.unwrap_or_else(|error| {
-        tracing::warn!(error = causes(&error), "no other inference profile can be suggested");
-        Vec::new()
-    });
-    // A plain model ID is part of the IDs of the profiles that route to it.
-    let mut choices: Vec<&String> = all.iter().filter(|other| other.contains(id)).collect();
-    if choices.is_empty() {
-        choices = all.iter().take(MAX_SUGGESTED_PROFILES).collect();
-    }
-    if choices.is_empty() {
-        return "check BEDROCK_MODEL_ID and AWS_REGION".into();
-    }
-    format!("set BEDROCK_MODEL_ID to one of: {}", join(choices))
-}
 
 /// A cluster that is not EKS has none of these requirements.
 pub async fn in_cluster(target: &Target, kube: &Kube) -> Vec<Requirement> {

@@ -9,5 +9,4 @@ mod sandboxd;
 mod storage;
 
 pub use controller::{judge_controller, judge_crds, require_fit_controller};
-pub use eks::inference_profile;
 pub use report::Preflight;

@@ -2,11 +2,13 @@
 
 use anyhow::{Result, bail};
 use http::StatusCode;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Namespace;
 
 use super::{cluster, controller, eks, sandboxd, storage};
 use crate::operator::aws::Profile;
 use crate::operator::image::Builder;
+use crate::operator::install::profiles::Profiles;
 use crate::operator::settings::Settings;
 use crate::operator::target::Target;
 use crate::operator::ui::{Event, Failure, Printer, Requirement, Standing};
@@ -20,7 +22,7 @@ const ACCESS_ENTRY_FIX: &str = "the cluster does not know your AWS identity: hav
 #[derive(Default)]
 pub struct Preflight {
     pub requirements: Vec<Requirement>,
-    pub profile: Option<Profile>,
+    pub profiles: Option<Profiles>,
     pub builder: Option<Builder>,
 }
 
@@ -38,12 +40,13 @@ impl Preflight {
             Ok(identity) => Ok(identity.arn.clone()),
             Err(failure) => Err(failure.clone().hint("sign in to AWS, or set AWS_PROFILE").into()),
         };
-        let lookup = eks::inference_profile(&account.aws, &target.settings.model.bedrock_id).await;
-        let profile = lookup.as_ref().ok().cloned();
-        let routing = lookup.map(|found| format!("{}, routing to {}", found.arn, count(found.models.len(), "model")));
+        let lookup = Profiles::read(&account.aws, &target.settings).await;
+        let profiles = lookup.as_ref().ok().cloned();
+        let describe = |found: &Profile| format!("{}, routing to {}", found.arn, count(found.models.len(), "model"));
+        let routing = lookup.map(|profiles| profiles.all().map(describe).join("; "));
         let requirements =
             vec![Requirement::new("aws-identity", caller), Requirement::new("inference-profile", routing)];
-        Self { requirements, profile, builder: None }
+        Self { requirements, profiles, builder: None }
     }
 
     /// Adds the requirement of a run that builds the image. It is met without Docker where the build needs none.

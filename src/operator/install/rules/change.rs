@@ -1,4 +1,4 @@
-//! What `setup` is about to change in the policies, the destinations, the roles and the MCP servers.
+//! What `setup` is about to change in the policies, the destinations, the roles, the MCP servers and the agents.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,10 +11,10 @@ use crate::operator::install::observe::Observed;
 use crate::operator::install::resource::Resource;
 use crate::operator::ui::Printer;
 use crate::shared::digest::{abbreviated, sha256};
-use crate::shared::policy;
 use crate::shared::role::RoleName;
 use crate::shared::rules::{RULES_KEY, Rules};
 use crate::shared::text::{join, revealing};
+use crate::shared::{agents, policy};
 
 /// The fields are part of `bh setup --output json`.
 #[derive(Debug, Serialize)]
@@ -32,6 +32,11 @@ pub struct RulesChange {
     added_mcp_tools: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     removed_mcp_tools: Vec<String>,
+    /// An agent that changes is in both of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    added_agents: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    removed_agents: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -57,10 +62,7 @@ impl RulesChange {
     /// `None` when none of them changes, or when there is no brain with rules to compare.
     pub fn of(desired: &Desired, observed: &Observed) -> Option<Self> {
         let change = Self::between(&installed_rules(observed)?, &desired.rules());
-        let keeps_its_roles = change.added_roles.is_empty() && change.removed_roles.is_empty();
-        let keeps_its_tools = change.added_mcp_tools.is_empty() && change.removed_mcp_tools.is_empty();
-        let is_empty = change.default_role.is_empty() && change.roles.is_empty() && keeps_its_roles && keeps_its_tools;
-        (!is_empty).then_some(change)
+        (!change.text().is_empty()).then_some(change)
     }
 
     fn between(old: &Rules, new: &Rules) -> Self {
@@ -83,6 +85,8 @@ impl RulesChange {
             roles,
             added_mcp_tools: only_in(&new.mcp_servers.grants(), &old.mcp_servers.grants()),
             removed_mcp_tools: only_in(&old.mcp_servers.grants(), &new.mcp_servers.grants()),
+            added_agents: only_in(&agents::grants(&new.agents), &agents::grants(&old.agents)),
+            removed_agents: only_in(&agents::grants(&old.agents), &agents::grants(&new.agents)),
         }
     }
 
@@ -120,6 +124,8 @@ impl RulesChange {
         }
         lines.extend(self.added_mcp_tools.iter().map(|tool| revealing(&format!("a tool is added: {tool}"))));
         lines.extend(self.removed_mcp_tools.iter().map(|tool| revealing(&format!("a tool is removed: {tool}"))));
+        lines.extend(self.removed_agents.iter().map(|agent| revealing(&format!("an agent is removed: {agent}"))));
+        lines.extend(self.added_agents.iter().map(|agent| revealing(&format!("an agent is added: {agent}"))));
         lines.join("\n")
     }
 }

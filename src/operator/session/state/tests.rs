@@ -104,7 +104,9 @@ fn a_conversation_that_the_brain_lost_in_a_later_turn_is_unsaved() {
 #[test]
 fn a_turn_costs_what_the_total_has_grown_by_and_never_less_than_nothing() {
     let mut conversation = state().conversation;
-    assert_eq!([0.5, 2.0, 0.25].map(|total| conversation.charge(total)), [0.5, 1.5, 0.25]);
+    assert_eq!([0.5, 2.0, 0.25].map(|total| conversation.charge(Cost::OfConversation(total))), [0.5, 1.5, 0.25]);
+    assert_eq!(conversation.charge(Cost::OfTurn(1.0)), 1.0);
+    assert_eq!(conversation.spent_usd, 3.25);
 }
 
 #[test]

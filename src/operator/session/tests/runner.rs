@@ -20,7 +20,7 @@ use crate::operator::target::connection::fake::{self, FakeBrain, MemoryAudit};
 use crate::shared::ids::SessionId;
 use crate::shared::kube::mock::{self, Answer};
 use crate::shared::link::Stream;
-use crate::shared::link::agent::{AgentEvent, AgentOutcome, AgentResult, Tokens};
+use crate::shared::link::agent::{AgentEvent, AgentOutcome, AgentResult, Cost};
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::link::jobs::*;
 use crate::shared::link::protocol::{Reply, Request};
@@ -185,14 +185,14 @@ async fn a_turn_is_stored_as_unsaved_while_it_runs_and_reports_only_its_own_cost
         assert_eq!(turn.sandbox.unwrap().as_str(), "claim-1");
         assert_eq!(rig.stored_state().conversation.stage, Stage::Unsaved);
         let outcome = AgentOutcome::Answered("Done.".into());
-        let result = AgentResult { outcome, tokens: Tokens::default(), conversation_cost_usd: Some(1.25) };
+        let result = AgentResult { conversation_cost_usd: Some(1.25), ..AgentResult::new(outcome) };
         rig.brain.link.send(&Reply::Event(AgentEvent::Finished(result)));
         rig.brain.finish::<Turn>(AgentExit { exit_code: Some(0), stderr: String::new() });
         rig.answer_fetch(Some("two turns")).await;
     };
-    let limits = TurnLimits { timeout: MINUTE, max_turns: None, max_budget_usd: None };
+    let limits = TurnLimits { timeout: MINUTE, max_turns: None, max_budget_usd: None, max_tokens: None };
     let report = against(session.turn("Go.".into(), &[], limits, pending()), script).await.unwrap();
-    assert_eq!(report.cost_usd, Some(0.25));
+    assert_eq!(report.cost, Some(Cost::OfTurn(0.25)));
     assert_eq!(rig.stored_state().conversation.stage, Stage::Saved);
 }
 

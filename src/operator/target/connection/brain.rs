@@ -18,7 +18,7 @@ use crate::operator::ui::Failure;
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
 use crate::shared::kube::Kube;
-use crate::shared::link::greeting::{LinkOptions, RoleAnswer};
+use crate::shared::link::greeting::{AgentAnswer, LinkOptions, RoleAnswer};
 use crate::shared::text::causes;
 
 /// The brain waits 10 s for a silent operator, so this leaves time for several signs of life.
@@ -39,6 +39,7 @@ pub struct BrainConnection {
     pub config: BrainConfig,
     pub lease: Lease,
     role: Option<RoleAnswer>,
+    agent: Option<AgentAnswer>,
     options: LinkOptions,
     dial: LinkOpener,
     audit: Arc<dyn AuditReceiver>,
@@ -80,8 +81,9 @@ impl BrainConnection {
         let _renewer = AbortOnDropHandle::new(tokio::spawn(lease.clone().keep_renewing(first_renewal)));
         let _signaller = start_signs_of_life(carried.silence(), lease.clone());
         let role = carried.role.clone();
+        let agent = carried.agent.clone();
         let jobs = Jobs::new(carried, options.session.clone(), audit.clone());
-        Ok(Self { jobs, config, lease, role, options, dial, audit, _renewer, _signaller })
+        Ok(Self { jobs, config, lease, role, agent, options, dial, audit, _renewer, _signaller })
     }
 
     /// Whether the session's claims outlast this link.
@@ -97,6 +99,22 @@ impl BrainConnection {
         if self.options.role.is_default() { Ok(()) } else { self.require_support_for("--role") }
     }
 
+    /// Fails unless the session's agent can have a turn. An older brain would give it to the built-in agent instead.
+    pub fn require_agent(&self, needs_cost: bool) -> Result<()> {
+        let Some(agent) = self.options.agent else { return Ok(()) };
+        match &self.agent {
+            None => bail!(Failure::failed("the brain's bh is too old for --agent").hint("bh setup")),
+            Some(AgentAnswer::Unavailable(reason)) => {
+                bail!(Failure::usage(reason).hint(format!("see [agents.{agent}] in bh.toml, and run `bh setup`")))
+            }
+            Some(AgentAnswer::InForce { knows_cost: false }) if needs_cost => {
+                let failure = Failure::usage(format!("--max-budget-usd needs the prices of the agent {agent}"));
+                bail!(failure.hint("use --max-tokens, or give it input_price and output_price and run `bh setup`"))
+            }
+            Some(AgentAnswer::InForce { .. }) => Ok(()),
+        }
+    }
+
     /// A brain from before roles would ignore `flag`, and give the work more than the operator meant it to have.
     pub fn require_support_for(&self, flag: &str) -> Result<()> {
         if self.role.is_none() {
@@ -110,6 +128,7 @@ impl BrainConnection {
         let DialledBrain { carried, config } = (self.dial)(self.options.clone()).await?;
         self._signaller = start_signs_of_life(carried.silence(), self.lease.clone());
         self.role = carried.role.clone();
+        self.agent = carried.agent.clone();
         self.jobs = Jobs::new(carried, self.options.session.clone(), self.audit.clone());
         self.config = config;
         Ok(())

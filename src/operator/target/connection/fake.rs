@@ -156,6 +156,7 @@ impl FakeBrain {
             now: Some(Timestamp::now()),
             refusal: None,
             role: None,
+            agent: None,
         };
         match self.condition() {
             Condition::Restarted => welcome.refusal = Some("the brain restarted".into()),

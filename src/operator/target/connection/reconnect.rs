@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::transport::{Channel, Transport};
 use crate::operator::ui::Failure;
 use crate::shared::link::Link;
-use crate::shared::link::greeting::{self, Hello, LinkId, LinkOptions, RoleAnswer, Welcome};
+use crate::shared::link::greeting::{self, AgentAnswer, Hello, LinkId, LinkOptions, RoleAnswer, Welcome};
 use crate::shared::link::protocol::VERSION;
 use crate::shared::text::{causes, shorten};
 
@@ -35,6 +35,8 @@ pub struct CarriedLink {
     pub clock_skew: SignedDuration,
     /// `None` if the brain is too old to know of roles.
     pub role: Option<RoleAnswer>,
+    /// `None` if the link names no agent, or the brain is too old to know of any.
+    pub agent: Option<AgentAnswer>,
     /// Holds the reason once the link is lost for good.
     lost: watch::Receiver<Option<String>>,
     _carrier: AbortOnDropHandle<()>,
@@ -81,7 +83,14 @@ impl CarriedLink {
         let carrier = tokio::spawn(async move {
             report_loss.send_replace(Some(causes(&carried.await)));
         });
-        Ok(Self { link, clock_skew, role: welcome.role, lost, _carrier: AbortOnDropHandle::new(carrier) })
+        Ok(Self {
+            link,
+            clock_skew,
+            role: welcome.role,
+            agent: welcome.agent,
+            lost,
+            _carrier: AbortOnDropHandle::new(carrier),
+        })
     }
 
     pub fn silence(&self) -> Silence {

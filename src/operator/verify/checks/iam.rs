@@ -9,7 +9,7 @@ use super::fixes;
 use crate::operator::aws::document::differences;
 use crate::operator::aws::{Association, Profile};
 use crate::operator::install::desired;
-use crate::operator::install::preflight::inference_profile;
+use crate::operator::install::profiles::Profiles;
 use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
@@ -20,7 +20,7 @@ use crate::shared::text::count;
 pub const CHECKS: &[Check] = &[
     Check {
         id: "iam.policy",
-        claim: "The brain's role may invoke one inference profile, and do nothing else",
+        claim: "The brain's role may invoke the inference profiles that the settings name, and do nothing else",
         fix: "Run `bh setup` with the BEDROCK_MODEL_ID that you mean.",
         subject: Subject::Install,
         needs: Needs::Eks,
@@ -72,20 +72,22 @@ pub const CHECKS: &[Check] = &[
 async fn policy(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
     let account = install.target.eks()?;
-    let (role, profile) =
-        tokio::try_join!(install.iam_role(), inference_profile(&account.aws, &install.settings.model.bedrock_id))?;
-    judge_policy(evidence, &role.arn, role.policy.as_ref(), &profile);
+    let (role, profiles) = tokio::try_join!(install.iam_role(), Profiles::read(&account.aws, install.settings))?;
+    judge_policy(evidence, &role.arn, role.policy.as_ref(), &profiles);
     Ok(())
 }
 
-fn judge_policy(evidence: &mut Evidence, role_arn: &str, policy: Option<&Value>, profile: &Profile) {
+fn judge_policy(evidence: &mut Evidence, role_arn: &str, policy: Option<&Value>, profiles: &Profiles) {
     let Some(policy) = policy else {
         return evidence.fail(format!("{role_arn} has no policy {}", names::ROLE_POLICY));
     };
-    let models = count(profile.models.len(), "model");
+    let describe = |profile: &Profile| {
+        format!("on {}, and on {} only through it", profile.arn, count(profile.models.len(), "model"))
+    };
+    let allowed: Vec<String> = profiles.all().map(describe).collect();
     evidence.expect_none(
-        differences(&desired::invoke_policy(profile), policy),
-        format!("{role_arn} allows two invoke actions on {}, and on {models} only through it", profile.arn),
+        differences(&desired::invoke_policy(profiles), policy),
+        format!("{role_arn} allows two invoke actions {}", allowed.join("; ")),
     );
 }
 
@@ -173,12 +175,13 @@ mod tests {
 
     const CLUSTER_ARN: &str = "arn:aws:eks:us-east-1:111122223333:cluster/lab";
 
-    fn profile() -> Profile {
-        Profile {
+    fn profile() -> Profiles {
+        let of_install = Profile {
             arn: "arn:aws:bedrock:us-east-1:111122223333:inference-profile/us.claude".into(),
             models: vec!["arn:aws:bedrock:us-east-1::foundation-model/claude".into()],
             invoked_as: "us.claude".into(),
-        }
+        };
+        Profiles { of_install, of_agents: Vec::new() }
     }
 
     fn without_condition(mut document: Value, statement: usize) -> Value {

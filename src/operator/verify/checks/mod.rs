@@ -1,6 +1,7 @@
 //! The catalogue of checks, with one file for each group.
 
 mod access_entries;
+mod agents;
 mod audit;
 mod brain;
 mod credentials;
@@ -54,6 +55,7 @@ pub fn catalogue() -> impl Iterator<Item = &'static Check> {
         gateway::CHECKS,
         roles::CHECKS,
         mcp_servers::CHECKS,
+        agents::CHECKS,
         audit::CHECKS,
         egress::CHECKS,
         model::CHECKS,

@@ -14,6 +14,7 @@ use crate::shared::names;
 use crate::shared::text::{count, join};
 
 const CONTAINERS: [&str; 3] = ["sandboxd", names::HANDS, names::INPUT];
+const PRESET_CONTAINER: &str = "preset";
 /// Each volume of `setup`, and where it is mounted.
 const VOLUMES: [(&str, &str); 4] = [
     ("sandboxd", "/opt/sandboxd"),
@@ -30,7 +31,8 @@ const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 const WRITABLE_FOLDERS: [&str; 2] = [names::WORKSPACE, names::TMP];
 const TERMINATION_LOG: &str = "/dev/termination-log";
 
-pub fn judge_specs(evidence: &mut Evidence, specs: &[HandsSpec]) {
+/// `is_preset` says that the specs are those of an agent whose program an init container brings.
+pub fn judge_specs(evidence: &mut Evidence, specs: &[HandsSpec], is_preset: bool) {
     let mut faults = Vec::new();
     for hands in specs {
         let volumes = hands.spec.volumes.iter().flatten().filter(|volume| !is_ours(volume, hands));
@@ -38,7 +40,9 @@ pub fn judge_specs(evidence: &mut Evidence, specs: &[HandsSpec]) {
             volumes.map(|volume| format!("{} has the volume {}, which is not setup's", hands.owner, volume.name)),
         );
         for container in pods::containers(&hands.spec) {
-            faults.extend(additions(&container).iter().map(|addition| format!("{} has {addition}", hands.owner)));
+            faults.extend(
+                additions(&container, is_preset).iter().map(|addition| format!("{} has {addition}", hands.owner)),
+            );
         }
     }
     evidence.expect_none(faults, format!("only setup's volumes and containers are in {}", count(specs.len(), "spec")));
@@ -53,8 +57,10 @@ fn is_ours(volume: &Volume, hands: &HandsSpec) -> bool {
     VOLUMES.iter().any(|(name, _)| *name == volume.name) && (volume.empty_dir.is_some() || is_own_disk)
 }
 
-fn additions(container: &Container) -> Vec<String> {
-    if !CONTAINERS.contains(&container.name.as_str()) {
+fn additions(container: &Container, is_preset: bool) -> Vec<String> {
+    let is_expected =
+        CONTAINERS.contains(&container.name.as_str()) || (is_preset && container.name == PRESET_CONTAINER);
+    if !is_expected {
         return vec![format!("the container {}", container.name)];
     }
     let mut additions = Vec::new();
@@ -144,7 +150,7 @@ mod tests {
             let volume = json!({"name": "workspace", "persistentVolumeClaim": {"claimName": claim}});
             let spec = edited(hands_spec(), "/volumes", json!([volume]));
             judged(|evidence| {
-                judge_specs(evidence, &[HandsSpec { owner: "pod a".into(), pod_name: Some("a".into()), spec }])
+                judge_specs(evidence, &[HandsSpec { owner: "pod a".into(), pod_name: Some("a".into()), spec }], false)
             })
         };
         with_disk("workspace-a").assert(Pass, "only setup's volumes");

@@ -160,7 +160,7 @@ const BOUNDARIES: &[Boundary] = &[
     },
     Boundary {
         name: "named destinations",
-        checks: &["http", "gateway", "roles.destinations", "mcp"],
+        checks: &["http", "gateway", "roles.destinations", "mcp", "agents"],
         shape: Shape::Allowed { from: at(350, 320), to: at(400, 435) },
         label: at(375, 377),
     },
