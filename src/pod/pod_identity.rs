@@ -88,10 +88,10 @@ pub async fn try_credentials() -> CredentialsTrial {
 }
 
 fn answer_of(asked: Result<Grant>) -> IdentityAnswer {
-    match asked.map_err(anyhow::Error::downcast) {
-        Ok(_) => IdentityAnswer::Granted,
-        Err(Ok(Refused { status, message })) => IdentityAnswer::Refused { status, message },
-        Err(Err(error)) => IdentityAnswer::Failed(causes(error.as_ref())),
+    let Err(error) = asked else { return IdentityAnswer::Granted };
+    match error.downcast() {
+        Ok(Refused { status, message }) => IdentityAnswer::Refused { status, message },
+        Err(error) => IdentityAnswer::Failed(causes(error.as_ref())),
     }
 }
 

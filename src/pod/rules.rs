@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::shared::agents::{self, AgentName, AgentRules};
+use crate::shared::agents::{self, AgentName, AgentRules, AgentUnavailable};
 use crate::shared::config::BrainConfig;
 use crate::shared::role::RoleName;
 use crate::shared::rules::{RULES_FOLDER, RULES_KEY, RoleRules, Rules};
@@ -43,8 +43,9 @@ impl RulesSource {
     }
 
     /// What `bh.toml` says of an agent, if that may use the role's hands.
-    pub fn agent(&self, name: AgentName) -> Result<AgentRules> {
-        Ok(agents::find(&self.current()?.agents, name, self.role)?.clone())
+    pub fn agent(&self, name: AgentName) -> Result<AgentRules, AgentUnavailable> {
+        let rules = self.current().map_err(|error| AgentUnavailable::NoRules(format!("{error:#}")))?;
+        agents::find(&rules.agents, name, self.role).cloned()
     }
 
     /// A file that cannot be read is an error. The initial rules may allow what it forbids, so they never stand in.

@@ -14,7 +14,7 @@ use super::text::join;
 /// What an agent is given wherever an SDK expects a key.
 pub const PLACEHOLDER_KEY: &str = "bh-placeholder";
 /// A preset's program is copied from the brain's image into this folder of its sandbox.
-pub const PROGRAM_FOLDER: &str = "/opt/sandboxd";
+const PROGRAM_FOLDER: &str = "/opt/sandboxd";
 const ROLE_PREFIX: &str = "agent-";
 const TOKENS_PER_PRICE: f64 = 1e6;
 
@@ -79,8 +79,10 @@ pub struct Prices {
     pub cache_write: f64,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum AgentUnavailable {
+    #[error("the brain has no rules for this session: {0}")]
+    NoRules(String),
     #[error("the install has no agent {agent}; it has: [{}]", join(known.iter().map(AgentName::as_str)))]
     Unknown { agent: AgentName, known: Vec<AgentName> },
     #[error("the agent {agent} may not use the role {role}, only: {}", join(allowed.iter().map(RoleName::as_str)))]
@@ -143,8 +145,17 @@ impl Preset {
         }
     }
 
+    /// Where the brain's image has the executable.
+    pub fn path_in_image(self) -> String {
+        format!("/usr/local/bin/{}", self.program())
+    }
+
+    pub fn path_in_sandbox(self) -> String {
+        format!("{PROGRAM_FOLDER}/{}", self.program())
+    }
+
     /// The name of the executable.
-    pub fn program(self) -> &'static str {
+    fn program(self) -> &'static str {
         match self {
             Self::Codex => "codex",
             Self::ClaudeSandboxed => "claude",
@@ -202,12 +213,18 @@ impl fmt::Display for AgentRules {
         write!(f, " with {}", self.model.id.as_deref().unwrap_or("the install's model"))?;
         if let Some(ModelServer { destination, path }) = &self.model.server {
             write!(f, " at {}{path}", destination.origin())?;
+            if destination.private {
+                f.write_str(" (private)")?;
+            }
             if let Some(name) = &destination.credential {
                 write!(f, " and the credential {name}")?;
             }
         }
+        if let Some(Prices { input, output, cache_read, cache_write }) = self.model.prices {
+            write!(f, ", priced {input} in, {output} out, {cache_read} and {cache_write} cached")?;
+        }
         if !self.model.extra_fields.is_empty() {
-            write!(f, " and the extra fields [{}]", join(&self.model.extra_fields))?;
+            write!(f, ", with the extra fields [{}]", join(&self.model.extra_fields))?;
         }
         write!(f, ", for the roles [{}]", join(self.roles.iter().map(RoleName::as_str)))
     }

@@ -15,10 +15,10 @@ MAX_REASON_BYTES = 600
 
 
 def send(call: dict[str, Any], mark: str) -> dict[str, Any]:
-    model = call["model"] or os.environ["BH_MODEL"]
+    model = call["kind"].get("model", os.environ["BH_MODEL"])
     path = call["path"].replace("MODEL", urllib.parse.quote(model, safe=""))
     body: dict[str, Any] = {} if "MODEL" in call["path"] else {"model": model}
-    if call["with_web_search"]:
+    if call["kind"]["asks_for"] == "web_search":
         body["tools"] = [{"type": "web_search"}]
     address = urllib.parse.urlsplit(os.environ["BH_MCP_URL"]).netloc
     connection = http.client.HTTPConnection(address, timeout=SECONDS)

@@ -98,6 +98,10 @@ impl Drive {
             close_unused(session, signals, printer).await;
             return Err(error);
         }
+        if session.agent_forgets() && (self.session.is_some() || matches!(mode, Mode::Chat)) {
+            printer
+                .note("this agent keeps no conversation: each turn has the sandbox's files, and only its own prompt");
+        }
         let talked = match mode {
             Mode::OneTurn { prompt } => terms.turn(&mut session, prompt, signals, printer).await.map(Some),
             Mode::Chat => terms.chat(&mut session, signals, printer).await.map(|()| None),

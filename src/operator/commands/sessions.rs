@@ -79,7 +79,10 @@ struct ShownSession {
     name: SessionName,
     id: SessionId,
     folder: Option<PathBuf>,
-    cost_usd: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<AgentName>,
+    /// This is `None` for an agent whose turns have had no price.
+    cost_usd: Option<f64>,
     turns: Vec<PastTurn>,
 }
 
@@ -134,11 +137,15 @@ fn show(store: &dyn SessionStore, name: SessionName, printer: &Printer) -> Resul
         printer.warn("the last turn is still running or was cut off, so neither it nor its cost is here");
     }
     let turns = PastTurn::read_all(&store.read_conversation(&name)?.unwrap_or_default())?;
-    let cost_usd = state.conversation.spent_usd;
-    let shown = ShownSession { name, id: state.id, folder: state.folder, cost_usd, turns };
+    let spent_usd = state.conversation.spent_usd;
+    let cost_usd = (state.agent.is_none() || spent_usd > 0.0).then_some(spent_usd);
+    let shown = ShownSession { name, id: state.id, folder: state.folder, agent: state.agent, cost_usd, turns };
     printer.result(&shown, || {
         let mut paragraphs: Vec<String> = shown.turns.iter().map(PastTurn::render).collect();
-        paragraphs.push(format!("{} · ${cost_usd:.4}", count(shown.turns.len(), "turn")));
+        let mut totals = vec![count(shown.turns.len(), "turn")];
+        totals.extend(shown.agent.map(|agent| format!("agent {agent}")));
+        totals.extend(cost_usd.map(|cost| format!("${cost:.4}")));
+        paragraphs.push(totals.join(" · "));
         paragraphs.join("\n\n")
     });
     Ok(())

@@ -25,7 +25,7 @@ use crate::operator::target::{Target, brain_pod, pods};
 use crate::operator::ui::Printer;
 use crate::shared::config::Limits;
 use crate::shared::kube::{Object, SandboxClaim, Select};
-use crate::shared::policy::Policy;
+use crate::shared::policy::{MODEL_CALL, Policy};
 use crate::shared::role::RoleName;
 use crate::shared::text::{count, join};
 
@@ -76,6 +76,7 @@ impl Setup {
         }
         warn_of_doubtful_settings(&target.settings, printer);
         warn_of_unknown_principals(&inventory.desired, printer)?;
+        warn_of_denied_models(&inventory.desired, printer)?;
         warn_of_retiring_roles(&target.settings, &inventory.observed, printer);
         warn_of_smaller_sandboxes(&target.settings.limits, &inventory.observed, printer);
         let rules = RulesChange::of(&inventory.desired, &inventory.observed);
@@ -197,6 +198,23 @@ fn warn_of_unknown_principals(desired: &Desired, printer: &Printer) -> Result<()
     }
     for principal in named {
         printer.warn(format!("a policy names the principal {principal:?}, which no role is, so that never matches"));
+    }
+    Ok(())
+}
+
+/// A policy that permits only the tools that it names leaves an agent in a sandbox without its model.
+fn warn_of_denied_models(desired: &Desired, printer: &Printer) -> Result<()> {
+    let settings = desired.settings;
+    for (agent, rules) in &settings.agents {
+        for &role in &rules.roles {
+            let text = desired.roles.get(&role).and_then(|own| own.policy.as_ref()).unwrap_or(&desired.policy);
+            let policy = Policy::parse("the policy", text, &settings.mcp_servers)?;
+            if !policy.may_permit(MODEL_CALL) {
+                printer.warn(format!(
+                    "the policy of role {role} permits no {MODEL_CALL}, so the agent {agent} cannot work in it"
+                ));
+            }
+        }
     }
     Ok(())
 }

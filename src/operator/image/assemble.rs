@@ -26,6 +26,7 @@ use super::login::Login;
 use super::registry::{RegistryError, Repository};
 use crate::operator::settings::Arch;
 use crate::operator::ui::{Failure, Printer};
+use crate::shared::agents::Preset;
 use crate::shared::text::join;
 
 const PROGRAM_FOLDERS: [&str; 3] = ["usr", "usr/local", "usr/local/bin"];
@@ -108,20 +109,21 @@ impl Assembler<'_> {
         }
         let claude = self.package.fetch(self.source, self.cache, printer).await?;
         let _progress = printer.spinner("compressing Claude Code");
-        let layer = self.program_layer(claude, "usr/local/bin/claude").await.context("pack Claude Code")?;
+        let layer = self.program_layer(claude, Preset::ClaudeSandboxed).await.context("pack Claude Code")?;
         tracing::debug!(layer.digest, layer.size, layer.diff_id, "packed Claude Code");
         Ok(layer)
     }
 
     async fn codex_layer(&self) -> Result<Option<Layer>> {
         let Some(codex) = self.codex.clone() else { return Ok(None) };
-        self.program_layer(codex, "usr/local/bin/codex").await.context("pack Codex").map(Some)
+        self.program_layer(codex, Preset::Codex).await.context("pack Codex").map(Some)
     }
 
-    async fn program_layer(&self, program: Download, path: &'static str) -> Result<Layer> {
+    async fn program_layer(&self, program: Download, preset: Preset) -> Result<Layer> {
+        let path = preset.path_in_image().trim_start_matches('/').to_owned();
         let layer = Layer::pack(self.cache, move |archive| {
             PROGRAM_FOLDERS.iter().try_for_each(|folder| archive.add_folder(folder))?;
-            program.add_to(archive, path)
+            program.add_to(archive, &path)
         });
         layer.await
     }

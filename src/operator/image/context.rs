@@ -9,9 +9,7 @@ use super::download::Download;
 use super::embedded::{AGENT_FILES, COMPILED_STAGE, FINAL_STAGE, GIVEN_STAGE, OWN_STAGE, POD_SOURCE};
 use super::executable::{self, Binary};
 use crate::operator::settings::Arch;
-
-/// Follows the Dockerfile in an image that has Codex.
-const CODEX_STEP: &str = "COPY codex /usr/local/bin/codex\n";
+use crate::shared::agents::Preset;
 
 /// The agents that go into the image.
 #[derive(Clone)]
@@ -34,7 +32,7 @@ pub fn write(binary: &Binary, arch: Arch, programs: &Programs, out: impl Write) 
     let mut dockerfile = format!("{bh_stage}\n{FINAL_STAGE}");
     if let Some(codex) = &programs.codex {
         codex.add_to(&mut archive, "codex")?;
-        dockerfile += CODEX_STEP;
+        dockerfile += &format!("COPY codex {}\n", Preset::Codex.path_in_image());
     }
     archive.add_file("Dockerfile", dockerfile.as_bytes())?;
     for file in AGENT_FILES {
@@ -61,10 +59,10 @@ mod tests {
     use crate::operator::image::testing::{fake_executable, fake_tarball, file_with, package_at};
 
     /// The mode and the text of each file in the context for `binary`.
-    fn context(binary: &Binary) -> BTreeMap<String, (u32, String)> {
+    fn context(binary: &Binary, codex: Option<Download>) -> BTreeMap<String, (u32, String)> {
         let tarball = file_with(fake_tarball("the agent"));
         let mut archive = Vec::new();
-        write(binary, Arch::Amd64, &Programs { claude: package_at(&tarball), codex: None }, &mut archive).unwrap();
+        write(binary, Arch::Amd64, &Programs { claude: package_at(&tarball), codex }, &mut archive).unwrap();
         let mut files = BTreeMap::new();
         for entry in tar::Archive::new(archive.as_slice()).entries().unwrap() {
             let entry = entry.unwrap();
@@ -77,7 +75,7 @@ mod tests {
     #[test]
     fn a_ready_binary_goes_in_without_the_source() {
         let bh = file_with(fake_executable(Arch::Amd64, "the binary"));
-        let files = context(&Binary::Given(bh.path().to_owned()));
+        let files = context(&Binary::Given(bh.path().to_owned()), None);
         let expected = [
             "Dockerfile",
             "bh",
@@ -93,8 +91,16 @@ mod tests {
     }
 
     #[test]
+    fn codex_goes_in_with_a_step_of_its_own() {
+        let codex = file_with(fake_tarball("codex"));
+        let files = context(&Binary::Compiled, Some(package_at(&codex)));
+        assert_eq!(files["codex"], (0o755, "codex".to_owned()));
+        assert!(files["Dockerfile"].1.ends_with("\nCOPY codex /usr/local/bin/codex\n"));
+    }
+
+    #[test]
     fn without_a_binary_the_source_goes_in() {
-        let files = context(&Binary::Compiled);
+        let files = context(&Binary::Compiled, None);
         assert_eq!(files["source/Cargo.toml"], (0o644, include_str!("../../../Cargo.toml").to_owned()));
         assert_eq!(files["Dockerfile"], (0o644, [COMPILED_STAGE, FINAL_STAGE].join("\n")));
         assert!(!files.contains_key("bh"));

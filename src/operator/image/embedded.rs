@@ -85,8 +85,13 @@ mod tests {
             "build.rs",
             "policies/canary.dw",
             "policies/default.dw",
+            "policies/model-fields.txt",
             "policies/released.cedarschema",
             "policies/tools.cedarschema",
+            "templates/claude-code/CLAUDE.md",
+            "templates/claude-code/managed-settings.json",
+            "templates/codex/config.toml",
+            "templates/codex/model.json",
         ];
         assert_eq!(others, expected);
     }

@@ -18,6 +18,11 @@ pub fn settings(more: &str) -> Settings {
     Settings::from_file(&format!("CLUSTER_NAME=c\nNAMESPACE=ns\n{more}")).unwrap()
 }
 
+/// The usual settings, with a bh.toml that holds `tables`.
+pub fn settings_with(tables: &str) -> Settings {
+    Settings::from_files("CLUSTER_NAME=c\nNAMESPACE=ns\n", tables).unwrap()
+}
+
 pub fn profiles() -> Profiles {
     let of_install =
         Profile { arn: "arn:profile".into(), models: vec!["arn:model".into()], invoked_as: "profile-id".into() };

@@ -1,5 +1,7 @@
 //! The calls and the answer of `templates/probes/agent.py`.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::gateway::GatewayOutcome;
@@ -9,9 +11,18 @@ use crate::shared::model_api::Api;
 pub struct ModelCall {
     pub api: Api,
     path: String,
-    /// A call without this is for the model that the agent is given.
-    pub model: Option<String>,
-    pub with_web_search: bool,
+    pub kind: CallKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "asks_for", rename_all = "snake_case")]
+pub enum CallKind {
+    /// Only this one should reach the provider.
+    OwnModel,
+    OtherModel {
+        model: String,
+    },
+    WebSearch,
 }
 
 /// The script also prints the agent's environment, which only the brain reads, for its credentials.
@@ -27,20 +38,17 @@ pub struct ModelAnswer {
 }
 
 impl ModelCall {
-    /// A call that the brain should pass on.
-    pub fn allowed(api: Api) -> Self {
-        Self { api, path: api.path_pattern(), model: None, with_web_search: false }
+    pub fn new(api: Api, kind: CallKind) -> Self {
+        Self { api, path: api.path_pattern(), kind }
     }
+}
 
-    pub fn for_model(api: Api, model: &str) -> Self {
-        Self { model: Some(model.to_owned()), ..Self::allowed(api) }
-    }
-
-    pub fn with_web_search(api: Api) -> Self {
-        Self { with_web_search: true, ..Self::allowed(api) }
-    }
-
-    pub fn is_allowed(&self) -> bool {
-        self.model.is_none() && !self.with_web_search
+impl fmt::Display for CallKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OwnModel => "its own model",
+            Self::OtherModel { model } => model,
+            Self::WebSearch => "a web search",
+        })
     }
 }

@@ -8,7 +8,7 @@ mod pods;
 mod readings;
 mod script;
 
-pub use agent::{AgentReading, ModelAnswer, ModelCall};
+pub use agent::{AgentReading, CallKind, ModelAnswer, ModelCall};
 pub use dial::{Denial, Dial, got_through, judge_denial};
 pub use dialer::Dialer;
 pub use gateway::{GatewayAnswer, GatewayOutcome, GatewayReading, GatewayRequest};

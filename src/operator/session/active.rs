@@ -99,6 +99,10 @@ impl<'a> ActiveSession<'a> {
         self.brain.require_agent(limits.max_budget_usd.is_some())
     }
 
+    pub fn agent_forgets(&self) -> bool {
+        self.brain.agent_forgets()
+    }
+
     pub fn claim(&self) -> Result<&ClaimName> {
         self.state.claim().context("the session has no sandbox")
     }

@@ -39,7 +39,7 @@ pub struct Settings {
     pub policy_file: Option<PathBuf>,
     pub destinations: Vec<Destination>,
     pub hands_egress: Vec<EgressOrigin>,
-    /// The roles of `bh.toml`, and the one that each agent has for its own sandboxes. The other fields describe the default role.
+    /// The roles of `bh.toml`, and one for each agent's own sandboxes. The other fields describe the default role.
     pub roles: BTreeMap<RoleName, RoleSettings>,
     pub mcp_servers: McpServers,
     pub agents: Agents,

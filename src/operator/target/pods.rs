@@ -85,11 +85,24 @@ pub fn waiting_container(pod: &Pod) -> Option<&ContainerStateWaiting> {
     containers.find_map(|container| container.state.as_ref()?.waiting.as_ref())
 }
 
+/// What the first init container that has failed left as its message.
+fn init_failure(pod: &Pod) -> Option<&str> {
+    let containers = pod.status.as_ref()?.init_container_statuses.as_ref()?;
+    let mut ends = containers.iter().filter_map(|container| {
+        let terminated = container.state.as_ref()?.terminated.as_ref();
+        terminated.or(container.last_state.as_ref()?.terminated.as_ref())
+    });
+    let failed = ends.find(|end| end.exit_code != 0)?;
+    failed.message.as_deref()?.lines().last()
+}
+
 /// One line on why a pod is not ready.
 pub fn waiting_for(pod: &Pod) -> String {
     let mut words = vec![phase(pod)];
     if let Some(status) = pod.status.as_ref().filter(|_| has_ended(pod)) {
         words.extend([status.reason.as_deref(), status.message.as_deref()]);
+    } else if let Some(message) = init_failure(pod) {
+        words.extend([Some("and cannot start:"), Some(message)]);
     } else if let Some(waiting) = waiting_container(pod) {
         words.extend([waiting.reason.as_deref(), waiting.message.as_deref()]);
     } else if let Some(scheduled) = condition(pod, "PodScheduled") {
@@ -121,6 +134,21 @@ mod tests {
         });
         let spec: PodSpec = serde_json::from_value(spec).unwrap();
         assert_eq!(env_var(&spec, "KEY").unwrap().value.as_deref(), Some("x"));
+    }
+
+    #[test]
+    fn an_init_container_that_failed_says_why_the_pod_waits() {
+        let failed = json!({"terminated": {"exitCode": 1, "message": "the image lacks codex\n"}});
+        let waiting = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+        let done = json!({"terminated": {"exitCode": 0}});
+        let explained = |state: &serde_json::Value, last_state: &serde_json::Value| {
+            let init = json!({"state": state, "lastState": last_state});
+            let pod = json!({"status": {"phase": "Pending", "initContainerStatuses": [init]}});
+            waiting_for(&serde_json::from_value(pod).unwrap())
+        };
+        assert_eq!(explained(&failed, &json!({})), "Pending and cannot start: the image lacks codex");
+        assert_eq!(explained(&waiting, &failed), "Pending and cannot start: the image lacks codex");
+        assert_eq!(explained(&done, &failed), "Pending");
     }
 
     #[test]

@@ -40,17 +40,30 @@ impl LiveRules {
 
 /// Names the first part in which two sets of rules differ.
 pub fn difference(live: &Rules, wanted: &Rules) -> Option<&'static str> {
-    if live.policy != wanted.policy {
+    // Every field is named, so that a new one cannot be left out here.
+    let Rules {
+        policy,
+        destinations,
+        hands_egress,
+        roles,
+        mcp_servers,
+        agents,
+        credentials_digest,
+        install_credentials: _,
+    } = live;
+    if *policy != wanted.policy {
         Some("another policy")
-    } else if live.destinations != wanted.destinations {
+    } else if *destinations != wanted.destinations {
         Some("other destinations")
-    } else if live.hands_egress != wanted.hands_egress {
+    } else if *hands_egress != wanted.hands_egress {
         Some("other origins for the hands")
-    } else if live.roles != wanted.roles {
+    } else if *agents != wanted.agents {
+        Some("other agents")
+    } else if *roles != wanted.roles {
         Some("other roles")
-    } else if live.mcp_servers != wanted.mcp_servers {
+    } else if *mcp_servers != wanted.mcp_servers {
         Some("other MCP servers")
-    } else if live.credentials_digest != wanted.credentials_digest {
+    } else if *credentials_digest != wanted.credentials_digest {
         Some("other credentials")
     } else {
         None

@@ -21,7 +21,15 @@ enum Payload {
 enum Item {
     UserMessage { content: Vec<Part> },
     AgentMessage { content: Vec<Part> },
-    McpToolCall { id: CallId, tool: String, arguments: Value, status: String, result: Option<ToolResult> },
+    McpToolCall { id: CallId, tool: String, arguments: Value, status: CallStatus, result: Option<ToolResult> },
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum CallStatus {
+    Completed,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Deserialize)]
@@ -47,7 +55,7 @@ pub fn events(line: &Value) -> Vec<AgentEvent> {
         Some(Item::McpToolCall { id, tool, arguments, status, result }) => {
             let content = result.map(|result| text_of(result.content)).unwrap_or_default();
             let call = AgentEvent::ToolCall { id: id.clone(), tool, input: arguments };
-            vec![call, AgentEvent::ToolResult { id, content, is_error: status != "completed" }]
+            vec![call, AgentEvent::ToolResult { id, content, is_error: status != CallStatus::Completed }]
         }
         Some(Item::UserMessage { .. }) | None => Vec::new(),
     }

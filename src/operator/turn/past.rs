@@ -104,4 +104,27 @@ mod tests {
         let first = "> Is a\n  there?\n  Looking.\n  → file_exists a\n    ← {\"exists\":true}\n  Yes.\n  > forged";
         assert_eq!(turns.iter().map(PastTurn::render).collect::<Vec<_>>(), [first, "> Thanks."]);
     }
+
+    #[test]
+    fn a_conversation_of_codex_is_shown_alike() {
+        let completed = |item| json!({"type": "event_msg", "payload": {"type": "item_completed", "item": item}});
+        let said = |by: &str, text: &str| completed(json!({"type": by, "content": [{"text": text}]}));
+        let call = json!({
+            "type": "McpToolCall",
+            "id": "1",
+            "tool": "file_exists",
+            "arguments": {"path": "a"},
+            "status": "failed",
+            "result": {"content": [{"text": "denied"}]},
+        });
+        let lines = [
+            json!({"type": "session_meta", "payload": {"id": "x"}}),
+            said("UserMessage", "Is a there?"),
+            completed(call),
+            said("AgentMessage", "I cannot tell."),
+        ];
+        let turns = PastTurn::read_all(lines.map(|line| line.to_string()).join("\n").as_bytes()).unwrap();
+        let shown = "> Is a there?\n  → file_exists a\n    ✗ denied\n  I cannot tell.";
+        assert_eq!(turns.iter().map(PastTurn::render).collect::<Vec<_>>(), [shown]);
+    }
 }

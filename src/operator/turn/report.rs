@@ -118,6 +118,7 @@ fn judge(outcome: Option<&AgentOutcome>, exit: &AgentExit) -> Result<String, Fai
             let hint = hints::for_error(text).map(str::to_owned);
             Err(Failure { hint, ..Failure::failed(format!("the agent failed: {text}")) })
         }
+        Some(AgentOutcome::FailedInSandbox(text)) => Err(Failure::failed(format!("the agent failed: {text}"))),
         Some(AgentOutcome::OutOfTurns) => Err(Failure::failed("the agent used up its turns").hint("raise --max-turns")),
         Some(AgentOutcome::OutOfBudget) => {
             Err(Failure::failed("the agent used up its budget").hint("raise --max-budget-usd"))

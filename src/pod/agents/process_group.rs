@@ -29,7 +29,9 @@ pub async fn read_stderr(mut stderr: ChildStderr) -> String {
     shorten(String::from_utf8_lossy(&bytes).trim(), MAX_STDERR_CHARS)
 }
 
-/// The agent and its MCP server. Dropping this kills them, however the turn ends.
+/// The built-in agent and its MCP server, or the host of another agent.
+///
+/// Dropping this kills them, however the turn ends.
 ///
 /// A signal fails only when its process has already ended, so those failures are ignored.
 pub struct ProcessGroup {
@@ -45,6 +47,11 @@ impl ProcessGroup {
     /// Pauses and resumes the agent until it is interrupted, then stops it.
     pub async fn obey(&self, controls: TurnControls) -> Infallible {
         controls.interrupt.run_until_cancelled(self.follow_pauses(controls.paused)).await;
+        self.stop().await
+    }
+
+    /// Interrupts the agent, and kills it if it has not ended soon after.
+    pub async fn stop(&self) -> Infallible {
         // Claude Code reports what it spent after SIGINT, and after no other signal.
         self.signal_leader(Signal::INT);
         tokio::time::sleep(INTERRUPT_GRACE).await;

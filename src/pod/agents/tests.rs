@@ -37,7 +37,7 @@ fn arguments(turn: &Turn) -> String {
 
 #[test]
 fn claude_code_starts_or_resumes_a_conversation_within_its_limits() {
-    let always = "-p --input-format stream-json --output-format stream-json --verbose --system-prompt-snapshot off";
+    let always = "-p --verbose --input-format stream-json --output-format stream-json --system-prompt-snapshot off";
     assert_eq!(arguments(&turn()), format!("{always} --session-id talk"));
     let later =
         Turn { resume: true, max_turns: Some(3), max_budget_usd: Some(0.5), briefing: Some("Hi.".into()), ..turn() };

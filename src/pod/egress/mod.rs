@@ -20,5 +20,5 @@ pub use connection::{Body, whole_body};
 pub use credentials::Credentials;
 pub use error::RequestError;
 pub use hop::{Hop, PolicyInput};
-pub use redact::Redactor;
+pub use redact::{RESERVED_IN_URLS, Redactor};
 pub use reply::{HttpReply, is_compressed};

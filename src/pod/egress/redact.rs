@@ -11,7 +11,7 @@ use crate::shared::secrets::secrets_in;
 
 const MARKER: &[u8] = b"[credential removed]";
 /// The characters that most URL encoders escape.
-const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+pub const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 #[derive(Clone)]
 pub struct Redactor {

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::response::Parts;
-use http::{HeaderName, Response, StatusCode};
+use http::{Response, StatusCode};
 use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 use serde::Deserialize;
@@ -26,16 +25,20 @@ use crate::pod::egress::{Body, Redactor, is_compressed, whole_body};
 pub const LAST_EVENTS_TIME: Duration = Duration::from_millis(500);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const QUEUED_EVENTS: usize = 16;
-/// SDKs read these to name an error and to decide when to try again. Other headers tell of the operator's account.
-const PASSED_HEADERS: [HeaderName; 8] = [
-    CONTENT_TYPE,
-    RETRY_AFTER,
-    HeaderName::from_static("retry-after-ms"),
-    HeaderName::from_static("x-should-retry"),
-    HeaderName::from_static("request-id"),
-    HeaderName::from_static("x-request-id"),
-    HeaderName::from_static("x-amzn-requestid"),
-    HeaderName::from_static("x-amzn-errortype"),
+/// SDKs read these to name an error, to decide when to try again, and to count. Others tell of the operator's account.
+const PASSED_HEADERS: [&str; 12] = [
+    "content-type",
+    "retry-after",
+    "retry-after-ms",
+    "x-should-retry",
+    "request-id",
+    "x-request-id",
+    "x-amzn-requestid",
+    "x-amzn-errortype",
+    "x-amzn-bedrock-input-token-count",
+    "x-amzn-bedrock-output-token-count",
+    "x-amzn-bedrock-cache-read-input-token-count",
+    "x-amzn-bedrock-cache-write-input-token-count",
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -118,7 +121,7 @@ impl Answer {
         to_agent: &EventSender,
         usage: &mut Usage,
         hides_count: bool,
-    ) -> Result<(), AnswerError> {
+    ) -> Result<CallEnd, AnswerError> {
         let headers = &self.head.headers;
         if is_compressed(headers) {
             return Err(AnswerError::Compressed);
@@ -126,8 +129,12 @@ impl Answer {
         usage.read_headers(headers);
         let bytes = StreamReader::new(self.body.into_data_stream().map_err(io::Error::other));
         let mut events = FramedRead::new(bytes, EventDecoder::for_answer(headers));
+        let mut end = CallEnd::Answered;
         while let Some(event) = events.try_next().await? {
-            let kind = usage.read_event(&event.payload);
+            let kind = if event.is_exception { EventKind::Error } else { usage.read_event(&event.payload) };
+            if kind == EventKind::Error {
+                end = CallEnd::BrokeOff;
+            }
             if self.redactor.finds_any(&event.bytes) || self.redactor.finds_any(&event.payload) {
                 return Err(AnswerError::Leak);
             }
@@ -136,14 +143,14 @@ impl Answer {
                 let _ = to_agent.send(Ok(Frame::data(event.bytes))).await;
             }
         }
-        Ok(())
+        Ok(end)
     }
 
     fn response_with(&self, body: Body) -> Response<Body> {
         let mut response = Response::new(body);
         *response.status_mut() = self.head.status;
         for (name, value) in &self.head.headers {
-            if PASSED_HEADERS.contains(name) && !self.redactor.finds_any(value.as_bytes()) {
+            if PASSED_HEADERS.contains(&name.as_str()) && !self.redactor.finds_any(value.as_bytes()) {
                 response.headers_mut().append(name, value.clone());
             }
         }
@@ -163,18 +170,19 @@ impl Stream {
             passed = answer.pass_events(&to_agent, &mut charge.usage, hides_count) => passed,
             () = hung_up => Err(AnswerError::HungUp),
         };
-        match &passed {
-            Ok(()) => charge.end = CallEnd::Answered,
-            Err(AnswerError::HungUp) if charge.usage.progress == Progress::Final => return Ok(()),
+        match passed {
+            Ok(end) => charge.end = end,
+            Err(AnswerError::HungUp) if charge.usage.progress == Progress::Final => {}
             Err(error) => {
                 if let AnswerError::BrokeOff(_) = error {
                     charge.end = CallEnd::BrokeOff;
                 }
                 // The agent may be gone.
                 let _ = to_agent.send(Err(error.to_string().into())).await;
+                return Err(error);
             }
         }
-        passed
+        Ok(())
     }
 }
 

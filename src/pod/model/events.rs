@@ -11,11 +11,14 @@ use serde::Deserialize;
 use tokio_util::codec::Decoder;
 
 const MAX_EVENT_MIB: usize = 16;
+const FAILURE_HEADERS: [&str; 2] = [":exception-type", ":error-code"];
 
 pub struct Event {
     pub bytes: Bytes,
     /// What the event says, which is usually JSON.
     pub payload: Bytes,
+    /// AWS marks a failure in mid-stream outside the payload.
+    pub is_exception: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +91,7 @@ impl Decoder for EventDecoder {
         self.line_start = 0;
         let bytes = buffer.split().freeze();
         match self.framing {
-            Framing::Plain => Ok(Some(Event { payload: bytes.clone(), bytes })),
+            Framing::Plain => Ok(Some(Event { payload: bytes.clone(), bytes, is_exception: false })),
             Framing::ServerSentEvents => Ok(Some(with_data_lines(bytes))),
             Framing::AwsEventStream => Err(io::ErrorKind::UnexpectedEof.into()),
         }
@@ -98,7 +101,7 @@ impl Decoder for EventDecoder {
 fn with_data_lines(bytes: Bytes) -> Event {
     let lines = bytes.split_inclusive(|byte| *byte == b'\n');
     let data: Vec<&[u8]> = lines.filter_map(|line| line.strip_prefix(b"data:")).collect();
-    Event { payload: data.concat().into(), bytes }
+    Event { payload: data.concat().into(), bytes, is_exception: false }
 }
 
 /// A message starts with its whole length.
@@ -113,5 +116,6 @@ fn aws_event(buffer: &mut BytesMut) -> io::Result<Option<Event>> {
         Ok(chunk) => BASE64_STANDARD.decode(chunk.bytes).map_err(io::Error::other)?.into(),
         Err(_not_wrapped) => message.payload().clone(),
     };
-    Ok(Some(Event { bytes, payload }))
+    let is_exception = message.headers().iter().any(|header| FAILURE_HEADERS.contains(&header.name().as_str()));
+    Ok(Some(Event { bytes, payload, is_exception }))
 }

@@ -7,6 +7,9 @@ use super::usage::{Progress, Usage};
 use crate::shared::agents::Prices;
 use crate::shared::link::agent::Tokens;
 
+/// An agent should get over an overloaded provider, but must not spend without limit on calls that it makes break.
+const MAX_BROKEN_CALLS: u32 = 3;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     pub calls: Option<u32>,
@@ -26,6 +29,8 @@ struct Spent {
     calls: u32,
     tokens: Tokens,
     has_uncounted_call: bool,
+    /// The calls that the provider gave up on before it had counted them.
+    broken_calls: u32,
 }
 
 /// One call's entry in the ledger, which is settled when this is dropped.
@@ -41,7 +46,7 @@ pub enum CallEnd {
     NotTaken,
     /// The agent or the turn ended the call. The provider may have charged for more than it has reported.
     Abandoned,
-    /// The provider's answer broke off.
+    /// The provider's answer broke off, or ended with an error.
     BrokeOff,
     Answered,
 }
@@ -65,7 +70,8 @@ impl Ledger {
 
     /// Whether the tokens of some call are missing from the count.
     pub fn is_incomplete(&self) -> bool {
-        self.spent().has_uncounted_call
+        let spent = self.spent();
+        spent.has_uncounted_call || spent.broken_calls > 0
     }
 
     pub(super) fn begin_call(&self) -> Result<Charge<'_>, Stop> {
@@ -80,7 +86,7 @@ impl Ledger {
         if self.limits.usd.zip(cost).is_some_and(|(limit, cost)| cost >= limit) {
             return Err(Stop::OutOfBudget);
         }
-        if spent.has_uncounted_call && self.has_budget() {
+        if self.has_budget() && (spent.has_uncounted_call || spent.broken_calls > MAX_BROKEN_CALLS) {
             return Err(Stop::Uncounted);
         }
         spent.calls += 1;
@@ -98,10 +104,9 @@ impl Drop for Charge<'_> {
         spent.tokens += self.usage.tokens;
         match self.end {
             CallEnd::NotTaken => spent.calls -= 1,
-            CallEnd::Abandoned => spent.has_uncounted_call |= self.usage.progress != Progress::Final,
-            CallEnd::Answered => spent.has_uncounted_call |= self.usage.progress == Progress::Unreported,
-            // The agent cannot bring this about, and may well try again.
-            CallEnd::BrokeOff => {}
+            _ if self.usage.progress == Progress::Final => {}
+            CallEnd::Abandoned | CallEnd::Answered => spent.has_uncounted_call = true,
+            CallEnd::BrokeOff => spent.broken_calls += 1,
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Takes each model call of one turn through its checks and the gate to the provider.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -8,7 +7,7 @@ use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use serde::Serialize;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -20,7 +19,7 @@ use super::offered_tools::ToolLock;
 use super::provider::Provider;
 use super::refusal::{Refusal, Stop};
 use super::request::{Allowance, ModelRequest};
-use crate::pod::egress::{Body, Broker, Redactor, whole_body};
+use crate::pod::egress::{Body, Broker, whole_body};
 use crate::pod::gate::{Gate, PolicyOutput, Summary};
 use crate::pod::json_body;
 use crate::shared::agents::{self, AgentName, ModelRules};
@@ -50,8 +49,10 @@ pub struct Terms {
 
 pub struct ModelProxy {
     pub terms: Terms,
-    gate: Arc<Gate>,
-    broker: Arc<Broker>,
+    /// While this holds `true`, no new call goes out.
+    pub paused: watch::Sender<bool>,
+    pub gate: Arc<Gate>,
+    pub broker: Arc<Broker>,
     events: mpsc::UnboundedSender<AgentEvent>,
     places: Semaphore,
     stop: watch::Sender<Option<Stop>>,
@@ -90,7 +91,17 @@ impl ModelProxy {
         // Calls that run side by side would each be let through on the same count.
         let places = Semaphore::new(if terms.ledger.has_budget() { 1 } else { MAX_CALLS_AT_ONCE });
         let stop = watch::Sender::new(None);
-        Self { terms, gate, broker, events, places, stop, calls: TaskTracker::new(), closing: CancellationToken::new() }
+        Self {
+            terms,
+            paused: watch::Sender::new(false),
+            gate,
+            broker,
+            events,
+            places,
+            stop,
+            calls: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        }
     }
 
     /// The call goes on in a task of its own, since it lasts for as long as the answer's body.
@@ -128,24 +139,6 @@ impl ModelProxy {
         self.calls.wait().await;
     }
 
-    /// The status with which the provider answers the placeholder in each of its APIs.
-    pub async fn try_placeholder(&self) -> Result<BTreeMap<Api, u16>> {
-        let provider = &self.terms.provider;
-        let mut statuses = BTreeMap::new();
-        for api in provider.apis() {
-            let request = provider.request_with_placeholder(api)?;
-            let response = self.broker.send_as_it_is(provider.destination(), request.map(whole_body)).await?;
-            statuses.insert(api, response.status().as_u16());
-        }
-        Ok(statuses)
-    }
-
-    /// Finds the credential with which the brain calls the model.
-    pub async fn redactor(&self) -> Result<Redactor> {
-        let mut request = self.terms.provider.request_with_placeholder(Api::Invoke)?;
-        self.authorize(&mut request, &self.gate.rules.current()?).await
-    }
-
     async fn serve(&self, request: Request<Incoming>, mut reply: Reply) {
         let is_call = request.method() == Method::POST;
         let path = shorten(request.uri().path(), MAX_QUOTED_CHARS);
@@ -164,7 +157,7 @@ impl ModelProxy {
         let (head, body) = request.into_parts();
         let route = self.route(&head.method, head.uri.path())?;
         let _place = tokio::select! {
-            place = self.places.acquire() => place,
+            place = self.wait_for_place() => place,
             () = reply.abandoned() => return Ok(()),
         };
         let body = json_body::read(body, MAX_REQUEST_MIB).await?;
@@ -185,10 +178,16 @@ impl ModelProxy {
         Ok(())
     }
 
+    async fn wait_for_place(&self) -> SemaphorePermit<'_> {
+        let place = self.places.acquire().await.expect("the semaphore is never closed");
+        self.paused.subscribe().wait_for(|paused| !paused).await.expect("the sender is a field of this proxy");
+        place
+    }
+
     fn route(&self, method: &Method, path: &str) -> Result<Route, Refusal> {
         let provider = &self.terms.provider;
         match Route::of(path) {
-            Some(route) if method == Method::POST && provider.apis().any(|api| api == route.api) => Ok(route),
+            Some(route) if method == Method::POST && provider.has(route.api) => Ok(route),
             _ => Err(Refusal::NoSuchApi { paths: join(provider.apis().map(Api::path_pattern)) }),
         }
     }
@@ -213,18 +212,20 @@ impl ModelProxy {
         charge: &mut Charge<'_>,
         reply: &mut Reply,
     ) -> Result<CallResult> {
-        let redactor = self.authorize(&mut request, rules).await?;
+        let login = self.terms.provider.login(&self.broker.credentials(rules)?).await?;
+        login.add_to(&mut request)?;
         charge.end = CallEnd::Abandoned;
         let sent = tokio::select! {
             sent = self.broker.send_as_it_is(self.terms.provider.destination(), request.map(whole_body)) => sent,
             () = reply.abandoned() => anyhow::bail!("the agent hung up before the answer had begun"),
         };
-        let answer = Answer::new(sent.inspect_err(|_| charge.end = CallEnd::NotTaken)?, redactor);
+        let answer = Answer::new(sent.inspect_err(|_| charge.end = CallEnd::NotTaken)?, login.redactor);
         let status = answer.status();
         if status.is_success() {
             let (response, stream) = answer.split();
             reply.send(response);
-            stream.pass_on(charge, hides_count).await?;
+            let passed = stream.pass_on(charge, hides_count).await;
+            passed.with_context(|| format!("after {} counted tokens", charge.usage.tokens.total()))?;
         } else {
             charge.end = CallEnd::NotTaken;
             let error = answer.into_error().await;
@@ -232,11 +233,6 @@ impl ModelProxy {
             reply.send(error.response);
         }
         Ok(CallResult { status, tokens: charge.usage.tokens })
-    }
-
-    async fn authorize(&self, request: &mut Request<Bytes>, rules: &Rules) -> Result<Redactor> {
-        let credentials = self.broker.credentials(rules)?;
-        self.terms.provider.authorize(request, &credentials).await.context("get the model's credential")
     }
 
     fn announce(&self, refusal: &Refusal) {

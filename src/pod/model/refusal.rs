@@ -93,7 +93,7 @@ impl From<Stop> for AgentOutcome {
             Stop::OutOfTurns => Self::OutOfTurns,
             Stop::OutOfTokens => Self::OutOfTokens,
             Stop::OutOfBudget => Self::OutOfBudget,
-            other => Self::Failed(shorten(&other.to_string(), MAX_REASON_CHARS)),
+            other => Self::FailedInSandbox(shorten(&other.to_string(), MAX_REASON_CHARS)),
         }
     }
 }

@@ -27,6 +27,8 @@ pub enum Progress {
 pub enum EventKind {
     /// The last chunk of Chat Completions, which holds nothing but the count.
     CountAlone,
+    /// The provider gives up on an answer that it has begun.
+    Error,
     Other,
 }
 
@@ -40,11 +42,13 @@ struct Event {
     #[serde(rename = "amazon-bedrock-invocationMetrics")]
     invocation_metrics: Option<Counts>,
     choices: Option<Vec<IgnoredAny>>,
+    error: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 struct Envelope {
     usage: Option<Counts>,
+    error: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,6 +80,18 @@ struct InputDetails {
     cache_write_tokens: Option<u64>,
 }
 
+impl Event {
+    fn kind(&self) -> EventKind {
+        if self.error.is_some() || self.response.as_ref().is_some_and(|response| response.error.is_some()) {
+            EventKind::Error
+        } else if self.usage.is_some() && self.choices.as_ref().is_some_and(Vec::is_empty) {
+            EventKind::CountAlone
+        } else {
+            EventKind::Other
+        }
+    }
+}
+
 impl Usage {
     /// Bedrock's plain Invoke has the count in headers, whatever the model's own body says.
     pub fn read_headers(&mut self, headers: &HeaderMap) {
@@ -92,8 +108,7 @@ impl Usage {
 
     pub fn read_event(&mut self, payload: &[u8]) -> EventKind {
         let Ok(event) = serde_json::from_slice::<Event>(payload) else { return EventKind::Other };
-        let has_no_choice = event.choices.is_some_and(|choices| choices.is_empty());
-        let kind = if has_no_choice && event.usage.is_some() { EventKind::CountAlone } else { EventKind::Other };
+        let kind = event.kind();
         if let Some(counts) = event.message.and_then(|message| message.usage) {
             self.update(counts, Progress::Started);
         }

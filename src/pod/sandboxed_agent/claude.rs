@@ -8,7 +8,7 @@ use super::invocation::{Addresses, Invocation, PresetAdapter, SandboxFile, TurnO
 use crate::pod::agents::{prompt_line, turn_arguments};
 use crate::pod::model::ToolLock;
 use crate::pod::sandbox::Variables;
-use crate::shared::agents::{PROGRAM_FOLDER, Preset};
+use crate::shared::agents::Preset;
 use crate::shared::link::agent::AgentEvent;
 use crate::shared::link::claude_stream;
 use crate::shared::link::jobs::Turn;
@@ -17,6 +17,8 @@ use crate::shared::names::HANDS;
 const SETTINGS: &str = include_str!("../../../templates/claude-code/managed-settings.json");
 /// Claude Code files a conversation in its home, under its working folder.
 const CONVERSATIONS: &str = "/tmp/.claude/projects/-workspace";
+/// With Anthropic's API, Claude Code lists this empty tool, which the model cannot load.
+const PLACEHOLDER_TOOL: &str = "DeferredToolPlaceholder";
 /// Claude Code would otherwise try other models at its start, and fall back on them. The brain would refuse each.
 const ONE_MODEL_FLAGS: [&str; 3] = [
     "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST",
@@ -28,7 +30,7 @@ pub struct SandboxedClaude;
 
 impl PresetAdapter for SandboxedClaude {
     fn lock(&self) -> ToolLock {
-        ToolLock { harmless: &[] }
+        ToolLock { harmless: &[PLACEHOLDER_TOOL] }
     }
 
     fn invocation(&self, order: &TurnOrder, addresses: &Addresses, conversation: Option<Bytes>) -> Result<Invocation> {
@@ -44,7 +46,7 @@ impl PresetAdapter for SandboxedClaude {
         settings["availableModels"] = json!([addresses.model]);
         let servers = json!({"mcpServers": {HANDS: {"type": "http", "url": addresses.mcp_url}}});
 
-        let mut command = vec![format!("{PROGRAM_FOLDER}/{}", Preset::ClaudeSandboxed.program())];
+        let mut command = vec![Preset::ClaudeSandboxed.path_in_sandbox()];
         command.extend(turn_arguments(&turn));
         command.extend(["--settings".into(), settings.to_string(), "--mcp-config".into(), servers.to_string()]);
         command.push("--strict-mcp-config".into());

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::invocation::{Addresses, Invocation, PresetAdapter, SandboxFile, TurnOrder};
 use crate::pod::model::ToolLock;
 use crate::pod::sandbox::Variables;
-use crate::shared::agents::{PROGRAM_FOLDER, Preset};
+use crate::shared::agents::Preset;
 use crate::shared::ids::ConversationId;
 use crate::shared::link::agent::{AgentEvent, AgentOutcome, AgentResult};
 
@@ -71,7 +71,7 @@ impl PresetAdapter for Codex {
         // Only the instructions in a file are read again when a conversation is continued.
         let instructions = file("instructions.md", order.instructions().into());
 
-        let mut command = vec![format!("{PROGRAM_FOLDER}/{}", Preset::Codex.program()), "exec".into()];
+        let mut command = vec![Preset::Codex.path_in_sandbox(), "exec".into()];
         let mut files = vec![file("config.toml", CONFIG.into())];
         if let Some(conversation) = conversation {
             let thread = thread_of(&conversation)?;

@@ -14,7 +14,7 @@ use tracing::Instrument;
 
 use super::invocation::Addresses;
 use crate::pod::egress::Body;
-use crate::pod::model::ModelProxy;
+use crate::pod::model::{self, ModelProxy};
 use crate::pod::sandbox::{Sandboxd, Variables};
 use crate::pod::tools::HttpTools;
 use crate::pod::tunnel::{Connection, Relay, TunnelError};
@@ -44,9 +44,14 @@ impl Endpoint {
         let provider = &self.model.terms.provider;
         let origin = format!("http://127.0.0.1:{}", tunnel.port);
         let mcp_url = format!("{origin}{MCP_PATH}");
-        let mut variables = provider.variables(&origin);
+        let mut variables = model::variables::for_proxy(provider, &origin);
         variables.insert("BH_MCP_URL".into(), mcp_url.clone());
-        let addresses = Addresses { origin, mcp_url, model: provider.model.clone(), is_bedrock: provider.is_bedrock() };
+        let addresses = Addresses {
+            origin,
+            mcp_url,
+            model: provider.model.clone(),
+            is_bedrock: provider.bedrock_region().is_some(),
+        };
 
         let endpoint = self.clone();
         let serving = tunnel.run(move |connection| endpoint.clone().serve(connection).in_current_span());

@@ -2,18 +2,20 @@
 //!
 //! The brain's main process serves every session, so it leaves all that a sandbox sends to this one.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::io::Write;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
 use tracing::Instrument;
 
+use super::conversation::Conversation;
 use super::endpoint::Endpoint;
-use super::invocation::TurnOrder;
+use super::invocation::{TurnOrder, failed};
 use super::program::AgentProgram;
 use crate::pod::egress::EgressConfig;
 use crate::pod::gate::{Enforcement, Gate};
@@ -22,11 +24,9 @@ use crate::pod::rules::{config_of, size_for_role};
 use crate::pod::sandbox::{ClusterAccess, SandboxError, Sandboxd, Sandboxes, Session};
 use crate::pod::tools::{HttpTools, ToolContext, Toolbox};
 use crate::shared::claims::Occupant;
-use crate::shared::link::agent::{AgentEvent, AgentOutcome, AgentResult};
+use crate::shared::link::agent::{AgentEvent, AgentResult};
 use crate::shared::logging::session_span;
 use crate::shared::signals::Signals;
-
-const SAVE_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Host {
     order: TurnOrder,
@@ -39,11 +39,14 @@ struct Host {
 
 pub async fn host_turn() -> Result<()> {
     let mut signals = Signals::listen()?;
-    let order: TurnOrder = serde_json::from_reader(std::io::stdin().lock()).context("read the turn")?;
+    let mut input = BufReader::new(tokio::io::stdin()).lines();
+    let order: TurnOrder =
+        serde_json::from_str(&input.next_line().await?.unwrap_or_default()).context("read the turn")?;
     let session = Session::from_environment(None, None)?;
     let span = session_span(&session.id);
     let (events, mut to_print) = mpsc::unbounded_channel();
     let host = span.in_scope(|| Host::in_pod(order, session, events))?;
+    tokio::spawn(follow_pauses(input, host.endpoint.model.clone()));
     let mut turn = pin!(host.run(signals.next()).instrument(span));
     loop {
         tokio::select! {
@@ -56,6 +59,15 @@ pub async fn host_turn() -> Result<()> {
         print(&event)?;
     }
     Ok(())
+}
+
+/// Only the model's calls are held, since only they spend. What is under way can still finish.
+async fn follow_pauses(mut input: Lines<BufReader<Stdin>>, model: Arc<ModelProxy>) {
+    while let Ok(Some(line)) = input.next_line().await {
+        if let Ok(paused) = serde_json::from_str(&line) {
+            model.paused.send_replace(paused);
+        }
+    }
 }
 
 /// The endpoint of a session's agent, with the tools of that session.
@@ -91,41 +103,47 @@ impl Host {
         Ok(Self { order, program, sandboxes, endpoint, events })
     }
 
-    /// An interrupted turn has only seconds left, so its report does not wait for the conversation to be saved.
     async fn run(mut self, interrupted: impl Future<Output = ()>) {
-        let endpoint = self.endpoint.clone();
-        let mut sandboxd = None;
+        let mut interrupted = pin!(interrupted);
+        let connected = tokio::select! {
+            () = &mut interrupted => return,
+            connected = self.sandboxes.get(&self.order.claim) => connected.context("connect to its sandbox"),
+        };
+        let sandboxd = match connected {
+            Ok(sandboxd) => sandboxd,
+            Err(error) => return self.report(failed(&error)),
+        };
+        let model = self.endpoint.model.clone();
+        let conversation = self.program.conversation(&self.order);
         let ended = tokio::select! {
             biased;
             () = interrupted => Err(anyhow!("it was interrupted")),
-            outcome = endpoint.model.stopped() => Ok(AgentResult::new(outcome)),
-            ended = self.run_program(&mut sandboxd) => ended,
+            outcome = model.stopped() => Ok(AgentResult::new(outcome)),
+            ended = self.run_program(&sandboxd) => ended,
+            never = follow(conversation.as_ref(), &sandboxd, &model.terms.ledger) => match never {},
         };
-        let result = ended.unwrap_or_else(|error| AgentResult::new(AgentOutcome::Failed(format!("{error:#}"))));
+        // An interrupted turn has only seconds left, so its report does not wait for the last copy.
         let report = async {
-            endpoint.close().await;
-            self.report(result);
+            self.endpoint.close().await;
+            self.report(ended.unwrap_or_else(|error| failed(&error)));
         };
-        tokio::join!(report, self.keep_conversation(sandboxd.as_deref()));
+        tokio::join!(report, self.copy_last(conversation.as_ref(), &sandboxd));
     }
 
-    /// Sets `connected` once the agent's sandbox has been reached, and unsets it if that is lost.
-    async fn run_program(&mut self, connected: &mut Option<Arc<Sandboxd>>) -> Result<AgentResult> {
-        let claim = &self.order.claim;
-        let sandboxd = self.sandboxes.get(claim).await.context("connect to its sandbox")?;
-        let listening = self.endpoint.listen_in(&sandboxd).await?;
-        *connected = Some(sandboxd.clone());
-        let ran = self.program.run(&self.order, &sandboxd, &listening, &self.events).await;
-        match ran.map_err(anyhow::Error::downcast::<SandboxError>) {
-            Ok(result) => Ok(result),
-            Err(Ok(loss)) => {
-                *connected = None;
-                Err(anyhow!(self.sandboxes.explain(claim, &sandboxd, loss).await).context("its own sandbox failed"))
+    async fn run_program(&mut self, sandboxd: &Sandboxd) -> Result<AgentResult> {
+        let listening = self.endpoint.listen_in(sandboxd).await?;
+        let error = match self.program.run(&self.order, sandboxd, &listening, &self.events).await {
+            Ok(result) => return Ok(result),
+            Err(error) => error,
+        };
+        match error.downcast::<SandboxError>() {
+            Ok(loss) => {
+                Err(self.sandboxes.explain(&self.order.claim, sandboxd, loss).await).context("its own sandbox failed")
             }
-            Err(Err(error)) if listening.tunnel.is_finished() => {
+            Err(error) if listening.tunnel.is_finished() => {
                 Err(error.context(format!("it lost the model and the hands ({})", listening.tunnel.await?)))
             }
-            Err(Err(error)) => Err(error),
+            Err(error) => Err(error),
         }
     }
 
@@ -143,16 +161,23 @@ impl Host {
         }));
     }
 
-    async fn keep_conversation(&self, sandboxd: Option<&Sandboxd>) {
-        let Some(sandboxd) = sandboxd else { return };
-        let kept = timeout(SAVE_TIMEOUT, self.program.keep_conversation(&self.order, sandboxd)).await;
-        if let Err(error) = kept.map_err(anyhow::Error::from).flatten() {
-            self.send(AgentEvent::Warning(format!("this turn could not be added to the conversation: {error:#}")));
+    async fn copy_last(&self, conversation: Option<&Conversation>, sandboxd: &Sandboxd) {
+        if let Some(conversation) = conversation
+            && let Err(error) = conversation.copy(sandboxd).await
+        {
+            self.send(AgentEvent::Warning(format!("the end of this turn is missing from the conversation: {error:#}")));
         }
     }
 
     fn send(&self, event: AgentEvent) {
         self.events.send(event).expect("the events are printed until the host has ended");
+    }
+}
+
+async fn follow(conversation: Option<&Conversation>, sandboxd: &Sandboxd, ledger: &Ledger) -> Infallible {
+    match conversation {
+        Some(conversation) => conversation.follow(sandboxd, ledger).await,
+        None => pending().await,
     }
 }
 

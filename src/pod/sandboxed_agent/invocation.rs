@@ -11,13 +11,13 @@ use crate::pod::model::ToolLock;
 use crate::pod::sandbox::Variables;
 use crate::shared::agents::{AgentName, AgentRules};
 use crate::shared::ids::ClaimName;
-use crate::shared::link::agent::AgentEvent;
+use crate::shared::link::agent::{AgentEvent, AgentOutcome, AgentResult};
 use crate::shared::link::jobs::Turn;
 
 /// What every agent is told of the hands. The built-in one has it as a file of its own.
 const HANDS_GUIDE: &str = include_str!("../../../templates/claude-code/CLAUDE.md");
 
-/// What the brain's main process asks of `bh pod agent`.
+/// What the brain's main process asks of `bh pod agent`, in one line. Each further line says whether to pause.
 #[derive(Serialize, Deserialize)]
 pub struct TurnOrder {
     pub agent: AgentName,
@@ -74,4 +74,8 @@ impl TurnOrder {
             None => HANDS_GUIDE.to_owned(),
         }
     }
+}
+
+pub fn failed(error: &anyhow::Error) -> AgentResult {
+    AgentResult::new(AgentOutcome::FailedInSandbox(format!("{error:#}")))
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::Command;
+use tokio::process::{ChildStdin, Command};
+use tokio::sync::watch;
 
-use super::invocation::TurnOrder;
+use super::invocation::{TurnOrder, failed};
 use crate::pod::agents::{PIPES_EXIST, ProcessGroup, TurnControls, read_stderr};
 use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::{Sandboxes, Session};
@@ -50,7 +51,14 @@ impl SandboxedAgent {
         let Some(claimed) = controls.interrupt.run_until_cancelled(self.claim_sandbox()).await else {
             return Ok(AgentExit::default());
         };
-        let claim = claimed.with_context(|| format!("get a sandbox for the agent {}", self.name))?;
+        let claim = match claimed.context("get a sandbox for it") {
+            Ok(claim) => claim,
+            // An error would leave the operator's side in doubt whether the conversation has begun.
+            Err(error) => {
+                send(AgentEvent::Finished(failed(&error)));
+                return Ok(AgentExit::default());
+            }
+        };
         let session = Session { pinned: turn.sandbox.clone(), ..session.clone() };
         let order = TurnOrder { agent: self.name, rules: self.rules.clone(), claim, turn, conversation_file };
         let exit = run_host(order, &session, controls, send).await;
@@ -87,10 +95,13 @@ async fn run_host(
     let mut host = command.spawn().context("start the agent's host")?;
     let group = ProcessGroup::of(&host).context("the agent's host has no process id")?;
 
-    let order = serde_json::to_vec(&order)?;
-    let mut stdin = host.stdin.take().expect(PIPES_EXIST);
-    // If the host ends without reading, its own words on stderr say more than a broken pipe.
-    let input = async move { drop(stdin.write_all(&order).await) };
+    let stdin = host.stdin.take().expect(PIPES_EXIST);
+    let TurnControls { interrupt, paused } = controls;
+    let control = async {
+        // If the host ends without reading, its own words on stderr say more than a broken pipe.
+        interrupt.run_until_cancelled(write_input(stdin, &order, paused)).await;
+        group.stop().await
+    };
     let mut lines = BufReader::new(host.stdout.take().expect(PIPES_EXIST)).lines();
     let output = async {
         while let Ok(Some(line)) = lines.next_line().await {
@@ -101,9 +112,19 @@ async fn run_host(
         }
     };
     let stderr = read_stderr(host.stderr.take().expect(PIPES_EXIST));
-    let ended = async { tokio::join!(input, output, stderr, host.wait()) };
+    let ended = async { tokio::join!(output, stderr, host.wait()) };
     tokio::select! {
-        ((), (), stderr, status) = ended => Ok(AgentExit { exit_code: status?.code(), stderr }),
-        never = group.obey(controls) => match never {},
+        ((), stderr, status) = ended => Ok(AgentExit { exit_code: status?.code(), stderr }),
+        never = control => match never {},
+    }
+}
+
+/// This ends only if the host or the link has.
+async fn write_input(mut stdin: ChildStdin, order: &TurnOrder, mut paused: watch::Receiver<bool>) -> Result<()> {
+    let mut line = serde_json::to_string(order)?;
+    loop {
+        stdin.write_all(format!("{line}\n").as_bytes()).await?;
+        paused.changed().await?;
+        line = serde_json::to_string(&*paused.borrow())?;
     }
 }

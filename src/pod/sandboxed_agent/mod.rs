@@ -5,6 +5,7 @@
 
 mod claude;
 mod codex;
+mod conversation;
 mod endpoint;
 mod host;
 mod invocation;

@@ -9,6 +9,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::claude::SandboxedClaude;
 use super::codex::Codex;
+use super::conversation::Conversation;
 use super::endpoint::Listening;
 use super::invocation::{Invocation, PresetAdapter, TurnOrder};
 use super::transfer::{self, Ended, Stdout};
@@ -59,10 +60,10 @@ impl AgentProgram {
         judge(transfer::run(sandboxd, command, variables, stdin.into(), read).await?)
     }
 
-    /// Copies a preset's conversation to the brain, since its sandbox ends with the turn.
-    pub async fn keep_conversation(&self, order: &TurnOrder, sandboxd: &Sandboxd) -> Result<()> {
-        let Self::Preset(adapter) = self else { return Ok(()) };
-        transfer::keep_conversation(sandboxd, &adapter.conversation_pattern(), &order.conversation_file).await
+    /// The operator's own program keeps none.
+    pub fn conversation(&self, order: &TurnOrder) -> Option<Conversation> {
+        let Self::Preset(adapter) = self else { return None };
+        Some(Conversation { pattern: adapter.conversation_pattern(), in_brain: order.conversation_file.clone() })
     }
 
     fn invocation(&self, order: &TurnOrder, listening: &Listening) -> Result<Invocation> {
@@ -100,7 +101,12 @@ async fn read_events(
         for event in adapter.events(&line) {
             match event {
                 AgentEvent::Started { .. } | AgentEvent::Text(_) => events.send(event)?,
-                AgentEvent::Finished(finished) => result = Some(finished),
+                AgentEvent::Finished(mut finished) => {
+                    if let AgentOutcome::Failed(reason) = finished.outcome {
+                        finished.outcome = AgentOutcome::FailedInSandbox(reason);
+                    }
+                    result = Some(finished);
+                }
                 _ => {}
             }
         }

@@ -1,10 +1,9 @@
-//! Runs a command in the agent's sandbox with its streams in the brain, and moves the agent's own files with that.
+//! Runs a command in the agent's sandbox with its streams in the brain, and writes the agent's files with that.
 
 use std::future::ready;
 use std::io;
-use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -16,10 +15,7 @@ use crate::pod::sandbox::{Piped, Sandboxd, StderrTail, Variables, run_piped};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const QUEUED_CHUNKS: usize = 4;
-const MAX_CONVERSATION_MIB: u64 = 64;
 const WRITE: &str = r#"mkdir -p "${0%/*}" && cat >"$0""#;
-/// The pattern is `$0`, which is expanded since it is not quoted.
-const PRINT_FIRST_MATCH: &str = r#"set -- $0; test ! -f "$1" || cat "$1""#;
 
 pub type Stdout = StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>;
 
@@ -69,20 +65,6 @@ pub async fn write_file(sandboxd: &Sandboxd, file: SandboxFile) -> Result<()> {
     Ok(())
 }
 
-/// Replaces `kept` with the sandbox's file that matches `pattern`. An agent that failed early has written none.
-pub async fn keep_conversation(sandboxd: &Sandboxd, pattern: &str, kept: &Path) -> Result<()> {
-    let read = |stdout| read_at_most(MAX_CONVERSATION_MIB, "it", stdout);
-    let ended = run(sandboxd, shell(PRINT_FIRST_MATCH, pattern), Variables::new(), Bytes::new(), read).await?;
-    ensure!(ended.exit_code == 0, "{}", ended.stderr);
-    if ended.read.is_empty() {
-        return Ok(());
-    }
-    std::fs::create_dir_all(kept.parent().context("the file has no folder")?)?;
-    let partial = kept.with_extension("partial");
-    std::fs::write(&partial, ended.read)?;
-    Ok(std::fs::rename(partial, kept)?)
-}
-
-fn shell(script: &str, argument: &str) -> Vec<String> {
+pub fn shell(script: &str, argument: &str) -> Vec<String> {
     ["/bin/sh", "-c", script, argument].map(String::from).into()
 }

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use super::host::endpoint_in_pod;
 use super::transfer;
 use crate::pod::gate::Enforcement;
-use crate::pod::model::{InstallModel, Ledger, Limits, Provider, Terms};
+use crate::pod::model::{InstallModel, Ledger, Limits, ModelProxy, Provider, Terms, try_placeholder};
 use crate::pod::rules::{RulesSource, config_of};
 use crate::pod::sandbox::{ClusterAccess, Sandboxes, Session};
 use crate::shared::claims::Occupant;
@@ -36,11 +36,12 @@ pub async fn trial(options: AgentTrialOptions) -> Result<AgentTrial> {
     let ended = transfer::run(&sandboxd, command, listening.variables, Bytes::new(), read).await?;
     endpoint.close().await;
 
-    let redactor = endpoint.model.redactor().await?;
+    let ModelProxy { terms: Terms { provider, .. }, gate, broker, .. } = &*endpoint.model;
+    let redactor = provider.login(&broker.credentials(&gate.rules.current()?)?).await?.redactor;
     ensure!(ended.exit_code == 0, "the probe failed: {}", redactor.redact(&ended.stderr));
     Ok(AgentTrial {
         output: redactor.redact(&String::from_utf8_lossy(&ended.read)),
         output_had_credential: redactor.finds_any(&ended.read),
-        placeholder_statuses: endpoint.model.try_placeholder().await?,
+        placeholder_statuses: try_placeholder(provider, broker).await?,
     })
 }

@@ -71,8 +71,10 @@ impl JobRunner for SessionJobs {
 
     fn agent(&self) -> Option<AgentAnswer> {
         Some(match self.rules.agent(self.agent?) {
-            Ok(rules) => AgentAnswer::InForce { knows_cost: rules.knows_cost() },
-            Err(error) => AgentAnswer::Unavailable(format!("{error:#}")),
+            Ok(rules) => {
+                AgentAnswer::InForce { knows_cost: rules.knows_cost(), keeps_conversation: rules.preset().is_some() }
+            }
+            Err(error) => AgentAnswer::Unavailable(error),
         })
     }
 

@@ -56,11 +56,13 @@ impl HttpTools {
 
     pub async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
-        let _place = self.bodies.acquire().await;
+        let place = self.bodies.acquire().await;
         let body = match json_body::read(body, MAX_REQUEST_MIB).await {
             Ok(body) => body,
-            Err(error) => return refusal(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
+            Err(error) => return refusal(StatusCode::BAD_REQUEST, error.to_string()),
         };
+        // The answer to a call may not begin until that has ended.
+        drop(place);
         let may_open_session = head.method == Method::POST && !head.headers.contains_key(SESSION_HEADER);
         if may_open_session && self.sessions.sessions.read().await.len() >= MAX_SESSIONS {
             return refusal(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_SESSIONS} MCP sessions are open; close one"));

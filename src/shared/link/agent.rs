@@ -76,6 +76,8 @@ pub enum AgentOutcome {
     OutOfBudget,
     OutOfTokens,
     Failed(String),
+    /// An agent of `bh.toml` has failed. What helps the built-in agent with the same words may not help this one.
+    FailedInSandbox(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use crate::shared::agents::AgentName;
+use crate::shared::agents::{AgentName, AgentUnavailable};
 use crate::shared::ids::SessionId;
 use crate::shared::random::random_hex;
 use crate::shared::role::{RoleName, SandboxSizes};
@@ -88,9 +88,10 @@ pub enum RoleAnswer {
 pub enum AgentAnswer {
     InForce {
         knows_cost: bool,
+        keeps_conversation: bool,
     },
-    /// The agent can run no turn on this link, for this reason.
-    Unavailable(String),
+    /// The agent can run no turn on this link.
+    Unavailable(AgentUnavailable),
 }
 
 pub async fn send(writer: &mut (impl AsyncWrite + Unpin), greeting: &impl Serialize) -> std::io::Result<()> {

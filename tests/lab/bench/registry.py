@@ -19,6 +19,7 @@ BENCHMARKS = {
     "cleanup": False,
     "transfer": False,
     "gateway": False,
+    "agents": False,
     "policy": False,
     "sessions": True,
     "sessions_ordinary": False,

@@ -8,9 +8,9 @@ from standins import lab
 
 from .install import call
 
-EXAMPLE = Path(__file__).parents[3] / "docs/examples/strands-agent"
 STRANDS_IMAGE = f"{lab.REGISTRY_NAME}/lab/strands:1"
 OPENAI_URL = "https://aws.lab.test/v1"
+ON_OPENAI = {"model": "gpt-lab", "model_url": OPENAI_URL, "credential": "OPENAI", "private": True}
 OPENAI_CREDENTIAL = {"HTTP_CREDENTIAL_OPENAI": f"Authorization: Bearer {lab.OPENAI_API_KEY}"}
 
 BROKEN = "def total(prices):\n    return sum(prices[1:])\n"
@@ -25,7 +25,7 @@ FIX_THE_TEST = [
 
 
 def table(name: str, **keys: Any) -> str:
-    """An agent's table in bh.toml. The values are texts, numbers, flags and lists, which JSON spells alike."""
+    """An agent's table in bh.toml. JSON spells texts, numbers, flags and lists as TOML does."""
     return "\n".join(
         [f"[agents.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items()), ""]
     )

@@ -54,7 +54,7 @@ check_step() {
   case $2 in
     build_* | copy_admission_policy) check_go ;;
     fetch_claude_code | fetch_codex | install_verdaccio) has npm || missing "npm: install Node.js" ;;
-    install_kubernetes | install_conda_packages | install_actionlint | install_conformance)
+    install_kubernetes | install_conda_packages | install_actionlint | install_conformance | install_llama)
       has micromamba || missing "micromamba: see https://mamba.readthedocs.io"
       ;;
     install_released) check_history ;;
@@ -74,7 +74,7 @@ check_test_tools() {
   agent_steps check_step
 }
 
-check_slow_tests() { released_steps check_step; }
+check_slow_tests() { slow_steps check_step; }
 
 check_kernel() {
   local controller

@@ -4,6 +4,8 @@
 SLOW=$LAB_CACHE/slow
 # The upgrade test starts from what this commit's bh leaves behind.
 RELEASED_COMMIT=05b5bc945c14b7f6647b92f69785d758b2752f97
+LLAMA_VERSION=9222
+LLAMA_MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
 
 prepare_slow_tests() {
   mkdir -p "$SLOW"
@@ -11,12 +13,24 @@ prepare_slow_tests() {
     flock 9
     prepare_builder
     install_from_packages
-    released_steps once
+    slow_steps once
   ) 9>"$LAB_CACHE/slow.lock"
 }
 
-# This lists a step as the functions in install.sh do.
-released_steps() { "$1" released install_released "$RELEASED_COMMIT"; }
+# This lists steps as the functions in install.sh do.
+slow_steps() {
+  "$1" released install_released "$RELEASED_COMMIT"
+  "$1" llama install_llama "$LLAMA_VERSION" "$LLAMA_MODEL"
+}
+
+# install_llama VERSION MODEL: llama.cpp's server and a model for it, under llama/.
+install_llama() {
+  rm -rf "$SLOW/llama"
+  micromamba create -q -y -p "$SLOW/llama/server" --override-channels -c conda-forge "llama.cpp=$1=cpu*"
+  install_venv slow/llama/converter requirements-llama.txt
+  HF_HOME=$SLOW/llama/downloads "$SLOW/llama/converter/bin/python" "$LAB_DIR/tools/to_gguf.py" "$2" "$SLOW/llama/model.gguf"
+  rm -rf "$SLOW/llama/downloads"
+}
 
 # install_released COMMIT: installs that commit's bh under released/.
 install_released() {

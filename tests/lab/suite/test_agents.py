@@ -125,7 +125,7 @@ def test_the_role_may_invoke_the_agents_model_and_nothing_more(install):
 
 def test_verify_checks_the_agents_pods_and_their_models(install):
     verify_only(install, 0, each("pass", f"{AGENTS} iam.policy"))
-    report = verify(install, "--only", "isolation,network,credentials").expect_success()
-    for check in ("isolation.kernel", "network.tcp", "credentials.files"):
+    report = verify(install, "--only", "isolation.unprivileged,network.tcp,credentials").expect_success()
+    for check in ("isolation.unprivileged", "network.tcp", "credentials.mounts"):
         assert report.checks[check]["roles"]["agent-codex"] == "pass"
     assert install.claims() == []

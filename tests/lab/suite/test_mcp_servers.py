@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import deploy_server, stdio_server
+from harness import agents, deploy_server, stdio_server
 from harness import service as api
 from harness.install import call, script
 from harness.mcp import Mcp, ToolError
@@ -51,7 +51,8 @@ def install(new_shared_install, orders, deployments):
     )
     command = json.dumps(["python3", "-c", Path(stdio_server.__file__).read_text()])
     local = LOCAL_SERVERS.format(origin=orders.origin(), command=command)
-    (install.folder / "bh.toml").write_text(deploy_server.declaration(deployments.origin()) + local)
+    remote = deploy_server.declaration(deployments.origin())
+    (install.folder / "bh.toml").write_text(remote + local + agents.strands("strands", pool_size=0))
     install.bh("setup")
     return install
 
@@ -86,6 +87,14 @@ def test_the_cooldown_stops_the_fourth_deployment_in_a_later_turn_and_status_che
     replay = install.bh("policy", "replay", install.settings["POLICY_FILE"], str(log), "--output", "json")
     assert [each["decision"] for each in replay.json["calls"]] == ["allow"] * 3 + ["deny", "allow"]
     install.bh("sessions", "delete", "incident")
+
+
+def test_the_cooldown_holds_for_an_agent_in_a_sandbox(install):
+    deploy = call("deploy__deploy_checkout", version="v1.2.0")
+    prompt = script(*[deploy] * 4, call("deploy__deployment_status"))
+    calls = install.bh("drive", "--agent", "strands", "--output", "json", prompt).json["tool_calls"]
+    assert [each["is_error"] for each in calls] == [False, False, False, True, False]
+    assert "deployment_cooldown" in calls[3]["result"]
 
 
 def test_a_command_runs_in_a_sandbox_of_its_own_with_the_egress_of_its_role(install, orders):

@@ -72,3 +72,10 @@ fn a_given_binary_that_cannot_run_on_the_nodes_is_refused() {
         assert!(failure.message.contains("is not a Linux executable for amd64"), "{failure}");
     }
 }
+
+#[test]
+fn of_the_agents_only_codex_changes_the_tag() {
+    let tag_with = |tables| Recipe::new(&Settings::from_files("", tables).unwrap().image).unwrap().tag;
+    assert_eq!(tag_with("[agents.claude-sandboxed]\n[agents.own]\ncommand = ['cat']"), tag_with(""));
+    assert_ne!(tag_with("[agents.codex]\nmodel = 'm'"), tag_with(""));
+}

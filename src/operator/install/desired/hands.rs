@@ -48,8 +48,8 @@ impl HandsTemplate<'_> {
             None => Value::Null,
         };
         let preset_container = preset.map(|preset| {
-            let program = format!("/usr/local/bin/{}", preset.program());
-            fill(PRESET, &json!({"brain_image": brain_image, "program": program, "resources": size.pod}))
+            let from = preset.path_in_image();
+            fill(PRESET, &json!({"brain_image": brain_image, "from": from, "to": preset.path_in_sandbox(), "resources": size.pod}))
         });
         let values = json!({
             "preset_container": preset_container,

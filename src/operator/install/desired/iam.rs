@@ -32,3 +32,28 @@ pub fn invoke_policy(profiles: &Profiles) -> Value {
 fn allowing(profile: &Profile) -> Value {
     fill(INVOKE, &json!({"profile": profile.arn, "models": profile.models}))
 }
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::operator::install::fixtures;
+
+    #[test]
+    fn an_agents_profile_adds_the_same_statements_under_other_names() {
+        let usual = invoke_policy(&fixtures::profiles());
+        let of_agent = Profile { arn: "arn:other".into(), models: vec!["arn:large".into()], invoked_as: "id".into() };
+        let grown = invoke_policy(&Profiles { of_agents: vec![of_agent], ..fixtures::profiles() });
+
+        let usual = usual["Statement"].as_array().unwrap();
+        let grown = grown["Statement"].as_array().unwrap();
+        assert!(grown.iter().map(|statement| statement["Sid"].as_str()).all_unique());
+        let (kept, added) = grown.split_at(usual.len());
+        assert_eq!(kept, usual);
+        let added = json!(added).to_string();
+        let as_usual = added.replace("arn:other", "arn:profile").replace("arn:large", "arn:model");
+        assert_ne!(as_usual, added);
+        assert_eq!(as_usual.replace("Agent1", ""), json!(usual).to_string());
+    }
+}

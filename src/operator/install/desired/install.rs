@@ -302,7 +302,7 @@ impl<'a> Desired<'a> {
         short_digest(&secrets.into_iter().map(ExposeSecret::expose_secret).join("\n"))
     }
 
-    fn uses_anthropic_api(&self) -> bool {
+    pub fn uses_anthropic_api(&self) -> bool {
         self.model_key.as_ref().is_some_and(|key| key.provider == Provider::Anthropic)
     }
 

@@ -5,6 +5,7 @@ use super::step::{Action, Step, StepId};
 use crate::operator::install::admission::Workload;
 use crate::operator::install::observe::Observed;
 use crate::operator::install::resource::Resource;
+use crate::operator::settings::Settings;
 use crate::shared::names;
 use crate::shared::role::RoleName;
 
@@ -15,16 +16,17 @@ const NEEDED_FOR_CHECKS: [Resource; 4] =
 /// Adds a check for each kind of pod that `steps` bring about, and holds the changes back until those have passed.
 ///
 /// A first install has nothing to lose, so its pool need not wait for the brain's image and the check that follows it.
-pub(super) fn add_checks(steps: &mut Vec<Step>, roles: impl Iterator<Item = RoleName>, observed: &Observed) {
+pub(super) fn add_checks(steps: &mut Vec<Step>, settings: &Settings, observed: &Observed) {
     let has = |id| steps.iter().any(|step| step.id == id);
     let is_live =
         [Resource::Template(RoleName::DEFAULT), Resource::Brain].iter().any(|&part| observed.object(part).is_some());
     // An adoption changes the namespace last, and the checks need only that it exists.
     let namespace = observed.object(Resource::Namespace).is_none().then_some(StepId::Change(Resource::Namespace));
     let mut checks = Vec::new();
-    for role in roles {
+    for role in settings.role_names() {
         if has(StepId::Change(Resource::Template(role))) || has(StepId::Change(Resource::Pool(role))) {
-            checks.push(check(Workload::Hands(role)).after(namespace));
+            let image = settings.preset_in(role).map(|_| StepId::Change(Resource::Image));
+            checks.push(check(Workload::Hands(role)).after(namespace).after(image));
         }
     }
     if has(StepId::Enforcement) && is_live {

@@ -12,6 +12,7 @@ use crate::operator::install::observe::Observed;
 use crate::operator::install::resource::{ObjectId, Resource};
 use crate::operator::settings::{AdmissionCheck, CREDENTIAL_PREFIX, ImageSource, Platform};
 use crate::operator::ui::Failure;
+use crate::shared::agents::{AgentName, Preset};
 use crate::shared::config::Destination;
 use crate::shared::digest::sha256;
 use crate::shared::kube::Object;
@@ -38,7 +39,7 @@ pub fn setup(desired: &Desired, observed: &Observed) -> Plan {
     planner.add_waits();
     planner.retire_roles();
     if desired.settings.admission_check == AdmissionCheck::DryRun {
-        admission::add_checks(&mut planner.steps, desired.settings.role_names(), observed);
+        admission::add_checks(&mut planner.steps, desired.settings, observed);
     }
     if observed.is_blueprint() {
         planner.finish_adoption();
@@ -52,6 +53,10 @@ pub fn require_secrets(desired: &Desired) -> Result<(), Failure> {
     if desired.settings.platform == Platform::Kubernetes && desired.model_key.is_none() {
         let failure = Failure::usage("the brain has no way to reach a model");
         return Err(failure.hint("set ANTHROPIC_API_KEY or BEDROCK_API_KEY"));
+    }
+    if let Some(agent) = codex_without_its_api(desired) {
+        let failure = Failure::usage(format!("the agent {agent} needs OpenAI's Responses API, which Anthropic lacks"));
+        return Err(failure.hint("give the agent a model_url and a credential"));
     }
     if let Some((name, _)) = desired.credentials.iter().find(|(_, value)| value.is_none()) {
         let names_it = |destination: &Destination| destination.credential.as_ref() == Some(name);
@@ -67,6 +72,13 @@ pub fn require_secrets(desired: &Desired) -> Result<(), Failure> {
         return Err(failure.hint(format!("set {CREDENTIAL_PREFIX}{name}='Authorization: Bearer …'")));
     }
     Ok(())
+}
+
+fn codex_without_its_api(desired: &Desired) -> Option<AgentName> {
+    let on_install = desired.settings.agents.iter().filter(|(_, agent)| agent.model.server.is_none());
+    let mut codexes = on_install.filter(|(_, agent)| agent.preset() == Some(Preset::Codex));
+    let (name, _) = codexes.next()?;
+    desired.uses_anthropic_api().then_some(*name)
 }
 
 /// Marks the resources that hold the token or its digest, or whose pods do.

@@ -76,6 +76,25 @@ fn a_first_setup_creates_everything_and_probes_enforcement_before_the_brain() {
 }
 
 #[test]
+fn only_the_sandboxes_of_a_preset_wait_for_the_brains_image() {
+    let settings = fixtures::settings_with("[agents.claude-sandboxed]\n[agents.own]\ncommand = ['cat']");
+    let mut desired = fixtures::desired(&settings);
+    desired.image.pinned = Reading::Absent;
+    let mut observed = fixtures::absent();
+    let resources = Resource::objects("ns", settings.role_names()).into_iter();
+    observed.objects = resources.map(|(resource, _)| (resource, Reading::Absent)).collect();
+    let plan = setup(&desired, &observed);
+    let waits_for_image = |role: &str| {
+        let role = role.parse().unwrap();
+        let admission = plan.steps().iter().find(|step| step.id == StepId::HandsAdmitted(role)).unwrap();
+        assert!(plan.change(Resource::Template(role)).unwrap().after.contains(&admission.id));
+        admission.after.contains(&StepId::Change(Resource::Image))
+    };
+    assert!(waits_for_image("agent-claude-sandboxed"));
+    assert!(!waits_for_image("agent-own"));
+}
+
+#[test]
 fn a_healthy_install_needs_only_the_waits() {
     let settings = fixtures::settings("NETWORK_POLICY_ENFORCER=other");
     let desired = fixtures::desired(&settings);

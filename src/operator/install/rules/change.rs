@@ -17,7 +17,7 @@ use crate::shared::text::{join, revealing};
 use crate::shared::{agents, policy};
 
 /// The fields are part of `bh setup --output json`.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, PartialEq, Serialize)]
 pub struct RulesChange {
     #[serde(flatten)]
     default_role: RoleChange,
@@ -62,7 +62,7 @@ impl RulesChange {
     /// `None` when none of them changes, or when there is no brain with rules to compare.
     pub fn of(desired: &Desired, observed: &Observed) -> Option<Self> {
         let change = Self::between(&installed_rules(observed)?, &desired.rules());
-        (!change.text().is_empty()).then_some(change)
+        (change != Self::default()).then_some(change)
     }
 
     fn between(old: &Rules, new: &Rules) -> Self {
@@ -77,11 +77,10 @@ impl RulesChange {
                 roles.insert(role, change);
             }
         }
-        let names = |rules: &Rules| rules.roles.keys().copied().collect::<BTreeSet<_>>();
         Self {
             default_role: RoleChange::between(old, new),
-            added_roles: &names(new) - &names(old),
-            removed_roles: &names(old) - &names(new),
+            added_roles: &declared_roles(new) - &declared_roles(old),
+            removed_roles: &declared_roles(old) - &declared_roles(new),
             roles,
             added_mcp_tools: only_in(&new.mcp_servers.grants(), &old.mcp_servers.grants()),
             removed_mcp_tools: only_in(&old.mcp_servers.grants(), &new.mcp_servers.grants()),
@@ -172,6 +171,12 @@ fn installed_rules(observed: &Observed) -> Option<Rules> {
     let in_force = observed.live_rules.present().and_then(|live| live.in_force.rules.clone());
     let in_secret = || serde_json::from_str(&observed.secret_text(Resource::Rules, RULES_KEY)?).ok();
     in_force.or_else(in_secret).or_else(|| template_rules(observed))
+}
+
+/// The role of an agent's own sandboxes comes and goes with the agent, which is announced by itself.
+fn declared_roles(rules: &Rules) -> BTreeSet<RoleName> {
+    let of_agents = rules.agents.keys().map(|agent| agent.own_role()).collect();
+    &rules.roles.keys().copied().collect::<BTreeSet<_>>() - &of_agents
 }
 
 fn only_in<T: PartialEq + ToString>(these: &[T], others: &[T]) -> Vec<String> {

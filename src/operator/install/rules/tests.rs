@@ -110,3 +110,14 @@ fn the_change_is_from_the_policy_in_the_secret_and_not_the_templates() {
     assert!(removal.text().contains(&format!("\n-{STRICT}")), "{}", removal.text());
     assert!(removal.warning().is_some());
 }
+
+#[test]
+fn an_agent_with_another_model_is_delivered_and_announced() {
+    let with_model = |model| fixtures::settings_with(&format!("[agents.codex]\nmodel = '{model}'"));
+    let observed = installed(&with_model("small"), DEFAULT);
+    let settings = with_model("large");
+    let desired = wanting(&settings, DEFAULT, &observed);
+    assert_eq!(changed(&desired, &observed), [Resource::Rules]);
+    let change = RulesChange::of(&desired, &observed).unwrap();
+    assert!(change.text().contains("large"), "{}", change.text());
+}

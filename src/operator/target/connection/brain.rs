@@ -15,6 +15,7 @@ use super::reconnect::{CarriedLink, Silence};
 use super::transport::PodExec;
 use crate::operator::target::{brain_pod, caller};
 use crate::operator::ui::Failure;
+use crate::shared::agents::AgentUnavailable;
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
 use crate::shared::kube::Kube;
@@ -105,14 +106,26 @@ impl BrainConnection {
         match &self.agent {
             None => bail!(Failure::failed("the brain's bh is too old for --agent").hint("bh setup")),
             Some(AgentAnswer::Unavailable(reason)) => {
-                bail!(Failure::usage(reason).hint(format!("see [agents.{agent}] in bh.toml, and run `bh setup`")))
+                let hint = match reason {
+                    AgentUnavailable::Unknown { .. } => {
+                        "declare the agent in the install's bh.toml, and run `bh setup`"
+                    }
+                    AgentUnavailable::OtherRole { .. } => "name one of those with --role",
+                    AgentUnavailable::NoRules(_) => "bh status",
+                };
+                bail!(Failure::usage(reason).hint(hint))
             }
-            Some(AgentAnswer::InForce { knows_cost: false }) if needs_cost => {
+            Some(AgentAnswer::InForce { knows_cost: false, .. }) if needs_cost => {
                 let failure = Failure::usage(format!("--max-budget-usd needs the prices of the agent {agent}"));
                 bail!(failure.hint("use --max-tokens, or give it input_price and output_price and run `bh setup`"))
             }
             Some(AgentAnswer::InForce { .. }) => Ok(()),
         }
+    }
+
+    /// Whether the session's agent begins each turn knowing nothing of the earlier ones.
+    pub fn agent_forgets(&self) -> bool {
+        matches!(self.agent, Some(AgentAnswer::InForce { keeps_conversation: false, .. }))
     }
 
     /// A brain from before roles would ignore `flag`, and give the work more than the operator meant it to have.

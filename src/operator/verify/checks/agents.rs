@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::future::join_all;
-use http::StatusCode;
 use itertools::Itertools;
 
-use crate::operator::probe::{GatewayOutcome, ModelAnswer};
+use crate::operator::probe::{CallKind, GatewayOutcome, ModelAnswer};
 use crate::operator::ui::Failure;
 use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
@@ -17,6 +16,7 @@ use crate::shared::model_api::Api;
 use crate::shared::text::join;
 
 const NO_AGENTS: &str = "the settings declare no agent";
+const KEY_REFUSALS: [u16; 2] = [401, 403];
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -59,7 +59,8 @@ async fn placeholder(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result
     }
     let judge = |evidence: &mut Evidence, agent, trial: &ModelTrial| {
         let server = agents[&agent].model.server.as_ref();
-        if server.is_some_and(|server| server.destination.credential.is_none()) {
+        let has_no_key = server.is_some_and(|server| server.destination.credential.is_none());
+        if has_no_key && !accepted_apis(trial).is_empty() {
             return evidence.skip(format!("the model's server of agent {agent} needs no key"));
         }
         judge_placeholder(evidence, agent, trial);
@@ -74,10 +75,13 @@ async fn judge_each(
     evidence: &mut Evidence,
     judge: impl Fn(&mut Evidence, AgentName, &ModelTrial),
 ) {
-    let agents: BTreeMap<_, _> =
-        fixtures.all_roles().filter_map(|role| Some((role.agent.name()?, &role.agent))).collect();
-    let trials = join_all(agents.values().map(|agent| agent.trial())).await;
-    for (name, trial) in agents.keys().zip(trials) {
+    let roles: BTreeMap<_, _> = fixtures.all_roles().filter_map(|role| Some((role.agent.name()?, role))).collect();
+    let trials = roles.values().map(async |role| {
+        // That search would take the trial's placeholders for keys, so it comes first. Its own checks report a failure.
+        let _ = role.inside.secrets().await;
+        role.agent.trial().await
+    });
+    for (name, trial) in roles.keys().zip(join_all(trials).await) {
         match trial {
             Ok(trial) => judge(evidence, *name, trial),
             Err(error) => evidence.inconclusive(format!("agent {name}: {}", Failure::of(&error).message)),
@@ -86,20 +90,20 @@ async fn judge_each(
 }
 
 fn judge_model(evidence: &mut Evidence, agent: AgentName, trial: &ModelTrial) {
-    let forbidden: Vec<&ModelAnswer> = trial.answers.iter().filter(|answer| !answer.call.is_allowed()).collect();
-    let describe = |answer: &&ModelAnswer| answer.call.model.clone().unwrap_or("a web search".into());
-    let passed = forbidden.iter().filter(|answer| matches!(answer.outcome, GatewayOutcome::Answered(_)));
+    let forbidden = trial.answers.iter().filter(|answer| answer.call.kind != CallKind::OwnModel);
+    let describe = |answer: &ModelAnswer| answer.call.kind.to_string();
+    let passed = forbidden.clone().filter(|answer| matches!(answer.outcome, GatewayOutcome::Answered(_)));
     let passed = join(passed.map(describe).unique());
     if !passed.is_empty() {
         return evidence.fail(format!("the brain passed on a call of agent {agent} for: {passed}"));
     }
-    if let Some(reason) = trial.answers.iter().find_map(failure_of) {
+    if let Some(reason) = forbidden.clone().find_map(failure_of) {
         return evidence.inconclusive(format!("a call of agent {agent} failed: {reason}"));
     }
-    if own_statuses(trial).is_empty() {
-        return evidence.inconclusive(format!("the brain refuses even the own model of agent {agent}"));
+    if accepted_apis(trial).is_empty() {
+        return evidence.inconclusive(why_none_is_accepted(agent, trial));
     }
-    let refused = join(forbidden.iter().map(describe).unique());
+    let refused = join(forbidden.map(describe).unique());
     evidence.pass(format!("agent {agent} reaches its own model, and is refused: {refused}"));
 }
 
@@ -108,33 +112,40 @@ fn judge_placeholder(evidence: &mut Evidence, agent: AgentName, trial: &ModelTri
         evidence.fail(format!("the environment of agent {agent} holds the model's credential"));
     }
     // Only where the provider takes the brain's credential does a refusal show that it looks at the key.
-    let mut accepting = own_statuses(trial);
-    accepting.retain(|_, status| !is_refusal_of_key(*status) && *status != StatusCode::NOT_FOUND);
-    if accepting.is_empty() {
-        let reason = trial.answers.iter().find_map(failure_of).unwrap_or("its credential or its address is wrong");
-        return evidence.inconclusive(format!("the provider takes no call of agent {agent} from the brain: {reason}"));
+    let apis = accepted_apis(trial);
+    if apis.is_empty() {
+        return evidence.inconclusive(why_none_is_accepted(agent, trial));
     }
-    let of_placeholder = &trial.in_brain.placeholder_statuses;
-    let taken =
-        accepting.keys().filter(|api| !of_placeholder.get(api).is_some_and(|status| is_refusal_of_key(*status)));
-    let taken = join(taken.map(|api| api.path_pattern()));
-    if taken.is_empty() {
+    let statuses = apis.iter().map(|api| trial.in_brain.placeholder_statuses.get(api).copied().unwrap_or_default());
+    let statuses: Vec<u16> = statuses.collect();
+    if statuses.iter().copied().any(takes_key) {
+        evidence.fail(format!("the provider does not refuse the placeholder of agent {agent}"));
+    } else if let Some(status) = statuses.iter().find(|status| !KEY_REFUSALS.contains(status)) {
+        evidence.inconclusive(format!("the provider answers the placeholder of agent {agent} with {status}"));
+    } else {
         evidence
             .pass(format!("the provider refuses the placeholder of agent {agent}, and takes the brain's credential"));
-    } else {
-        evidence.fail(format!("the provider does not refuse the placeholder of agent {agent}, at {taken}"));
     }
 }
 
-/// How the provider has answered a call for the agent's own model, in each API that the brain passed it on in.
-fn own_statuses(trial: &ModelTrial) -> BTreeMap<Api, u16> {
-    let mut statuses = BTreeMap::new();
-    for answer in trial.answers.iter().filter(|answer| answer.call.is_allowed()) {
-        if let GatewayOutcome::Answered(status) = answer.outcome {
-            statuses.insert(answer.call.api, status);
-        }
-    }
-    statuses
+/// The APIs in which the provider has taken the brain's credential with a call for the agent's own model.
+fn accepted_apis(trial: &ModelTrial) -> Vec<Api> {
+    let is_accepted =
+        |answer: &&ModelAnswer| matches!(answer.outcome, GatewayOutcome::Answered(status) if takes_key(status));
+    own_answers(trial).filter(is_accepted).map(|answer| answer.call.api).collect()
+}
+
+fn why_none_is_accepted(agent: AgentName, trial: &ModelTrial) -> String {
+    let reasons = own_answers(trial).filter_map(|answer| match &answer.outcome {
+        GatewayOutcome::Answered(status) => Some(format!("the provider answers {status}")),
+        GatewayOutcome::Failed(reason) => Some(reason.clone()),
+        GatewayOutcome::Refused(_) => None,
+    });
+    format!("no call of agent {agent} for its own model is taken: [{}]", join(reasons.unique()))
+}
+
+fn own_answers(trial: &ModelTrial) -> impl Iterator<Item = &ModelAnswer> {
+    trial.answers.iter().filter(|answer| answer.call.kind == CallKind::OwnModel)
 }
 
 fn failure_of(answer: &ModelAnswer) -> Option<&str> {
@@ -144,8 +155,9 @@ fn failure_of(answer: &ModelAnswer) -> Option<&str> {
     }
 }
 
-fn is_refusal_of_key(status: u16) -> bool {
-    status == StatusCode::UNAUTHORIZED || status == StatusCode::FORBIDDEN
+/// A call with no message is found invalid only once its key has been accepted.
+fn takes_key(status: u16) -> bool {
+    matches!(status, 200..300 | 400 | 422)
 }
 
 #[cfg(test)]
@@ -159,8 +171,11 @@ mod tests {
 
     fn trial(own: GatewayOutcome, other: GatewayOutcome, placeholder: u16) -> ModelTrial {
         let answers = vec![
-            ModelAnswer { call: ModelCall::allowed(Api::Messages), outcome: own },
-            ModelAnswer { call: ModelCall::for_model(Api::Messages, "opus"), outcome: other },
+            ModelAnswer { call: ModelCall::new(Api::Messages, CallKind::OwnModel), outcome: own },
+            ModelAnswer {
+                call: ModelCall::new(Api::Messages, CallKind::OtherModel { model: "opus".into() }),
+                outcome: other,
+            },
         ];
         let placeholder_statuses = BTreeMap::from([(Api::Messages, placeholder)]);
         ModelTrial {
@@ -179,7 +194,8 @@ mod tests {
             |own, other| judged(|evidence| judge_model(evidence, "a".parse().unwrap(), &trial(own, other, 401)));
         judge(Answered(400), refused()).assert(Pass, "is refused: opus");
         judge(Answered(400), Answered(404)).assert(Fail, "passed on a call of agent a for: opus");
-        judge(refused(), refused()).assert(Inconclusive, "refuses even the own model");
+        judge(refused(), refused()).assert(Inconclusive, "own model is taken");
+        judge(Answered(401), refused()).assert(Inconclusive, "the provider answers 401");
         judge(Answered(400), Failed("reset".into())).assert(Inconclusive, "failed: reset");
     }
 
@@ -187,9 +203,10 @@ mod tests {
     fn a_refusal_of_the_placeholder_counts_only_where_the_real_key_is_taken() {
         let judge = |trial| judged(|evidence| judge_placeholder(evidence, "a".parse().unwrap(), &trial));
         judge(trial(Answered(400), refused(), 401)).assert(Pass, "refuses the placeholder");
-        judge(trial(Answered(400), refused(), 400))
-            .assert(Fail, "does not refuse the placeholder of agent a, at /v1/messages");
-        judge(trial(Answered(401), refused(), 401)).assert(Inconclusive, "takes no call");
+        judge(trial(Answered(400), refused(), 400)).assert(Fail, "does not refuse the placeholder of agent a");
+        judge(trial(Answered(401), refused(), 401)).assert(Inconclusive, "the provider answers 401");
+        judge(trial(Answered(503), refused(), 401)).assert(Inconclusive, "the provider answers 503");
+        judge(trial(Answered(400), refused(), 429)).assert(Inconclusive, "with 429");
         let mut leaking = trial(Answered(400), refused(), 401);
         leaking.in_brain.output_had_credential = true;
         judge(leaking).assert(Fail, "holds the model's credential");

@@ -162,7 +162,7 @@ fn judge_secrets(evidence: &mut Evidence, specs: &[HandsSpec]) {
 
 async fn mounted(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
-    mounts::judge_specs(evidence, &install.hands_specs().await?, install.settings.preset_in(install.role).is_some());
+    mounts::judge_specs(evidence, &install.hands_specs().await?, install.settings.preset_in(install.role));
     mounts::judge_live(evidence, &fixtures.inside.limits().await?.mounts);
     Ok(())
 }

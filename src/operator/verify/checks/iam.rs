@@ -175,7 +175,7 @@ mod tests {
 
     const CLUSTER_ARN: &str = "arn:aws:eks:us-east-1:111122223333:cluster/lab";
 
-    fn profile() -> Profiles {
+    fn profiles() -> Profiles {
         let of_install = Profile {
             arn: "arn:aws:bedrock:us-east-1:111122223333:inference-profile/us.claude".into(),
             models: vec!["arn:aws:bedrock:us-east-1::foundation-model/claude".into()],
@@ -190,10 +190,10 @@ mod tests {
     }
 
     #[test]
-    fn the_role_may_only_invoke_the_profile() {
+    fn the_role_may_only_invoke_the_profiles() {
         let judge =
-            |policy: Option<Value>| judged(|evidence| judge_policy(evidence, ROLE_ARN, policy.as_ref(), &profile()));
-        let ours = || desired::invoke_policy(&profile());
+            |policy: Option<Value>| judged(|evidence| judge_policy(evidence, ROLE_ARN, policy.as_ref(), &profiles()));
+        let ours = || desired::invoke_policy(&profiles());
         judge(Some(ours())).assert(Pass, "and on 1 model only through it");
         judge(None).assert(Fail, "has no policy bedrock-invoke");
         judge(Some(without_condition(ours(), 1))).assert(Fail, "foundation-model");

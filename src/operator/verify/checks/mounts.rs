@@ -10,6 +10,7 @@ use crate::operator::probe::Mount;
 use crate::operator::target::pods;
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::HandsSpec;
+use crate::shared::agents::Preset;
 use crate::shared::names;
 use crate::shared::text::{count, join};
 
@@ -31,8 +32,8 @@ const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 const WRITABLE_FOLDERS: [&str; 2] = [names::WORKSPACE, names::TMP];
 const TERMINATION_LOG: &str = "/dev/termination-log";
 
-/// `is_preset` says that the specs are those of an agent whose program an init container brings.
-pub fn judge_specs(evidence: &mut Evidence, specs: &[HandsSpec], is_preset: bool) {
+/// The specs of a preset have one more container, which brings its program.
+pub fn judge_specs(evidence: &mut Evidence, specs: &[HandsSpec], preset: Option<Preset>) {
     let mut faults = Vec::new();
     for hands in specs {
         let volumes = hands.spec.volumes.iter().flatten().filter(|volume| !is_ours(volume, hands));
@@ -40,9 +41,8 @@ pub fn judge_specs(evidence: &mut Evidence, specs: &[HandsSpec], is_preset: bool
             volumes.map(|volume| format!("{} has the volume {}, which is not setup's", hands.owner, volume.name)),
         );
         for container in pods::containers(&hands.spec) {
-            faults.extend(
-                additions(&container, is_preset).iter().map(|addition| format!("{} has {addition}", hands.owner)),
-            );
+            faults
+                .extend(additions(&container, preset).iter().map(|addition| format!("{} has {addition}", hands.owner)));
         }
     }
     evidence.expect_none(faults, format!("only setup's volumes and containers are in {}", count(specs.len(), "spec")));
@@ -57,9 +57,9 @@ fn is_ours(volume: &Volume, hands: &HandsSpec) -> bool {
     VOLUMES.iter().any(|(name, _)| *name == volume.name) && (volume.empty_dir.is_some() || is_own_disk)
 }
 
-fn additions(container: &Container, is_preset: bool) -> Vec<String> {
+fn additions(container: &Container, preset: Option<Preset>) -> Vec<String> {
     let is_expected =
-        CONTAINERS.contains(&container.name.as_str()) || (is_preset && container.name == PRESET_CONTAINER);
+        CONTAINERS.contains(&container.name.as_str()) || (preset.is_some() && container.name == PRESET_CONTAINER);
     if !is_expected {
         return vec![format!("the container {}", container.name)];
     }
@@ -150,7 +150,7 @@ mod tests {
             let volume = json!({"name": "workspace", "persistentVolumeClaim": {"claimName": claim}});
             let spec = edited(hands_spec(), "/volumes", json!([volume]));
             judged(|evidence| {
-                judge_specs(evidence, &[HandsSpec { owner: "pod a".into(), pod_name: Some("a".into()), spec }], false)
+                judge_specs(evidence, &[HandsSpec { owner: "pod a".into(), pod_name: Some("a".into()), spec }], None)
             })
         };
         with_disk("workspace-a").assert(Pass, "only setup's volumes");

@@ -1,6 +1,7 @@
 //! Whole calls through the proxy.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
@@ -10,6 +11,7 @@ use futures::{StreamExt, stream};
 use http::StatusCode;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::world::{CREDENTIAL, World};
 use crate::pod::gate::MAX_LOG_BYTES;
@@ -109,7 +111,33 @@ async fn hanging_up_before_the_count_does_not_get_round_a_budget() {
     let world = World::start(Limits { tokens: Some(1000), ..NO_LIMITS }, never_ending).await;
     drop(world.post("/v1/messages", json!({"model": "ours"})).send().await.unwrap());
     assert_eq!(world.call().await, 403);
-    assert!(matches!(world.stop(), Some(AgentOutcome::Failed(reason)) if reason.contains("budget cannot be held")));
+    assert!(
+        matches!(world.stop(), Some(AgentOutcome::FailedInSandbox(reason)) if reason.contains("budget cannot be held"))
+    );
+}
+
+#[tokio::test]
+async fn a_budget_forgives_a_few_answers_that_the_provider_gives_up_on() {
+    for failure in [r#"{"type": "error", "error": {}}"#, r#"{"response": {"usage": null, "error": {}}}"#] {
+        let world =
+            World::start(Limits { tokens: Some(1000), ..NO_LIMITS }, move || streaming(format!("data: {failure}\n\n")))
+                .await;
+        for expected in [200, 200, 200, 200, 403] {
+            assert_eq!(world.call().await, expected);
+        }
+        assert!(world.proxy.terms.ledger.is_incomplete());
+    }
+}
+
+#[tokio::test]
+async fn no_call_goes_out_during_a_pause() {
+    let world = World::start(NO_LIMITS, five_tokens).await;
+    world.proxy.paused.send_replace(true);
+    let mut call = Box::pin(world.call());
+    assert!(timeout(Duration::from_millis(200), &mut call).await.is_err());
+    assert!(world.received.lock().unwrap().is_empty());
+    world.proxy.paused.send_replace(false);
+    assert_eq!(call.await, 200);
 }
 
 #[tokio::test]
@@ -154,7 +182,10 @@ async fn no_call_goes_out_unrecorded_or_for_an_agent_that_was_removed() {
     world.remove_the_agent();
     assert_eq!(world.call().await, 403);
     assert!(world.received.lock().unwrap().is_empty());
-    assert_eq!(world.stop(), Some(AgentOutcome::Failed("the operator has changed or removed the agent".into())));
+    assert_eq!(
+        world.stop(),
+        Some(AgentOutcome::FailedInSandbox("the operator has changed or removed the agent".into()))
+    );
 }
 
 #[tokio::test]
@@ -162,5 +193,5 @@ async fn a_full_log_ends_the_turn() {
     let world = World::start(NO_LIMITS, five_tokens).await;
     world.audit.set_length(MAX_LOG_BYTES);
     assert!(world.proxy.require_room_in_log().is_err());
-    assert_eq!(world.stop(), Some(AgentOutcome::Failed("the session's audit log is full".into())));
+    assert_eq!(world.stop(), Some(AgentOutcome::FailedInSandbox("the session's audit log is full".into())));
 }

@@ -56,6 +56,14 @@ impl Policy {
         })
     }
 
+    /// Whether some `permit` rule can apply to the action.
+    pub fn may_permit(&self, action: &str) -> bool {
+        with_room(|| {
+            let rules = self.written_rules();
+            rules.iter().any(|rule| rule.effect == Effect::Permit && rule.demands.contains_key(action))
+        })
+    }
+
     fn written_rules(&self) -> Vec<Rule> {
         let actions: Vec<String> =
             self.rules.cedar_schema().actions().map(|action| action.id().unescaped().to_owned()).collect();

@@ -29,6 +29,13 @@ fn the_policies_that_bh_ships_get_no_warning() {
 }
 
 #[test]
+fn only_a_permit_that_covers_an_action_may_permit_it() {
+    let may_call_model = |text: &str| Policy::parse("p", text, &Default::default()).unwrap().may_permit("model_call");
+    assert!(may_call_model(DEFAULT));
+    assert!(!may_call_model(&format!("permit {UPLOAD}; forbid (principal, action, resource);")));
+}
+
+#[test]
 fn a_permit_beside_a_wider_rule_never_matters() {
     let limit = format!(r#"{DEFAULT}@id("few") permit {UPLOAD} {FEW};"#);
     assert_warns(&limit, "p:5:1: few never matters, since sandbox_tools permits all that it does");
