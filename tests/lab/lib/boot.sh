@@ -17,6 +17,8 @@ set -euo pipefail
 . "$LAB_DIR/lib/cluster.sh"
 # shellcheck source=tests/lab/lib/policy.sh
 . "$LAB_DIR/lib/policy.sh"
+# shellcheck source=tests/lab/lib/store.sh
+. "$LAB_DIR/lib/store.sh"
 
 (($$ == 1)) || die "tests/lab/run up starts this script"
 umask 022
@@ -25,8 +27,8 @@ read -r host_pid _ </proc/self/stat
 echo "$host_pid" >"$LAB_STATE/pid"
 
 for stage in seal_mounts refuse_route_out issue_certificates create_network refuse_route_out \
-  start_standins start_outside start_etcd start_registry start_containerd start_docker \
-  start_kubernetes install_addons enforcement_on check_enforcement await_addons; do
+  start_standins start_store start_outside start_etcd start_registry start_containerd start_docker \
+  start_kubernetes install_addons enforcement_on check_enforcement await_addons make_bucket; do
   say "$SECONDS s: $stage"
   "$stage"
 done

@@ -27,6 +27,7 @@ lab_environment() {
     AWS_SECRET_ACCESS_KEY=dummy
     AWS_REGION=us-west-2
     AWS_ENDPOINT_URL=http://10.100.0.3:4566
+    AWS_ENDPOINT_URL_S3=http://10.100.0.3:8333
 
     CLUSTER_NAME=lab
     RUNTIME_CLASS=gvisor

@@ -3,6 +3,7 @@
 
 KUBERNETES_VERSION=1.34.3
 CRUN_VERSION=1.27
+SEAWEEDFS_VERSION=4.18
 ACTIONLINT_VERSION=1.7.12
 CLAUDE_CODE_VERSION=2.1.310
 # The newest Verdaccio needs Node.js 22.
@@ -28,6 +29,7 @@ kubernetes_steps() {
   "$1" kubernetes install_kubernetes "$KUBERNETES_VERSION"
   # Debian's crun is too old for this containerd.
   "$1" crun install_conda_packages "crun=$CRUN_VERSION"
+  "$1" seaweedfs install_conda_packages "seaweedfs=$SEAWEEDFS_VERSION"
 }
 
 go_steps() {
