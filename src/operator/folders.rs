@@ -1,6 +1,6 @@
 //! Where `bh` keeps files on the operator's machine, and how it writes and reads them.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -25,9 +25,39 @@ pub fn cache() -> Result<PathBuf> {
     create_private(xdg_folder("XDG_CACHE_HOME", ".cache")?.join("bh"))
 }
 
-/// A folder for what must last: change sets, sessions or audit logs.
-pub fn state(name: &str) -> Result<PathBuf> {
-    create_private(xdg_folder("XDG_STATE_HOME", ".local/state")?.join("bh").join(name))
+/// Holds what must last: change sets, sessions and audit logs.
+#[derive(Clone, Debug)]
+pub enum StateFolder {
+    /// It holds what this machine keeps by itself.
+    Own,
+    /// It is this machine's copy of a team's store.
+    WorkingCopy(PathBuf),
+}
+
+impl StateFolder {
+    /// A folder in it is made only when it is first used, so a command that keeps nothing needs no writable home.
+    pub fn open(&self, name: &str) -> Result<PathBuf> {
+        let top = match self {
+            Self::Own => xdg_folder("XDG_STATE_HOME", ".local/state")?.join("bh"),
+            Self::WorkingCopy(top) => top.clone(),
+        };
+        create_private(top.join(name))
+    }
+
+    /// The last folder is named as the machine's own is, so `XDG_STATE_HOME` can lead to a copy whose store has gone.
+    pub fn working_copy(&self, name: &str) -> Result<Self> {
+        self.open(&format!("stores/{name}/bh")).map(Self::WorkingCopy)
+    }
+}
+
+/// Closing a file does not free its lock while a child process that is being started still has a copy of it.
+pub struct LockFile(pub File);
+
+impl Drop for LockFile {
+    fn drop(&mut self) {
+        // If this fails, the lock still ends with the file's last copy.
+        let _ = self.0.unlock();
+    }
 }
 
 fn xdg_folder(variable: &str, default_in_home: &str) -> Result<PathBuf> {
@@ -48,6 +78,21 @@ pub fn resolve(flag: &str, folder: &Path) -> Result<PathBuf, Failure> {
     match folder.canonicalize() {
         Ok(path) if path.is_dir() && path.to_str().is_some() => Ok(path),
         _ => Err(Failure::usage(format!("{flag} {} is not a folder", folder.display()))),
+    }
+}
+
+pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("read {}", path.display())),
+    }
+}
+
+pub fn remove_if_present(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("remove {}", path.display())),
     }
 }
 
@@ -105,7 +150,6 @@ pub fn read_versioned<T: DeserializeOwned>(json: &[u8], known_format: u32, name:
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
@@ -123,6 +167,16 @@ mod tests {
         let later = Failure::of(&read(r#"{"format": 2}"#).unwrap_err());
         assert_eq!(later.message, "the record has format 2, and this bh reads format 1");
         assert_eq!(later.hint.as_deref(), Some("upgrade bh"));
+    }
+
+    #[test]
+    fn a_lock_ends_although_its_file_has_a_copy() {
+        let file = NamedTempFile::new().unwrap();
+        let lock = LockFile(file.reopen().unwrap());
+        lock.0.try_lock().unwrap();
+        let _inherited = lock.0.try_clone().unwrap();
+        drop(lock);
+        file.as_file().try_lock().unwrap();
     }
 
     #[test]

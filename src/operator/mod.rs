@@ -13,6 +13,7 @@ mod quantity;
 mod reading;
 mod session;
 mod settings;
+mod store;
 mod target;
 mod template;
 mod turn;

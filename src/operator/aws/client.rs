@@ -56,22 +56,7 @@ macro_rules! client {
 impl Aws {
     /// `timeout` limits each call, retries included.
     pub async fn new(settings: &AwsSettings, timeout: Duration) -> Result<Self, AwsError> {
-        let region = Region::new(settings.region.clone());
-        let retries = RetryConfig::standard()
-            .with_max_attempts(MAX_ATTEMPTS)
-            .with_initial_backoff(MIN_BACKOFF)
-            .with_max_backoff(MAX_BACKOFF);
-        let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .region(region.clone())
-            // Naming the default keeps an empty AWS_PROFILE from selecting a profile called "".
-            .profile_name(settings.profile.as_deref().unwrap_or("default"))
-            .retry_config(retries)
-            .timeout_config(TimeoutConfig::builder().operation_timeout(timeout).build());
-        if let Some(profile) = &settings.profile {
-            // The default chain would pass over a mistyped profile, and act on whichever account it found next.
-            loader = loader.credentials_provider(profile_credentials(profile, region, timeout).await?);
-        }
-        Ok(Self::with_config(loader.load().await, timeout))
+        Ok(Self::with_config(sdk_config(&settings.region, settings.profile.as_deref(), timeout).await?, timeout))
     }
 
     /// The clients of another region, with the same credentials.
@@ -96,6 +81,25 @@ impl Aws {
         let answer = call::read("read the AWS identity", self.sts.get_caller_identity().send()).await?;
         Ok(Identity { account: answer.account.unwrap_or_default(), arn: answer.arn.unwrap_or_default() })
     }
+}
+
+pub async fn sdk_config(region: &str, profile: Option<&str>, timeout: Duration) -> Result<SdkConfig, AwsError> {
+    let region = Region::new(region.to_owned());
+    let retries = RetryConfig::standard()
+        .with_max_attempts(MAX_ATTEMPTS)
+        .with_initial_backoff(MIN_BACKOFF)
+        .with_max_backoff(MAX_BACKOFF);
+    let mut loader = aws_config::defaults(BehaviorVersion::latest())
+        .region(region.clone())
+        // Naming the default keeps an empty AWS_PROFILE from selecting a profile called "".
+        .profile_name(profile.unwrap_or("default"))
+        .retry_config(retries)
+        .timeout_config(TimeoutConfig::builder().operation_timeout(timeout).build());
+    if let Some(profile) = profile {
+        // The default chain would pass over a mistyped profile, and act on whichever account it found next.
+        loader = loader.credentials_provider(profile_credentials(profile, region, timeout).await?);
+    }
+    Ok(loader.load().await)
 }
 
 /// Tries the profile once, alone. Of several calls at once, only the first would be told what is wrong with it.

@@ -17,7 +17,7 @@ mod token;
 pub use access_entries::AccessEntry;
 pub use add_on::UpdateState;
 pub use bedrock::Profile;
-pub use client::{Aws, Identity, Tags};
+pub use client::{Aws, Identity, Tags, sdk_config};
 pub use ecr::Repository;
 pub use eks::{Association, Cluster, TrustPolicy};
 pub use error::AwsError;

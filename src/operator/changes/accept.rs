@@ -82,7 +82,8 @@ impl ApplyOptions {
             Some(folder) => Ok(folders::resolve("--into", folder)?),
             None if set.metadata.imported => {
                 let id = set.id.short();
-                let failure = Failure::usage(format!("change set {id} was imported, so it has no folder here"));
+                let failure =
+                    Failure::usage(format!("change set {id} is from another machine, so it has no folder here"));
                 bail!(failure.hint(format!("bh changes apply {id} --into DIR")))
             }
             None => Ok(set.manifest.folder.clone()),

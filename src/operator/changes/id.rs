@@ -8,7 +8,7 @@ use crate::shared::digest::{is_sha256, sha256};
 const SHORT_DIGITS: usize = 20;
 
 /// The SHA-256 of a change set's manifest. Whoever approves an id thereby approves every byte of the set.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ChangeSetId(String);
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file_state::FileState;
 use super::paths::STAGING_PREFIX;
-use crate::operator::folders::{self, read_versioned, write_json};
+use crate::operator::folders::{StateFolder, read_versioned, write_json};
 use crate::shared::digest::sha256;
 use crate::shared::random::random_hex;
 
@@ -201,7 +201,7 @@ impl Journal {
 
 /// The folder that holds the user's own journals.
 pub fn user_folder() -> Result<PathBuf> {
-    folders::state("applying")
+    StateFolder::Own.open("applying")
 }
 
 /// Finishes every journal in `journals`, and returns the folders in which steps had to be undone.

@@ -24,7 +24,8 @@ pub async fn review_changes(collected: &mut CollectedChanges, review: Review, pr
         return Ok(());
     };
 
-    if review == Review::Ask && printer.can_ask() && !printer.is_json() {
+    let has_folder = !set.metadata.imported;
+    if review == Review::Ask && has_folder && printer.can_ask() && !printer.is_json() {
         // The diff ends with what was left out.
         write_diff(set, |text| printer.styled_note(text))?;
         if printer.confirm("Apply these changes?").await? {
@@ -35,8 +36,9 @@ pub async fn review_changes(collected: &mut CollectedChanges, review: Review, pr
     }
 
     let id = set.id.short();
+    let into = if has_folder { "" } else { " --into DIR" };
     let message =
-        format!("change set {id} ({})\nnext: bh changes show {id}, then bh changes apply {id}", set.summary());
+        format!("change set {id} ({})\nnext: bh changes show {id}, then bh changes apply {id}{into}", set.summary());
     printer.event(Event::ChangeSet { id: set.id.as_str() }, message);
     Ok(())
 }

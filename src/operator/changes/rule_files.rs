@@ -13,7 +13,7 @@ use super::repository;
 use crate::shared::input::{self, MAX_TOOL_FILE_BYTES};
 
 pub const GITIGNORE: &str = ".gitignore";
-const BHIGNORE: &str = ".bhignore";
+pub const BHIGNORE: &str = ".bhignore";
 
 #[derive(Clone, Copy)]
 pub enum RuleSet {

@@ -73,7 +73,7 @@ impl Manifest {
 }
 
 /// What is known about a set besides its content. None of it decides what applying the set writes.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChangeSetMetadata {
     pub created: Option<Timestamp>,
     /// When the set, or the part of it that the user chose, was written to its own folder.
@@ -83,7 +83,7 @@ pub struct ChangeSetMetadata {
     /// When the set was last written to a branch or to another folder, which its session takes no notice of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied_elsewhere: Option<Timestamp>,
-    /// The set came from a file, so whoever made that has chosen the manifest's folder.
+    /// The set came from a file or from another machine, so somebody else has chosen the manifest's folder.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub imported: bool,
     /// Lines on what came back but is not in the set. A file that was renamed to such a name shows only as deleted.
@@ -95,7 +95,7 @@ pub struct ChangeSetMetadata {
 }
 
 /// The paths of which an apply did not take the whole change, each list in order.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Untaken {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<String>,
@@ -142,7 +142,7 @@ impl ChangeSet {
     }
 
     /// The very bytes whose digest is the set's id.
-    pub(super) fn manifest_text(&self) -> io::Result<Vec<u8>> {
+    pub fn manifest_text(&self) -> io::Result<Vec<u8>> {
         fs::read(self.location.join(MANIFEST_FILE))
     }
 
@@ -171,7 +171,7 @@ impl ChangeSet {
         self.save_metadata()
     }
 
-    pub(super) fn save_metadata(&self) -> Result<()> {
+    pub fn save_metadata(&self) -> Result<()> {
         write_json(&self.location.join(METADATA_FILE), &self.metadata)
     }
 
@@ -203,6 +203,11 @@ impl ChangeSet {
             self.copy_content(state, &mut io::sink())?;
         }
         Ok(())
+    }
+
+    /// A set that is only listed from a team's store has none.
+    pub fn has_any_content(&self) -> bool {
+        self.manifest.changes.iter().flat_map(Change::states).any(|state| self.location.join(&state.sha256).exists())
     }
 
     pub(super) fn open_content(&self, state: &FileState) -> io::Result<File> {

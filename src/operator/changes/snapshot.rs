@@ -6,10 +6,11 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::file_state::{FileState, link_target};
+use super::paths;
 
 pub const MAX_FILES: usize = 250_000;
 pub const MAX_CONTENT_BYTES: u64 = 4 << 30;
@@ -47,6 +48,22 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn state(&self, path: &str) -> Option<&FileState> {
         self.entries.get(path).map(|entry| &entry.state)
+    }
+
+    /// Fails unless a snapshot from elsewhere is safe to use, and holds the content that its entries name.
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.entries.len() <= MAX_FILES, "it has more than {MAX_FILES} files");
+        let mut bytes_left = MAX_ARCHIVE_BYTES;
+        for (path, entry) in &self.entries {
+            paths::check_inside(path)?;
+            let state = &entry.state;
+            ensure!(state.is_well_formed(), "{path:?} has no valid digest or mode");
+            ensure!(state.size <= bytes_left, "its files are too large");
+            bytes_left -= state.size;
+            let found = FileState::of_file(state.mode, self.content(entry))?;
+            ensure!(found.sha256 == state.sha256 && found.size == state.size, "{path:?} has another digest");
+        }
+        Ok(())
     }
 
     pub fn content<'a>(&'a self, entry: &'a Entry) -> Box<dyn Read + 'a> {

@@ -13,10 +13,11 @@ use super::compare::compare;
 use super::id::ChangeSetId;
 use super::journal;
 use super::left_out::LeftOut;
+use super::project_folder::ProjectFolder;
 use super::returned::Returned;
 use super::set::{Change, ChangeSet, ChangeSetMetadata, MANIFEST_FILE, METADATA_FILE, Manifest, read_metadata};
 use super::snapshot::Snapshot;
-use crate::operator::folders::{self, write_json};
+use crate::operator::folders::{StateFolder, write_json};
 use crate::operator::ui::Failure;
 use crate::shared::ids::SessionId;
 
@@ -31,21 +32,31 @@ pub struct CollectedChanges {
     pub left_out: LeftOut,
 }
 
+#[derive(Clone)]
 pub struct ChangeSetStore {
     root: PathBuf,
     /// The folder with the journals of applies that are under way or were killed.
     journals: PathBuf,
+    /// In a working copy, a removed set waits in this folder until the team's store has removed it too.
+    removed: Option<PathBuf>,
 }
 
 impl ChangeSetStore {
-    /// Opens the user's own store.
-    pub fn open() -> Result<Self> {
-        Ok(Self::at(folders::state("changes")?, journal::user_folder()?))
+    pub fn open(state: &StateFolder) -> Result<Self> {
+        let own = Self::at(state.open("changes")?, journal::user_folder()?);
+        if matches!(state, StateFolder::Own) {
+            return Ok(own);
+        }
+        Ok(Self { removed: Some(state.open("changes/removed")?), ..own })
     }
 
     /// Opens the store in these folders, which must exist.
     pub fn at(root: PathBuf, journals: PathBuf) -> Self {
-        Self { root, journals }
+        Self { root, journals, removed: None }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     /// Undoes every apply that was killed half-way, and returns the folders in which something had to be undone.
@@ -63,22 +74,23 @@ impl ChangeSetStore {
     /// With `checkpoint_of`, the set is marked as a checkpoint of that session.
     pub fn collect(
         &self,
-        folder: &Path,
+        folder: &ProjectFolder,
         base: &Snapshot,
         returned: &Returned,
         checkpoint_of: Option<&SessionId>,
     ) -> Result<CollectedChanges> {
         let mut left_out = returned.left_out.clone();
-        let changes = compare(folder, base, returned, &mut left_out)?;
+        let changes = compare(folder.rules(), base, returned, &mut left_out)?;
         left_out.sort();
         if changes.is_empty() {
             return Ok(CollectedChanges { set: None, left_out });
         }
-        let manifest = Manifest::new(folder, changes);
+        let manifest = Manifest::new(folder.path(), changes);
         let metadata = ChangeSetMetadata {
             created: Some(Timestamp::now()),
             left_out: left_out.lines(),
             checkpoint_of: checkpoint_of.cloned(),
+            imported: folder.if_here().is_none(),
             ..ChangeSetMetadata::default()
         };
         let set = self.store(&manifest, metadata, [base, &returned.files])?;
@@ -86,13 +98,20 @@ impl ChangeSetStore {
     }
 
     /// Stores a set whose content is in `snapshots`. The same changes may have been collected before.
-    fn store(&self, manifest: &Manifest, metadata: ChangeSetMetadata, snapshots: [&Snapshot; 2]) -> Result<ChangeSet> {
+    fn store(
+        &self,
+        manifest: &Manifest,
+        mut metadata: ChangeSetMetadata,
+        snapshots: [&Snapshot; 2],
+    ) -> Result<ChangeSet> {
         let manifest_text = serde_json::to_vec(manifest)?;
         let id = ChangeSetId::of_manifest(&manifest_text);
+        // A lasting set never becomes a checkpoint, since the next checkpoint would remove it.
+        if self.has(&id) && self.metadata(&id).unwrap_or_default().checkpoint_of.is_none() {
+            metadata.checkpoint_of = None;
+        }
         if let Some(mut earlier) = self.load_intact(&id) {
-            // A lasting set never becomes a checkpoint, since the next checkpoint would remove it.
-            let checkpoint_of = metadata.checkpoint_of.filter(|_| earlier.is_checkpoint());
-            earlier.metadata = ChangeSetMetadata { checkpoint_of, ..metadata };
+            earlier.metadata = metadata;
             earlier.save_metadata()?;
             return Ok(earlier);
         }
@@ -121,7 +140,33 @@ impl ChangeSetStore {
         self.load(id)
     }
 
-    pub(super) fn load_intact(&self, id: &ChangeSetId) -> Option<ChangeSet> {
+    /// Adds a set of a team's store, whose content is fetched when it is needed.
+    pub fn admit_without_content(
+        &self,
+        id: &ChangeSetId,
+        manifest: &[u8],
+        metadata: &ChangeSetMetadata,
+    ) -> Result<ChangeSet> {
+        let staging = self.staging_folder()?;
+        fs::write(staging.path().join(MANIFEST_FILE), manifest)?;
+        write_json(&staging.path().join(METADATA_FILE), metadata)?;
+        ChangeSet::open(id.clone(), staging.path().to_owned())?;
+        self.admit(id, staging)
+    }
+
+    /// Adds a set of another store on this machine, as it is.
+    pub fn admit_copy_of(&self, set: &ChangeSet) -> Result<()> {
+        set.check_content()?;
+        let staging = self.staging_folder()?;
+        for state in set.manifest.changes.iter().flat_map(Change::states) {
+            io::copy(&mut set.open_content(state)?, &mut File::create(staging.path().join(&state.sha256))?)?;
+        }
+        fs::write(staging.path().join(MANIFEST_FILE), set.manifest_text()?)?;
+        write_json(&staging.path().join(METADATA_FILE), &set.metadata)?;
+        self.admit(&set.id, staging).map(drop)
+    }
+
+    pub fn load_intact(&self, id: &ChangeSetId) -> Option<ChangeSet> {
         self.load(id).ok().filter(|set| set.check_content().is_ok())
     }
 
@@ -129,7 +174,7 @@ impl ChangeSetStore {
     pub fn checkpoints_of(&self, session: &SessionId) -> Result<Vec<ChangeSet>> {
         let mut checkpoints = Vec::new();
         for id in self.ids()? {
-            let owner = read_metadata(&self.location(&id)).ok().and_then(|metadata| metadata.checkpoint_of);
+            let owner = self.metadata(&id).ok().and_then(|metadata| metadata.checkpoint_of);
             // A set that was altered is of no use as a checkpoint, and `bh changes list` reports it.
             if owner.as_ref() == Some(session)
                 && let Ok(set) = self.load(&id)
@@ -142,14 +187,15 @@ impl ChangeSetStore {
     }
 
     pub fn ids(&self) -> Result<Vec<ChangeSetId>> {
-        let mut ids = Vec::new();
-        for entry in fs::read_dir(&self.root)? {
-            let name = entry?.file_name().to_string_lossy().into_owned();
-            if let Ok(id) = ChangeSetId::try_from(name) {
-                ids.push(id);
-            }
-        }
-        Ok(ids)
+        ids_in(&self.root)
+    }
+
+    pub fn has(&self, id: &ChangeSetId) -> bool {
+        self.location(id).exists()
+    }
+
+    pub fn metadata(&self, id: &ChangeSetId) -> Result<ChangeSetMetadata> {
+        read_metadata(&self.location(id))
     }
 
     /// Finds the one set whose id starts with the digits that the user gave.
@@ -170,12 +216,48 @@ impl ChangeSetStore {
     }
 
     pub fn remove(&self, id: &ChangeSetId) -> Result<()> {
+        let Some(removed) = &self.removed else { return self.discard(id) };
+        self.forget_removed(id)?;
+        fs::rename(self.location(id), removed.join(id.as_str())).context("remove the change set")
+    }
+
+    /// Removes a set from this machine alone.
+    pub fn discard(&self, id: &ChangeSetId) -> Result<()> {
         fs::remove_dir_all(self.location(id)).context("remove the change set")
+    }
+
+    /// The sets that a team's store has yet to remove.
+    pub fn removed(&self) -> Result<Vec<ChangeSetId>> {
+        self.removed.as_deref().map_or(Ok(Vec::new()), ids_in)
+    }
+
+    pub fn was_removed_as_checkpoint(&self, id: &ChangeSetId) -> bool {
+        let metadata = self.removed.as_ref().and_then(|removed| read_metadata(&removed.join(id.as_str())).ok());
+        metadata.is_some_and(|metadata| metadata.checkpoint_of.is_some())
+    }
+
+    pub fn forget_removed(&self, id: &ChangeSetId) -> Result<()> {
+        let waiting = self.removed.as_ref().map(|removed| removed.join(id.as_str()));
+        match waiting.filter(|waiting| waiting.exists()) {
+            Some(waiting) => fs::remove_dir_all(waiting).context("remove the change set"),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn location(&self, id: &ChangeSetId) -> PathBuf {
         self.root.join(id.as_str())
     }
+}
+
+fn ids_in(folder: &Path) -> Result<Vec<ChangeSetId>> {
+    let mut ids = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if let Ok(id) = ChangeSetId::try_from(name) {
+            ids.push(id);
+        }
+    }
+    Ok(ids)
 }
 
 /// Copies what `snapshot` holds at each changed path into `folder`, under its digest.

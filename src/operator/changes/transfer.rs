@@ -21,7 +21,7 @@ use crate::operator::folders::{self, write_json};
 use crate::operator::ui::Failure;
 
 /// This is room for the most files that a set can have.
-const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
+pub const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
 const MEMBER_MODE: u32 = 0o644;
 
 /// Writes the changes at `paths`, or all of them, to a new file. Returns the id that an import will give them.
@@ -33,25 +33,31 @@ pub fn export(set: &ChangeSet, paths: &[String], file: &Path) -> Result<ChangeSe
     } else {
         serde_json::to_vec(&Manifest::new(&set.manifest.folder, changes.clone()))?
     };
-    let id = ChangeSetId::of_manifest(&manifest);
-    let metadata = serde_json::to_vec(&portable(&set.metadata))?;
+    folders::write_new(file, |out| pack(set, &manifest, &changes, out))?;
+    Ok(ChangeSetId::of_manifest(&manifest))
+}
 
-    folders::write_new(file, |out| {
-        let mut builder = tar::Builder::new(BufWriter::new(out));
-        append(&mut builder, &format!("{}.json", id.as_str()), manifest.len() as u64, manifest.as_slice())?;
-        append(&mut builder, METADATA_FILE, metadata.len() as u64, metadata.as_slice())?;
-        for (digest, state) in contents(&changes) {
-            append(&mut builder, digest, state.size, set.open_content(state)?)?;
-        }
-        builder.into_inner()?.flush()
-    })?;
-    Ok(id)
+/// Writes all of a set whose content has been checked.
+pub fn export_whole(set: &ChangeSet, out: &mut File) -> io::Result<()> {
+    pack(set, &set.manifest_text()?, &set.manifest.changes, out)
+}
+
+fn pack(set: &ChangeSet, manifest: &[u8], changes: &[Change], out: &mut File) -> io::Result<()> {
+    let id = ChangeSetId::of_manifest(manifest);
+    let metadata = serde_json::to_vec(&portable(&set.metadata))?;
+    let mut builder = tar::Builder::new(BufWriter::new(out));
+    append(&mut builder, &format!("{}.json", id.as_str()), manifest.len() as u64, manifest)?;
+    append(&mut builder, METADATA_FILE, metadata.len() as u64, metadata.as_slice())?;
+    for (digest, state) in contents(changes) {
+        append(&mut builder, digest, state.size, set.open_content(state)?)?;
+    }
+    builder.into_inner()?.flush()
 }
 
 /// Checks the set in `file` as a stored one is checked, and adds it to the store.
 pub fn import(file: &Path, store: &ChangeSetStore) -> Result<ChangeSet> {
     let staging = store.staging_folder()?;
-    let id = unpack(file, staging.path()).map_err(|error| {
+    let id = unpack_file(file, staging.path()).map_err(|error| {
         Failure::usage(format!("{} is not a whole change set: {error:#}", file.display()))
             .hint("make it again with `bh changes export`")
     })?;
@@ -61,9 +67,21 @@ pub fn import(file: &Path, store: &ChangeSetStore) -> Result<ChangeSet> {
     }
 }
 
-fn unpack(file: &Path, folder: &Path) -> Result<ChangeSetId> {
+/// Gives a set that the store has without its content the content in `file`, which is checked as in an import.
+pub fn complete(id: &ChangeSetId, file: File, store: &ChangeSetStore) -> Result<()> {
+    let staging = store.staging_folder()?;
+    ensure!(unpack(file, staging.path())? == *id, "it is another change set");
+    write_json(&staging.path().join(METADATA_FILE), &store.metadata(id)?)?;
+    store.admit(id, staging).map(drop)
+}
+
+fn unpack_file(file: &Path, folder: &Path) -> Result<ChangeSetId> {
     ensure!(fs::metadata(file)?.is_file(), "it is not an ordinary file");
-    let mut archive = tar::Archive::new(BufReader::new(File::open(file)?));
+    unpack(File::open(file)?, folder)
+}
+
+fn unpack(file: File, folder: &Path) -> Result<ChangeSetId> {
+    let mut archive = tar::Archive::new(BufReader::new(file));
     // Raw entries, because the tar crate would read a long name of any size into memory.
     let mut members = archive.entries()?.raw(true);
 

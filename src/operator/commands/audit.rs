@@ -1,5 +1,6 @@
 //! `bh audit`: shows the record of tool calls, and checks its hash chains.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,15 +12,18 @@ use super::arguments::parse_duration;
 use super::context::Context;
 use crate::operator::audit::{BrainLog, Coverage, Filter, LogFiles, describe};
 use crate::operator::session::audit_log;
+use crate::operator::store::Store;
 use crate::operator::target::brain_pod;
 use crate::operator::ui::{Failure, Printer};
 use crate::shared::audit::{AuditLine, ChainVerifier};
 use crate::shared::text::{count, terminal_safe_json};
 
+const FETCH_INTERVAL: Duration = Duration::from_secs(2);
+
 #[derive(clap::Args)]
 pub struct Audit {
-    /// Read this machine's copy of the sessions that it drove, not the brain's log
-    #[arg(long)]
+    /// Read the stored copy, not the brain's log: the sessions that this machine drove, or with STORE the team's
+    #[arg(long, visible_alias = "stored")]
     local: bool,
     /// Read a saved log
     #[arg(long, conflicts_with = "local", value_name = "FILE")]
@@ -57,8 +61,15 @@ impl Audit {
             }
         };
         let mut coverage = None;
-        match self.log_files()? {
-            Some(files) if self.follow => files.follow(on_line).await?,
+        let store_settings = if self.local { context.store_settings()? } else { None };
+        let store = Store::open(store_settings.as_ref(), printer).await?;
+        store.catch_up().await;
+        store.fetch_audit_logs().await?;
+        match self.log_files(&store)? {
+            Some(files) if self.follow => tokio::select! {
+                failed = files.follow(on_line) => failed?,
+                never = keep_fetching(&store, printer) => match never {},
+            },
             Some(files) => files.read(on_line)?,
             None => {
                 let target = context.target().await?;
@@ -82,9 +93,9 @@ impl Audit {
     }
 
     /// The files to read in place of the brain's log, if the user asked for any.
-    fn log_files(&self) -> Result<Option<LogFiles>> {
+    fn log_files(&self, store: &Store) -> Result<Option<LogFiles>> {
         if self.local {
-            return Ok(Some(LogFiles::Folder(audit_log::folder()?)));
+            return Ok(Some(LogFiles::Folder(audit_log::folder(&store.folder)?)));
         }
         Ok(self.file.clone().map(LogFiles::File))
     }
@@ -124,7 +135,7 @@ impl Audit {
         }
         // A chain cannot show that its end or a whole session is missing, so the message says how far it reaches.
         let reach = match coverage {
-            None if self.local => "as far as this machine's copy goes".to_owned(),
+            None if self.local => "as far as the stored copy goes".to_owned(),
             None => "as far as this file goes".to_owned(),
             Some(Coverage::Since(start) | Coverage::ToolCallsSince(start)) => {
                 format!("in a record that starts at {start:.0}")
@@ -142,6 +153,18 @@ impl Audit {
         }
         printer.warn(format!("{missing}; the rest of the chain is whole"));
         Ok(())
+    }
+}
+
+async fn keep_fetching(store: &Store, printer: &Printer) -> Infallible {
+    let mut was_failing = false;
+    loop {
+        tokio::time::sleep(FETCH_INTERVAL).await;
+        let fetched = store.fetch_audit_logs().await;
+        if !was_failing && let Err(error) = &fetched {
+            printer.warn(Failure::of(error).message);
+        }
+        was_failing = fetched.is_err();
     }
 }
 

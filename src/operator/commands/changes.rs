@@ -1,4 +1,4 @@
-//! `bh changes`: works on the change sets on this machine. Only `recover` needs a cluster.
+//! `bh changes`: works on the stored change sets. Only `recover` needs a cluster.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -7,12 +7,15 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::context::Context;
 use super::recover::Recover;
 use crate::operator::changes::{
     self, ApplyOptions, ChangeSet, ChangeSetId, ChangeSetReport, ChangeSetStore, Destination, apply_change_set,
     write_diff, write_patch,
 };
+use crate::operator::folders::StateFolder;
 use crate::operator::session::UncollectedRun;
+use crate::operator::store::Store;
 use crate::operator::ui::{Failure, Printer, table};
 use crate::shared::ids::ClaimName;
 use crate::shared::text::duration;
@@ -27,7 +30,7 @@ pub enum Changes {
 
 #[derive(clap::Subcommand)]
 pub enum LocalChanges {
-    /// List the change sets on this machine, and the work that is still in sandboxes
+    /// List the change sets, and the work that is still in sandboxes
     List {
         /// List only the work that is still in sandboxes. JSON output shows it only then
         #[arg(long)]
@@ -58,7 +61,7 @@ pub enum LocalChanges {
         #[arg(value_name = "PATH")]
         paths: Vec<String>,
     },
-    /// Check a file from `bh changes export`, and add its change set to those on this machine
+    /// Check a file from `bh changes export`, and store its change set
     Import {
         /// The exported file
         file: PathBuf,
@@ -99,35 +102,70 @@ struct ForgetReport<'a> {
 }
 
 impl LocalChanges {
-    pub fn run(self, printer: &Printer) -> Result<()> {
-        let store = ChangeSetStore::open()?;
-        for folder in store.recover_interrupted_applies()? {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let printer = &context.printer;
+        for folder in ChangeSetStore::open(&StateFolder::Own)?.recover_interrupted_applies()? {
             printer.warn(format!("an apply to {} was interrupted, and has been undone", folder.display()));
         }
+        let open = async || {
+            let store = Store::open(context.store_settings()?.as_ref(), printer).await?;
+            store.catch_up().await;
+            anyhow::Ok(store)
+        };
         match self {
-            Self::List { uncollected: false } => list(&store, printer),
-            Self::List { uncollected: true } => list_uncollected(printer),
-            Self::Show { id, patch: false } => show(&store, &id, printer),
-            Self::Show { id, patch: true } => show_patch(&store, &id, printer),
-            Self::Apply { id, options } => apply(&store, &id, &options, printer),
-            Self::Export { id, file, paths } => export(&store, &id, &file, &paths, printer),
-            Self::Import { file } => import(&store, &file, printer),
-            Self::Drop { id } => remove(&store, &id, printer),
+            Self::List { uncollected: false } => list(&open().await?, printer).await,
+            Self::List { uncollected: true } => list_uncollected(&open().await?, printer).await,
+            Self::Show { id, patch: false } => show(&load(&open_for(&id, context).await?, &id).await?, printer),
+            Self::Show { id, patch: true } => show_patch(&open_for(&id, context).await?, &id, printer).await,
+            Self::Apply { id, options } => apply(&open_for(&id, context).await?, &id, &options, printer).await,
+            Self::Export { id, file, paths } => {
+                export(&load(&open_for(&id, context).await?, &id).await?, &file, &paths, printer)
+            }
+            Self::Import { file } => import(&open().await?, &file, printer).await,
+            Self::Drop { id } => remove(&open().await?, &id, printer).await,
             Self::UndoKilledApplies => Ok(()),
         }
     }
 }
 
-fn list(store: &ChangeSetStore, printer: &Printer) -> Result<()> {
+/// A change set that is whole on this machine can be used while a team's store is down.
+async fn open_for(prefix: &str, context: &Context) -> Result<Store> {
+    let printer = &context.printer;
+    let Some(settings) = context.store_settings()? else { return Ok(Store::own(printer)) };
+    let error = match Store::open(Some(&settings), printer).await {
+        Ok(store) => {
+            store.catch_up().await;
+            return Ok(store);
+        }
+        Err(error) => error,
+    };
+    let Some(offline) = Store::offline(&settings, printer) else { return Err(error) };
+    if load(&offline, prefix).await.and_then(|set| set.check_content()).is_err() {
+        return Err(error);
+    }
+    printer.warn(Failure::of(&error.context("this machine's copy is used")).message);
+    Ok(offline)
+}
+
+/// The set that the user means, with its content.
+async fn load(store: &Store, prefix: &str) -> Result<ChangeSet> {
+    let sets = store.change_sets().await?;
+    let id = sets.resolve(prefix)?;
+    store.fetch_content(&id).await?;
+    sets.load(&id)
+}
+
+async fn list(store: &Store, printer: &Printer) -> Result<()> {
+    let runs = store.uncollected_runs().await?;
+    let stored = store.change_sets().await?;
     let mut sets = Vec::new();
-    for id in store.ids()? {
-        match store.load(&id) {
+    for id in stored.ids()? {
+        match stored.load(&id) {
             Ok(set) => sets.push(set),
             Err(error) => printer.warn(error),
         }
     }
     sets.sort_by_key(|set| set.metadata.created);
-    let runs = UncollectedRun::all(|error| printer.warn(error))?;
 
     let reports: Vec<ChangeSetReport> = sets.iter().map(ChangeSet::report).collect();
     printer.result(&reports, || match runs.as_slice() {
@@ -138,8 +176,8 @@ fn list(store: &ChangeSetStore, printer: &Printer) -> Result<()> {
     Ok(())
 }
 
-fn list_uncollected(printer: &Printer) -> Result<()> {
-    let runs = UncollectedRun::all(|error| printer.warn(error))?;
+async fn list_uncollected(store: &Store, printer: &Printer) -> Result<()> {
+    let runs = store.uncollected_runs().await?;
     printer.result(&runs, || render_runs(&runs));
     suggest_recovery(&runs, printer);
     Ok(())
@@ -177,20 +215,19 @@ fn suggest_recovery(runs: &[UncollectedRun], printer: &Printer) {
     }
 }
 
-fn show(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result<()> {
-    let set = store.load(&store.resolve(prefix)?)?;
+fn show(set: &ChangeSet, printer: &Printer) -> Result<()> {
     if printer.is_json() {
         printer.json(&set.report());
         return Ok(());
     }
-    write_diff(&set, |text| printer.styled_data(text))
+    write_diff(set, |text| printer.styled_data(text))
 }
 
-fn show_patch(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result<()> {
+async fn show_patch(store: &Store, prefix: &str, printer: &Printer) -> Result<()> {
     if printer.is_json() {
         bail!(Failure::usage("--patch and --output json exclude each other"));
     }
-    let set = store.load(&store.resolve(prefix)?)?;
+    let set = load(store, prefix).await?;
     // A patch that stops half-way could still be applied, so the set is checked before any of it is printed.
     set.check_content()?;
 
@@ -207,23 +244,25 @@ fn show_patch(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result
     Ok(())
 }
 
-fn apply(store: &ChangeSetStore, prefix: &str, options: &ApplyOptions, printer: &Printer) -> Result<()> {
-    let mut set = store.load(&store.resolve(prefix)?)?;
+async fn apply(store: &Store, prefix: &str, options: &ApplyOptions, printer: &Printer) -> Result<()> {
+    let mut set = load(store, prefix).await?;
     let destination = apply_change_set(&mut set, options, printer)?;
     printer.result(&ApplyReport { set: set.report(), destination }, String::new);
+    // The files are written, so the command has succeeded whether or not a team's store hears of that now.
+    store.catch_up().await;
     Ok(())
 }
 
-fn export(store: &ChangeSetStore, prefix: &str, file: &Path, paths: &[String], printer: &Printer) -> Result<()> {
-    let set = store.load(&store.resolve(prefix)?)?;
-    let id = changes::export(&set, paths, file)?;
+fn export(set: &ChangeSet, file: &Path, paths: &[String], printer: &Printer) -> Result<()> {
+    let id = changes::export(set, paths, file)?;
     printer.done(format!("exported change set {} to {}", id.short(), file.display()));
     printer.result(&ExportReport { id: &id, file: file.display().to_string() }, String::new);
     Ok(())
 }
 
-fn import(store: &ChangeSetStore, file: &Path, printer: &Printer) -> Result<()> {
-    let set = changes::import(file, store)?;
+async fn import(store: &Store, file: &Path, printer: &Printer) -> Result<()> {
+    let set = changes::import(file, &ChangeSetStore::open(&store.folder)?)?;
+    store.send_all().await?;
     let id = set.id.short();
     printer.done(format!("imported change set {id} ({})", set.summary()));
     printer.note(format!("next: bh changes show {id}, then bh changes apply {id} --into DIR"));
@@ -231,13 +270,15 @@ fn import(store: &ChangeSetStore, file: &Path, printer: &Printer) -> Result<()> 
     Ok(())
 }
 
-fn remove(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result<()> {
-    let runs = UncollectedRun::all(|error| printer.warn(error))?;
+async fn remove(store: &Store, prefix: &str, printer: &Printer) -> Result<()> {
+    let runs = store.uncollected_runs().await?;
     if let Some(run) = runs.iter().find(|run| run.claim.as_str() == prefix) {
-        return forget(store, run, printer);
+        return forget(store, run, printer).await;
     }
-    let id = store.resolve(prefix)?;
-    store.remove(&id)?;
+    let sets = store.change_sets().await?;
+    let id = sets.resolve(prefix)?;
+    sets.remove(&id)?;
+    store.send_all().await?;
     if printer.is_json() {
         printer.json(&DropReport { id: &id });
     }
@@ -245,8 +286,10 @@ fn remove(store: &ChangeSetStore, prefix: &str, printer: &Printer) -> Result<()>
     Ok(())
 }
 
-fn forget(store: &ChangeSetStore, run: &UncollectedRun, printer: &Printer) -> Result<()> {
-    let checkpoint = run.forget(store)?;
+async fn forget(store: &Store, run: &UncollectedRun, printer: &Printer) -> Result<()> {
+    store.hold(&run.place()).await?;
+    let checkpoint = run.forget(&ChangeSetStore::open(&store.folder)?)?;
+    store.send_all().await?;
     if printer.is_json() {
         printer.json(&ForgetReport { claim: &run.claim, change_set: checkpoint.as_ref().map(ChangeSet::report) });
     }

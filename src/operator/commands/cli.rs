@@ -6,7 +6,7 @@ use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::{
     audit, changes, cleanup, drive, generate, image, init, installs, logs, mcp, policy, prepare, prompt, render, run,
-    sessions, setting_flags, setup, verify,
+    sessions, setting_flags, setup, store, verify,
 };
 use crate::operator::ui::Format;
 use crate::shared::pod_cli::InternalCommand;
@@ -64,6 +64,9 @@ pub enum Command {
     /// List, look into, suspend, resume or delete named sessions
     #[command(subcommand)]
     Sessions(sessions::Sessions),
+    /// Copy this machine's work into a team's store, or send what that has missed
+    #[command(subcommand)]
+    Store(store::StoreCommand),
     /// Check a tool policy, or try it on a recorded session
     #[command(subcommand)]
     Policy(policy::PolicyCommand),

@@ -7,10 +7,13 @@ use itertools::Itertools;
 
 use super::scope::{self, Scope};
 use crate::operator::install::live_settings::{self, GivenKey};
-use crate::operator::settings::{Flags, Settings, Sources, check_tool_files, read_mcp_servers};
+use crate::operator::settings::{
+    Flags, Settings, Sources, StoreSettings, check_tool_files, read_mcp_servers, read_store_settings,
+};
 use crate::operator::target::Target;
 use crate::operator::ui::Printer;
 use crate::shared::mcp_servers::McpServers;
+use crate::shared::text::causes;
 
 pub struct Context {
     pub printer: Printer,
@@ -56,6 +59,15 @@ impl Context {
     pub fn mcp_servers(&self) -> Result<McpServers> {
         let sources = Sources::load_for_toml(self.env_file.as_deref(), &self.flags)?;
         Ok(read_mcp_servers(&sources)?)
+    }
+
+    /// A command that needs only the store works even beside a settings file that cannot be read.
+    pub fn store_settings(&self) -> Result<Option<StoreSettings>> {
+        let sources = Sources::load_without_toml(self.env_file.as_deref(), &self.flags).unwrap_or_else(|error| {
+            self.printer.warn(format!("if the settings name a STORE, it is not used: {}", causes(&error)));
+            Sources::without_file(&self.flags)
+        });
+        Ok(read_store_settings(&sources)?)
     }
 
     pub fn sources(&self) -> Result<Sources> {

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{FromArgMatches, Parser};
+use tokio::runtime::Builder;
 use tracing::level_filters::LevelFilter;
 
 use super::changes::Changes;
@@ -98,19 +99,21 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Installs(installs) => until_signal(installs.run(context))?,
         Command::Render(render) => until_signal(render.run(context))?,
         Command::Image(image) => until_signal(image.run(context))?,
+        Command::Store(store) => until_signal(store.run(context))?,
         Command::Logs(logs) => until_signal(while_stdout_works(logs.run(context), context))?,
         Command::Audit(audit) => until_signal(while_stdout_works(audit.run(context), context))?,
         // These wait for nothing, so they need no runtime, and a signal may simply end them.
         Command::Generate(generate) => generate.run(cli::documented(), &context.printer)?,
-        Command::Changes(Changes::Local(changes)) => changes.run(&context.printer)?,
         Command::Policy(policy) => policy.run(context)?,
+        // A signal may end this one too, whether it is applying a change set or waiting for a store.
+        Command::Changes(Changes::Local(changes)) => block_on(Builder::new_multi_thread(), changes.run(context))?,
         Command::Pod(_) => unreachable!("main hands this to the pod's side"),
     }
     Ok(Exit::Success)
 }
 
 fn with_signals<T>(command: impl AsyncFnOnce(&mut Signals) -> Result<T>) -> Result<T> {
-    block_on(tokio::runtime::Builder::new_multi_thread(), async { command(&mut Signals::listen_unless_nohup()?).await })
+    block_on(Builder::new_multi_thread(), async { command(&mut Signals::listen_unless_nohup()?).await })
 }
 
 fn until_signal(command: impl Future<Output = Result<()>>) -> Result<()> {

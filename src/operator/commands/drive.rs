@@ -12,10 +12,8 @@ use super::context::Context;
 use super::prompt;
 use super::session_output::{SessionOutput, close_unused};
 use crate::operator::changes::{Review, review_changes};
-use crate::operator::session::{
-    ActiveSession, AgentChoice, LocalStore, SessionKind, SessionOptions, SessionServices, SessionStore, SessionView,
-    TurnLimits,
-};
+use crate::operator::session::{ActiveSession, AgentChoice, SessionKind, SessionOptions, SessionView, TurnLimits};
+use crate::operator::store::Store;
 use crate::operator::target::Target;
 use crate::operator::turn::{AnswerSchema, TurnReport};
 use crate::operator::ui::{Exit, Failure, LineEditor, Printer};
@@ -92,11 +90,29 @@ impl Drive {
         let terms = self.terms()?;
         let mode = signals.interrupt(self.mode(printer)).await?;
         let target = signals.interrupt(context.target()).await?;
-        let view = SessionView::new(printer);
-        let mut session = signals.interrupt(self.open(&target, &view)).await?;
+        let talk = async |store: &Store, signals: &mut Signals| {
+            let view = SessionView::new(printer);
+            let session = signals.interrupt(self.open(&target, store, &view)).await?;
+            self.talk(session, mode, &terms, signals, printer).await
+        };
+        Store::with(target.settings.store.as_ref(), printer, signals, talk).await?;
+        Ok(Exit::Success)
+    }
+
+    async fn talk(
+        &self,
+        mut session: ActiveSession<'_>,
+        mode: Mode,
+        terms: &Terms,
+        signals: &mut Signals,
+        printer: &Printer,
+    ) -> Result<()> {
         if let Err(error) = signals.interrupt(self.prepare(&mut session, &mode, terms.limits)).await {
             close_unused(session, signals, printer).await;
             return Err(error);
+        }
+        if session.state().is_folder_elsewhere {
+            printer.note("the session's folder is on another machine, so no edit of yours is sent without --workspace");
         }
         if session.agent_forgets() && (self.session.is_some() || matches!(mode, Mode::Chat)) {
             printer
@@ -106,8 +122,7 @@ impl Drive {
             Mode::OneTurn { prompt } => terms.turn(&mut session, prompt, signals, printer).await.map(Some),
             Mode::Chat => terms.chat(&mut session, signals, printer).await.map(|()| None),
         };
-        finish(session, talked, signals, printer).await?;
-        Ok(Exit::Success)
+        finish(session, talked, signals, printer).await
     }
 
     fn terms(&self) -> Result<Terms> {
@@ -133,9 +148,9 @@ impl Drive {
         Ok(Mode::OneTurn { prompt: prompt::read(self.prompt.as_deref(), printer).await? })
     }
 
-    async fn open<'a>(&self, target: &Target, view: &'a SessionView<'_>) -> Result<ActiveSession<'a>> {
+    async fn open<'a>(&self, target: &Target, store: &Store, view: &'a SessionView<'_>) -> Result<ActiveSession<'a>> {
         let kind = match &self.session {
-            Some(name) => SessionKind::Named(LocalStore::of(target)?.lock(&name.parse()?)?),
+            Some(name) => SessionKind::Named(store.lock_session(target, &name.parse()?).await?),
             None => SessionKind::Unnamed { purpose: "drive", keep: self.keep },
         };
         let agent = self.agent.map(|name| {
@@ -146,7 +161,7 @@ impl Drive {
             }
         });
         let options = SessionOptions { agent, ..self.folder.session(kind, self.role) };
-        ActiveSession::open(options, SessionServices::of(target, view)?).await
+        ActiveSession::open(options, store.services(target, view)?).await
     }
 
     async fn prepare(&self, session: &mut ActiveSession<'_>, mode: &Mode, limits: TurnLimits) -> Result<()> {
@@ -189,6 +204,9 @@ impl Terms {
         let editor = LineEditor::new()?;
         printer.note("Type a message. Ctrl-C stops a turn, and Ctrl-D ends the chat.\n");
         while let Some(message) = signals.interrupt(editor.read()).await? {
+            if session.is_taken_over() {
+                bail!("another bh has taken the session over");
+            }
             if message.is_empty() {
                 continue;
             }
@@ -199,7 +217,7 @@ impl Terms {
             signals.interrupt(session.recheck_sandbox()).await?;
             match self.turn(session, message, signals, printer).await?.outcome {
                 Ok(_) => {}
-                Err(failure) if signals.must_exit() => bail!(failure),
+                Err(failure) if signals.must_exit() || session.is_taken_over() => bail!(failure),
                 Err(failure) => printer.failure(&failure),
             }
             // Further answers would be lost.

@@ -10,9 +10,8 @@ use super::arguments::WorkspaceArguments;
 use super::context::Context;
 use super::session_output::close_unused;
 use crate::operator::changes::{Review, review_changes};
-use crate::operator::session::{
-    ActiveSession, LocalAuditLogs, LocalStore, SessionKind, SessionServices, SessionStore, SessionView,
-};
+use crate::operator::session::{ActiveSession, LocalAuditLogs, SessionKind, SessionView};
+use crate::operator::store::Store;
 use crate::operator::target::Target;
 use crate::operator::target::connection::BrainConnection;
 use crate::operator::ui::{Printer, StdoutError, async_stdout};
@@ -45,16 +44,21 @@ impl Mcp {
     pub(super) async fn connect(self, context: &Context, signals: &mut Signals) -> Result<()> {
         let printer = &context.printer;
         let target = signals.interrupt(context.target()).await?;
+        let serve = async |store: &Store, signals: &mut Signals| self.serve(&target, store, signals, printer).await;
+        Store::with(target.settings.store.as_ref(), printer, signals, serve).await
+    }
+
+    async fn serve(&self, target: &Target, store: &Store, signals: &mut Signals, printer: &Printer) -> Result<()> {
         let kind = match &self.options.session {
-            Some(name) => SessionKind::Named(LocalStore::of(&target)?.lock(&name.parse()?)?),
+            Some(name) => SessionKind::Named(signals.interrupt(store.lock_session(target, &name.parse()?)).await?),
             None if !self.folder.has_files() => {
-                return serve_without_sandbox(&target, self.options.role.unwrap_or_default(), signals, printer).await;
+                let role = self.options.role.unwrap_or_default();
+                return serve_without_sandbox(target, store, role, signals, printer).await;
             }
             None => SessionKind::Unnamed { purpose: "mcp", keep: false },
         };
         let view = SessionView::without_conversation(printer);
-        let opening =
-            ActiveSession::open(self.folder.session(kind, self.options.role), SessionServices::of(&target, &view)?);
+        let opening = ActiveSession::open(self.folder.session(kind, self.options.role), store.services(target, &view)?);
         let session = signals.interrupt(opening).await?;
         serve_in_session(session, signals, printer).await
     }
@@ -63,12 +67,15 @@ impl Mcp {
 /// The client claims its own sandboxes, which end with it.
 async fn serve_without_sandbox(
     target: &Target,
+    store: &Store,
     role: RoleName,
     signals: &mut Signals,
     printer: &Printer,
 ) -> Result<()> {
     let options = LinkOptions { role, ..LinkOptions::temporary(SessionId::random("mcp")) };
-    let opening = BrainConnection::open(target.kube()?, target.namespace(), options, Arc::new(LocalAuditLogs));
+    let audit_logs = Arc::new(LocalAuditLogs(store.folder.clone()));
+    store.keep_sending();
+    let opening = BrainConnection::open(target.kube()?, target.namespace(), options, audit_logs);
     let brain = signals.interrupt(opening).await?;
     let serving = async {
         brain.require_role()?;

@@ -30,6 +30,7 @@ mod sessions;
 mod setting_flags;
 mod setup;
 mod status;
+mod store;
 mod verify;
 
 pub use dispatch::main;

@@ -1,11 +1,14 @@
 //! `bh changes recover`: fetches the work that a run has left in its sandbox.
 
 use anyhow::{Result, bail};
+use futures::FutureExt;
 use serde::Serialize;
 
 use super::context::Context;
 use crate::operator::changes::{ChangeSet, ChangeSetReport, Review, review_changes};
-use crate::operator::session::{InstallFolder, SessionServices, SessionView, UncollectedRun};
+use crate::operator::session::{InstallFolder, SessionView, UncollectedRun};
+use crate::operator::settings::StoreSettings;
+use crate::operator::store::Store;
 use crate::operator::target::Target;
 use crate::operator::ui::{Exit, Failure, Printer};
 use crate::shared::ids::ClaimName;
@@ -32,8 +35,14 @@ struct RecoveryReport<'a> {
 
 impl Recover {
     pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<()> {
+        let recover = async |store: &Store, signals: &mut Signals| self.recover_all(context, store, signals).await;
+        Store::with(context.store_settings()?.as_ref(), &context.printer, signals, recover).await
+    }
+
+    async fn recover_all(&self, context: &Context, store: &Store, signals: &mut Signals) -> Result<()> {
         let printer = &context.printer;
-        let mut runs = self.chosen_runs(printer)?;
+        signals.interrupt(store.catch_up().map(Ok)).await?;
+        let mut runs = self.choose(signals.interrupt(store.uncollected_runs()).await?)?;
         if runs.is_empty() {
             printer.result(&[(); 0], || "no work is waiting to be recovered".to_owned());
             return Ok(());
@@ -51,7 +60,7 @@ impl Recover {
 
         let mut recoveries = Vec::new();
         for run in &runs {
-            let recovery = recover(run, &target, signals, printer).await;
+            let recovery = recover(run, &target, store, signals, printer).await;
             let is_interrupted = recovery.was_interrupted();
             recoveries.push(recovery);
             if is_interrupted {
@@ -63,15 +72,14 @@ impl Recover {
         printer.first_failure(recoveries.into_iter().map(|recovery| recovery.outcome))
     }
 
-    fn chosen_runs(&self, printer: &Printer) -> Result<Vec<UncollectedRun>> {
-        let mut runs = UncollectedRun::all(|error| printer.warn(error))?;
+    fn choose(&self, mut runs: Vec<UncollectedRun>) -> Result<Vec<UncollectedRun>> {
         let Some(claim) = &self.claim else {
             runs.retain(|run| !run.running);
             return Ok(runs);
         };
         runs.retain(|run| run.claim.as_str() == claim);
         if runs.is_empty() {
-            let failure = Failure::usage(format!("this machine has no uncollected work in claim {claim}"));
+            let failure = Failure::usage(format!("no uncollected work is on record in claim {claim}"));
             bail!(failure.hint("bh changes list"));
         }
         Ok(runs)
@@ -80,12 +88,51 @@ impl Recover {
 
 /// Recovers the install's uncollected work before a command puts it out of reach. A failure is only a warning.
 pub(super) async fn recover_while_possible(target: &Target, printer: &Printer) -> Result<()> {
+    let mut in_team_store = Vec::new();
+    if let Some(settings) = &target.settings.store {
+        in_team_store = recover_for_team(settings, target, printer).await?;
+    }
+    let own = Store::own(printer);
     // Where there is no state folder to read, as with no writable home, no run was recorded either.
-    let mut runs = UncollectedRun::all(|error| printer.warn(error)).unwrap_or_default();
+    let mut runs = own.uncollected_runs().await.unwrap_or_default();
+    // `bh store copy` leaves its originals.
+    runs.retain(|run| !in_team_store.contains(&run.claim));
+    recover_in_passing(runs, target, &own, printer).await
+}
+
+/// Returns the claims that the store has on record.
+async fn recover_for_team(settings: &StoreSettings, target: &Target, printer: &Printer) -> Result<Vec<ClaimName>> {
+    let read = async {
+        let store = Store::open(Some(settings), printer).await?;
+        store.catch_up().await;
+        anyhow::Ok((store.uncollected_runs().await?, store))
+    };
+    let (runs, store) = match read.await {
+        Ok(read) => read,
+        Err(error) => {
+            printer.warn(Failure::of(&error.context("only this machine's uncollected work can be saved")).message);
+            let Some(offline) = Store::offline(settings, printer) else { return Ok(Vec::new()) };
+            let mut runs = offline.uncollected_runs().await.unwrap_or_default();
+            runs.retain(|run| !run.is_from_elsewhere);
+            (runs, offline)
+        }
+    };
+    let claims = runs.iter().map(|run| run.claim.clone()).collect();
+    recover_in_passing(runs, target, &store, printer).await?;
+    store.catch_up().await;
+    Ok(claims)
+}
+
+async fn recover_in_passing(
+    mut runs: Vec<UncollectedRun>,
+    target: &Target,
+    store: &Store,
+    printer: &Printer,
+) -> Result<()> {
     let Ok(install) = InstallFolder::of(target) else { return Ok(()) };
     runs.retain(|run| !run.running && run.belongs_to(&install));
     for run in &runs {
-        let recovery = recover(run, target, &mut Signals::listen_unless_nohup()?, printer).await;
+        let recovery = recover(run, target, store, &mut Signals::listen_unless_nohup()?, printer).await;
         if recovery.was_interrupted() {
             return recovery.outcome;
         }
@@ -100,13 +147,15 @@ pub(super) async fn recover_while_possible(target: &Target, printer: &Printer) -
 pub(super) async fn recover(
     run: &UncollectedRun,
     target: &Target,
+    store: &Store,
     signals: &mut Signals,
     printer: &Printer,
 ) -> Recovery {
     printer.note(format!("recovering the work on {} from claim {}", run.folder.display(), run.claim));
     let view = SessionView::without_conversation(printer);
     let recovering = async {
-        let mut end = run.recover(SessionServices::of(target, &view)?, signals).await?;
+        signals.interrupt(store.hold(&run.place())).await?;
+        let mut end = run.recover(store.services(target, &view)?, signals).await?;
         if let Some(collected) = &mut end.changes {
             review_changes(collected, Review::Announce, printer).await?;
         }

@@ -12,6 +12,10 @@ pub const TARGET_KEYS: &[KeyInfo] = &[
     keys::PLATFORM.info,
     keys::REQUEST_TIMEOUT.info,
 ];
+const STORE_KEYS: &[KeyInfo] =
+    &[keys::STORE.info, keys::STORE_REGION.info, keys::STORE_PROFILE.info, keys::STORE_ENDPOINT.info];
+/// The store falls back on these.
+const AWS_KEYS: &[KeyInfo] = &[keys::AWS_REGION.info, keys::AWS_PROFILE.info, keys::REQUEST_TIMEOUT.info];
 const WAIT_KEYS: &[KeyInfo] = &[keys::WAIT_TIMEOUT.info];
 const SESSION_KEYS: &[KeyInfo] = &[keys::SESSION_TTL.info, keys::WORKSPACE_CHECKPOINT.info];
 /// `setup` probes enforcement too, but only between two pods.
@@ -78,6 +82,10 @@ pub enum Scope {
     Wait,
     /// It only needs to reach the install.
     Connect,
+    /// It reads the sessions in the store, and looks at their sandboxes.
+    Look,
+    /// It needs only the store.
+    Store,
     /// It needs only what `bh.toml` declares.
     Declarations,
     /// It reads none.
@@ -98,7 +106,10 @@ impl Scope {
             "image push" => Self::Publish,
             "drive" | "run" | "mcp" | "sessions exec" | "changes recover" => Self::Session,
             "sessions suspend" | "sessions resume" | "sessions delete" | "audit" => Self::Wait,
-            "sessions list" | "sessions show" | "logs" => Self::Connect,
+            "sessions list" | "sessions show" => Self::Look,
+            "logs" => Self::Connect,
+            "changes list" | "changes show" | "changes apply" | "changes export" | "changes import"
+            | "changes drop" | "store copy" | "store sync" | "audit --local" => Self::Store,
             "policy check" | "policy replay" | "policy schema" => Self::Declarations,
             _ => Self::Offline,
         }
@@ -107,6 +118,8 @@ impl Scope {
     pub fn honours(self, key: &KeyInfo) -> bool {
         match self {
             Self::Init => true,
+            _ if STORE_KEYS.contains(key) => self.uses_store(),
+            Self::Store => AWS_KEYS.contains(key),
             Self::Prepare | Self::List | Self::Prune if *key == keys::NAMESPACE.info => false,
             Self::Prepare => is_among(key, &[TARGET_KEYS, WAIT_KEYS, PREPARING_KEYS]),
             Self::Setup => !is_among(key, &[SESSION_KEYS, DIALLED_KEYS]),
@@ -115,7 +128,7 @@ impl Scope {
             Self::Publish => is_among(key, &[PUBLISHING_KEYS, WAIT_KEYS]),
             Self::Session => is_among(key, &[TARGET_KEYS, WAIT_KEYS, SESSION_KEYS]),
             Self::Wait | Self::Prune => is_among(key, &[TARGET_KEYS, WAIT_KEYS]),
-            Self::Connect | Self::List => is_among(key, &[TARGET_KEYS]),
+            Self::Connect | Self::Look | Self::List => is_among(key, &[TARGET_KEYS]),
             Self::Declarations => *key == keys::TOML_FILE.info,
             Self::Offline => false,
         }
@@ -123,13 +136,20 @@ impl Scope {
 
     /// Whether the command works with the install as it is, whatever the settings say that it should be.
     pub fn uses_live_install(self) -> bool {
-        matches!(self, Self::Verify | Self::Session | Self::Wait | Self::Connect)
+        matches!(self, Self::Verify | Self::Session | Self::Wait | Self::Look | Self::Connect)
+    }
+
+    /// A command that can destroy sandboxes first collects the work in them, which the store has on record.
+    fn uses_store(self) -> bool {
+        let destroys = matches!(self, Self::Setup | Self::Cleanup | Self::Prune);
+        destroys || matches!(self, Self::Session | Self::Wait | Self::Look | Self::Store)
     }
 }
 
 /// The settings that take effect only when `setup` puts them into the install.
 pub fn install_keys() -> impl Iterator<Item = &'static KeyInfo> {
-    catalog::all().filter(|key| Scope::Setup.honours(key) && !is_among(key, &[TARGET_KEYS, WAIT_KEYS, DENIAL_KEYS]))
+    catalog::all()
+        .filter(|key| Scope::Setup.honours(key) && !is_among(key, &[TARGET_KEYS, WAIT_KEYS, DENIAL_KEYS, STORE_KEYS]))
 }
 
 fn is_among(key: &KeyInfo, lists: &[&[KeyInfo]]) -> bool {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
+use futures::FutureExt;
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -13,9 +14,9 @@ use super::execution::Execution;
 use super::recover::recover;
 use crate::operator::session::{
     ActiveSession, Forgotten, LocalAuditLogs, LocalStore, LockedSession, SandboxControl, SessionKind, SessionName,
-    SessionOptions, SessionServices, SessionState, SessionStatus, SessionStore, SessionView, Stage, UncollectedRun,
-    forget_conversation,
+    SessionOptions, SessionState, SessionStatus, SessionStore, SessionView, Stage, UncollectedRun, forget_conversation,
 };
+use crate::operator::store::Store;
 use crate::operator::target::connection::BrainConnection;
 use crate::operator::target::{Target, brain_pod};
 use crate::operator::turn::PastTurn;
@@ -30,7 +31,7 @@ use crate::shared::text::{count, duration};
 
 #[derive(clap::Subcommand)]
 pub enum Sessions {
-    /// List this machine's sessions in the install, with their state and expiry
+    /// List the install's sessions, with their state and expiry
     List,
     /// Print a session's conversation and its cost
     Show {
@@ -99,7 +100,8 @@ struct DeletedSession<'a> {
 }
 
 /// A session that exists, and that no other run of `bh` can use meanwhile.
-struct HeldSession {
+struct HeldSession<'a> {
+    store: &'a Store,
     stored: Box<dyn LockedSession>,
     state: SessionState,
     control: SandboxControl,
@@ -109,17 +111,31 @@ impl Sessions {
     pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
         let printer = &context.printer;
         let target = signals.interrupt(context.target()).await?;
-        let store = LocalStore::of(&target)?;
-        let take = |name: &str| HeldSession::take(&target, &store, name);
+        let run = async |store: &Store, signals: &mut Signals| self.run_in(&target, store, signals, printer).await;
+        Store::with(target.settings.store.as_ref(), printer, signals, run).await
+    }
+
+    async fn run_in(self, target: &Target, store: &Store, signals: &mut Signals, printer: &Printer) -> Result<Exit> {
+        let sessions = LocalStore::of(target, &store.folder)?;
+        signals.interrupt(store.catch_up().map(Ok)).await?;
+        signals.interrupt(store.fetch_sessions()).await?;
+        let take = async |name: &str| HeldSession::take(target, store, name).await;
         match self {
-            Self::List => signals.interrupt(list(&target, &store, printer)).await?,
-            Self::Show { name } => show(&store, name.parse()?, printer)?,
-            Self::Exec { name, execution } => return take(&name)?.exec(&execution, &target, signals, printer).await,
-            Self::Suspend { name } => signals.interrupt(take(&name)?.suspend(printer)).await?,
-            Self::Resume { name } => signals.interrupt(take(&name)?.resume(printer)).await?,
+            Self::List => signals.interrupt(list(target, &sessions, printer)).await?,
+            Self::Show { name } => {
+                let name = name.parse()?;
+                signals.interrupt(store.fetch_conversation(&sessions.place(&name))).await?;
+                show(&sessions, name, printer)?;
+            }
+            Self::Exec { name, execution } => {
+                let session = signals.interrupt(take(&name)).await?;
+                return session.exec(&execution, target, signals, printer).await;
+            }
+            Self::Suspend { name } => signals.interrupt(async { take(&name).await?.suspend(printer).await }).await?,
+            Self::Resume { name } => signals.interrupt(async { take(&name).await?.resume(printer).await }).await?,
             Self::Delete { name } => {
-                collect_first(&target, &store, &name.parse()?, signals, printer).await?;
-                signals.interrupt(take(&name)?.delete(&target, printer)).await?;
+                collect_first(target, store, &name.parse()?, signals, printer).await?;
+                signals.interrupt(async { take(&name).await?.delete(target, printer).await }).await?;
             }
         }
         Ok(Exit::Success)
@@ -127,7 +143,7 @@ impl Sessions {
 }
 
 fn read_known(store: &dyn SessionStore, name: &SessionName) -> Result<SessionState> {
-    let unknown = || Failure::usage(format!("this machine has no session {name} in this install"));
+    let unknown = || Failure::usage(format!("no session {name} is on record for this install"));
     Ok(store.read(name)?.ok_or_else(|| unknown().hint("bh sessions list"))?)
 }
 
@@ -154,14 +170,17 @@ fn show(store: &dyn SessionStore, name: SessionName, printer: &Printer) -> Resul
 /// Recovers the work of a session that is to be deleted, and fails if that work is still waiting afterwards.
 async fn collect_first(
     target: &Target,
-    store: &LocalStore,
+    store: &Store,
     name: &SessionName,
     signals: &mut Signals,
     printer: &Printer,
 ) -> Result<()> {
-    let Some(run) = UncollectedRun::read(store, name)?.filter(|run| !run.running) else { return Ok(()) };
-    let Err(error) = recover(&run, target, signals, printer).await.outcome else { return Ok(()) };
-    if UncollectedRun::read(store, name)?.is_none() {
+    let sessions = LocalStore::of(target, &store.folder)?;
+    let Some(run) = UncollectedRun::read(&sessions, name)?.filter(|run| !run.running) else { return Ok(()) };
+    let recovery = recover(&run, target, store, signals, printer).await;
+    signals.interrupt(store.send_all()).await?;
+    let Err(error) = recovery.outcome else { return Ok(()) };
+    if UncollectedRun::read(&sessions, name)?.is_none() {
         printer.warn(error);
         return Ok(());
     }
@@ -211,14 +230,14 @@ impl ListedSession {
     }
 }
 
-impl HeldSession {
-    fn take(target: &Target, store: &dyn SessionStore, name: &str) -> Result<Self> {
+impl<'a> HeldSession<'a> {
+    async fn take(target: &Target, store: &'a Store, name: &str) -> Result<Self> {
         let name: SessionName = name.parse()?;
         // To lock a name is to create it in the store, so a mistyped one is turned down first.
-        read_known(store, &name)?;
-        let stored = store.lock(&name)?;
+        read_known(&LocalStore::of(target, &store.folder)?, &name)?;
+        let stored = store.lock_session(target, &name).await?;
         let state = stored.state()?.context("the session was deleted meanwhile")?;
-        Ok(Self { stored, state, control: SandboxControl::of(target)? })
+        Ok(Self { store, stored, state, control: SandboxControl::of(target)? })
     }
 
     async fn exec(
@@ -233,7 +252,7 @@ impl HeldSession {
         signals.interrupt(self.sandboxes()).await?;
         let view = SessionView::without_conversation(printer);
         let options = SessionOptions::new(SessionKind::Named(self.stored));
-        let session = signals.interrupt(ActiveSession::open(options, SessionServices::of(target, &view)?)).await?;
+        let session = signals.interrupt(ActiveSession::open(options, self.store.services(target, &view)?)).await?;
         execution.run(session, signals, printer).await
     }
 
@@ -260,9 +279,14 @@ impl HeldSession {
     /// The stored session goes last, because only it says which claims and which conversation are the session's.
     async fn delete(self, target: &Target, printer: &Printer) -> Result<()> {
         let name = self.stored.name().clone();
+        // Its holder was still at work when the work would have been collected.
+        if UncollectedRun::read(&LocalStore::of(target, &self.store.folder)?, &name)?.is_some() {
+            bail!(Failure::failed(format!("session {name} has uncollected work")).hint("bh changes recover"));
+        }
         let released = self.control.release(&self.state.id).await?;
         let forgotten = self.delete_conversation(target).await;
         self.stored.remove()?;
+        self.store.send_all().await?;
         printer.result(&DeletedSession { name: &name, released }, String::new);
 
         let remedy = format!("kubectl -n {} delete pod -l app=brain, when no turn is running", target.namespace());
@@ -287,7 +311,8 @@ impl HeldSession {
             return Ok(Forgotten::All);
         }
         let options = LinkOptions::temporary(self.state.id.clone());
-        let brain = BrainConnection::open(kube, target.namespace(), options, Arc::new(LocalAuditLogs)).await?;
+        let audit_logs = Arc::new(LocalAuditLogs(self.store.folder.clone()));
+        let brain = BrainConnection::open(kube, target.namespace(), options, audit_logs).await?;
         let forgotten = forget_conversation(&brain.jobs, &self.state.conversation.id).await;
         brain.jobs.hang_up().await;
         forgotten

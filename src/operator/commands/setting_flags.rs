@@ -5,7 +5,7 @@ use clap::{Arg, ArgMatches, Command};
 use itertools::Itertools;
 
 use super::scope::{self, Scope, TARGET_KEYS};
-use crate::operator::settings::{Flags, KeyInfo, catalog};
+use crate::operator::settings::{Flags, KeyInfo, catalog, keys};
 use crate::operator::ui::Failure;
 use crate::shared::text::join;
 
@@ -44,7 +44,10 @@ fn add_flags(mut command: Command, scope: Scope) -> Command {
     let has_room_for_all = flags.len() <= MAX_DESCRIBED_FLAGS;
     let mut only_named = Vec::new();
     for flag in flags {
-        let is_described = has_room_for_all || TARGET_KEYS.iter().any(|key| flag.get_id() == key.name);
+        let is_described = match scope {
+            Scope::Store => flag.get_id() == keys::STORE.info.name,
+            _ => has_room_for_all || TARGET_KEYS.iter().any(|key| flag.get_id() == key.name),
+        };
         if !is_described {
             only_named.extend(flag.get_long().map(|long| format!("--{long}")));
         }

@@ -99,6 +99,10 @@ impl<'a> ActiveSession<'a> {
         self.brain.require_agent(limits.max_budget_usd.is_some())
     }
 
+    pub fn is_taken_over(&self) -> bool {
+        self.services.taken_over.is_cancelled()
+    }
+
     pub fn agent_forgets(&self) -> bool {
         self.brain.agent_forgets()
     }
@@ -266,6 +270,7 @@ impl<'a> ActiveSession<'a> {
             let warn = |message: &str| services.observer.observe(SessionEvent::RenewalFailed(message));
             tokio::select! {
                 threat = guard::watch(guard) => threat.into(),
+                () = services.taken_over.cancelled() => Failure::failed("another bh has taken the session over"),
                 never = brain.lease.warn_of_failures(warn) => match never {},
                 never = waits => match never {},
             }

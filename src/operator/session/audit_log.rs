@@ -6,27 +6,27 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::local_store::read_if_present;
 use super::store::AuditLogs;
-use crate::operator::folders;
+use crate::operator::folders::{self, StateFolder, read_if_present};
 use crate::operator::target::connection::AuditReceiver;
 use crate::operator::ui::Printer;
 use crate::shared::ids::SessionId;
 
-/// The folder is made only when it is first used, so a command that records nothing needs no writable home.
-pub struct LocalAuditLogs;
+pub struct LocalAuditLogs(pub StateFolder);
 
-pub fn folder() -> Result<PathBuf> {
-    folders::state("audit")
+pub fn folder(state: &StateFolder) -> Result<PathBuf> {
+    state.open("audit")
 }
 
-fn path(session: &SessionId) -> Result<PathBuf> {
-    Ok(folder()?.join(format!("{session}.jsonl")))
+impl LocalAuditLogs {
+    fn path(&self, session: &SessionId) -> Result<PathBuf> {
+        Ok(folder(&self.0)?.join(format!("{session}.jsonl")))
+    }
 }
 
 impl AuditReceiver for LocalAuditLogs {
     fn append(&self, session: &SessionId, line: &str) -> Result<()> {
-        let path = path(session)?;
+        let path = self.path(session)?;
         let file = File::options().create(true).append(true).open(&path);
         let written = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
         written.with_context(|| format!("write {}", path.display()))
@@ -35,21 +35,24 @@ impl AuditReceiver for LocalAuditLogs {
 
 impl AuditLogs for LocalAuditLogs {
     fn read(&self, session: &SessionId) -> Result<Vec<u8>> {
-        Ok(read_if_present(&path(session)?)?.unwrap_or_default())
+        Ok(read_if_present(&self.path(session)?)?.unwrap_or_default())
     }
 
     fn replace(&self, session: &SessionId, lines: &[u8]) -> Result<()> {
-        folders::write_whole(&path(session)?, lines)
+        folders::write_whole(&self.path(session)?, lines)
     }
 }
 
 /// Like `LocalAuditLogs`, but a line that cannot be kept is only a warning, so `bh run` works without a writable home.
-pub struct OptionalAuditLogs(pub Printer);
+pub struct OptionalAuditLogs {
+    pub logs: LocalAuditLogs,
+    pub printer: Printer,
+}
 
 impl AuditReceiver for OptionalAuditLogs {
     fn append(&self, session: &SessionId, line: &str) -> Result<()> {
-        if let Err(error) = LocalAuditLogs.append(session, line) {
-            self.0.warn(error.context("only the brain has this audit line"));
+        if let Err(error) = self.logs.append(session, line) {
+            self.printer.warn(error.context("only the brain has this audit line"));
         }
         Ok(())
     }
@@ -57,10 +60,10 @@ impl AuditReceiver for OptionalAuditLogs {
 
 impl AuditLogs for OptionalAuditLogs {
     fn read(&self, session: &SessionId) -> Result<Vec<u8>> {
-        LocalAuditLogs.read(session)
+        self.logs.read(session)
     }
 
     fn replace(&self, session: &SessionId, lines: &[u8]) -> Result<()> {
-        LocalAuditLogs.replace(session, lines)
+        self.logs.replace(session, lines)
     }
 }

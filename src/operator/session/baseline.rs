@@ -8,7 +8,7 @@ use tokio::task::block_in_place;
 use super::events::{Activity, ActivityGuard, Observer, SessionEvent};
 use super::state::Offers;
 use super::store::LockedSession;
-use crate::operator::changes::{ChangeSetStore, FileState, PackedFolder, Snapshot, pack_folder};
+use crate::operator::changes::{ChangeSetStore, FileState, PackedFolder, Sendable, Snapshot, pack_folder};
 
 /// Packs a folder, and refuses one of more than `max_bytes`.
 pub fn pack(
@@ -35,9 +35,13 @@ pub fn pack(
 /// Returns whether there were any.
 pub fn advance(baseline: &mut Snapshot, folder: &Path, offers: &mut Offers, sets: &ChangeSetStore) -> Result<bool> {
     let mut has_moved = false;
+    let mut sendable = Sendable::of(folder);
     for id in offers.pending_sets.clone() {
         // A set that was dropped or altered is forgotten. The versions below still cover what it offered.
-        if let Ok(set) = sets.load(&id) {
+        // So is one from another machine, since what was applied there is not in this folder.
+        if let Ok(set) = sets.load(&id)
+            && !set.metadata.imported
+        {
             if !set.is_applied() {
                 continue;
             }
@@ -48,6 +52,10 @@ pub fn advance(baseline: &mut Snapshot, folder: &Path, offers: &mut Offers, sets
             }
             // The agent has gone on from a rejected change, which thus cannot be undone. Its next set must still fit.
             for path in set.metadata.untaken.rejected.iter().filter(|path| offers.versions.contains_key(*path)) {
+                // A baseline from a team's store can name a file that must never be sent.
+                if !sendable.includes(path)? {
+                    continue;
+                }
                 let local = FileState::on_disk(&folder.join(path)).ok().flatten();
                 baseline.accept(folder, path, &[local])?;
             }

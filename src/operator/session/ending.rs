@@ -97,6 +97,11 @@ impl ActiveSession<'_> {
     /// Ends the session. Its sandbox must hold no work of this run that is still wanted.
     pub async fn close(mut self) -> Result<()> {
         self.guard_link.hang_up().await;
+        // The sandbox is the new holder's.
+        if self.is_taken_over() {
+            self.brain.jobs.hang_up().await;
+            return Ok(());
+        }
         self.let_pod_go().await;
         match self.afterwards {
             // The session was stopped while it waited for a sandbox, which the next run would not know as its own.

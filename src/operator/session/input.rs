@@ -21,6 +21,10 @@ const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
 impl ActiveSession<'_> {
     /// This is `None` if the sandbox needs no input, or has it.
     pub(super) fn pack_input(&mut self) -> Result<Option<Snapshot>> {
+        if self.state.unsent_input().is_some_and(|input| input.is_elsewhere) {
+            let failure = Failure::usage("the sandbox needs its input again, which is on another machine");
+            bail!(failure.hint("give it your own copy, with `bh drive --session NAME --input DIR`"));
+        }
         self.pack_unsent_input().map_err(|error| self.give_up_input(error))
     }
 
@@ -37,14 +41,15 @@ impl ActiveSession<'_> {
     }
 
     fn pack_unsent_input(&mut self) -> Result<Option<Snapshot>> {
-        let Some(folder) = self.state.unsent_input() else { return Ok(None) };
+        let Some(input) = self.state.unsent_input() else { return Ok(None) };
+
         let Some(size) = &self.brain.config.limits.input else {
             let failure = Failure::usage(format!("these hands have no {INPUT_FOLDER}"));
             bail!(failure.hint("set HANDS_INPUT_SIZE, or the role's input_size, and run `bh setup`"));
         };
         let size: Size = size.parse().with_context(|| format!("read the size of {INPUT_FOLDER}"))?;
         // A stored session's folder may have gone since its last run.
-        let folder = folders::resolve("--input", folder)?;
+        let folder = folders::resolve("--input", &input.folder)?;
 
         let reading = ActivityGuard::begin(self.services.observer, Activity::ReadingFolder(&folder));
         let archive = tempfile::tempfile().context("make a temporary file for the input")?;

@@ -1,25 +1,20 @@
 //! Keeps sessions on this machine, in a folder for each.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::record::{FORMAT, SessionRecord};
+use super::place::{SessionPlace, StoreKind, file_names};
+use super::record::SessionRecord;
 use super::state::SessionState;
 use super::store::{LockedSession, SessionName, SessionStore};
 use crate::operator::changes::{KnownFiles, Snapshot};
-use crate::operator::folders;
+use crate::operator::folders::{self, LockFile, StateFolder, read_if_present, remove_if_present};
 use crate::operator::target::Target;
-use crate::operator::ui::Failure;
 use crate::shared::digest::sha256;
 
-const STATE_FILE: &str = "session.json";
-const CONVERSATION_FILE: &str = "conversation.jsonl";
-const BASELINE_ARCHIVE: &str = "base.tar";
-const BASELINE_INDEX: &str = "base.json";
 const KNOWN_FILES: &str = "known.json";
 const LOCK_FILE: &str = "lock";
 /// How much of the digest of a cluster's name goes into the name of an install's folder.
@@ -33,41 +28,13 @@ pub struct LocalStore {
     kind: StoreKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StoreKind {
-    /// It holds the sessions that the user has named.
-    Sessions,
-    /// It holds unnamed sessions under their ids, until their work is collected.
-    Runs,
-}
-
 /// The name of the folders that hold one install's sessions and runs.
 #[derive(Clone, Debug)]
 pub struct InstallFolder(String);
 
 struct LocalSession {
-    name: SessionName,
-    folder: PathBuf,
+    place: SessionPlace,
     _lock: LockFile,
-}
-
-/// Closing a file does not free its lock while a child process that is being started still has a copy of it.
-struct LockFile(File);
-
-impl Drop for LockFile {
-    fn drop(&mut self) {
-        // If this fails, the lock still ends with the file's last copy.
-        let _ = self.0.unlock();
-    }
-}
-
-impl StoreKind {
-    fn folder_name(self) -> &'static str {
-        match self {
-            Self::Sessions => "sessions",
-            Self::Runs => "runs",
-        }
-    }
 }
 
 impl InstallFolder {
@@ -79,9 +46,9 @@ impl InstallFolder {
         Ok(Self(format!("{}-{}", target.namespace(), &sha256(cluster)[..CLUSTER_DIGITS])))
     }
 
-    /// One of the install's stores, in the user's state folder.
-    pub(super) fn store(&self, kind: StoreKind) -> Result<LocalStore> {
-        let folder = folders::state(&format!("{}/{}", kind.folder_name(), self.0))?;
+    /// One of the install's stores in a state folder.
+    pub(super) fn store(&self, state: &StateFolder, kind: StoreKind) -> Result<LocalStore> {
+        let folder = state.open(&format!("{}/{}", kind.folder_name(), self.0))?;
         Ok(LocalStore::new(folder, kind))
     }
 }
@@ -92,15 +59,15 @@ impl LocalStore {
     }
 
     /// The named sessions of the target's install.
-    pub fn of(target: &Target) -> Result<Self> {
-        InstallFolder::of(target)?.store(StoreKind::Sessions)
+    pub fn of(target: &Target, state: &StateFolder) -> Result<Self> {
+        InstallFolder::of(target)?.store(state, StoreKind::Sessions)
     }
 
-    /// The stores of every install that this machine has used.
-    pub(super) fn all() -> Result<Vec<Self>> {
+    /// The stores of every install in a state folder.
+    pub fn all(state: &StateFolder) -> Result<Vec<Self>> {
         let mut stores = Vec::new();
-        for kind in [StoreKind::Sessions, StoreKind::Runs] {
-            for entry in fs::read_dir(folders::state(kind.folder_name())?)? {
+        for kind in StoreKind::ALL {
+            for entry in fs::read_dir(state.open(kind.folder_name())?)? {
                 let folder = entry?.path();
                 if folder.is_dir() {
                     stores.push(Self::new(folder, kind));
@@ -108,6 +75,10 @@ impl LocalStore {
             }
         }
         Ok(stores)
+    }
+
+    pub fn place(&self, name: &SessionName) -> SessionPlace {
+        SessionPlace { kind: self.kind, install: self.folder.clone(), name: name.clone() }
     }
 
     pub(super) fn kind(&self) -> StoreKind {
@@ -119,7 +90,7 @@ impl LocalStore {
     }
 
     /// The names that have a folder, in order. Not each of them has a session.
-    pub(super) fn names(&self) -> Result<Vec<SessionName>> {
+    pub fn names(&self) -> Result<Vec<SessionName>> {
         let mut names = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             names.extend(entry?.file_name().to_string_lossy().parse::<SessionName>());
@@ -132,7 +103,7 @@ impl LocalStore {
     pub(super) fn is_locked(&self, name: &SessionName) -> Result<bool> {
         let lock = LockFile(File::create(self.folder.join(name.as_str()).join(LOCK_FILE))?);
         match lock.0.try_lock_shared() {
-            Ok(()) => Ok(false),
+            Ok(()) => Ok(self.place(name).file(file_names::HELD_ELSEWHERE).exists()),
             Err(TryLockError::WouldBlock) => Ok(true),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
@@ -167,107 +138,75 @@ impl SessionStore for LocalStore {
     }
 
     fn read(&self, name: &SessionName) -> Result<Option<SessionState>> {
-        read_state(&self.folder.join(name.as_str()), name)
+        self.place(name).state()
     }
 
     fn read_conversation(&self, name: &SessionName) -> Result<Option<Vec<u8>>> {
-        read_if_present(&self.folder.join(name.as_str()).join(CONVERSATION_FILE))
+        read_if_present(&self.place(name).file(file_names::CONVERSATION))
     }
 
     fn lock(&self, name: &SessionName) -> Result<Box<dyn LockedSession>> {
-        let folder = self.folder.join(name.as_str());
+        let place = self.place(name);
+        let folder = place.folder();
         fs::create_dir_all(&folder).with_context(|| format!("create {}", folder.display()))?;
         let lock = LockFile(File::create(folder.join(LOCK_FILE))?);
-        let in_use = Failure::failed(format!("the session {name} is in use by another bh"));
-        lock.0.try_lock().context(in_use.hint("wait for that one, or stop it"))?;
-        Ok(Box::new(LocalSession { name: name.clone(), folder, _lock: lock }))
+        lock.0.try_lock().context(place.in_use())?;
+        Ok(Box::new(LocalSession { place, _lock: lock }))
     }
 }
 
 impl LockedSession for LocalSession {
     fn name(&self) -> &SessionName {
-        &self.name
+        &self.place.name
     }
 
     fn state(&self) -> Result<Option<SessionState>> {
-        read_state(&self.folder, &self.name)
+        self.place.state()
     }
 
     fn save_state(&self, state: &SessionState) -> Result<()> {
-        folders::write_json(&self.folder.join(STATE_FILE), &SessionRecord::from(state.clone()))
+        folders::write_json(&self.place.file(file_names::STATE), &SessionRecord::from(state.clone()))
     }
 
     fn conversation(&self) -> Result<Option<Vec<u8>>> {
-        read_if_present(&self.folder.join(CONVERSATION_FILE))
+        read_if_present(&self.place.file(file_names::CONVERSATION))
     }
 
     fn save_conversation(&self, conversation: &[u8]) -> Result<()> {
-        folders::write_whole(&self.folder.join(CONVERSATION_FILE), conversation)
+        folders::write_whole(&self.place.file(file_names::CONVERSATION), conversation)
     }
 
     fn baseline(&self) -> Result<Option<Snapshot>> {
-        let Some(index) = read_if_present(&self.folder.join(BASELINE_INDEX))? else { return Ok(None) };
-        let archive = File::options().read(true).write(true).open(self.folder.join(BASELINE_ARCHIVE))?;
+        let Some(index) = read_if_present(&self.place.file(file_names::BASELINE_INDEX))? else { return Ok(None) };
+        let archive = File::options().read(true).write(true).open(self.place.file(file_names::BASELINE_ARCHIVE))?;
         let entries = serde_json::from_slice(&index).context("the session's base is damaged")?;
         Ok(Some(Snapshot { archive, entries }))
     }
 
     fn new_baseline_archive(&self) -> Result<File> {
         // The index goes first, since it would describe the wrong archive if this process were killed.
-        match fs::remove_file(self.folder.join(BASELINE_INDEX)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            removed => removed.context("remove the session's old base")?,
-        }
-        let path = self.folder.join(BASELINE_ARCHIVE);
+        remove_if_present(&self.place.file(file_names::BASELINE_INDEX))?;
+        let path = self.place.file(file_names::BASELINE_ARCHIVE);
         Ok(File::options().read(true).write(true).create(true).truncate(true).open(path)?)
     }
 
     fn save_baseline(&self, baseline: &Snapshot) -> Result<()> {
         // The index must never name bytes that a crash could still lose.
         baseline.archive.sync_data()?;
-        folders::write_json(&self.folder.join(BASELINE_INDEX), &baseline.entries)
+        folders::write_json(&self.place.file(file_names::BASELINE_INDEX), &baseline.entries)
     }
 
     fn known_files(&self) -> Result<KnownFiles> {
-        let text = read_if_present(&self.folder.join(KNOWN_FILES))?.unwrap_or_default();
+        let text = read_if_present(&self.place.file(KNOWN_FILES))?.unwrap_or_default();
         // The file only saves time, so one that is missing or damaged is no obstacle.
         Ok(serde_json::from_slice(&text).unwrap_or_default())
     }
 
     fn save_known_files(&self, known: &KnownFiles) -> Result<()> {
-        folders::write_json(&self.folder.join(KNOWN_FILES), known)
+        folders::write_json(&self.place.file(KNOWN_FILES), known)
     }
 
     fn remove(self: Box<Self>) -> Result<()> {
-        fs::remove_dir_all(&self.folder).with_context(|| format!("remove {}", self.folder.display()))
-    }
-}
-
-fn read_state(folder: &Path, name: &SessionName) -> Result<Option<SessionState>> {
-    let Some(text) = read_if_present(&folder.join(STATE_FILE))? else { return Ok(None) };
-    let record: SessionRecord = folders::read_versioned(&text, FORMAT, &format!("the session {name}"))?;
-    Ok(Some(record.into()))
-}
-
-pub(super) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::read(path) {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error).with_context(|| format!("read {}", path.display())),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lock_ends_although_its_file_has_a_copy() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let lock = LockFile(file.reopen().unwrap());
-        lock.0.try_lock().unwrap();
-        let _inherited = lock.0.try_clone().unwrap();
-        drop(lock);
-        file.as_file().try_lock().unwrap();
+        self.place.remove()
     }
 }

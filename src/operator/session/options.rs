@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tokio_util::sync::CancellationToken;
 
 use super::audit_log::LocalAuditLogs;
 use super::control::{self, SandboxControl};
 use super::events::{Activity, ActivityGuard, Observer};
-use super::local_store::{InstallFolder, LocalStore, StoreKind};
+use super::local_store::{InstallFolder, LocalStore};
+use super::place::{SessionPlace, StoreKind};
 use super::state::{FolderConflict, Input, SessionState, Stage};
 use super::store::{AuditLogs, LockedSession, SessionStore};
 use crate::operator::changes::{ChangeSetStore, GitHistory};
-use crate::operator::folders;
+use crate::operator::folders::{self, StateFolder};
 use crate::operator::target::Target;
 use crate::operator::turn::new_conversation;
 use crate::operator::ui::Failure;
@@ -78,6 +80,10 @@ pub struct SessionServices<'a> {
     /// Only a session with a folder opens these two stores, which creates their folders.
     pub open_change_sets: Box<dyn Fn() -> Result<ChangeSetStore>>,
     pub open_runs: Box<dyn Fn() -> Result<LocalStore>>,
+    /// A team's store hears through this of each new run that is put on record.
+    pub announce_run: Box<dyn Fn(SessionPlace)>,
+    /// A team's store cancels this if another `bh` has taken the session, whose job must then stop.
+    pub taken_over: CancellationToken,
     pub observer: &'a dyn Observer,
     /// How long a sandbox that is wanted later outlives this run.
     pub session_ttl: Duration,
@@ -93,14 +99,18 @@ pub struct TurnLimits {
 }
 
 impl<'a> SessionServices<'a> {
-    /// The services of the target's install, with the audit lines and change sets kept on this machine.
-    pub fn of(target: &Target, observer: &'a dyn Observer) -> Result<Self> {
+    /// The services of the target's install, with the audit lines and change sets kept in `state`.
+    pub fn of(target: &Target, state: &StateFolder, observer: &'a dyn Observer) -> Result<Self> {
         let install = InstallFolder::of(target)?;
+        let for_sets = state.clone();
+        let for_runs = state.clone();
         Ok(Self {
             control: SandboxControl::of(target)?,
-            audit_logs: Arc::new(LocalAuditLogs),
-            open_change_sets: Box::new(ChangeSetStore::open),
-            open_runs: Box::new(move || install.store(StoreKind::Runs)),
+            audit_logs: Arc::new(LocalAuditLogs(state.clone())),
+            open_change_sets: Box::new(move || ChangeSetStore::open(&for_sets)),
+            open_runs: Box::new(move || install.store(&for_runs, StoreKind::Runs)),
+            announce_run: Box::new(drop),
+            taken_over: CancellationToken::new(),
             observer,
             session_ttl: target.settings.session_ttl,
             checkpoint_interval: target.settings.checkpoint_interval,
@@ -147,19 +157,22 @@ impl SessionOptions<'_> {
             choose_agent(&mut start.state, agent.name)?;
         }
         if let Some(folder) = self.input {
-            start.state.input = Some(Input { folder: folders::resolve("--input", folder)?, sent_to: None });
+            let folder = folders::resolve("--input", folder)?;
+            start.state.input = Some(Input { folder, sent_to: None, is_elsewhere: false });
         }
         if let Some(folder) = self.folder {
             start.state.attach_folder(folders::resolve("--workspace", folder)?).map_err(explain_conflict)?;
         }
         if self.git_history.is_some() {
-            GitHistory::check(start.state.folder.as_ref().ok_or(Failure::usage("--git-history needs --workspace"))?)?;
+            GitHistory::check(start.state.local_folder().ok_or(Failure::usage("--git-history needs --workspace"))?)?;
             start.state.git_history = self.git_history;
         }
         if start.state.folder.is_some() && start.stored.is_none() {
             let runs = (services.open_runs)()?;
             runs.remove_runs_without_work()?;
-            start.stored = Some(runs.lock(&start.state.id.as_str().parse()?)?);
+            let name = start.state.id.as_str().parse()?;
+            start.stored = Some(runs.lock(&name)?);
+            (services.announce_run)(runs.place(&name));
         }
         Ok(start)
     }

@@ -1,5 +1,7 @@
 //! Gives a session its sandbox with the folder in it, and puts the work on record before any is done.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tokio::task::block_in_place;
@@ -15,7 +17,7 @@ use super::state::{Disruption, Loss, Offers, Storage, Uncollected};
 use super::store::LockedSession;
 use super::work::{SentEdits, Work};
 use super::workspace::Workspace;
-use crate::operator::changes::{GitHistory, Snapshot};
+use crate::operator::changes::{GitHistory, ProjectFolder, Snapshot};
 use crate::operator::settings::Size;
 use crate::operator::ui::Failure;
 use crate::shared::link::jobs::ClaimSandbox;
@@ -76,9 +78,10 @@ impl ActiveSession<'_> {
         else {
             return Ok(SentEdits::default());
         };
+        let Some(folder) = self.state.local_folder().map(Path::to_owned) else { return Ok(SentEdits::default()) };
         let observer = self.services.observer;
         let _comparing = ActivityGuard::begin(observer, Activity::LookingForEdits);
-        let edits = work.find_local_edits(max_bytes, &mut self.state, stored.as_ref())?;
+        let edits = work.find_local_edits(&folder, max_bytes, &mut self.state, stored.as_ref())?;
         self.left_out = edits.left_out().clone();
         let workspace = Workspace { shell: Shell { jobs: &self.brain.jobs, claim: &claim }, observer };
         work.send_edits(edits, &workspace, &self.state, stored.as_ref()).await
@@ -158,6 +161,10 @@ impl ActiveSession<'_> {
 
     fn pack_folder(&mut self) -> Result<Option<Snapshot>> {
         let Some(folder) = &self.state.folder else { return Ok(None) };
+        if self.state.is_folder_elsewhere {
+            let failure = Failure::usage("the sandbox needs the session's folder again, which is on another machine");
+            bail!(failure.hint("give it your own copy, with `bh drive --session NAME --workspace DIR`"));
+        }
         let sets = (self.services.open_change_sets)()?;
         let packed = baseline::pack(folder, self.workspace_bytes(), self.record()?, &sets, self.services.observer)?;
         self.left_out = packed.left_out;
@@ -172,7 +179,7 @@ impl ActiveSession<'_> {
         self.record()?.save_known_files(&known)?;
         self.record()?.save_baseline(&snapshot)?;
         let sets = (self.services.open_change_sets)()?;
-        self.work = Some(Work::new(self.state.id.clone(), folder, snapshot, known, sets));
+        self.work = Some(Work::new(self.state.id.clone(), ProjectFolder::Here(folder), snapshot, known, sets));
         self.folder_may_be_newer = false;
         self.put_on_record().await?;
         self.send_git_history().await
@@ -180,7 +187,8 @@ impl ActiveSession<'_> {
 
     /// A repository that the workspace has already may hold the agent's commits, so it stays.
     async fn send_git_history(&self) -> Result<()> {
-        let (Some(history), Some(folder), Some(work)) = (self.state.git_history, &self.state.folder, &self.work) else {
+        let (Some(history), Some(folder), Some(work)) = (self.state.git_history, self.state.local_folder(), &self.work)
+        else {
             return Ok(());
         };
         let workspace = self.workspace()?;

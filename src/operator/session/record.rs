@@ -1,12 +1,15 @@
 //! A session's state as it is stored. Released versions of `bh` read these fields, so none may change.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::state::{Conversation, Input, Loss, Offers, SessionState, Stage, Uncollected};
+use super::store::SessionName;
 use crate::operator::changes::{ChangeSetId, FileState, GitHistory};
 use crate::shared::agents::AgentName;
 use crate::shared::ids::{ClaimName, ConversationId, SessionId};
@@ -15,7 +18,7 @@ use crate::shared::role::RoleName;
 
 pub const FORMAT: u32 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SessionRecord {
     format: u32,
     id: SessionId,
@@ -47,6 +50,19 @@ pub struct SessionRecord {
     input: Option<Input>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     agent: Option<AgentName>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    is_folder_elsewhere: bool,
+}
+
+impl SessionRecord {
+    /// Fails unless a record from a team's store is safe to use as the session of this name.
+    pub(super) fn check(&self, name: &SessionName) -> Result<()> {
+        ensure!(self.format == FORMAT, "it has format {}, and this bh reads format {FORMAT}", self.format);
+        // The id says whose sandboxes a deletion releases.
+        let named_by = self.id.as_str().rsplit_once('-').map(|(name, _random)| name);
+        ensure!(self.id.as_str() == name.as_str() || named_by == Some(name.as_str()), "it has another session's id");
+        Ok(())
+    }
 }
 
 impl From<SessionState> for SessionRecord {
@@ -63,6 +79,7 @@ impl From<SessionState> for SessionRecord {
             unreported_loss: state.unreported_loss,
             unreported_edits: state.unreported_edits,
             folder: state.folder,
+            is_folder_elsewhere: state.is_folder_elsewhere,
             offered: state.offers.pending_sets,
             offered_versions: state.offers.versions,
             turn_unsaved: state.conversation.stage == Stage::Unsaved,
@@ -93,6 +110,7 @@ impl From<SessionRecord> for SessionState {
             unreported_loss: record.unreported_loss,
             unreported_edits: record.unreported_edits,
             folder: record.folder,
+            is_folder_elsewhere: record.is_folder_elsewhere,
             git_history: record.git_history,
             role: record.role,
             agent: record.agent,

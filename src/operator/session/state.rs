@@ -1,6 +1,7 @@
 //! What is known about a session, and how each thing that happens changes that. Nothing here does I/O or reads a clock.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub struct SessionState {
     pub unreported_edits: Vec<String>,
     /// The folder on the operator's machine that the session works on.
     pub folder: Option<PathBuf>,
+    /// That machine is another one, so nothing at that path is read here.
+    pub is_folder_elsewhere: bool,
     /// How much of that folder's history each of the session's sandboxes gets.
     pub git_history: Option<GitHistory>,
     pub input: Option<Input>,
@@ -52,6 +55,9 @@ pub struct Input {
     pub folder: PathBuf,
     /// The UID of the pod that has all of it. A later pod starts without.
     pub sent_to: Option<String>,
+    /// The folder is on another machine.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_elsewhere: bool,
 }
 
 /// Where work is waiting to be collected, and since when. The fields are a stored format.
@@ -224,6 +230,7 @@ impl SessionState {
             unreported_loss: None,
             unreported_edits: Vec::new(),
             folder: None,
+            is_folder_elsewhere: false,
             git_history: None,
             input: None,
             offers: Offers::default(),
@@ -235,22 +242,47 @@ impl SessionState {
         self.sandbox.as_ref().map(|sandbox| &sandbox.claim)
     }
 
-    /// A session takes a folder only before it has a sandbox, and then keeps it.
+    /// The session's folder, if that is on this machine.
+    pub fn local_folder(&self) -> Option<&Path> {
+        if self.is_folder_elsewhere { None } else { self.folder.as_deref() }
+    }
+
+    /// Takes a state from a team's store, in which anyone can name any folder.
+    ///
+    /// Only what this machine's `earlier` state of the same session has named is ever read here.
+    pub fn on_this_machine(mut self, earlier: Option<&Self>) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.id == self.id);
+        let own_folder = earlier.and_then(Self::local_folder);
+        self.is_folder_elsewhere = self.folder.is_some() && own_folder.is_none();
+        self.folder = own_folder.map(Path::to_owned).or(self.folder);
+        self.git_history = earlier.and_then(|earlier| earlier.git_history);
+        self.offers = earlier.map(|earlier| earlier.offers.clone()).unwrap_or_default();
+        self.role = earlier.map_or(self.role, |earlier| earlier.role);
+        if let Some(input) = &mut self.input {
+            let own_input = earlier.and_then(|earlier| earlier.input.as_ref());
+            input.is_elsewhere = own_input.is_none_or(|own| own.is_elsewhere || own.folder != input.folder);
+        }
+        self
+    }
+
+    /// A session takes a folder only before it has a sandbox, and then keeps it. Each machine can give it one.
     pub fn attach_folder(&mut self, folder: PathBuf) -> Result<(), FolderConflict> {
         match &self.folder {
+            Some(_) if self.is_folder_elsewhere => self.folder = Some(folder),
             Some(known) if *known == folder => {}
             Some(known) => return Err(FolderConflict::HasAnother(known.clone())),
             None if self.sandbox.is_some() => return Err(FolderConflict::BeganWithout),
             None => self.folder = Some(folder),
         }
+        self.is_folder_elsewhere = false;
         Ok(())
     }
 
-    /// The folder that is yet to be sent to the pod which the session has now.
-    pub fn unsent_input(&self) -> Option<&Path> {
+    /// The input that is yet to be sent to the pod which the session has now.
+    pub fn unsent_input(&self) -> Option<&Input> {
         let input = self.input.as_ref()?;
         let is_there = self.sandbox.as_ref().is_some_and(|sandbox| input.sent_to.as_ref() == Some(&sandbox.pod_uid));
-        (!is_there).then_some(&input.folder)
+        (!is_there).then_some(input)
     }
 
     pub fn sandbox_expired(&mut self) {

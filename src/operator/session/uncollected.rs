@@ -1,4 +1,4 @@
-//! The runs on this machine whose work has not been collected, and the ways to fetch it or give it up.
+//! The runs whose work has not been collected, and the ways to fetch it or give it up.
 
 use std::path::PathBuf;
 
@@ -10,10 +10,12 @@ use serde::Serialize;
 use super::active::ActiveSession;
 use super::checkpoints::Checkpoints;
 use super::ending::SessionEnd;
-use super::local_store::{InstallFolder, LocalStore, StoreKind};
+use super::local_store::{InstallFolder, LocalStore};
 use super::options::{Afterwards, SessionServices, SessionStart};
+use super::place::{SessionPlace, StoreKind};
 use super::store::{SessionName, SessionStore};
 use crate::operator::changes::{ChangeSet, ChangeSetStore};
+use crate::operator::folders::StateFolder;
 use crate::operator::ui::Failure;
 use crate::shared::ids::ClaimName;
 use crate::shared::kube::SandboxClaim;
@@ -30,6 +32,9 @@ pub struct UncollectedRun {
     pub running: bool,
     /// The session's name, if it has one.
     pub session: Option<SessionName>,
+    /// Another machine has begun it, so this one may lack its baseline.
+    #[serde(skip)]
+    pub is_from_elsewhere: bool,
     #[serde(skip)]
     store: LocalStore,
     #[serde(skip)]
@@ -38,9 +43,9 @@ pub struct UncollectedRun {
 
 impl UncollectedRun {
     /// The runs of every install, oldest first. `warn` hears of each record that cannot be read.
-    pub fn all(mut warn: impl FnMut(anyhow::Error)) -> Result<Vec<Self>> {
+    pub fn all(state: &StateFolder, mut warn: impl FnMut(anyhow::Error)) -> Result<Vec<Self>> {
         let mut runs = Vec::new();
-        for store in LocalStore::all()? {
+        for store in LocalStore::all(state)? {
             for name in store.names()? {
                 match Self::read(&store, &name) {
                     Ok(run) => runs.extend(run),
@@ -64,9 +69,14 @@ impl UncollectedRun {
             since: uncollected.since,
             running: store.is_locked(name)?,
             session: (store.kind() == StoreKind::Sessions).then(|| name.clone()),
+            is_from_elsewhere: state.is_folder_elsewhere,
             store: store.clone(),
             name_in_store: name.clone(),
         }))
+    }
+
+    pub fn place(&self) -> SessionPlace {
+        self.store.place(&self.name_in_store)
     }
 
     pub fn belongs_to(&self, install: &InstallFolder) -> bool {

@@ -1,6 +1,6 @@
 //! Turns the work in a sandbox into change sets: checkpoints while it goes on, and a lasting set at its end.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::Result;
 use tokio::task::block_in_place;
@@ -13,14 +13,15 @@ use super::state::SessionState;
 use super::store::LockedSession;
 use super::workspace::{Churn, Workspace};
 use crate::operator::changes::{
-    Change, ChangeSet, ChangeSetStore, CollectedChanges, FetchPlan, KnownFiles, LocalEdits, Returned, Snapshot,
+    Change, ChangeSet, ChangeSetStore, CollectedChanges, FetchPlan, KnownFiles, LocalEdits, ProjectFolder, Returned,
+    Snapshot,
 };
 use crate::shared::ids::SessionId;
 
 /// A folder that is in a sandbox, and what is needed to tell what has changed there.
 pub struct Work {
     session: SessionId,
-    folder: PathBuf,
+    folder: ProjectFolder,
     baseline: Snapshot,
     known: KnownFiles,
     sets: ChangeSetStore,
@@ -51,13 +52,18 @@ impl Work {
     pub fn load(state: &SessionState, stored: &dyn LockedSession, sets: ChangeSetStore) -> Result<Option<Self>> {
         let Some(folder) = state.folder.clone() else { return Ok(None) };
         let Some(baseline) = stored.baseline()? else { return Ok(None) };
+        let folder = if state.is_folder_elsewhere {
+            ProjectFolder::elsewhere(folder, &baseline)?
+        } else {
+            ProjectFolder::Here(folder)
+        };
         let known = stored.known_files()?;
         Ok(Some(Self::new(state.id.clone(), folder, baseline, known, sets)))
     }
 
     pub fn new(
         session: SessionId,
-        folder: PathBuf,
+        folder: ProjectFolder,
         baseline: Snapshot,
         known: KnownFiles,
         sets: ChangeSetStore,
@@ -119,6 +125,7 @@ impl Work {
     /// Compares the folder with the baseline. A change that the user has rejected counts as one of their edits.
     pub fn find_local_edits(
         &mut self,
+        folder: &Path,
         max_bytes: u64,
         state: &mut SessionState,
         stored: &dyn LockedSession,
@@ -126,7 +133,7 @@ impl Work {
         // An apply that was killed may have left the folder half changed.
         self.sets.recover_interrupted_applies()?;
         self.advance_baseline(state, stored)?;
-        block_in_place(|| LocalEdits::find(&self.folder, &self.baseline, max_bytes))
+        block_in_place(|| LocalEdits::find(folder, &self.baseline, max_bytes))
     }
 
     pub async fn send_edits(
@@ -149,7 +156,8 @@ impl Work {
     }
 
     fn advance_baseline(&mut self, state: &mut SessionState, stored: &dyn LockedSession) -> Result<()> {
-        if baseline::advance(&mut self.baseline, &self.folder, &mut state.offers, &self.sets)? {
+        let Some(folder) = self.folder.if_here() else { return Ok(()) };
+        if baseline::advance(&mut self.baseline, folder, &mut state.offers, &self.sets)? {
             stored.save_baseline(&self.baseline)?;
             stored.save_state(state)?;
         }
@@ -210,7 +218,7 @@ impl Work {
 
     async fn fetch(&mut self, workspace: &Workspace<'_>, churn: Churn) -> Result<Returned> {
         let archive = self.sets.temporary_archive()?;
-        let Some(listing) = workspace.list(&self.folder, &self.baseline, churn).await? else {
+        let Some(listing) = workspace.list(self.folder.rules(), &self.baseline, churn).await? else {
             workspace.pack_all(&archive, self.baseline.archive.metadata()?.len(), churn).await?;
             return block_in_place(|| Returned::whole(archive));
         };

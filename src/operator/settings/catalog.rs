@@ -112,6 +112,10 @@ pub const GROUPS: &[Group] = &[
         ],
     },
     Group {
+        title: "A team's store",
+        keys: &[keys::STORE.info, keys::STORE_REGION.info, keys::STORE_PROFILE.info, keys::STORE_ENDPOINT.info],
+    },
+    Group {
         title: "What verify dials",
         keys: &[
             keys::PROBE_DNS_NAME.info,

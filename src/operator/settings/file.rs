@@ -62,6 +62,9 @@ impl SettingsFile {
     }
 
     pub fn meaning<'a>(&self, entry: &'a Entry) -> Meaning<'a> {
+        if !self.is_own && names::is_another_programs(&entry.key, entry.value.as_deref().ok()) {
+            return Meaning::Other;
+        }
         if let Some(key) = names::setting(&entry.key) {
             return Meaning::Setting(key);
         }

@@ -17,6 +17,7 @@ use super::key::{Key, OptionalKey};
 use super::parse;
 use super::placement::{self, NodeSelector};
 use super::ranges::{Range, ranges};
+use super::store::StoreAddress;
 use super::values::{Bandwidth, Cpu, CpuLimit, Endpoint, ImageName, InputSize, Size};
 use crate::shared::config::{Destination, EgressOrigin};
 
@@ -317,6 +318,20 @@ pub const NPM_REGISTRY: OptionalKey<Endpoint> = OptionalKey::new(
 );
 pub const NODE_ARCH: Key<Arch> =
     Key::new("NODE_ARCH", "amd64", parse::choice, "The architecture of the node that runs the brain.");
+
+// A team's store
+
+pub const STORE: OptionalKey<StoreAddress> = OptionalKey::new(
+    "STORE",
+    StoreAddress::from_str,
+    "Keep sessions, change sets and audit logs in a bucket, as s3://BUCKET/PREFIX. Default: a folder on this machine.",
+);
+pub const STORE_REGION: OptionalKey<String> =
+    OptionalKey::new("STORE_REGION", parse::text, "The bucket's region. Default: AWS_REGION.");
+pub const STORE_PROFILE: OptionalKey<String> =
+    OptionalKey::new("STORE_PROFILE", parse::text, "The AWS profile with the bucket's keys. Default: AWS_PROFILE.");
+pub const STORE_ENDPOINT: OptionalKey<Endpoint> =
+    OptionalKey::new("STORE_ENDPOINT", Endpoint::from_str, "The bucket's server, if that is not Amazon S3.");
 
 // What verify dials
 

@@ -25,6 +25,7 @@ mod reader;
 mod remote;
 mod roles;
 mod sources;
+mod store;
 mod toml_file;
 mod tool_files;
 mod values;
@@ -41,7 +42,9 @@ pub use model::{
     ProbeSettings, Provider, RoleSettings, Settings,
 };
 pub use placement::{ARCH_LABEL, Placement};
+pub use read::read_store_settings;
 pub use sources::{Flags, Origin, Sources};
+pub use store::StoreSettings;
 pub use tool_files::check_tool_files;
 pub use values::{Endpoint, FLOAT_ERROR, Size};
 

@@ -12,6 +12,7 @@ use super::choices::{AdmissionCheck, Arch, DenialMode, LogLevel, Platform, PullS
 use super::hands_memory::HandsMemory;
 use super::placement::Placement;
 use super::ranges::Range;
+use super::store::StoreSettings;
 use super::values::{Bandwidth, Cpu, Endpoint, ImageName, Size};
 use crate::shared::agents::{self, AgentName, Agents, Preset};
 use crate::shared::config::{Destination, EgressOrigin, Limits, all_destinations};
@@ -48,6 +49,8 @@ pub struct Settings {
     pub egress: BrainEgress,
     /// `None` leaves the brain at its own default.
     pub brain_log: Option<LogLevel>,
+    /// Without this, sessions, change sets and audit logs stay on this machine.
+    pub store: Option<StoreSettings>,
     pub session_ttl: Duration,
     pub checkpoint_interval: Duration,
     pub request_timeout: Duration,

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use strsim::damerau_levenshtein;
 
-use super::catalog;
 use super::destinations::credential_name;
+use super::{catalog, keys, store};
 
 /// Marks a name as `bh`'s own.
 pub const PREFIX: &str = "BH_";
@@ -34,6 +34,21 @@ pub fn setting(name: &str) -> Option<&str> {
     is_known.then_some(bare)
 }
 
+/// Whether a name in a place that other programs share is one of theirs, although it is like one of the store's.
+///
+/// `value` is `None` if it cannot be read.
+pub fn is_another_programs(name: &str, value: Option<&str>) -> bool {
+    if name.starts_with(PREFIX) || value.is_some_and(store::is_s3) {
+        return false;
+    }
+    let is_store_key = |key: &str| key.starts_with(keys::STORE.info.name);
+    match setting(name) {
+        Some(key) if key == keys::STORE.info.name => value != Some(""),
+        Some(key) => is_store_key(key) && value.is_none(),
+        None => mistyped(name).is_some_and(is_store_key),
+    }
+}
+
 /// The key that `name` was meant to be, where it could also be another program's.
 pub fn mistyped(name: &str) -> Option<&'static str> {
     let name = comparable(name)?;
@@ -45,7 +60,9 @@ pub fn mistyped(name: &str) -> Option<&'static str> {
 /// The key that `name` was meant to be, where it can only have been meant for `bh`.
 pub fn resembled(name: &str) -> Option<&'static str> {
     let name = comparable(name)?;
-    let closest = key_names().min_by_key(|key| damerau_levenshtein(key, &name))?;
+    // So short a key is two edits from many words, such as STAGE.
+    let may_be_meant = |key: &&str| *key != keys::STORE.info.name || is_slip_of_name(&name, key);
+    let closest = key_names().filter(may_be_meant).min_by_key(|key| damerau_levenshtein(key, &name))?;
     if damerau_levenshtein(closest, &name) <= MAX_EDITS + name.len() / LETTERS_PER_EXTRA_EDIT {
         return Some(closest);
     }

@@ -17,6 +17,7 @@ use super::model::{
 use super::placement::Placement;
 use super::reader::Reader;
 use super::sources::Sources;
+use super::store::StoreSettings;
 use crate::shared::agents::{self, Agents, Preset};
 use crate::shared::config::{Limits, all_destinations};
 use crate::shared::role::SandboxSizes;
@@ -74,6 +75,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let credentials = reader.credentials(of_default_role.chain(of_roles).chain(of_brain));
     let egress = read_egress(reader);
     let brain_log = reader.optional(&keys::BRAIN_LOG);
+    let store = read_store(reader);
     let session_ttl = reader.value(&keys::SESSION_TTL);
     let checkpoint_interval = reader.value(&keys::WORKSPACE_CHECKPOINT);
     let request_timeout = reader.value(&keys::REQUEST_TIMEOUT);
@@ -103,6 +105,7 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         credentials,
         egress,
         brain_log,
+        store,
         session_ttl,
         checkpoint_interval,
         request_timeout,
@@ -110,6 +113,29 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     };
     require_servers_out_of_reach(&settings)?;
     Ok(settings)
+}
+
+/// Reads the store's settings alone, for a command that needs no install. Without a store, no fault in them counts.
+pub fn read_store_settings(sources: &Sources) -> Result<Option<StoreSettings>, SettingsError> {
+    let mut reader = Reader::new(sources);
+    let store = read_store(&mut reader);
+    if sources.mentions(&keys::STORE.info) {
+        reader.finish()?;
+    }
+    Ok(store)
+}
+
+/// Without `STORE`, a key such as `STORE_ENDPOINT` is another program's.
+fn read_store(reader: &mut Reader) -> Option<StoreSettings> {
+    if !reader.sources.mentions(&keys::STORE.info) {
+        return None;
+    }
+    let address = reader.optional(&keys::STORE);
+    let endpoint = reader.optional(&keys::STORE_ENDPOINT);
+    let region = reader.optional(&keys::STORE_REGION).unwrap_or_else(|| reader.value(&keys::AWS_REGION));
+    let profile = reader.optional(&keys::STORE_PROFILE).or_else(|| reader.optional(&keys::AWS_PROFILE));
+    let timeout = reader.value(&keys::REQUEST_TIMEOUT);
+    Some(StoreSettings { address: address?, endpoint, region, profile, timeout })
 }
 
 fn require_servers_out_of_reach(settings: &Settings) -> Result<(), SettingsError> {

@@ -122,6 +122,11 @@ impl Sources {
         Self::with_files(&SettingsFile::find(env_file).unwrap_or_default(), env_file, flags)
     }
 
+    /// Like `load`, for a command that needs no `bh.toml`.
+    pub fn load_without_toml(env_file: Option<&Path>, flags: &Flags) -> Result<Self, SettingsError> {
+        Ok(Self::merge(&SettingsFile::find(env_file)?, &process_environment(), flags))
+    }
+
     fn with_files(files: &[SettingsFile], env_file: Option<&Path>, flags: &Flags) -> Result<Self, SettingsError> {
         let sources = Self::merge(files, &process_environment(), flags);
         let named = sources.given(keys::TOML_FILE.info.name).map(|given| Path::new(given.text()));
@@ -162,6 +167,11 @@ impl Sources {
     /// Where a key's value comes from, or `None` if it is unset.
     pub fn origin(&self, key: &KeyInfo) -> Option<&Origin> {
         self.given(key.name).map(|given| &given.origin)
+    }
+
+    /// Whether the key is set, or a line that was meant to set it is refused.
+    pub(super) fn mentions(&self, key: &KeyInfo) -> bool {
+        self.given(key.name).is_some() || self.problems().any(|problem| problem.key.as_deref() == Some(key.name))
     }
 
     /// The value that counts for a key or a credential.
@@ -221,6 +231,9 @@ impl Sources {
     fn add_variable(&mut self, name: &str, text: &str) {
         let origin = Origin::Environment;
         let rank = if name.starts_with(PREFIX) { Rank::PrefixedVariable } else { Rank::Variable };
+        if names::is_another_programs(name, Some(text)) {
+            return;
+        }
         if let Some(key) = names::setting(name) {
             self.set(key, Given { name: name.into(), text: text.into(), origin, rank });
         } else if rank.is_only_for_bh()

@@ -72,7 +72,8 @@ fn every_problem_is_named_at_once_and_without_its_value() {
 #[test]
 fn every_key_in_the_catalog_is_parsed() {
     let file = catalog::all().map(|key| format!("{}='\t?'", key.name)).join("\n");
-    let refusal = refusal(&file);
+    // Without the prefix, such a STORE would be another program's.
+    let refusal = refusal(&file.replace("\nSTORE=", "\nBH_STORE="));
     assert_eq!(refusal.lines().count(), catalog::all().count());
     insta::assert_snapshot!(refusal);
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use tar::EntryType;
 
 use super::world::{Member, World, changed_paths, plain_diff, sent_paths, write, write_each};
+use crate::operator::changes::ProjectFolder;
 use crate::operator::changes::{FileState, Returned, pack_folder};
 use crate::operator::ui::{Exit, Failure};
 
@@ -121,7 +122,14 @@ fn a_wiped_workspace_is_not_a_deletion() {
     assert_eq!(world.collect(&base).set.unwrap().summary(), "1 file: 0 added, 0 changed, 1 deleted");
 
     let from_another_pod = Returned::whole(world.sandbox_archive()).unwrap();
-    assert!(world.store.collect(&world.folder, &base, &from_another_pod, None).unwrap().set.is_none());
+    assert!(
+        world
+            .store
+            .collect(&ProjectFolder::Here(world.folder.clone()), &base, &from_another_pod, None)
+            .unwrap()
+            .set
+            .is_none()
+    );
 }
 
 #[test]

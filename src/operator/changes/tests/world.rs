@@ -11,6 +11,7 @@ use anyhow::Result;
 use tar::EntryType;
 use tempfile::TempDir;
 
+use crate::operator::changes::ProjectFolder;
 use crate::operator::changes::apply::write_to_folder;
 use crate::operator::changes::journal::Journal;
 use crate::operator::changes::selection::Selection;
@@ -72,7 +73,7 @@ impl World {
 
     pub fn collect_archive(&self, base: &Snapshot, archive: File) -> Result<CollectedChanges> {
         let returned = Returned { is_original: true, ..Returned::whole(archive)? };
-        self.store.collect(&self.folder, base, &returned, None)
+        self.store.collect(&ProjectFolder::Here(self.folder.clone()), base, &returned, None)
     }
 
     /// Sends the folder, edits it in the sandbox, and returns the change set.
@@ -96,7 +97,12 @@ impl World {
             builder.append(&header, io::empty()).unwrap();
         }
         let (base, _) = self.pack();
-        self.store.collect(&self.folder, &base, &Returned::whole(builder.into_inner().unwrap())?, None)
+        self.store.collect(
+            &ProjectFolder::Here(self.folder.clone()),
+            &base,
+            &Returned::whole(builder.into_inner().unwrap())?,
+            None,
+        )
     }
 
     pub fn apply(&self, set: &ChangeSet) -> Result<()> {

@@ -17,8 +17,9 @@ use crate::operator::session::active::ActiveSession;
 use crate::operator::session::control::SandboxControl;
 use crate::operator::session::ending::SessionEnd;
 use crate::operator::session::events::{Observer, SessionEvent};
-use crate::operator::session::local_store::{LocalStore, StoreKind};
+use crate::operator::session::local_store::LocalStore;
 use crate::operator::session::options::{SessionKind, SessionOptions, SessionServices, SessionStart};
+use crate::operator::session::place::StoreKind;
 use crate::operator::session::uncollected::UncollectedRun;
 use crate::operator::target::connection::fake::MemoryAudit;
 use crate::shared::link::jobs::{CommandEnd, RunCommand};
@@ -109,6 +110,8 @@ impl Project {
             audit_logs: Arc::new(MemoryAudit::default()),
             open_change_sets: Box::new(move || Ok(ChangeSetStore::at(changes.clone(), journals.clone()))),
             open_runs: Box::new(move || Ok(runs.clone())),
+            announce_run: Box::new(drop),
+            taken_over: Default::default(),
             observer: self,
             session_ttl: SESSION_TTL,
             checkpoint_interval: self.checkpoint_interval,

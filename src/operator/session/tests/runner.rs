@@ -12,8 +12,9 @@ use crate::operator::session::active::ActiveSession;
 use crate::operator::session::control::SandboxControl;
 use crate::operator::session::events::{Observer, SessionEvent};
 use crate::operator::session::history::{Forgotten, forget_conversation};
-use crate::operator::session::local_store::{LocalStore, StoreKind};
+use crate::operator::session::local_store::LocalStore;
 use crate::operator::session::options::{Afterwards, SessionServices, SessionStart, TurnLimits};
+use crate::operator::session::place::StoreKind;
 use crate::operator::session::state::{SessionState, Stage};
 use crate::operator::session::store::{AuditLogs, SessionStore};
 use crate::operator::target::connection::fake::{self, FakeBrain, MemoryAudit};
@@ -76,6 +77,8 @@ impl Rig {
             audit_logs: self.brain.audit.clone(),
             open_change_sets: Box::new(|| bail!("no folder is sent")),
             open_runs: Box::new(|| bail!("no folder is sent")),
+            announce_run: Box::new(drop),
+            taken_over: Default::default(),
             observer: self,
             session_ttl: MINUTE,
             checkpoint_interval: MINUTE,

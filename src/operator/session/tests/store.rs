@@ -5,7 +5,8 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::operator::session::local_store::{LocalStore, StoreKind};
+use crate::operator::session::local_store::LocalStore;
+use crate::operator::session::place::StoreKind;
 use crate::operator::session::state::{Loss, Stage};
 use crate::operator::session::store::{SessionName, SessionStore};
 

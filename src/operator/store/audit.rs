@@ -1,0 +1,156 @@
+//! Keeps the audit logs of the working copy and of the bucket alike. A log is evidence, so either is only extended.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::bucket::{Bucket, READS_AT_ONCE, Swap, Version, unless_damaged};
+use super::ledger::Ledger;
+use crate::operator::folders::{self, read_if_present};
+use crate::operator::ui::Printer;
+use crate::shared::digest::sha256;
+use crate::shared::ids::SessionId;
+
+const FOLDER: &str = "audit";
+const EXTENSION: &str = ".jsonl";
+const BRANCH_EXTENSION: &str = ".branch";
+const MAX_LOG_BYTES: u64 = 1 << 30;
+const MAX_ATTEMPTS: usize = 4;
+/// How much of a digest names a log that has branched off.
+const BRANCH_DIGITS: usize = 12;
+
+#[derive(Clone)]
+pub struct AuditMirror {
+    pub bucket: Bucket,
+    pub folder: PathBuf,
+    pub printer: Printer,
+}
+
+/// How each log stood when it was last sent or fetched, by its file's name.
+type Entries = BTreeMap<String, LogEntry>;
+
+#[derive(Serialize, Deserialize)]
+struct LogEntry {
+    local_bytes: u64,
+    /// The bucket's log of this version holds nothing that the file lacks.
+    version: Option<Version>,
+}
+
+impl AuditMirror {
+    pub async fn send(&self) -> Result<()> {
+        let mut ledger = self.ledger().await?;
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let known = ledger.entries.get(&name);
+            if !is_log(&name) || known.map(|known| known.local_bytes) == Some(entry.metadata()?.len()) {
+                continue;
+            }
+            let lines = fs::read(entry.path())?;
+            let expected = known.filter(|known| known.local_bytes < lines.len() as u64);
+            let expected = expected.and_then(|known| known.version.clone());
+            let version = self.send_log(&name, whole_lines(&lines), expected).await?;
+            ledger.entries.insert(name, LogEntry { local_bytes: lines.len() as u64, version });
+            ledger.save()?;
+        }
+        Ok(())
+    }
+
+    /// Returns the version of the bucket's log, if that now has just these lines.
+    async fn send_log(&self, name: &str, lines: &[u8], mut expected: Option<Version>) -> Result<Option<Version>> {
+        let key = format!("{FOLDER}/{name}");
+        for _ in 0..MAX_ATTEMPTS {
+            if let Swap::Written(version) = self.bucket.swap_any_size(&key, expected.as_ref(), lines).await? {
+                return Ok(Some(version));
+            }
+            expected = match self.bucket.read(&key, MAX_LOG_BYTES).await? {
+                None => None,
+                Some(stored) if stored.content.starts_with(lines) => return Ok(None),
+                Some(stored) if lines.starts_with(&stored.content) => Some(stored.version),
+                Some(stored) => {
+                    self.send_branch(name, lines, &stored.content).await?;
+                    return Ok(None);
+                }
+            };
+        }
+        bail!("{} keeps changing", self.bucket.describe(&key))
+    }
+
+    /// Two machines have each gone on with one session. The log that comes second is kept beside the first.
+    async fn send_branch(&self, name: &str, lines: &[u8], stored: &[u8]) -> Result<()> {
+        let is_end = |byte: &u8| *byte == b'\n';
+        let mut pairs = lines.split(is_end).zip(stored.split(is_end));
+        let first_own = pairs.find(|(own, other)| own != other).map_or(lines, |(own, _)| own);
+        let stem = name.trim_end_matches(EXTENSION);
+        let key = format!("{FOLDER}/{stem}.{}{BRANCH_EXTENSION}", &sha256(first_own)[..BRANCH_DIGITS]);
+        self.bucket.upload(&key, lines).await
+    }
+
+    pub async fn fetch_all(&self) -> Result<()> {
+        let mut ledger = self.ledger().await?;
+        let mut changed = self.bucket.list(FOLDER).await?;
+        for branch in changed.iter().filter(|entry| entry.name.ends_with(BRANCH_EXTENSION)) {
+            let branch = self.bucket.describe(&format!("{FOLDER}/{}", branch.name));
+            self.printer
+                .warn(format!("two machines went on with one session, and the calls of one are only in {branch}"));
+        }
+        changed.retain(|entry| {
+            let known = ledger.entries.get(&entry.name).and_then(|known| known.version.as_ref());
+            is_log(&entry.name) && (known != Some(&entry.version) || !self.folder.join(&entry.name).exists())
+        });
+        let fetches = changed.into_iter().map(async |entry| (self.fetch_log(&entry.name).await, entry.name));
+        let mut fetches = stream::iter(fetches).buffer_unordered(READS_AT_ONCE);
+        while let Some((fetched, name)) = fetches.next().await {
+            if let Some(known) = unless_damaged(fetched, |error| self.printer.warn(error))?.flatten() {
+                ledger.entries.insert(name, known);
+            }
+        }
+        ledger.save()
+    }
+
+    pub async fn fetch(&self, session: &SessionId) -> Result<()> {
+        let mut ledger = self.ledger().await?;
+        let name = format!("{session}{EXTENSION}");
+        if let Some(known) = self.fetch_log(&name).await? {
+            ledger.entries.insert(name, known);
+        }
+        ledger.save()
+    }
+
+    /// This is `None` if the file has lines that the bucket lacks.
+    async fn fetch_log(&self, name: &str) -> Result<Option<LogEntry>> {
+        let key = format!("{FOLDER}/{name}");
+        let Some(stored) = self.bucket.read(&key, MAX_LOG_BYTES).await? else { return Ok(None) };
+        let path = self.folder.join(name);
+        let local = read_if_present(&path)?.unwrap_or_default();
+        if !stored.content.starts_with(&local) {
+            if !local.starts_with(&stored.content) {
+                let other = self.bucket.describe(&key);
+                self.printer.warn(format!("{other} differs from {}, which is kept as it is", path.display()));
+            }
+            return Ok(None);
+        }
+        if stored.content.len() > local.len() {
+            folders::write_whole(&path, &stored.content)?;
+        }
+        Ok(Some(LogEntry { local_bytes: stored.content.len() as u64, version: Some(stored.version) }))
+    }
+
+    async fn ledger(&self) -> Result<Ledger<Entries>> {
+        Ledger::open(&self.folder.join("sent.json")).await
+    }
+}
+
+/// A name from the bucket becomes a path only if it is a session's id.
+pub fn is_log(name: &str) -> bool {
+    name.strip_suffix(EXTENSION).is_some_and(|id| id.parse::<SessionId>().is_ok())
+}
+
+/// The last line may still be being written.
+fn whole_lines(log: &[u8]) -> &[u8] {
+    &log[..memchr::memrchr(b'\n', log).map_or(0, |last| last + 1)]
+}

@@ -1,0 +1,115 @@
+//! Copies what a machine has kept by itself into a team's store. Nothing that the store has is replaced.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use tokio::task::block_in_place;
+
+use super::audit::is_log;
+use super::ledger::Ledger;
+use super::opened::Store;
+use crate::operator::changes::ChangeSetStore;
+use crate::operator::folders::{self, StateFolder, read_if_present};
+use crate::operator::session::{LocalStore, SessionName, SessionPlace, SessionStore, audit_log};
+
+/// The counts leave out what the store had already. The fields are part of `--output json`.
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Copied {
+    pub sessions: usize,
+    pub change_sets: usize,
+    pub audit_logs: usize,
+    /// What was not copied, and why.
+    pub refused: Vec<String>,
+}
+
+/// The ids of the change sets and sessions that were copied before. The team may have deleted them since.
+type Earlier = Ledger<BTreeSet<String>>;
+
+pub async fn copy_into(store: &Store, source: &StateFolder) -> Result<Copied> {
+    let mut copied = Copied::default();
+    let mut earlier = Earlier::open(&store.folder.open("copied")?.join("ids.json")).await?;
+    store.send_all().await?;
+    copy_change_sets(store, source, &mut earlier, &mut copied).await?;
+    copy_audit_logs(store, source, &mut copied).await?;
+    store.send_all().await?;
+    for sessions in LocalStore::all(source)? {
+        for name in sessions.names()? {
+            let outcome = copy_session(store, &sessions, &name, &mut earlier).await;
+            store.send_all().await?;
+            match outcome {
+                Ok(is_new) => copied.sessions += usize::from(is_new),
+                Err(error) => copied.refused.push(format!("session {name}: {error:#}")),
+            }
+        }
+    }
+    Ok(copied)
+}
+
+async fn copy_change_sets(
+    store: &Store,
+    source: &StateFolder,
+    earlier: &mut Earlier,
+    copied: &mut Copied,
+) -> Result<()> {
+    let own = ChangeSetStore::open(source)?;
+    let shared = store.change_sets().await?;
+    for id in own.ids()? {
+        if shared.has(&id) || earlier.entries.contains(id.as_str()) {
+            continue;
+        }
+        match block_in_place(|| shared.admit_copy_of(&own.load(&id)?)) {
+            Ok(()) => {
+                earlier.entries.insert(id.as_str().to_owned());
+                copied.change_sets += 1;
+            }
+            Err(error) => copied.refused.push(format!("{error:#}")),
+        }
+    }
+    earlier.save()
+}
+
+async fn copy_audit_logs(store: &Store, source: &StateFolder, copied: &mut Copied) -> Result<()> {
+    store.fetch_audit_logs().await?;
+    let shared = audit_log::folder(&store.folder)?;
+    for entry in fs::read_dir(audit_log::folder(source)?)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if !is_log(&name) {
+            continue;
+        }
+        let own = fs::read(entry.path())?;
+        let stored = read_if_present(&shared.join(&name))?.unwrap_or_default();
+        if stored.starts_with(&own) {
+            continue;
+        }
+        if own.starts_with(&stored) {
+            folders::write_whole(&shared.join(&name), &own)?;
+            copied.audit_logs += 1;
+        } else {
+            copied.refused.push(format!("audit log {name}: the store's has other lines"));
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether the store lacked the session.
+async fn copy_session(store: &Store, sessions: &LocalStore, name: &SessionName, earlier: &mut Earlier) -> Result<bool> {
+    let locked = sessions.lock(name)?;
+    let Some(state) = locked.state()? else { return Ok(false) };
+    if earlier.entries.contains(state.id.as_str()) {
+        return Ok(false);
+    }
+    let own = sessions.place(name);
+    let shared = SessionPlace::at(&store.folder, &own.path())?.context("its install's folder has an odd name")?;
+    store.hold(&shared).await?;
+    match shared.state()? {
+        Some(stored) if stored.id == state.id => return Ok(false),
+        Some(_) => bail!("the store has another of that name"),
+        None => own.copy_files_to(&shared.folder())?,
+    }
+    earlier.entries.insert(state.id.to_string());
+    earlier.save()?;
+    Ok(true)
+}

@@ -1,0 +1,180 @@
+//! A team's store while a command uses it: sends in the background, and sees to it at the end that all has arrived.
+
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::audit::AuditMirror;
+use super::bucket::{Bucket, Unavailable};
+use super::change_sets::ChangeSetMirror;
+use super::sessions::{Hold, SessionMirror, TakenOver};
+use crate::operator::changes::ChangeSetStore;
+use crate::operator::folders::StateFolder;
+use crate::operator::session::{SessionPlace, audit_log};
+use crate::operator::ui::{Failure, Printer};
+use crate::shared::text::causes;
+
+const SEND_INTERVAL: Duration = Duration::from_secs(1);
+/// A log is sent whole, so a long one is sent less often: the pause is this many times as long as the sending.
+const PAUSE_FACTOR: u32 = 4;
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+
+pub struct SharedStore {
+    pub audit: AuditMirror,
+    pub change_sets: ChangeSetMirror,
+    pub sessions: SessionMirror,
+    /// This is cancelled once a session of this process has been lost to another.
+    pub taken_over: CancellationToken,
+    printer: Printer,
+    background: Mutex<Background>,
+}
+
+#[derive(Default)]
+struct Background {
+    sender: Option<AbortOnDropHandle<()>>,
+    holds: JoinSet<Result<()>>,
+    /// This tells the holds to let go.
+    release: CancellationToken,
+}
+
+impl SharedStore {
+    /// `folder` is the working copy, and a hold lasts for `term` after it was last renewed.
+    pub fn new(bucket: Bucket, folder: &StateFolder, term: Duration, printer: &Printer) -> Result<Self> {
+        let sets = ChangeSetStore::open(folder)?;
+        Ok(Self {
+            audit: AuditMirror { bucket: bucket.clone(), folder: audit_log::folder(folder)?, printer: printer.clone() },
+            change_sets: ChangeSetMirror { bucket: bucket.clone(), sets, printer: printer.clone() },
+            sessions: SessionMirror { bucket, folder: folder.clone(), term, printer: printer.clone() },
+            taken_over: CancellationToken::new(),
+            printer: printer.clone(),
+            background: Mutex::default(),
+        })
+    }
+
+    /// From here on, change sets and audit lines are sent as they come.
+    pub fn keep_sending(&self) {
+        let start = || {
+            let sending = keep_sending(self.change_sets.clone(), self.audit.clone(), self.printer.clone());
+            AbortOnDropHandle::new(tokio::spawn(sending))
+        };
+        self.background().sender.get_or_insert_with(start);
+    }
+
+    /// Holds a session until `send_all`, and fetches all that is needed to go on with it.
+    pub async fn hold(&self, place: &SessionPlace) -> Result<()> {
+        let hold = self.sessions.take(place).await?;
+        self.keep(async { Ok(hold) });
+        let Some(state) = place.state()? else { return Ok(()) };
+        self.audit.fetch(&state.id).await?;
+        if state.folder.is_some() {
+            self.change_sets.fetch_all().await?;
+        }
+        Ok(())
+    }
+
+    /// Holds a session that has just been made up.
+    pub fn hold_new(&self, place: SessionPlace) {
+        let sessions = self.sessions.clone();
+        self.keep(async move { sessions.take_new(&place).await });
+    }
+
+    fn keep(&self, hold: impl Future<Output = Result<Hold>> + Send + 'static) {
+        let taken_over = self.taken_over.clone();
+        let printer = self.printer.clone();
+        let mut background = self.background();
+        let release = background.release.clone();
+        background.holds.spawn(async move {
+            let hold = hold.await?;
+            let name = hold.place().name.clone();
+            let kept = keep_until(&release, hold, &printer).await;
+            if kept.as_ref().is_err_and(anyhow::Error::is::<TakenOver>) {
+                taken_over.cancel();
+                let message =
+                    format!("the store has the session {name} as another bh went on with it, not as this one did");
+                bail!(Failure::failed(message).hint("bh changes list has the change sets of both"));
+            }
+            kept
+        });
+    }
+
+    /// Sends all that the bucket lacks, and lets go of every session. Returns why anything that is damaged was left.
+    ///
+    /// The sessions come last, so that whoever takes one next finds its change sets and its whole audit log.
+    pub async fn send_all(&self) -> Result<Vec<anyhow::Error>> {
+        let Background { sender, mut holds, release } = std::mem::take(&mut *self.background());
+        // The background task may have the ledgers open.
+        drop(sender);
+        let (sets, lines) = tokio::join!(self.change_sets.send(), self.audit.send());
+        let mut damaged = match lines.and(sets) {
+            Ok(damaged) => damaged,
+            Err(error) => {
+                holds.shutdown().await;
+                return Err(unsent(error));
+            }
+        };
+        release.cancel();
+        let released = holds.join_all().await.into_iter().map(|released| released.map_err(unsent));
+        self.printer.first_failure(released)?;
+        damaged.extend(self.sessions.release_abandoned().await.map_err(unsent)?);
+        Ok(damaged)
+    }
+
+    fn background(&self) -> MutexGuard<'_, Background> {
+        self.background.lock().expect("nothing panics while it starts a task")
+    }
+}
+
+async fn keep_sending(change_sets: ChangeSetMirror, audit: AuditMirror, printer: Printer) {
+    let mut pause = SEND_INTERVAL;
+    let mut is_failing = false;
+    loop {
+        sleep(pause).await;
+        let started = Instant::now();
+        let (sets, lines) = tokio::join!(change_sets.send(), audit.send());
+        let sent = sets.and(lines);
+        match &sent {
+            Err(error) if !is_failing => {
+                printer.warn(format!(
+                    "the work goes on, and is kept here until the store has it: {}",
+                    causes(error.as_ref())
+                ));
+            }
+            Ok(()) if is_failing => printer.note("the store has caught up"),
+            Ok(()) | Err(_) => {}
+        }
+        is_failing = sent.is_err();
+        pause =
+            if is_failing { SEND_INTERVAL } else { (started.elapsed() * PAUSE_FACTOR).clamp(SEND_INTERVAL, MAX_PAUSE) };
+    }
+}
+
+async fn keep_until(release: &CancellationToken, mut hold: Hold, printer: &Printer) -> Result<()> {
+    let mut has_warned = false;
+    while !release.is_cancelled() {
+        match hold.send().await {
+            Ok(()) => {}
+            Err(error) if error.is::<TakenOver>() => return Err(error),
+            Err(error) => tracing::info!(error = causes(error.as_ref()), "store: the session was not sent"),
+        }
+        if hold.may_have_lapsed() && !has_warned {
+            printer
+                .warn(format!("the hold on {} was not renewed, so another machine could take it", hold.place().name));
+        }
+        has_warned = hold.may_have_lapsed();
+        release.run_until_cancelled(sleep(SEND_INTERVAL)).await;
+    }
+    hold.release().await
+}
+
+fn unsent(error: anyhow::Error) -> anyhow::Error {
+    if !error.is::<Unavailable>() {
+        return error;
+    }
+    let failure = Failure::undetermined("some work is on this machine, and may not be in the store");
+    error.context(failure.hint("bh store sync, once the store answers"))
+}
