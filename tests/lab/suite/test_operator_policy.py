@@ -21,6 +21,8 @@ from standins.leftovers import aws_leftovers
 pytestmark = pytest.mark.ordinary_hands
 
 WITHOUT_AWS_CALLS = {"changes show", "changes apply", "policy", "generate", "help"}
+# The policy has no right to a store's bucket. test_store.py uses one with only the rights that it needs.
+ONLY_FOR_A_STORE = {"store"}
 SHARED_REPOSITORY = "brain-and-hands-shared"
 EVERYTHING = json.dumps({"Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]})
 TRUSTS_THE_ACCOUNT = json.dumps(
@@ -87,7 +89,7 @@ def commands_in_help(binary, *words):
         return {" ".join(words)}
     found = set()
     for name in re.findall(r"^  (\S+)", listing[1], re.M):
-        if not {name, " ".join([*words, name])} & WITHOUT_AWS_CALLS:
+        if not {name, " ".join([*words, name])} & (WITHOUT_AWS_CALLS | ONLY_FOR_A_STORE):
             found |= commands_in_help(binary, *words, name)
     return found
 
