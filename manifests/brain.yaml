@@ -79,6 +79,8 @@ spec:
             items:
               - path: config.json
                 fieldRef: { fieldPath: "metadata.annotations['brain-and-hands/config']" }
+              - path: answers.json
+                fieldRef: { fieldPath: "metadata.annotations['brain-and-hands/answers']" }
         - name: model
           downwardAPI:
             items:

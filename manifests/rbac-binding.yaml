@@ -1,8 +1,8 @@
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: brain
+  name: ${name}
 subjects:
   - kind: ServiceAccount
-    name: brain
+    name: ${name}
     namespace: ${namespace}

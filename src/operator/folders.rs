@@ -125,6 +125,12 @@ fn write_beside(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) ->
     Ok(file)
 }
 
+pub fn append_line(path: &Path, line: &str) -> Result<()> {
+    let file = File::options().create(true).append(true).open(path);
+    let written = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
+    written.with_context(|| format!("write {}", path.display()))
+}
+
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write_whole(path, &serde_json::to_vec(value)?)
 }

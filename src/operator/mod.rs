@@ -1,5 +1,6 @@
 //! The side of `bh` that runs on the operator's machine, with the operator's credentials.
 
+mod approvals;
 mod audit;
 mod aws;
 mod changes;
@@ -11,6 +12,7 @@ mod install;
 mod probe;
 mod quantity;
 mod reading;
+mod runs;
 mod session;
 mod settings;
 mod store;

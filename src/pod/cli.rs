@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+use super::gate::Approvals;
 use super::journal::Journal;
 use super::{gateway, log, pod_identity, readings, sandboxed_agent, supervisor, tools};
 use crate::shared::pod_cli::{InternalCommand, PodCommand};
@@ -39,6 +40,7 @@ async fn dispatch(command: PodCommand) -> Result<()> {
         }
         PodCommand::Pod(InternalCommand::Facts) => print_json(&readings::facts()?)?,
         PodCommand::Pod(InternalCommand::Audit) => Journal::in_pod().print(&mut BufWriter::new(stdout()))?,
+        PodCommand::Pod(InternalCommand::Approvals) => print_json(&Approvals::in_pod().list()?)?,
         PodCommand::Pod(InternalCommand::Gateway { claim }) => gateway::serve_for_command(claim).await?,
         PodCommand::Pod(InternalCommand::Agent) => sandboxed_agent::host_turn().await?,
         PodCommand::Pod(InternalCommand::AgentTrial(options)) => print_json(&sandboxed_agent::trial(options).await?)?,

@@ -77,6 +77,11 @@ id! {
     ConversationId, "a conversation's id"
 }
 
+id! {
+    /// Names a policy's history that several sessions share.
+    HistoryName, "a history's name"
+}
+
 impl SessionId {
     /// A new id that starts with `purpose`, such as `drive`, so that `bh status` shows what holds a claim.
     pub fn random(purpose: &'static str) -> Self {

@@ -1,6 +1,7 @@
 //! What the operator's side and the pod's side both use, and must agree on.
 
 pub mod agents;
+pub mod approval;
 pub mod audit;
 pub mod claims;
 pub mod config;

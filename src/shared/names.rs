@@ -7,6 +7,8 @@ pub const BRAIN: &str = "brain";
 pub const HANDS: &str = "hands";
 /// The container of a sandbox that receives `--input`, and the volume that holds it.
 pub const INPUT: &str = "input";
+/// The ServiceAccount of runs, its Role and Secret, and the CronJob that holds the pattern of a detached run's Job.
+pub const RUNNER: &str = "runner";
 pub const TOKEN_SECRET: &str = "hands-token";
 pub const MODEL_SECRET: &str = "model-key";
 pub const PULL_SECRET: &str = "registry-pull";
@@ -36,8 +38,20 @@ pub const MODEL_ANNOTATION: &str = "brain-and-hands/model";
 pub const REFRESH_ANNOTATION: &str = "brain-and-hands/refreshed";
 /// On a claim, this changes every few seconds while the session's operator is trying to reach the brain.
 pub const RECONNECTING_ANNOTATION: &str = "brain-and-hands/reconnecting";
+/// On the brain's pod: people's answers to the calls that wait for approval, as JSON.
+pub const ANSWERS_ANNOTATION: &str = "brain-and-hands/answers";
 /// One of the annotations that throttle a Nitro sandbox. `HANDS_BANDWIDTH` sets them all together.
 pub const BANDWIDTH_ANNOTATION: &str = "sandbox.amazonaws.com/ingress-bandwidth";
+/// On the Job of a run, and on its pods.
+pub const RUN_SELECTOR: &str = "app=run";
+
+/// On a run's Job: what it is to do, as JSON.
+pub const ORDER_ANNOTATION: &str = "brain-and-hands/order";
+/// On a run's Job: data for the model, such as an alert.
+pub const INPUT_ANNOTATION: &str = "brain-and-hands/input";
+pub const STARTED_BY_ANNOTATION: &str = "brain-and-hands/started-by";
+pub const CANCELLED_BY_ANNOTATION: &str = "brain-and-hands/cancelled-by";
+
 pub const SESSION_LABEL: &str = "mcp.k8s-agent-sandbox/session-id";
 
 /// On a sandbox's pod: its role, unless that is the default one.

@@ -52,6 +52,8 @@ pub enum InternalCommand {
     Facts,
     /// Prints the audit lines of every session in the journal
     Audit,
+    /// Prints the calls that wait for approval
+    Approvals,
     /// Serves the gateway in a sandbox until stdin ends. Prints the variables for a command, and then the denials
     Gateway { claim: ClaimName },
     /// Runs the turn on stdin with an agent in its sandbox, and prints the events

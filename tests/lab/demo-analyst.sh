@@ -3,20 +3,9 @@
 set -euo pipefail
 # shellcheck source=tests/lab/lib/common.sh
 . "$(dirname "$(readlink -f "$0")")/lib/common.sh"
+# shellcheck source=tests/lab/lib/demo.sh
+. "$LAB_DIR/lib/demo.sh"
 require_inside
-
-step() {
-  printf '\n$ %s\n' "$*"
-  "$@"
-}
-
-refused_step() {
-  if step "$@"; then
-    die "that should have been refused"
-  fi
-}
-
-heading() { printf '\n== %s\n' "$*"; }
 
 # scripted_answer SUPPLIER ANALYSIS: prints a prompt that makes the lab's model give this answer.
 scripted_answer() {

@@ -33,6 +33,12 @@ fn grounds(record: &AuditRecord) -> String {
     if let Some(caller) = &record.caller {
         text += &format!(" by {caller}");
     }
+    if let Some(approval) = &record.approval {
+        text += &match &approval.approver {
+            Some(approver) => format!(", approval {} answered by {approver}", record.call),
+            None => format!(", approval {}", record.call),
+        };
+    }
     text
 }
 

@@ -26,7 +26,7 @@ impl Filter {
     }
 
     pub fn includes(&self, record: &AuditRecord, now: Timestamp) -> bool {
-        if self.only_denied && record.decision == Decision::Allow {
+        if self.only_denied && matches!(record.decision, Decision::Allow | Decision::Wait) {
             return false;
         }
         self.includes_session(&record.session)

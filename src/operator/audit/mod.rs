@@ -9,7 +9,7 @@ mod replay;
 mod tests;
 
 pub use brain::{BrainLog, Coverage};
-pub use describe::describe;
+pub use describe::{describe, subject};
 pub use files::LogFiles;
 pub use filter::Filter;
 pub use replay::{Replay, ReplayedCall};

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::describe::subject;
 use super::files::LogFiles;
 use crate::shared::audit::{AuditRecord, ChainVerifier, Decision, InputJoiner, RecordKind};
-use crate::shared::ids::SessionId;
+use crate::shared::ids::{HistoryName, SessionId};
 use crate::shared::mcp_servers::McpServers;
 use crate::shared::policy::{Engine, Policy};
 use crate::shared::role::RoleName;
@@ -41,7 +41,23 @@ impl ReplayedCall {
     }
 }
 
-/// Decides the calls of a log again, with a history for each session.
+/// The calls of one role that the policy sees as one history.
+#[derive(PartialEq, Eq, Hash)]
+enum History {
+    OfSession(SessionId, RoleName),
+    Shared(HistoryName, RoleName),
+}
+
+impl History {
+    fn of(record: &AuditRecord) -> Self {
+        match &record.history {
+            Some(name) => Self::Shared(name.clone(), record.role()),
+            None => Self::OfSession(record.session.clone(), record.role()),
+        }
+    }
+}
+
+/// Decides the calls of a log again, with a history for each session, or for all sessions that have shared one.
 ///
 /// A call that is now denied loses its recorded outcome. One that is now allowed has none, since it never ran.
 #[derive(Default)]
@@ -67,12 +83,13 @@ impl Replay {
 
         // An engine is large, so the sessions take turns. Without history, one engine serves them all.
         let reads_history = policy.reads_history();
-        let histories = records
-            .into_iter()
-            .enumerate()
-            .into_group_map_by(|(_, record)| reads_history.then(|| (record.session.clone(), record.role())));
+        let histories =
+            records.into_iter().enumerate().into_group_map_by(|(_, record)| reads_history.then(|| History::of(record)));
         let mut calls = BTreeMap::new();
-        for history in histories.into_values() {
+        for (owner, mut history) in histories {
+            if let Some(History::Shared(..)) = owner {
+                history.sort_by_key(|(_, record)| record.time);
+            }
             // An engine consumes its policy, and Dogwood cannot clone one.
             let mut engine = Engine::new(Policy::parse("the policy", &policy.text, servers)?);
             let mut awaiting_outcome = HashSet::new();
@@ -84,7 +101,7 @@ impl Replay {
                 } else if record.cut.is_empty() {
                     let id = record.call.clone();
                     let call = decide_again(&mut engine, record);
-                    if call.decision == Decision::Allow {
+                    if call.decision != Decision::Deny {
                         awaiting_outcome.insert(id);
                     }
                     calls.insert(place, call);
@@ -102,6 +119,13 @@ fn decide_again(engine: &mut Engine, record: AuditRecord) -> ReplayedCall {
     let started = Instant::now();
     let ruling = engine.decide(record.policy_call());
     let micros = started.elapsed().as_micros();
+    let decision = match ruling.approval_wait {
+        // The person who was asked then would answer the same.
+        Some(_) if record.approval.is_some() => record.decision,
+        Some(_) => Decision::Wait,
+        None if ruling.allowed => Decision::Allow,
+        None => Decision::Deny,
+    };
     ReplayedCall {
         subject: subject(&record),
         role: record.role(),
@@ -110,7 +134,7 @@ fn decide_again(engine: &mut Engine, record: AuditRecord) -> ReplayedCall {
         tool: record.tool,
         input: record.input,
         recorded: record.decision,
-        decision: if ruling.allowed { Decision::Allow } else { Decision::Deny },
+        decision,
         rule: ruling.rule,
         micros,
     }

@@ -25,3 +25,4 @@ pub use iam::Role;
 pub use search::{Found, Tagged};
 pub use simulator::{Decision, Question};
 pub use token::ClusterTokens;
+pub use token::renewal_time;

@@ -60,15 +60,16 @@ impl ClusterTokens {
         let provider = self.aws.config.credentials_provider().context("there are no AWS credentials")?;
         let region = self.aws.config.region().context("there is no region")?;
         let credentials = tokio::time::timeout(self.aws.timeout, provider.provide_credentials()).await??;
-        let renew_at = renewal_time(now, &credentials);
+        let renew_at = renewal_time(now, &credentials, RENEW_AFTER);
         let url = presigned_url(credentials, region.as_ref(), &self.cluster, now).await?;
         let secret = format!("k8s-aws-v1.{}", BASE64_URL_SAFE_NO_PAD.encode(url));
         Ok(Token { secret: secret.into(), renew_at })
     }
 }
 
-fn renewal_time(now: SystemTime, credentials: &Credentials) -> SystemTime {
-    let usual = now + RENEW_AFTER;
+/// When to ask for credentials again: after `interval`, or shortly before these expire.
+pub fn renewal_time(now: SystemTime, credentials: &Credentials, interval: Duration) -> SystemTime {
+    let usual = now + interval;
     match credentials.expiry() {
         Some(expiry) => usual.min(expiry - RENEW_BEFORE_EXPIRY),
         None => usual,
@@ -121,8 +122,8 @@ mod tests {
     fn a_token_is_renewed_before_it_or_its_credentials_expire() {
         let now = SystemTime::now();
         let after = |seconds| now + Duration::from_secs(seconds);
-        assert_eq!(renewal_time(now, &credentials(None)), after(600));
-        assert_eq!(renewal_time(now, &credentials(Some(after(3600)))), after(600));
-        assert_eq!(renewal_time(now, &credentials(Some(after(100)))), after(40));
+        assert_eq!(renewal_time(now, &credentials(None), RENEW_AFTER), after(600));
+        assert_eq!(renewal_time(now, &credentials(Some(after(3600))), RENEW_AFTER), after(600));
+        assert_eq!(renewal_time(now, &credentials(Some(after(100))), RENEW_AFTER), after(40));
     }
 }

@@ -80,6 +80,10 @@ impl ApplyOptions {
     fn folder_for(&self, set: &ChangeSet) -> Result<PathBuf> {
         match &self.into {
             Some(folder) => Ok(folders::resolve("--into", folder)?),
+            // A branch is made only if each file starts from what is committed, so no wrong folder can be harmed.
+            None if set.metadata.imported && self.branch.is_some() => {
+                Ok(folders::resolve("the folder", Path::new("."))?)
+            }
             None if set.metadata.imported => {
                 let id = set.id.short();
                 let failure =

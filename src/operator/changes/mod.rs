@@ -46,8 +46,10 @@ mod tests;
 mod transfer;
 
 pub use accept::{ApplyOptions, Destination, apply_change_set};
+pub use archive::index_archive;
 pub use diff::write_diff;
 pub use file_state::FileState;
+pub use git::Git;
 pub use history::GitHistory;
 pub use id::ChangeSetId;
 pub use known::KnownFiles;
@@ -64,7 +66,7 @@ pub use review::{Review, review_changes};
 pub use sendable::Sendable;
 #[cfg(test)]
 pub use set::Untaken;
-pub use set::{Change, ChangeSet, ChangeSetMetadata, ChangeSetReport};
+pub use set::{Change, ChangeSet, ChangeSetMetadata, ChangeSetReport, MANIFEST_FILE, METADATA_FILE};
 pub use snapshot::{MAX_ARCHIVE_BYTES, OLD_MARKER, Snapshot};
 pub use store::{ChangeSetStore, CollectedChanges};
 pub use transfer::{MAX_DOCUMENT_BYTES, complete, export, export_whole, import};

@@ -25,12 +25,11 @@ impl WorkspaceArguments {
     pub fn session(&self, kind: SessionKind, role: Option<RoleName>) -> SessionOptions<'_> {
         let Self { workspace, git_history, input } = self;
         SessionOptions {
-            kind,
             folder: workspace.as_deref(),
             git_history: *git_history,
             input: input.as_deref(),
             role,
-            agent: None,
+            ..SessionOptions::new(kind)
         }
     }
 

@@ -62,8 +62,7 @@ impl Audit {
         };
         let mut coverage = None;
         let store_settings = if self.local { context.store_settings()? } else { None };
-        let store = Store::open(store_settings.as_ref(), printer).await?;
-        store.catch_up().await;
+        let store = Store::open_caught_up(store_settings.as_ref(), printer).await?;
         store.fetch_audit_logs().await?;
         match self.log_files(&store)? {
             Some(files) if self.follow => tokio::select! {

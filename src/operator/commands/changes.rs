@@ -107,11 +107,7 @@ impl LocalChanges {
         for folder in ChangeSetStore::open(&StateFolder::Own)?.recover_interrupted_applies()? {
             printer.warn(format!("an apply to {} was interrupted, and has been undone", folder.display()));
         }
-        let open = async || {
-            let store = Store::open(context.store_settings()?.as_ref(), printer).await?;
-            store.catch_up().await;
-            anyhow::Ok(store)
-        };
+        let open = async || Store::open_caught_up(context.store_settings()?.as_ref(), printer).await;
         match self {
             Self::List { uncollected: false } => list(&open().await?, printer).await,
             Self::List { uncollected: true } => list_uncollected(&open().await?, printer).await,
@@ -132,11 +128,8 @@ impl LocalChanges {
 async fn open_for(prefix: &str, context: &Context) -> Result<Store> {
     let printer = &context.printer;
     let Some(settings) = context.store_settings()? else { return Ok(Store::own(printer)) };
-    let error = match Store::open(Some(&settings), printer).await {
-        Ok(store) => {
-            store.catch_up().await;
-            return Ok(store);
-        }
+    let error = match Store::open_caught_up(Some(&settings), printer).await {
+        Ok(store) => return Ok(store),
         Err(error) => error,
     };
     let Some(offline) = Store::offline(&settings, printer) else { return Err(error) };

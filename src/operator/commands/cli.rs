@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::{
-    audit, changes, cleanup, drive, generate, image, init, installs, logs, mcp, policy, prepare, prompt, render, run,
-    sessions, setting_flags, setup, store, verify,
+    approvals, audit, changes, cleanup, drive, generate, image, init, installs, logs, mcp, policy, prepare, prompt,
+    render, run, runs, sessions, setting_flags, setup, store, verify,
 };
 use crate::operator::ui::Format;
 use crate::shared::pod_cli::InternalCommand;
@@ -64,6 +64,12 @@ pub enum Command {
     /// List, look into, suspend, resume or delete named sessions
     #[command(subcommand)]
     Sessions(sessions::Sessions),
+    /// List, follow, start or cancel runs, and see what they cost
+    #[command(subcommand)]
+    Runs(runs::Runs),
+    /// Show, allow or deny the calls that wait for a person
+    #[command(subcommand)]
+    Approvals(approvals::Approvals),
     /// Copy this machine's work into a team's store, or send what that has missed
     #[command(subcommand)]
     Store(store::StoreCommand),

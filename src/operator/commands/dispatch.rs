@@ -85,6 +85,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Verify(verify) => return with_signals(async |signals| verify.run(context, signals).await),
         Command::Run(run) => return with_signals(async |signals| run.run(context, signals).await),
         Command::Sessions(sessions) => return with_signals(async |signals| sessions.run(context, signals).await),
+        Command::Runs(runs) => with_signals(async |signals| runs.run(context, signals).await)?,
         Command::Mcp(mcp) => with_signals(async |signals| mcp.connect(context, signals).await)?,
         Command::Changes(Changes::Recover(recover)) => {
             with_signals(async |signals| recover.run(context, signals).await)?
@@ -99,6 +100,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Installs(installs) => until_signal(installs.run(context))?,
         Command::Render(render) => until_signal(render.run(context))?,
         Command::Image(image) => until_signal(image.run(context))?,
+        Command::Approvals(approvals) => until_signal(approvals.run(context))?,
         Command::Store(store) => until_signal(store.run(context))?,
         Command::Logs(logs) => until_signal(while_stdout_works(logs.run(context), context))?,
         Command::Audit(audit) => until_signal(while_stdout_works(audit.run(context), context))?,

@@ -3,21 +3,25 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
-use futures::FutureExt;
-use serde::Serialize;
+use anyhow::{Context as _, Result};
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
 
 use super::arguments::{WorkspaceArguments, parse_duration};
 use super::context::Context;
 use super::prompt;
-use super::session_output::{SessionOutput, close_unused};
-use crate::operator::changes::{Review, review_changes};
-use crate::operator::session::{ActiveSession, AgentChoice, SessionKind, SessionOptions, SessionView, TurnLimits};
+use super::runs::{Detachment, caller_of};
+use super::talk::{Mode, Talk, Terms, Verdict};
+use crate::operator::approvals::Announcer;
+use crate::operator::runs::{Recorder, Records, RunId, RunRecord, StoredHistory};
+use crate::operator::session::{AgentChoice, InstallFolder, SessionKind, SessionOptions, SessionView, TurnLimits};
+use crate::operator::settings::parse;
 use crate::operator::store::Store;
 use crate::operator::target::Target;
-use crate::operator::turn::{AnswerSchema, TurnReport};
-use crate::operator::ui::{Exit, Failure, LineEditor, Printer};
+use crate::operator::turn::{AnswerSchema, Ending};
+use crate::operator::ui::{Exit, Failure, Printer};
 use crate::shared::agents::AgentName;
+use crate::shared::ids::HistoryName;
 use crate::shared::input::{self, KIB};
 use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
@@ -61,27 +65,12 @@ pub struct Drive {
     /// Leave the turn's sandboxes until they expire
     #[arg(long)]
     keep: bool,
-}
-
-enum Mode {
-    OneTurn { prompt: String },
-    Chat,
-}
-
-/// What holds for each turn of a run.
-struct Terms {
-    limits: TurnLimits,
-    instructions: Vec<String>,
-    schema: Option<AnswerSchema>,
-}
-
-/// The result of one turn with `--output json`.
-#[derive(Serialize)]
-struct DriveOutput<'a> {
-    #[serde(flatten)]
-    report: &'a TurnReport,
-    #[serde(flatten)]
-    session: SessionOutput<'a>,
+    /// Share the policy's history with other runs of this name
+    #[arg(long, value_name = "NAME")]
+    history: Option<HistoryName>,
+    /// Leave the turn to a Job in the cluster, and print its id
+    #[arg(long, conflicts_with_all = ["session", "keep", "git_history"])]
+    detach: bool,
 }
 
 impl Drive {
@@ -90,39 +79,91 @@ impl Drive {
         let terms = self.terms()?;
         let mode = signals.interrupt(self.mode(printer)).await?;
         let target = signals.interrupt(context.target()).await?;
-        let talk = async |store: &Store, signals: &mut Signals| {
-            let view = SessionView::new(printer);
-            let session = signals.interrupt(self.open(&target, store, &view)).await?;
-            self.talk(session, mode, &terms, signals, printer).await
+        let drive = async |store: &Store, signals: &mut Signals| match mode {
+            Mode::OneTurn { prompt } if self.detach => {
+                signals.interrupt(self.detachment(prompt, terms, &target).start(&target, store, printer)).await
+            }
+            mode => self.attend(mode, terms, &target, store, signals, printer).await,
         };
-        Store::with(target.settings.store.as_ref(), printer, signals, talk).await?;
+        Store::with(target.settings.store.as_ref(), printer, signals, drive).await?;
         Ok(Exit::Success)
     }
 
-    async fn talk(
+    async fn attend(
         &self,
-        mut session: ActiveSession<'_>,
         mode: Mode,
-        terms: &Terms,
+        terms: Terms,
+        target: &Target,
+        store: &Store,
         signals: &mut Signals,
         printer: &Printer,
     ) -> Result<()> {
-        if let Err(error) = signals.interrupt(self.prepare(&mut session, &mode, terms.limits)).await {
-            close_unused(session, signals, printer).await;
-            return Err(error);
-        }
-        if session.state().is_folder_elsewhere {
-            printer.note("the session's folder is on another machine, so no edit of yours is sent without --workspace");
-        }
-        if session.agent_forgets() && (self.session.is_some() || matches!(mode, Mode::Chat)) {
-            printer
-                .note("this agent keeps no conversation: each turn has the sandbox's files, and only its own prompt");
-        }
-        let talked = match mode {
-            Mode::OneTurn { prompt } => terms.turn(&mut session, prompt, signals, printer).await.map(Some),
-            Mode::Chat => terms.chat(&mut session, signals, printer).await.map(|()| None),
+        let recorder = signals.interrupt(self.begin_record(&mode, target, store, printer)).await?;
+        let talk = Talk {
+            // A single turn with nothing to keep lets the agent claim its own sandboxes.
+            needs_own_sandbox: matches!(mode, Mode::Chat) || self.session.is_some() || self.folder.has_files(),
+            mode,
+            terms,
+            history: None,
+            cancel: CancellationToken::new(),
+            recorder: &recorder,
+            printer,
         };
-        finish(session, talked, signals, printer).await
+        let verdict = tokio::select! {
+            verdict = self.talk(talk, target, store, signals) => verdict,
+            never = recorder.show_signs_of_life() => match never {},
+        };
+        let verdict = verdict.unwrap_or_else(|error| Verdict::of_error(error, Ending::Failed));
+        verdict.put_on_record(&recorder);
+        verdict.outcome
+    }
+
+    async fn begin_record(&self, mode: &Mode, target: &Target, store: &Store, printer: &Printer) -> Result<Recorder> {
+        let record = RunRecord::new(RunId::random(), caller_of(target).await?);
+        let recorder = Recorder::new(Records::open(store, &InstallFolder::of(target)?)?, record, printer);
+        recorder.update(|record| {
+            record.started = Some(Timestamp::now());
+            record.role = self.role.unwrap_or_default();
+            record.agent = self.agent;
+            record.history = self.history.clone();
+            if let Mode::OneTurn { prompt } = mode {
+                record.set_prompt(prompt);
+            }
+        });
+        Ok(recorder)
+    }
+
+    async fn talk(&self, mut talk: Talk<'_>, target: &Target, store: &Store, signals: &mut Signals) -> Result<Verdict> {
+        let kind = match &self.session {
+            Some(name) => SessionKind::Named(signals.interrupt(store.lock_session(target, &name.parse()?)).await?),
+            None => SessionKind::Unnamed { purpose: "drive", keep: self.keep },
+        };
+        if let Some(name) = self.history.clone() {
+            let install = InstallFolder::of(target)?;
+            let run = talk.recorder.record().id;
+            talk.history = Some(signals.interrupt(StoredHistory::fetch(store, &install, name, &run)).await?);
+        }
+        let options = SessionOptions { agent: self.agent(target), ..self.folder.session(kind, self.role) };
+        let view = SessionView::new(talk.printer);
+        let announcer = Announcer::new(target, talk.printer)?.asking();
+        Ok(Box::pin(talk.run(options, store.services(target, &view)?, announcer, signals)).await)
+    }
+
+    fn detachment(&self, prompt: String, terms: Terms, target: &Target) -> Detachment<'_> {
+        Detachment {
+            prompt,
+            terms,
+            role: self.role.or(self.agent(target).map(|agent| agent.usual_role)).unwrap_or_default(),
+            agent: self.agent,
+            history: self.history.clone(),
+            folders: &self.folder,
+        }
+    }
+
+    fn agent(&self, target: &Target) -> Option<AgentChoice> {
+        let name = self.agent?;
+        let usual_role = target.settings.agents.get(&name).and_then(|rules| rules.roles.first()).copied();
+        Some(AgentChoice { name, usual_role: usual_role.unwrap_or_default() })
     }
 
     fn terms(&self) -> Result<Terms> {
@@ -142,141 +183,19 @@ impl Drive {
     }
 
     async fn mode(&self, printer: &Printer) -> Result<Mode> {
-        if self.prompt.is_none() && printer.can_ask() && !printer.is_json() {
+        if self.prompt.is_none() && !self.detach && printer.can_ask() && !printer.is_json() {
             return Ok(Mode::Chat);
         }
         Ok(Mode::OneTurn { prompt: prompt::read(self.prompt.as_deref(), printer).await? })
     }
-
-    async fn open<'a>(&self, target: &Target, store: &Store, view: &'a SessionView<'_>) -> Result<ActiveSession<'a>> {
-        let kind = match &self.session {
-            Some(name) => SessionKind::Named(store.lock_session(target, &name.parse()?).await?),
-            None => SessionKind::Unnamed { purpose: "drive", keep: self.keep },
-        };
-        let agent = self.agent.map(|name| {
-            let declared = target.settings.agents.get(&name);
-            AgentChoice {
-                name,
-                usual_role: declared.and_then(|rules| rules.roles.first()).copied().unwrap_or_default(),
-            }
-        });
-        let options = SessionOptions { agent, ..self.folder.session(kind, self.role) };
-        ActiveSession::open(options, store.services(target, view)?).await
-    }
-
-    async fn prepare(&self, session: &mut ActiveSession<'_>, mode: &Mode, limits: TurnLimits) -> Result<()> {
-        session.require_agent(limits)?;
-        if self.needs_own_sandbox(mode) {
-            session.prepare().await?;
-            session.restore_history().await?;
-        }
-        Ok(())
-    }
-
-    /// A single turn with nothing to keep lets the agent claim its own sandboxes.
-    fn needs_own_sandbox(&self, mode: &Mode) -> bool {
-        matches!(mode, Mode::Chat) || self.session.is_some() || self.folder.has_files()
-    }
 }
 
-impl Terms {
-    async fn turn(
-        &self,
-        session: &mut ActiveSession<'_>,
-        prompt: String,
-        signals: &mut Signals,
-        printer: &Printer,
-    ) -> Result<TurnReport> {
-        signals.interrupt(session.send_local_edits().map(Ok)).await?;
-        let mut report = session.turn(prompt, &self.instructions, self.limits, signals.next()).await?;
-        if let Some(schema) = &self.schema {
-            report.require(schema);
-        }
-        if !printer.is_json() {
-            print_answer(&report, printer);
-        }
-        printer.note(report.summary());
-        Ok(report)
-    }
-
-    /// Ctrl-C stops a turn. At the prompt, it ends the chat.
-    async fn chat(&self, session: &mut ActiveSession<'_>, signals: &mut Signals, printer: &Printer) -> Result<()> {
-        let editor = LineEditor::new()?;
-        printer.note("Type a message. Ctrl-C stops a turn, and Ctrl-D ends the chat.\n");
-        while let Some(message) = signals.interrupt(editor.read()).await? {
-            if session.is_taken_over() {
-                bail!("another bh has taken the session over");
-            }
-            if message.is_empty() {
-                continue;
-            }
-            if let Err(failure) = prompt::check(&message) {
-                printer.warn(failure);
-                continue;
-            }
-            signals.interrupt(session.recheck_sandbox()).await?;
-            match self.turn(session, message, signals, printer).await?.outcome {
-                Ok(_) => {}
-                Err(failure) if signals.must_exit() || session.is_taken_over() => bail!(failure),
-                Err(failure) => printer.failure(&failure),
-            }
-            // Further answers would be lost.
-            if printer.stdout().failure().is_some() {
-                break;
-            }
-            signals.forget_ctrl_c();
-            signals.interrupt(session.pause().map(Ok)).await?;
-            printer.note("");
-        }
-        Ok(())
-    }
-}
-
-fn print_answer(report: &TurnReport, printer: &Printer) {
-    if let Some(value) = &report.structured_answer {
-        printer.json(value);
-    } else if let Ok(answer) = &report.outcome {
-        printer.data(answer);
-    }
-}
-
-fn parse_budget(text: &str) -> Result<f64, &'static str> {
-    match text.parse::<f64>() {
-        Ok(budget) if budget.is_finite() && budget > 0.0 => Ok(budget),
-        _ => Err("expected an amount above zero"),
-    }
+fn parse_budget(text: &str) -> Result<f64, String> {
+    parse::dollars(text).map_err(|expected| format!("expected {expected}"))
 }
 
 fn read_instructions(file: &Path) -> Result<String> {
     let text = input::read_document(file, MAX_INSTRUCTIONS_BYTES);
     let text = text.with_context(|| Failure::usage(format!("read the instructions in {}", file.display())))?;
     Ok(format!("The user's instructions:\n{}", text.trim_end()))
-}
-
-/// Ends the session however the talk went, and shows what came of it. A chat has no report.
-async fn finish(
-    session: ActiveSession<'_>,
-    talked: Result<Option<TurnReport>>,
-    signals: &mut Signals,
-    printer: &Printer,
-) -> Result<()> {
-    let mut output = SessionOutput::of(&session);
-    let mut end = session.collect_and_close(signals).await;
-    if let Some(collected) = &mut end.changes {
-        // An interrupted chat still has a read of stdin waiting, which would take the answer to a question.
-        let review = if talked.is_ok() && !signals.must_exit() { Review::Ask } else { Review::Announce };
-        signals.interrupt(review_changes(collected, review, printer)).await?;
-        output.add(collected);
-    }
-    let talked = match talked {
-        Ok(Some(report)) => {
-            if printer.is_json() {
-                printer.json(&DriveOutput { report: &report, session: output });
-            }
-            report.outcome.map(drop).map_err(Into::into)
-        }
-        Ok(None) => Ok(()),
-        Err(error) => Err(error),
-    };
-    printer.first_failure([talked, end.collected, end.closed])
 }

@@ -1,7 +1,5 @@
 //! `bh mcp`: serves the hands' tools to an MCP client.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
@@ -9,8 +7,9 @@ use tokio::io::AsyncWriteExt;
 use super::arguments::WorkspaceArguments;
 use super::context::Context;
 use super::session_output::close_unused;
+use crate::operator::approvals::Announcer;
 use crate::operator::changes::{Review, review_changes};
-use crate::operator::session::{ActiveSession, LocalAuditLogs, SessionKind, SessionView};
+use crate::operator::session::{ActiveSession, SessionKind, SessionView};
 use crate::operator::store::Store;
 use crate::operator::target::Target;
 use crate::operator::target::connection::BrainConnection;
@@ -58,7 +57,9 @@ impl Mcp {
             None => SessionKind::Unnamed { purpose: "mcp", keep: false },
         };
         let view = SessionView::without_conversation(printer);
-        let opening = ActiveSession::open(self.folder.session(kind, self.options.role), store.services(target, &view)?);
+        let mut services = store.services(target, &view)?;
+        Announcer::new(target, printer)?.follow(&mut services);
+        let opening = ActiveSession::open(self.folder.session(kind, self.options.role), services);
         let session = signals.interrupt(opening).await?;
         serve_in_session(session, signals, printer).await
     }
@@ -73,9 +74,10 @@ async fn serve_without_sandbox(
     printer: &Printer,
 ) -> Result<()> {
     let options = LinkOptions { role, ..LinkOptions::temporary(SessionId::random("mcp")) };
-    let audit_logs = Arc::new(LocalAuditLogs(store.folder.clone()));
-    store.keep_sending();
-    let opening = BrainConnection::open(target.kube()?, target.namespace(), options, audit_logs);
+    let view = SessionView::without_conversation(printer);
+    let mut services = store.services(target, &view)?;
+    Announcer::new(target, printer)?.follow(&mut services);
+    let opening = BrainConnection::open(target.kube()?, target.namespace(), options, services.audit_logs);
     let brain = signals.interrupt(opening).await?;
     let serving = async {
         brain.require_role()?;

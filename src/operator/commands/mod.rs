@@ -1,5 +1,6 @@
 //! The commands. Each has a module that parses its arguments, calls the domain code and renders the result.
 
+mod approvals;
 mod arguments;
 mod audit;
 mod changes;
@@ -24,6 +25,7 @@ mod prune;
 mod recover;
 mod render;
 mod run;
+mod runs;
 mod scope;
 mod session_output;
 mod sessions;
@@ -31,6 +33,7 @@ mod setting_flags;
 mod setup;
 mod status;
 mod store;
+mod talk;
 mod verify;
 
 pub use dispatch::main;

@@ -22,7 +22,7 @@ pub struct Recover {
 
 /// What came of one run. There can be a set although recovery failed, which is then the run's last checkpoint.
 pub(super) struct Recovery {
-    set: Option<ChangeSet>,
+    pub set: Option<ChangeSet>,
     pub outcome: Result<()>,
 }
 
@@ -103,8 +103,7 @@ pub(super) async fn recover_while_possible(target: &Target, printer: &Printer) -
 /// Returns the claims that the store has on record.
 async fn recover_for_team(settings: &StoreSettings, target: &Target, printer: &Printer) -> Result<Vec<ClaimName>> {
     let read = async {
-        let store = Store::open(Some(settings), printer).await?;
-        store.catch_up().await;
+        let store = Store::open_caught_up(Some(settings), printer).await?;
         anyhow::Ok((store.uncollected_runs().await?, store))
     };
     let (runs, store) = match read.await {

@@ -1,16 +1,17 @@
-//! `bh render`: prints the manifests and the IAM documents, without reading the install.
+//! `bh render`: prints the manifests and the IAM documents without reading the install, or the Job of a schedule.
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::context::Context;
-use crate::operator::install::desired::{self, Desired, EgressFacts, Manifest};
+use crate::operator::install::desired::{self, Desired, EgressFacts, Manifest, Runner};
 use crate::operator::install::observe::Observed;
 use crate::operator::install::operator_policy::{self, OperatorPolicy};
 use crate::operator::install::profiles::Profiles;
 use crate::operator::reading::Reading;
-use crate::operator::settings::{ImageSource, Settings};
+use crate::operator::runs::{Jobs, give_input};
+use crate::operator::settings::{ImageSource, ScheduleName, Settings};
 use crate::operator::target::{Account, Target};
 use crate::operator::ui::{Failure, Printer};
 
@@ -20,17 +21,21 @@ enum Part {
     RolePolicy,
     TrustPolicy,
     OperatorPolicy,
+    Job,
 }
 
 #[derive(clap::Args)]
 pub struct Render {
     /// Print only the Kubernetes objects (without secret values), the IAM policy or the trust policy of the brain's
-    /// role, or the IAM policy that you need to run bh
+    /// role, the IAM policy that you need to run bh, or a Job that runs a schedule once
     part: Option<Part>,
     /// Leave out of your IAM policy what other installs own or share, which is what bh prepare, bh installs and
     /// bh image push need
     #[arg(long)]
     own_install_only: bool,
+    /// The schedule of the Job, which is read from the install
+    #[arg(long, value_name = "NAME", required_if_eq("part", "job"))]
+    schedule: Option<ScheduleName>,
 }
 
 #[derive(Serialize)]
@@ -56,7 +61,13 @@ impl Render {
             let failure = Failure::usage("--own-install-only changes only the operator's policy");
             bail!(failure.hint("run `bh render operator-policy --own-install-only`"));
         }
+        if self.schedule.is_some() && self.part != Some(Part::Job) {
+            bail!(Failure::usage("--schedule is only for a Job").hint("bh render job --schedule NAME"));
+        }
         let target = context.target().await?;
+        if let Some(schedule) = self.schedule {
+            return print_job(&target, schedule, printer).await;
+        }
         if self.part.is_some_and(|part| part != Part::Manifests) {
             target.eks()?;
         }
@@ -73,6 +84,7 @@ impl Render {
             (Some(Part::OperatorPolicy), Some(iam)) => printer.json(&iam.operator_policy),
             (Some(Part::Manifests), _) if printer.is_json() => printer.json(&documents.manifests),
             (Some(Part::Manifests), _) => print_manifests(&documents.manifests, printer)?,
+            (Some(Part::Job), _) => unreachable!("a Job has a schedule"),
             (Some(_), None) => unreachable!("an install on EKS has IAM documents"),
             (None, _) if printer.is_json() => printer.json(&documents),
             (None, _) => documents.print(printer)?,
@@ -92,6 +104,7 @@ impl Documents {
             target.kube()?;
         }
         desired.egress = EgressFacts::read(target).await?;
+        desired.runner = Runner::read(settings, target.cluster_id().unwrap_or_default(), &Observed::default())?;
         if let ImageSource::Published(image) = &settings.image.source {
             desired.image.pinned = Reading::Present(image.to_string());
         }
@@ -125,6 +138,15 @@ impl IamDocuments {
             operator_policy: OperatorPolicy::new(settings, &identity, cluster, profiles),
         })
     }
+}
+
+/// Only the install knows the digest of the image that the Job takes its `bh` from.
+async fn print_job(target: &Target, schedule: ScheduleName, printer: &Printer) -> Result<()> {
+    let mut job = Jobs::of(target)?.of_schedule(schedule).await?;
+    give_input(&mut job, "");
+    let yaml = serde_saphyr::to_string(&job)?;
+    printer.result(&job, || yaml.trim_end().to_owned());
+    Ok(())
 }
 
 fn warn_about(policy: &OperatorPolicy, settings: &Settings, printer: &Printer) {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::arguments::WorkspaceArguments;
 use super::context::Context;
 use super::execution::Execution;
+use crate::operator::approvals::Announcer;
 use crate::operator::session::audit_log::OptionalAuditLogs;
 use crate::operator::session::{ActiveSession, LocalAuditLogs, SessionKind, SessionServices, SessionView};
 use crate::operator::store::Store;
@@ -56,6 +57,8 @@ impl Run {
         let options = self.folder.session(SessionKind::Unnamed { purpose: "run", keep: false }, self.role);
         let logs = LocalAuditLogs(store.folder.clone());
         let audit_logs = Arc::new(OptionalAuditLogs { logs, printer: printer.clone() });
-        ActiveSession::open(options, SessionServices { audit_logs, ..store.services(target, view)? }).await
+        let mut services = SessionServices { audit_logs, ..store.services(target, view)? };
+        Announcer::new(target, printer)?.follow(&mut services);
+        ActiveSession::open(options, services).await
     }
 }

@@ -59,6 +59,7 @@ const PUBLISHING_KEYS: &[KeyInfo] = &[
     keys::BUILDER_IMAGE.info,
     keys::NPM_REGISTRY.info,
     keys::NODE_ARCH.info,
+    keys::DETACHED_RUNS.info,
     keys::REQUEST_TIMEOUT.info,
 ];
 
@@ -80,6 +81,8 @@ pub enum Scope {
     Session,
     /// It waits for a change to a sandbox, or for the brain's journal.
     Wait,
+    /// It waits for the brain, and uses no store.
+    Approve,
     /// It only needs to reach the install.
     Connect,
     /// It reads the sessions in the store, and looks at their sandboxes.
@@ -106,7 +109,11 @@ impl Scope {
             "image push" => Self::Publish,
             "drive" | "run" | "mcp" | "sessions exec" | "changes recover" => Self::Session,
             "sessions suspend" | "sessions resume" | "sessions delete" | "audit" => Self::Wait,
+            "runs list" | "runs show" | "runs logs" | "runs wait" | "runs cancel" | "runs start" | "runs prune" => {
+                Self::Wait
+            }
             "sessions list" | "sessions show" => Self::Look,
+            "approvals list" | "approvals allow" | "approvals deny" => Self::Approve,
             "logs" => Self::Connect,
             "changes list" | "changes show" | "changes apply" | "changes export" | "changes import"
             | "changes drop" | "store copy" | "store sync" | "audit --local" => Self::Store,
@@ -127,7 +134,7 @@ impl Scope {
             Self::Cleanup => is_among(key, &[TARGET_KEYS, WAIT_KEYS, RESOURCE_KEYS]),
             Self::Publish => is_among(key, &[PUBLISHING_KEYS, WAIT_KEYS]),
             Self::Session => is_among(key, &[TARGET_KEYS, WAIT_KEYS, SESSION_KEYS]),
-            Self::Wait | Self::Prune => is_among(key, &[TARGET_KEYS, WAIT_KEYS]),
+            Self::Wait | Self::Approve | Self::Prune => is_among(key, &[TARGET_KEYS, WAIT_KEYS]),
             Self::Connect | Self::Look | Self::List => is_among(key, &[TARGET_KEYS]),
             Self::Declarations => *key == keys::TOML_FILE.info,
             Self::Offline => false,
@@ -136,7 +143,7 @@ impl Scope {
 
     /// Whether the command works with the install as it is, whatever the settings say that it should be.
     pub fn uses_live_install(self) -> bool {
-        matches!(self, Self::Verify | Self::Session | Self::Wait | Self::Look | Self::Connect)
+        matches!(self, Self::Verify | Self::Session | Self::Wait | Self::Approve | Self::Look | Self::Connect)
     }
 
     /// A command that can destroy sandboxes first collects the work in them, which the store has on record.

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::context::Context;
 use super::execution::Execution;
 use super::recover::recover;
+use crate::operator::approvals::Announcer;
 use crate::operator::session::{
     ActiveSession, Forgotten, LocalAuditLogs, LocalStore, LockedSession, SandboxControl, SessionKind, SessionName,
     SessionOptions, SessionState, SessionStatus, SessionStore, SessionView, Stage, UncollectedRun, forget_conversation,
@@ -252,7 +253,9 @@ impl<'a> HeldSession<'a> {
         signals.interrupt(self.sandboxes()).await?;
         let view = SessionView::without_conversation(printer);
         let options = SessionOptions::new(SessionKind::Named(self.stored));
-        let session = signals.interrupt(ActiveSession::open(options, self.store.services(target, &view)?)).await?;
+        let mut services = self.store.services(target, &view)?;
+        Announcer::new(target, printer)?.follow(&mut services);
+        let session = signals.interrupt(ActiveSession::open(options, services)).await?;
         execution.run(session, signals, printer).await
     }
 

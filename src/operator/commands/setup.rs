@@ -75,6 +75,7 @@ impl Setup {
             cilium::require_way_to_api(target.kube()?, egress).await?;
         }
         warn_of_doubtful_settings(&target.settings, printer);
+        warn_of_runs_without_keys(&inventory.desired, printer);
         warn_of_unknown_principals(&inventory.desired, printer)?;
         warn_of_denied_models(&inventory.desired, printer)?;
         warn_of_retiring_roles(&target.settings, &inventory.observed, printer);
@@ -182,6 +183,17 @@ fn warn_of_doubtful_settings(settings: &Settings, printer: &Printer) {
         if let Some(warning) = &role.hands.memory.warning {
             printer.warn(format!("role {name}: {warning}"));
         }
+    }
+}
+
+/// The team brings the bucket, and so it also brings the role that may use it.
+fn warn_of_runs_without_keys(desired: &Desired, printer: &Printer) {
+    if desired.runner.as_ref().is_some_and(|runner| !runner.has_store_keys()) {
+        let namespace = &desired.settings.namespace;
+        printer.warn(format!(
+            "runs have no keys for the store, so the ServiceAccount {namespace}/runner needs a Pod Identity association \
+             with a role that may use it; bh neither makes nor checks that"
+        ));
     }
 }
 

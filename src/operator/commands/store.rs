@@ -11,7 +11,7 @@ use crate::shared::text::count;
 
 #[derive(clap::Subcommand)]
 pub enum StoreCommand {
-    /// Copy the sessions, change sets and audit logs that this machine has kept by itself into STORE
+    /// Copy the sessions, change sets, audit logs and runs that this machine has kept by itself into STORE
     Copy,
     /// Send what STORE has missed while it was down, or when bh was killed
     Sync,
@@ -47,7 +47,10 @@ async fn copy(store: &Store, address: &str, printer: &Printer) -> Result<()> {
     let sessions = count(copied.sessions, "session");
     let change_sets = count(copied.change_sets, "change set");
     let audit_logs = count(copied.audit_logs, "audit log");
-    printer.done(format!("copied {sessions}, {change_sets} and {audit_logs} to {address}; the originals stay"));
+    let runs = count(copied.runs, "record");
+    printer.done(format!(
+        "copied {sessions}, {change_sets}, {audit_logs} and {runs} of runs to {address}; the originals stay"
+    ));
     printer.result(&copied, String::new);
     if !copied.refused.is_empty() {
         bail!(Failure::failed(format!("these were not copied:\n{}", copied.refused.join("\n"))));

@@ -38,7 +38,8 @@ impl Builder {
         let image = &settings.image;
         let daemon = Daemon::find(settings.wait_timeout).await.map_err(|error| Failure::of(&error));
         let abilities = daemon.as_ref().ok().map(|daemon| daemon.abilities);
-        match (method::choose(&this_host(image.arch)?, abilities, image.arch, image.binary.as_deref()), daemon) {
+        let named = executable::named_by(image)?;
+        match (method::choose(&this_host(image.arch)?, abilities, image.arch, named.as_deref()), daemon) {
             (Ok(method), daemon) => Ok(Self { daemon, method, stall_timeout: settings.wait_timeout }),
             (Err(refusal), Ok(_)) => bail!(refusal),
             (Err(refusal), Err(absence)) => Err(anyhow::Error::new(absence).context(refusal)),

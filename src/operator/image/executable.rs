@@ -9,6 +9,7 @@ use flate2::read::GzDecoder;
 
 use super::elf;
 use crate::operator::settings::Arch;
+use crate::operator::settings::ImageSettings;
 use crate::operator::ui::Failure;
 use crate::shared::input::MIB;
 
@@ -24,6 +25,22 @@ pub enum Binary {
     Given(PathBuf),
     /// The daemon compiles it from the embedded source.
     Compiled,
+}
+
+/// The executable that the image must have, if not any build of the pod's side will do.
+///
+/// Runs need the operator's side too. The image's tag then follows that executable, and not only the pod's source.
+pub fn named_by(settings: &ImageSettings) -> Result<Option<PathBuf>> {
+    if settings.binary.is_some() || !settings.has_runner {
+        return Ok(settings.binary.clone());
+    }
+    let running = std::env::current_exe().context("find this bh")?;
+    if find(&running, settings.arch)?.is_none() {
+        let failure =
+            Failure::usage(format!("runs need the whole bh for linux/{}, which this one is not", settings.arch));
+        bail!(failure.hint("set BRAIN_BINARY to the .tar.gz of this release for Linux on the nodes' architecture"));
+    }
+    Ok(Some(running))
 }
 
 /// The pod's `bh` that a release puts beside `running`, if it is still there.
@@ -63,11 +80,12 @@ fn find(path: &Path, arch: Arch) -> Result<Option<File>> {
 
 /// Copies the first `bh` for `arch` in a tar archive to a temporary file.
 pub fn extract(archive: impl Read, arch: Arch) -> Result<Option<File>> {
+    let mut found = None;
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
-        let is_named_bh = entry.path()?.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"bh"));
+        let name = entry.path()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let header = read_header(&mut entry)?;
-        if !is_named_bh || elf::arch_of(header.as_slice()) != Some(arch) {
+        if !name.starts_with("bh") || elf::arch_of(header.as_slice()) != Some(arch) {
             continue;
         }
         let size = entry.size();
@@ -77,9 +95,13 @@ pub fn extract(archive: impl Read, arch: Arch) -> Result<Option<File>> {
             bail!("the archive is cut short");
         }
         file.rewind()?;
-        return Ok(Some(file));
+        // A release for Linux has the pod's side alone too, and runs need the whole program.
+        if name == "bh" {
+            return Ok(Some(file));
+        }
+        found.get_or_insert(file);
     }
-    Ok(None)
+    Ok(found)
 }
 
 fn read_header(file: impl Read) -> io::Result<Vec<u8>> {

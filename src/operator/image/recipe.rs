@@ -21,7 +21,8 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn new(settings: &ImageSettings) -> Result<Self> {
-        Ok(Self { settings: settings.clone(), tag: tag(settings, POD_SOURCE)? })
+        let settings = ImageSettings { binary: executable::named_by(settings)?, ..settings.clone() };
+        Ok(Self { tag: tag(&settings, POD_SOURCE)?, settings })
     }
 }
 

@@ -10,6 +10,7 @@ use super::resource::Resource;
 use super::{drift, rules};
 use crate::operator::reading::Reading;
 use crate::operator::settings::Settings;
+use crate::operator::target::pods;
 use crate::shared::kube::Object;
 use crate::shared::names;
 use crate::shared::role::RoleName;
@@ -111,6 +112,7 @@ pub(super) fn classify_ownership(settings: &Settings, observed: &Observed) -> Ve
         findings.extend(aws_findings(aws, &owner, &settings.namespace));
     }
     findings.extend(claims_finding(observed, &owner));
+    findings.extend(runs_finding(observed, &owner));
     findings.extend(probes_finding(observed, &owner));
     findings.sort_by_key(|finding| finding.resource);
     findings
@@ -149,6 +151,13 @@ pub fn find_others(settings: &Settings, observed: &Observed) -> Vec<Finding> {
 fn claims_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
     let ours = observed.claims.items().iter().filter(|claim| owner.claim(claim).is_ours());
     collection_finding(Resource::Claims, observed.claims.failure(), ours.count(), "live claim")
+}
+
+/// A failure to read the pods is the probes' finding already.
+fn runs_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
+    let of_runs = observed.pods.items().iter().filter(|pod| pod.is_selected_by(names::RUN_SELECTOR));
+    let ours = of_runs.filter(|pod| owner.labelled(*pod).is_ours() && !pods::has_ended(pod));
+    collection_finding(Resource::Runs, None, ours.count(), "live pod")
 }
 
 fn probes_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
@@ -202,7 +211,7 @@ fn judge(resource: Resource, desired: &Desired, observed: &Observed) -> State {
         return State::Undetermined(format!("it differs from its manifest, which admission may have caused: {why}"));
     }
     let drift = match resource {
-        Resource::Repository | Resource::Image | Resource::Claims | Resource::Probes => None,
+        Resource::Repository | Resource::Image | Resource::Claims | Resource::Runs | Resource::Probes => None,
         Resource::IamRole => role_drift(desired, observed),
         Resource::Association => observed.association().and_then(|live| drift::association(live, observed.role())),
         Resource::Template(role) if desired.settings.hands_of(role).is_none() => Some(retirement(role, observed)),
@@ -240,6 +249,7 @@ fn missing_evidence<'a>(resource: Resource, desired: &'a Desired, observed: &'a 
             token.or(observed.warm_sandboxes.failure()).or(pods).or(hands_nodes).or(preset_image(role))
         }
         Resource::Brain => token.or(desired.image.pinned.failure()).or(pods).or(brain_nodes),
+        Resource::Runner | Resource::Schedule(_) => desired.image.pinned.failure().or(brain_nodes),
         Resource::Association => observed.aws.as_ref()?.role.reading.failure(),
         // Without the cluster's ARN, the trust policy would seem to differ.
         Resource::IamRole if desired.cluster_arn.is_empty() => observed.reading(Resource::Namespace).failure(),

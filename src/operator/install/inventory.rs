@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::api::DynamicObject;
 use secrecy::SecretString;
 
+use super::desired::Runner;
 use super::desired::{Desired, DesiredImage, EgressFacts, NodeFacts, policy_text, role_rules};
 use super::observe::Observed;
 use super::preflight::Preflight;
@@ -66,6 +67,7 @@ impl<'a> Inventory<'a> {
             roles,
             egress: egress?,
             nodes,
+            runner: Runner::read(settings, target.cluster_id().unwrap_or_default(), &observed)?,
             ..Desired::new(settings, &observed)
         };
         if let Ok(kube) = target.kube() {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use futures::future::join_all;
+use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
 use kube::api::{ApiResource, DynamicObject};
 use serde::de::DeserializeOwned;
@@ -14,6 +15,7 @@ use super::record::Record;
 use super::resource::Resource;
 use crate::operator::aws::{Association, Repository, Role, Tags};
 use crate::operator::reading::Reading;
+use crate::operator::settings::ScheduleName;
 use crate::operator::settings::{ImageSource, Settings};
 use crate::operator::target::rules::LiveRules;
 use crate::operator::target::{Account, Target, pods};
@@ -94,7 +96,7 @@ impl Observed {
 
     /// The parts that the settings ask for, and what the namespace has of other roles.
     pub fn resources(&self, settings: &Settings) -> BTreeSet<Resource> {
-        Resource::all(settings.role_names()).into_iter().chain(self.objects.keys().copied()).collect()
+        Resource::wanted(settings).into_iter().chain(self.objects.keys().copied()).collect()
     }
 
     pub fn warm_sandboxes_of(&self, role: RoleName) -> Vec<DynamicObject> {
@@ -293,33 +295,40 @@ async fn read_list<T>(target: &Target, list: impl AsyncFnOnce(&Kube) -> Result<V
 }
 
 async fn read_objects(target: &Target) -> BTreeMap<Resource, Reading<DynamicObject>> {
-    let by_name = Resource::objects(target.namespace(), []).into_iter().map(async |(resource, id)| {
+    let named = Resource::objects(target.namespace(), []).into_iter().filter(|(resource, _)| !resource.is_cron_job());
+    let by_name = named.map(async |(resource, id)| {
         let reading = read_cluster(target, async |kube| id.api(kube).get(&id.name).await).await;
         (resource, reading)
     });
-    let (by_name, templates, pools) = tokio::join!(
+    let cron_job = |name: &str| match name {
+        names::RUNNER => Some(Resource::Runner),
+        _ => ScheduleName::of_cron_job(name).map(Resource::Schedule),
+    };
+    let (by_name, templates, pools, cron_jobs) = tokio::join!(
         join_all(by_name),
-        read_for_each_role::<SandboxTemplate>(target, Resource::Template, RoleName::of_template),
-        read_for_each_role::<SandboxWarmPool>(target, Resource::Pool, RoleName::of_pool),
+        read_kind::<SandboxTemplate>(target, |name| RoleName::of_template(name).map(Resource::Template)),
+        read_kind::<SandboxWarmPool>(target, |name| RoleName::of_pool(name).map(Resource::Pool)),
+        read_kind::<CronJob>(target, cron_job),
     );
-    by_name.into_iter().chain(templates).chain(pools).collect()
+    by_name.into_iter().chain(templates).chain(pools).chain(cron_jobs).collect()
 }
 
-/// A list also finds the object of a role that the settings no longer have.
-async fn read_for_each_role<K: kube::Resource<DynamicType = ()>>(
+/// A list also finds the object of a role or a schedule that the settings no longer have.
+async fn read_kind<K: kube::Resource<DynamicType = ()>>(
     target: &Target,
-    resource: fn(RoleName) -> Resource,
-    role_by_name: fn(&str) -> Option<RoleName>,
+    resource_by_name: fn(&str) -> Option<Resource>,
 ) -> BTreeMap<Resource, Reading<DynamicObject>> {
     let kind = ApiResource::erase::<K>(&());
     let listed = read_list(target, async |kube| kube.dynamic(&kind, Some(target.namespace())).list(Select::All).await);
     let listed = listed.await;
     let unlisted = listed.failure().map_or(Reading::Absent, |why| Reading::Undetermined(why.into()));
-    let mut readings: BTreeMap<_, _> =
-        target.settings.role_names().map(|role| (resource(role), unlisted.clone())).collect();
+
+    let is_of_kind = |resource: &Resource| resource.object(target.namespace()).is_some_and(|id| id.kind == kind);
+    let wanted = Resource::wanted(&target.settings).into_iter().filter(is_of_kind);
+    let mut readings: BTreeMap<_, _> = wanted.map(|resource| (resource, unlisted.clone())).collect();
     for object in listed.items() {
-        if let Some(role) = role_by_name(object.name()) {
-            readings.insert(resource(role), Reading::Present(object.clone()));
+        if let Some(resource) = resource_by_name(object.name()) {
+            readings.insert(resource, Reading::Present(object.clone()));
         }
     }
     readings

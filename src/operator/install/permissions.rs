@@ -6,6 +6,7 @@ use itertools::Itertools;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
 };
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Node, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
@@ -77,7 +78,11 @@ fn needs(settings: &Settings) -> Vec<Need> {
         Need::new::<SubjectAccessReview>("create", None),
         Need::new::<Node>("get", None),
     ];
-    for (_, id) in Resource::objects(namespace, settings.role_names()) {
+    if settings.runner.is_some() {
+        needs.extend(MANAGING_VERBS.map(|verb| Need::new::<Job>(verb, inside)));
+    }
+    let objects = Resource::objects(namespace, settings.role_names()).into_iter();
+    for (_, id) in objects.filter(|(resource, _)| settings.runner.is_some() || !resource.is_for_runs()) {
         let need = |verb| Need { verb, kind: id.kind.clone(), subresource: None, namespace: id.namespace.clone() };
         needs.extend(MANAGING_VERBS.map(need));
     }

@@ -3,6 +3,7 @@
 //! To add a part, add a variant to `Resource` and to `Resource::all`, and fill in the matches that the compiler names.
 
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
@@ -11,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
+use crate::operator::settings::{ScheduleName, Settings};
 use crate::shared::kube::{ApplicationNetworkPolicy, Kube, Objects, SandboxTemplate, SandboxWarmPool};
 use crate::shared::names;
 use crate::shared::role::RoleName;
@@ -39,6 +41,15 @@ pub enum Resource {
     /// The claims that the brain has made.
     Claims,
     Brain,
+    RunnerAccount,
+    RunnerRole,
+    RunnerBinding,
+    RunnerSecret,
+    /// The Jobs of runs.
+    Runs,
+    /// The CronJob that holds the pattern of a detached run's Job.
+    Runner,
+    Schedule(ScheduleName),
     /// The pods and namespaces that an interrupted `verify` or `setup` left.
     Probes,
 }
@@ -64,9 +75,23 @@ impl Resource {
             Self::Rules,
             Self::Claims,
             Self::Brain,
+            Self::RunnerAccount,
+            Self::RunnerRole,
+            Self::RunnerBinding,
+            Self::RunnerSecret,
+            Self::Runs,
+            Self::Runner,
             Self::Probes,
         ];
         all.extend(roles.into_iter().flat_map(|role| [Self::Template(role), Self::Pool(role)]));
+        all.sort();
+        all
+    }
+
+    /// Every part that these settings can ask for, in order.
+    pub fn wanted(settings: &Settings) -> Vec<Self> {
+        let mut all = Self::all(settings.role_names());
+        all.extend(settings.schedules.keys().copied().map(Self::Schedule));
         all.sort();
         all
     }
@@ -101,6 +126,13 @@ impl Resource {
             Self::Pool(_) => "pool",
             Self::Claims => "claims",
             Self::Brain => "brain",
+            Self::RunnerAccount => "runner-account",
+            Self::RunnerRole => "runner-role",
+            Self::RunnerBinding => "runner-binding",
+            Self::RunnerSecret => "runner-secret",
+            Self::Runs => "runs",
+            Self::Runner => "runner",
+            Self::Schedule(_) => "schedule",
             Self::Probes => "probes",
         }
     }
@@ -123,7 +155,14 @@ impl Resource {
             | Self::PullSecret
             | Self::HttpCredentials
             | Self::DomainPolicy
+            | Self::RunnerAccount
+            | Self::RunnerRole
+            | Self::RunnerSecret
             | Self::Probes => vec![Self::Namespace],
+            Self::RunnerBinding => vec![Self::RunnerAccount, Self::RunnerRole],
+            // A run that `cleanup` stops still collects its work, through the brain.
+            Self::Runs => vec![Self::Brain, Self::RunnerBinding, Self::RunnerSecret],
+            Self::Runner | Self::Schedule(_) => vec![Self::Runs],
             Self::RoleBinding => vec![Self::ServiceAccount, Self::Role],
             // Without the rules by domain, this policy would cut a running brain off from its model.
             Self::EgressPolicy => vec![Self::DomainPolicy],
@@ -169,7 +208,19 @@ impl Resource {
             Self::Template(role) => ObjectId::new::<SandboxTemplate>(&role.template(), Some(namespace)),
             Self::Pool(role) => ObjectId::new::<SandboxWarmPool>(&role.pool(), Some(namespace)),
             Self::Brain => ObjectId::new::<Deployment>(names::BRAIN, Some(namespace)),
-            Self::Repository | Self::Image | Self::IamRole | Self::Association | Self::Claims | Self::Probes => {
+            Self::RunnerAccount => ObjectId::new::<ServiceAccount>(names::RUNNER, Some(namespace)),
+            Self::RunnerRole => ObjectId::new::<Role>(names::RUNNER, Some(namespace)),
+            Self::RunnerBinding => ObjectId::new::<RoleBinding>(names::RUNNER, Some(namespace)),
+            Self::RunnerSecret => ObjectId::new::<Secret>(names::RUNNER, Some(namespace)),
+            Self::Runner => ObjectId::new::<CronJob>(names::RUNNER, Some(namespace)),
+            Self::Schedule(name) => ObjectId::new::<CronJob>(&name.cron_job(), Some(namespace)),
+            Self::Repository
+            | Self::Image
+            | Self::IamRole
+            | Self::Association
+            | Self::Claims
+            | Self::Runs
+            | Self::Probes => {
                 return None;
             }
         };
@@ -190,15 +241,26 @@ impl Resource {
         if let Some(role) = self.role() {
             return !role.is_default();
         }
-        matches!(
-            self,
-            Self::ModelKey
-                | Self::PullSecret
-                | Self::HttpCredentials
-                | Self::EgressPolicy
-                | Self::DomainPolicy
-                | Self::Rules
-        )
+        self.is_for_runs()
+            || matches!(
+                self,
+                Self::ModelKey
+                    | Self::PullSecret
+                    | Self::HttpCredentials
+                    | Self::EgressPolicy
+                    | Self::DomainPolicy
+                    | Self::Rules
+            )
+    }
+
+    /// Whether it is an object that only an install with runs has.
+    pub fn is_for_runs(self) -> bool {
+        matches!(self, Self::RunnerAccount | Self::RunnerRole | Self::RunnerBinding | Self::RunnerSecret)
+            || self.is_cron_job()
+    }
+
+    pub fn is_cron_job(self) -> bool {
+        matches!(self, Self::Runner | Self::Schedule(_))
     }
 
     /// How messages refer to the resource of this name, such as `IAM role team-brain`.
@@ -209,6 +271,7 @@ impl Resource {
             Self::IamRole => "IAM role".into(),
             Self::Association => "Pod Identity association".into(),
             Self::Claims => "claims".into(),
+            Self::Runs => "runs".into(),
             Self::Probes => "probes".into(),
             object => object.object("").expect("every other resource is an object").kind.kind,
         };
@@ -269,7 +332,7 @@ mod tests {
     fn everything_needs_the_namespace_and_the_brain_needs_all_that_setup_makes() {
         for resource in Resource::all([RoleName::DEFAULT, reader()]) {
             assert_eq!(resource.needs(Resource::Namespace), resource != Resource::Namespace, "{resource:?}");
-            let is_needed = !matches!(resource, Resource::Brain | Resource::Probes);
+            let is_needed = !matches!(resource, Resource::Brain | Resource::Runs | Resource::Probes) && !resource.is_for_runs();
             assert_eq!(Resource::Brain.needs(resource), is_needed, "{resource:?}");
         }
     }

@@ -10,19 +10,20 @@ use super::events::{Activity, ActivityGuard, SessionEvent};
 use super::guard::{self, Guard, GuardLink};
 use super::history::{self, AuditHealth, ConversationSource};
 use super::options::{Afterwards, SessionOptions, SessionServices, SessionStart, TurnLimits};
+use super::requirements::Requirements;
 use super::scheduling;
 use super::shell::Shell;
 use super::state::{Conversation, SessionState, Stage, TurnKind};
-use super::store::LockedSession;
+use super::store::{LockedSession, TakenOver};
 use super::work::Work;
-use crate::operator::changes::LeftOut;
+use crate::operator::changes::{LeftOut, Snapshot};
 use crate::operator::target::connection::{BrainConnection, Jobs};
-use crate::operator::turn::{self, TurnEvent, TurnReport};
+use crate::operator::turn::{self, Ending, Stop, TurnEvent, TurnReport};
 use crate::operator::ui::Failure;
 use crate::shared::ids::ClaimName;
 use crate::shared::link::Stream;
 use crate::shared::link::agent::Cost;
-use crate::shared::link::jobs::{CommandReport, JobKind, RunCommand, RunUserCommand, ServeMcpIn, Turn};
+use crate::shared::link::jobs::{CommandReport, JobKind, JoinHistory, RunCommand, RunUserCommand, ServeMcpIn, Turn};
 
 /// `preparing.rs` gives it a sandbox, and `ending.rs` collects its work and closes it.
 pub struct ActiveSession<'a> {
@@ -32,6 +33,8 @@ pub struct ActiveSession<'a> {
     pub(super) afterwards: Afterwards,
     pub(super) brain: BrainConnection,
     pub(super) services: SessionServices<'a>,
+    /// The folder has come packed from another machine, and is not read here.
+    pub(super) packed_folder: Option<Snapshot>,
     /// There is work once the sandbox has been given the folder.
     pub(super) work: Option<Work>,
     pub(super) guard_link: GuardLink,
@@ -61,13 +64,14 @@ impl<'a> ActiveSession<'a> {
     }
 
     pub(super) fn new(start: SessionStart, brain: BrainConnection, services: SessionServices<'a>) -> Self {
-        let SessionStart { state, stored, afterwards } = start;
+        let SessionStart { state, stored, afterwards, packed_folder, .. } = start;
         Self {
             state,
             stored,
             afterwards,
             brain,
             services,
+            packed_folder,
             work: None,
             guard_link: GuardLink::default(),
             left_out: LeftOut::default(),
@@ -92,11 +96,11 @@ impl<'a> ActiveSession<'a> {
 
     /// Fails unless the session's agent can have turns within these limits.
     pub fn require_agent(&self, limits: TurnLimits) -> Result<()> {
-        if limits.max_tokens.is_some() && self.state.agent.is_none() {
-            let failure = Failure::usage("the brain does not count the tokens of its built-in agent");
-            bail!(failure.hint("use --max-budget-usd in place of --max-tokens, or name an --agent"));
-        }
-        self.brain.require_agent(limits.max_budget_usd.is_some())
+        Requirements { role: self.state.role, agent: self.state.agent, limits }.require_agent(&self.brain)
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.named().is_some()
     }
 
     pub fn is_taken_over(&self) -> bool {
@@ -114,6 +118,12 @@ impl<'a> ActiveSession<'a> {
     /// Whether the sandbox is released when this run ends, with no work to collect from it first.
     pub fn keeps_nothing(&self) -> bool {
         !self.brain.keeps_claims()
+    }
+
+    /// Gives the brain what the store has of the session's shared history.
+    pub async fn join_history(&self, stored_lines: impl AsyncRead + Unpin) -> Result<()> {
+        self.brain.require_shared_history()?;
+        self.brain.jobs.exchange(JoinHistory, stored_lines, async |_, _| Ok(())).await
     }
 
     /// Makes sure that the next call continues the audit log, and so the policy's history.
@@ -184,8 +194,8 @@ impl<'a> ActiveSession<'a> {
         let Guarded { jobs, danger } = self.guarded();
         let stop = async {
             tokio::select! {
-                () = interrupted => Failure::interrupted(),
-                failure = danger => failure,
+                () = interrupted => Stop::interrupted(),
+                stop = danger => stop,
             }
         };
         let observe = |event: TurnEvent| observer.observe(SessionEvent::Turn(event));
@@ -238,7 +248,7 @@ impl<'a> ActiveSession<'a> {
         let Guarded { jobs, danger } = self.guarded();
         tokio::select! {
             end = jobs.exchange(job, input, output) => end,
-            failure = danger => Err(failure.into()),
+            stop = danger => Err(stop.failure.into()),
         }
     }
 
@@ -255,7 +265,7 @@ impl<'a> ActiveSession<'a> {
         Ok(paragraphs.join("\n\n"))
     }
 
-    fn guarded(&mut self) -> Guarded<'_, impl Future<Output = Failure>> {
+    fn guarded(&mut self) -> Guarded<'_, impl Future<Output = Stop>> {
         let Self { state, stored, brain, services, work, guard_link, .. } = self;
         let brain = &*brain;
         let services = &*services;
@@ -270,7 +280,7 @@ impl<'a> ActiveSession<'a> {
             let warn = |message: &str| services.observer.observe(SessionEvent::RenewalFailed(message));
             tokio::select! {
                 threat = guard::watch(guard) => threat.into(),
-                () = services.taken_over.cancelled() => Failure::failed("another bh has taken the session over"),
+                () = services.taken_over.cancelled() => Stop { ending: Ending::Failed, failure: Failure::failed(TakenOver) },
                 never = brain.lease.warn_of_failures(warn) => match never {},
                 never = waits => match never {},
             }

@@ -1,15 +1,15 @@
 //! Keeps the copies of the sessions' audit lines on this machine, in a file for each session.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::store::AuditLogs;
 use crate::operator::folders::{self, StateFolder, read_if_present};
 use crate::operator::target::connection::AuditReceiver;
 use crate::operator::ui::Printer;
+use crate::shared::audit::AuditLine;
 use crate::shared::ids::SessionId;
 
 pub struct LocalAuditLogs(pub StateFolder);
@@ -26,10 +26,7 @@ impl LocalAuditLogs {
 
 impl AuditReceiver for LocalAuditLogs {
     fn append(&self, session: &SessionId, line: &str) -> Result<()> {
-        let path = self.path(session)?;
-        let file = File::options().create(true).append(true).open(&path);
-        let written = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
-        written.with_context(|| format!("write {}", path.display()))
+        folders::append_line(&self.path(session)?, line)
     }
 }
 
@@ -59,6 +56,28 @@ impl AuditReceiver for OptionalAuditLogs {
 }
 
 impl AuditLogs for OptionalAuditLogs {
+    fn read(&self, session: &SessionId) -> Result<Vec<u8>> {
+        self.logs.read(session)
+    }
+
+    fn replace(&self, session: &SessionId, lines: &[u8]) -> Result<()> {
+        self.logs.replace(session, lines)
+    }
+}
+
+pub struct WatchedAuditLogs<Watcher> {
+    pub logs: Arc<dyn AuditLogs>,
+    pub watcher: Watcher,
+}
+
+impl<Watcher: Fn(&AuditLine) -> Result<()> + Send + Sync> AuditReceiver for WatchedAuditLogs<Watcher> {
+    fn append(&self, session: &SessionId, line: &str) -> Result<()> {
+        self.logs.append(session, line)?;
+        AuditLine::intact(line).map_or(Ok(()), |line| (self.watcher)(&line))
+    }
+}
+
+impl<Watcher: Fn(&AuditLine) -> Result<()> + Send + Sync> AuditLogs for WatchedAuditLogs<Watcher> {
     fn read(&self, session: &SessionId) -> Result<Vec<u8>> {
         self.logs.read(session)
     }

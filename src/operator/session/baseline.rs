@@ -1,5 +1,6 @@
 //! Packs the user's folder into a baseline, and moves the baseline over the changes that the user accepts.
 
+use std::io::{self, Seek};
 use std::path::Path;
 
 use anyhow::Result;
@@ -23,11 +24,23 @@ pub fn pack(
     let _reading = ActivityGuard::begin(observer, Activity::ReadingFolder(folder));
     let archive = stored.new_baseline_archive()?;
     let packed = block_in_place(|| pack_folder(folder, archive, max_bytes))?;
+    report_packing(&packed, observer);
+    Ok(packed)
+}
+
+pub fn report_packing(packed: &PackedFolder, observer: &dyn Observer) {
     for failure in &packed.git_failures {
         observer.observe(SessionEvent::GitNotAsked(failure));
     }
     observer.observe(SessionEvent::LeftOut(&packed.left_out));
-    Ok(packed)
+}
+
+/// Copies a folder that another machine has packed to where the session keeps its baseline.
+pub fn adopt(mut packed: Snapshot, stored: &dyn LockedSession) -> Result<Snapshot> {
+    let mut archive = stored.new_baseline_archive()?;
+    packed.archive.rewind()?;
+    block_in_place(|| io::copy(&mut packed.archive, &mut archive))?;
+    Ok(Snapshot { archive, entries: packed.entries })
 }
 
 /// Moves the baseline over the changes that the user has accepted, by `bh changes apply` or by hand.

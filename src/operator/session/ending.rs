@@ -77,7 +77,7 @@ impl ActiveSession<'_> {
         if self.work.as_ref().is_none_or(Work::is_original) {
             return Ok(());
         }
-        let question = ClaimSandbox { claim: Some(known.claim.clone()), ready_seconds: 0 };
+        let question = ClaimSandbox { claim: Some(known.claim.clone()), ready_seconds: 0, queue_seconds: None };
         match timeout(POD_QUESTION_TIMEOUT, self.brain.jobs.call(question)).await {
             Ok(Ok(found)) if found.pod_uid != known.pod_uid => {
                 bail!("the sandbox's pod was replaced, and with it went any work that no checkpoint holds")

@@ -9,9 +9,9 @@ use tokio_util::io::InspectReader;
 
 use super::active::ActiveSession;
 use super::events::{Activity, ActivityGuard, SessionEvent};
+use super::requirements::Room;
 use crate::operator::changes::{Snapshot, pack_input};
 use crate::operator::folders;
-use crate::operator::settings::Size;
 use crate::operator::target::input;
 use crate::operator::ui::Failure;
 use crate::shared::names::INPUT_FOLDER;
@@ -43,17 +43,13 @@ impl ActiveSession<'_> {
     fn pack_unsent_input(&mut self) -> Result<Option<Snapshot>> {
         let Some(input) = self.state.unsent_input() else { return Ok(None) };
 
-        let Some(size) = &self.brain.config.limits.input else {
-            let failure = Failure::usage(format!("these hands have no {INPUT_FOLDER}"));
-            bail!(failure.hint("set HANDS_INPUT_SIZE, or the role's input_size, and run `bh setup`"));
-        };
-        let size: Size = size.parse().with_context(|| format!("read the size of {INPUT_FOLDER}"))?;
+        let max_bytes = Room::of(&self.brain).input_bytes()?;
         // A stored session's folder may have gone since its last run.
         let folder = folders::resolve("--input", &input.folder)?;
 
         let reading = ActivityGuard::begin(self.services.observer, Activity::ReadingFolder(&folder));
         let archive = tempfile::tempfile().context("make a temporary file for the input")?;
-        let packed = block_in_place(|| pack_input(&folder, archive, size.bytes()))?;
+        let packed = block_in_place(|| pack_input(&folder, archive, max_bytes))?;
         drop(reading);
         self.report(SessionEvent::LeftOut(&packed.left_out));
         self.left_out_of_input = packed.left_out;

@@ -39,11 +39,15 @@ struct LocalSession {
 
 impl InstallFolder {
     pub fn of(target: &Target) -> Result<Self> {
-        let cluster = match &target.account {
-            Some(account) => account.cluster()?.arn.clone(),
-            None => target.settings.context.clone().unwrap_or_default(),
-        };
-        Ok(Self(format!("{}-{}", target.namespace(), &sha256(cluster)[..CLUSTER_DIGITS])))
+        Ok(Self::new(target.namespace(), &target.cluster_id()?))
+    }
+
+    pub fn new(namespace: &str, cluster_id: &str) -> Self {
+        Self(format!("{namespace}-{}", &sha256(cluster_id)[..CLUSTER_DIGITS]))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     /// One of the install's stores in a state folder.

@@ -1,25 +1,28 @@
 //! What a command asks of a session, and what it gives the session to work with.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use super::audit_log::LocalAuditLogs;
+use super::audit_log::{LocalAuditLogs, WatchedAuditLogs};
 use super::control::{self, SandboxControl};
 use super::events::{Activity, ActivityGuard, Observer};
 use super::local_store::{InstallFolder, LocalStore};
 use super::place::{SessionPlace, StoreKind};
 use super::state::{FolderConflict, Input, SessionState, Stage};
 use super::store::{AuditLogs, LockedSession, SessionStore};
-use crate::operator::changes::{ChangeSetStore, GitHistory};
+use crate::operator::changes::{ChangeSetStore, GitHistory, Snapshot};
 use crate::operator::folders::{self, StateFolder};
 use crate::operator::target::Target;
 use crate::operator::turn::new_conversation;
 use crate::operator::ui::Failure;
 use crate::shared::agents::AgentName;
+use crate::shared::audit::AuditLine;
+use crate::shared::ids::{HistoryName, SessionId};
 use crate::shared::kube::Sandbox;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::random::random_hex;
@@ -36,6 +39,14 @@ pub struct SessionOptions<'a> {
     pub role: Option<RoleName>,
     /// With `None`, a stored session keeps its agent, and a new one has the built-in agent.
     pub agent: Option<AgentChoice>,
+    /// A folder of another machine, which takes the place of `folder`.
+    pub packed_folder: Option<PackedElsewhere>,
+    pub history: Option<HistoryName>,
+}
+
+pub struct PackedElsewhere {
+    pub path: PathBuf,
+    pub snapshot: Snapshot,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +66,8 @@ pub enum SessionKind {
         /// Its sandboxes stay until they expire.
         keep: bool,
     },
+    /// The session ends with this run, and has the run's id.
+    Unattended(SessionId),
 }
 
 /// What becomes of a session's sandboxes once its work is collected.
@@ -72,6 +85,8 @@ pub(super) struct SessionStart {
     pub state: SessionState,
     pub stored: Option<Box<dyn LockedSession>>,
     pub afterwards: Afterwards,
+    pub packed_folder: Option<Snapshot>,
+    pub history: Option<HistoryName>,
 }
 
 pub struct SessionServices<'a> {
@@ -88,9 +103,11 @@ pub struct SessionServices<'a> {
     /// How long a sandbox that is wanted later outlives this run.
     pub session_ttl: Duration,
     pub checkpoint_interval: Duration,
+    /// How long a new sandbox may wait for the install to have room. Without this, it fails at once.
+    pub queue_time: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TurnLimits {
     pub timeout: Duration,
     pub max_turns: Option<u32>,
@@ -114,7 +131,13 @@ impl<'a> SessionServices<'a> {
             observer,
             session_ttl: target.settings.session_ttl,
             checkpoint_interval: target.settings.checkpoint_interval,
+            queue_time: None,
         })
+    }
+
+    /// `watcher` is shown each audit line once that is stored.
+    pub fn watch_audit(&mut self, watcher: impl Fn(&AuditLine) -> Result<()> + Send + Sync + 'static) {
+        self.audit_logs = Arc::new(WatchedAuditLogs { logs: self.audit_logs.clone(), watcher });
     }
 
     /// Gives a sandbox a pod again, if it is suspended or its pod has failed.
@@ -130,7 +153,16 @@ impl<'a> SessionServices<'a> {
 impl SessionOptions<'_> {
     /// A session that is given nothing new.
     pub fn new(kind: SessionKind) -> Self {
-        Self { kind, folder: None, git_history: None, input: None, role: None, agent: None }
+        Self {
+            kind,
+            folder: None,
+            git_history: None,
+            input: None,
+            role: None,
+            agent: None,
+            packed_folder: None,
+            history: None,
+        }
     }
 
     /// Reads the stored session or makes a new one, and attaches the folder.
@@ -142,13 +174,18 @@ impl SessionOptions<'_> {
                     Some(state) => state,
                     None => new_state(stored.name().as_str(), new_role)?,
                 };
-                SessionStart { state, stored: Some(stored), afterwards: Afterwards::Continue }
+                SessionStart::new(state, Some(stored), Afterwards::Continue)
             }
             SessionKind::Unnamed { purpose, keep } => {
                 let afterwards = if keep { Afterwards::Keep } else { Afterwards::Release };
-                SessionStart { state: new_state(purpose, new_role)?, stored: None, afterwards }
+                SessionStart::new(new_state(purpose, new_role)?, None, afterwards)
+            }
+            SessionKind::Unattended(id) => {
+                let state = SessionState { role: new_role, ..SessionState::new(id, new_conversation()) };
+                SessionStart::new(state, None, Afterwards::Release)
             }
         };
+        start.history = self.history;
         if self.role.is_some_and(|role| role != start.state.role) {
             let failure = Failure::usage(format!("this session has the role {}", start.state.role));
             bail!(failure.hint("leave out --role, or start another session"));
@@ -162,6 +199,11 @@ impl SessionOptions<'_> {
         }
         if let Some(folder) = self.folder {
             start.state.attach_folder(folders::resolve("--workspace", folder)?).map_err(explain_conflict)?;
+        }
+        if let Some(PackedElsewhere { path, snapshot }) = self.packed_folder {
+            start.state.folder = Some(path);
+            start.state.is_folder_elsewhere = true;
+            start.packed_folder = Some(snapshot);
         }
         if self.git_history.is_some() {
             GitHistory::check(start.state.local_folder().ok_or(Failure::usage("--git-history needs --workspace"))?)?;
@@ -179,12 +221,17 @@ impl SessionOptions<'_> {
 }
 
 impl SessionStart {
+    pub(super) fn new(state: SessionState, stored: Option<Box<dyn LockedSession>>, afterwards: Afterwards) -> Self {
+        Self { state, stored, afterwards, packed_folder: None, history: None }
+    }
+
     /// The brain must not release a sandbox with work in it, however long the operator stays away.
     pub(super) fn link(&self) -> LinkOptions {
         let holds_work = self.state.folder.is_some();
         let keep = holds_work || self.afterwards != Afterwards::Release;
         let SessionState { role, agent, .. } = self.state;
-        LinkOptions { keep, holds_work, role, agent, ..LinkOptions::temporary(self.state.id.clone()) }
+        let history = self.history.clone();
+        LinkOptions { keep, holds_work, role, agent, history, ..LinkOptions::temporary(self.state.id.clone()) }
     }
 }
 

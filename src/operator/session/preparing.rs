@@ -11,14 +11,14 @@ use super::baseline;
 use super::control;
 use super::events::{Activity, ActivityGuard, SessionEvent};
 use super::options::Afterwards;
+use super::requirements::Room;
 use super::scheduling;
 use super::shell::Shell;
 use super::state::{Disruption, Loss, Offers, Storage, Uncollected};
 use super::store::LockedSession;
-use super::work::{SentEdits, Work};
+use super::work::{SentEdits, Work, project_folder};
 use super::workspace::Workspace;
-use crate::operator::changes::{GitHistory, ProjectFolder, Snapshot};
-use crate::operator::settings::Size;
+use crate::operator::changes::{GitHistory, Snapshot};
 use crate::operator::ui::Failure;
 use crate::shared::link::jobs::ClaimSandbox;
 
@@ -129,9 +129,11 @@ impl ActiveSession<'_> {
         let storage = self.wake_known_sandbox().await?;
         self.save()?;
         let ready_seconds = self.services.control.wait_timeout.as_secs();
+        let queue_seconds = self.services.queue_time.map(|time| time.as_secs());
+        let job = ClaimSandbox { claim: self.state.claim().cloned(), ready_seconds, queue_seconds };
         let waits = scheduling::report_waits(&self.services.control, self.state.id.clone(), self.services.observer);
         let found = tokio::select! {
-            found = self.brain.jobs.call(ClaimSandbox { claim: self.state.claim().cloned(), ready_seconds }) => found?,
+            found = self.brain.jobs.call(job) => found?,
             never = Box::pin(waits) => match never {},
         };
         if let Some(disruption) = self.state.sandbox_seen(found, storage, Timestamp::now()) {
@@ -161,6 +163,9 @@ impl ActiveSession<'_> {
 
     fn pack_folder(&mut self) -> Result<Option<Snapshot>> {
         let Some(folder) = &self.state.folder else { return Ok(None) };
+        if let Some(packed) = self.packed_folder.take() {
+            return baseline::adopt(packed, self.record()?).map(Some);
+        }
         if self.state.is_folder_elsewhere {
             let failure = Failure::usage("the sandbox needs the session's folder again, which is on another machine");
             bail!(failure.hint("give it your own copy, with `bh drive --session NAME --workspace DIR`"));
@@ -174,12 +179,12 @@ impl ActiveSession<'_> {
     /// A snapshot becomes the baseline only once all of it is in the sandbox.
     async fn upload(&mut self, packed: Option<Snapshot>) -> Result<()> {
         let Some(snapshot) = packed else { return Ok(()) };
-        let folder = self.state.folder.clone().context("the session has no folder")?;
+        let folder = project_folder(&self.state, &snapshot)?.context("the session has no folder")?;
         let known = self.workspace()?.upload(&snapshot).await?;
         self.record()?.save_known_files(&known)?;
         self.record()?.save_baseline(&snapshot)?;
         let sets = (self.services.open_change_sets)()?;
-        self.work = Some(Work::new(self.state.id.clone(), ProjectFolder::Here(folder), snapshot, known, sets));
+        self.work = Some(Work::new(self.state.id.clone(), folder, snapshot, known, sets));
         self.folder_may_be_newer = false;
         self.put_on_record().await?;
         self.send_git_history().await
@@ -250,7 +255,7 @@ impl ActiveSession<'_> {
     }
 
     fn workspace_bytes(&self) -> u64 {
-        self.brain.config.limits.workspace.parse().map_or(u64::MAX, |size: Size| size.bytes())
+        Room::of(&self.brain).workspace_bytes()
     }
 
     fn record(&self) -> Result<&dyn LockedSession> {

@@ -16,6 +16,10 @@ use crate::shared::ids::SessionId;
 /// A session's id starts with its name, and must still fit in a label.
 const MAX_NAME_LENGTH: usize = 40;
 
+#[derive(Debug, thiserror::Error)]
+#[error("another bh has taken the session over")]
+pub struct TakenOver;
+
 /// The name that the user gives a session.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct SessionName(String);

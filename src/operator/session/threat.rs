@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::operator::target::connection::ExpiryCause;
+use crate::operator::turn::{Ending, Stop};
 use crate::operator::ui::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,13 @@ impl fmt::Display for Threat {
             Self::Expiry(ExpiryCause::Missed) => "the sandbox has expired",
             Self::PodEnding => "the sandbox reports that its pod is being evicted or deleted",
         })
+    }
+}
+
+impl From<Threat> for Stop {
+    fn from(threat: Threat) -> Self {
+        let is_limit = threat == Threat::Expiry(ExpiryCause::EndOfLifetime);
+        Self { ending: if is_limit { Ending::Limit } else { Ending::Crashed }, failure: threat.into() }
     }
 }
 

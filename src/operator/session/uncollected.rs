@@ -112,7 +112,7 @@ impl UncollectedRun {
         } else {
             Afterwards::Release
         };
-        Ok(SessionStart { state, stored: Some(stored), afterwards })
+        Ok(SessionStart::new(state, Some(stored), afterwards))
     }
 
     /// The same context and namespace can lead to another cluster, where a missing claim proves nothing.
@@ -142,7 +142,7 @@ async fn reopen<'a>(
 
 /// The checkpoints are kept first, since nothing would keep them once the record is gone.
 fn give_up(start: SessionStart, sets: &ChangeSetStore) -> Result<Option<ChangeSet>> {
-    let SessionStart { mut state, stored, afterwards } = start;
+    let SessionStart { mut state, stored, afterwards, .. } = start;
     let salvaged = Checkpoints { sets, session: &state.id }.keep()?;
     state.uncollected = None;
     match stored {

@@ -50,13 +50,8 @@ pub enum Occasion {
 impl Work {
     /// Takes up the work of a session that has a stored baseline.
     pub fn load(state: &SessionState, stored: &dyn LockedSession, sets: ChangeSetStore) -> Result<Option<Self>> {
-        let Some(folder) = state.folder.clone() else { return Ok(None) };
         let Some(baseline) = stored.baseline()? else { return Ok(None) };
-        let folder = if state.is_folder_elsewhere {
-            ProjectFolder::elsewhere(folder, &baseline)?
-        } else {
-            ProjectFolder::Here(folder)
-        };
+        let Some(folder) = project_folder(state, &baseline)? else { return Ok(None) };
         let known = stored.known_files()?;
         Ok(Some(Self::new(state.id.clone(), folder, baseline, known, sets)))
     }
@@ -226,5 +221,12 @@ impl Work {
         let plan = FetchPlan::new(listing, &self.baseline, &self.known, checkpoint.as_ref())?;
         workspace.pack_some(&plan, &archive, churn).await?;
         block_in_place(|| plan.complete(archive, &mut self.known))
+    }
+}
+
+pub fn project_folder(state: &SessionState, baseline: &Snapshot) -> Result<Option<ProjectFolder>> {
+    match state.folder.clone() {
+        Some(folder) if state.is_folder_elsewhere => ProjectFolder::elsewhere(folder, baseline).map(Some),
+        folder => Ok(folder.map(ProjectFolder::Here)),
     }
 }

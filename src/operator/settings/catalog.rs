@@ -116,6 +116,16 @@ pub const GROUPS: &[Group] = &[
         keys: &[keys::STORE.info, keys::STORE_REGION.info, keys::STORE_PROFILE.info, keys::STORE_ENDPOINT.info],
     },
     Group {
+        title: "Runs and approvals",
+        keys: &[
+            keys::DETACHED_RUNS.info,
+            keys::RUNS_IMAGE.info,
+            keys::RUNS_ACCESS_KEY_ID.info,
+            keys::RUNS_SECRET_ACCESS_KEY.info,
+            keys::APPROVAL_WEBHOOK.info,
+        ],
+    },
+    Group {
         title: "What verify dials",
         keys: &[
             keys::PROBE_DNS_NAME.info,

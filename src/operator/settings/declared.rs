@@ -9,6 +9,7 @@ use super::mcp_servers::read_servers;
 use super::model::RoleSettings;
 use super::reader::Reader;
 use super::roles::{MAX_ROLES, read_roles};
+use super::schedules::{Schedules, read_schedules};
 use super::sources::Sources;
 use super::toml_file::TomlReader;
 use crate::shared::agents::Agents;
@@ -21,6 +22,7 @@ pub(super) struct Declared {
     pub roles: BTreeMap<RoleName, RoleSettings>,
     pub mcp_servers: McpServers,
     pub agents: Agents,
+    pub schedules: Schedules,
 }
 
 impl Declared {
@@ -32,6 +34,7 @@ impl Declared {
         let role_tables = toml.named_tables(&mut top_level, "roles");
         let server_tables = toml.named_tables(&mut top_level, "mcp");
         let agent_tables = toml.named_tables(&mut top_level, "agents");
+        let schedule_tables = toml.named_tables(&mut top_level, "schedules");
         toml.refuse_other_keys(&mut top_level);
 
         // A role with a bad value still has its name, so that a server which uses it is not refused as well.
@@ -50,8 +53,9 @@ impl Declared {
                 agents.insert(agent.name, agent.rules);
             }
         }
+        let schedules = read_schedules(&mut toml, schedule_tables, file, &role_names, &agents);
         reader.toml_problems = toml.finish();
-        Self { roles, mcp_servers, agents }
+        Self { roles, mcp_servers, agents, schedules }
     }
 }
 

@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Toleration;
 use secrecy::SecretString;
 
 use super::brain_memory::BrainMemory;
+use super::choices::Switch;
 use super::choices::{
     AdmissionCheck, Arch, DenialMode, EgressMode, LogLevel, Platform, PolicyEnforcer, PullSecretMode, SharedKernel,
 };
@@ -324,7 +325,7 @@ pub const NODE_ARCH: Key<Arch> =
 pub const STORE: OptionalKey<StoreAddress> = OptionalKey::new(
     "STORE",
     StoreAddress::from_str,
-    "Keep sessions, change sets and audit logs in a bucket, as s3://BUCKET/PREFIX. Default: a folder on this machine.",
+    "Keep sessions, change sets, audit logs and runs in a bucket, as s3://BUCKET/PREFIX. Default: a local folder.",
 );
 pub const STORE_REGION: OptionalKey<String> =
     OptionalKey::new("STORE_REGION", parse::text, "The bucket's region. Default: AWS_REGION.");
@@ -332,6 +333,29 @@ pub const STORE_PROFILE: OptionalKey<String> =
     OptionalKey::new("STORE_PROFILE", parse::text, "The AWS profile with the bucket's keys. Default: AWS_PROFILE.");
 pub const STORE_ENDPOINT: OptionalKey<Endpoint> =
     OptionalKey::new("STORE_ENDPOINT", Endpoint::from_str, "The bucket's server, if that is not Amazon S3.");
+
+// Runs and approvals
+
+pub const DETACHED_RUNS: Key<Switch> = Key::new(
+    "DETACHED_RUNS",
+    "off",
+    parse::choice,
+    "With on, the install can run Jobs for `bh drive --detach`. A schedule in bh.toml implies this.",
+);
+pub const RUNS_IMAGE: Key<ImageName> = Key::new(
+    "RUNS_IMAGE",
+    "public.ecr.aws/docker/library/buildpack-deps:trixie-scm",
+    ImageName::from_str,
+    "The image that a run's bh is copied into. It needs glibc, certificates and git.",
+);
+pub const RUNS_ACCESS_KEY_ID: OptionalKey<SecretString> =
+    OptionalKey::secret("RUNS_ACCESS_KEY_ID", "The key with which runs reach STORE, unless they have a role for that.");
+pub const RUNS_SECRET_ACCESS_KEY: OptionalKey<SecretString> =
+    OptionalKey::secret("RUNS_SECRET_ACCESS_KEY", "The secret of that key.");
+pub const APPROVAL_WEBHOOK: OptionalKey<SecretString> = OptionalKey {
+    parse: parse::secret_url,
+    ..OptionalKey::secret("APPROVAL_WEBHOOK", "A URL that is sent a POST when a call waits for approval.")
+};
 
 // What verify dials
 

@@ -24,6 +24,7 @@ mod read;
 mod reader;
 mod remote;
 mod roles;
+mod schedules;
 mod sources;
 mod store;
 mod toml_file;
@@ -39,10 +40,11 @@ pub use file::{OWN_FILE, file_to_write, keys_in_shared_file};
 pub use key::KeyInfo;
 pub use model::{
     AwsSettings, BrainEgress, CpuShare, HandsSettings, ImageSettings, ImageSource, Instructions, ModelKey,
-    ProbeSettings, Provider, RoleSettings, Settings,
+    ProbeSettings, Provider, RoleSettings, RunnerSettings, Settings,
 };
 pub use placement::{ARCH_LABEL, Placement};
 pub use read::read_store_settings;
+pub use schedules::{DailyBudget, Repository, Schedule, ScheduleName};
 pub use sources::{Flags, Origin, Sources};
 pub use store::StoreSettings;
 pub use tool_files::check_tool_files;

@@ -12,6 +12,7 @@ use super::choices::{AdmissionCheck, Arch, DenialMode, LogLevel, Platform, PullS
 use super::hands_memory::HandsMemory;
 use super::placement::Placement;
 use super::ranges::Range;
+use super::schedules::Schedules;
 use super::store::StoreSettings;
 use super::values::{Bandwidth, Cpu, Endpoint, ImageName, Size};
 use crate::shared::agents::{self, AgentName, Agents, Preset};
@@ -51,6 +52,10 @@ pub struct Settings {
     pub brain_log: Option<LogLevel>,
     /// Without this, sessions, change sets and audit logs stay on this machine.
     pub store: Option<StoreSettings>,
+    /// Without this, the install runs no Job.
+    pub runner: Option<RunnerSettings>,
+    pub schedules: Schedules,
+    pub approval_webhook: Option<SecretString>,
     pub session_ttl: Duration,
     pub checkpoint_interval: Duration,
     pub request_timeout: Duration,
@@ -113,6 +118,13 @@ impl Settings {
 }
 
 #[derive(Clone, Debug)]
+pub struct RunnerSettings {
+    pub image: ImageName,
+    pub access_key_id: Option<SecretString>,
+    pub secret_access_key: Option<SecretString>,
+}
+
+#[derive(Clone, Debug)]
 pub struct RoleSettings {
     pub hands: HandsSettings,
     /// A role without a policy of its own is held to the install's.
@@ -128,7 +140,7 @@ impl RoleSettings {
     }
 }
 
-/// What the model is told when it works in a role.
+/// A text for the model, which `bh.toml` holds itself or names the file of.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Instructions {
     Text(String),
@@ -237,6 +249,8 @@ pub struct ImageSettings {
     pub arch: Arch,
     /// Only an install with an agent of the preset `codex` needs that program.
     pub has_codex: bool,
+    /// A run plays the operator's side, so the image of an install with runs needs the whole `bh`.
+    pub has_runner: bool,
 }
 
 /// Where the install's brain image comes from.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use itertools::Itertools;
 use secrecy::SecretString;
+use url::Url;
 
 use super::error::Expected;
 
@@ -37,6 +38,11 @@ pub(super) fn secret(text: &str) -> Result<SecretString, Expected> {
     accept_if(is_valid, text, "a key without spaces").map(SecretString::from)
 }
 
+pub(super) fn secret_url(text: &str) -> Result<SecretString, Expected> {
+    let is_http = Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    if is_http { Ok(text.into()) } else { Err(Expected::new("a URL that starts with https:// or http://")) }
+}
+
 pub(super) fn choice<T: ValueEnum>(text: &str) -> Result<T, Expected> {
     let ignore_case = false;
     T::from_str(text, ignore_case).map_err(|_| {
@@ -59,6 +65,11 @@ pub fn duration(text: &str) -> Result<Duration, Expected> {
         Some(seconds @ 1..=MAX_DURATION_SECONDS) => Ok(Duration::from_secs(seconds)),
         _ => Err(Expected::new("a duration such as 90s, 15m, 8h or 7d, of at most a year")),
     }
+}
+
+pub fn dollars(text: &str) -> Result<f64, Expected> {
+    let amount = text.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
+    amount.ok_or(Expected::new("an amount above zero"))
 }
 
 pub(super) fn short_wait(text: &str) -> Result<Duration, Expected> {

@@ -4,18 +4,21 @@
 
 use std::time::Duration;
 
+use super::choices::Switch;
 use super::choices::{EgressMode, Platform, PolicyEnforcer};
 use super::declared::Declared;
 use super::error::SettingsError;
 use super::hands::{HandsWishes, cpu_share, limit_below_request};
 use super::key::OptionalKey;
 use super::keys;
+use super::model::RunnerSettings;
 use super::model::{
     AwsSettings, BrainEgress, BrainSettings, HandsSettings, ImageSettings, ImageSource, ModelKey, ModelSettings,
     ProbeSettings, Provider, RoleSettings, Settings,
 };
 use super::placement::Placement;
 use super::reader::Reader;
+use super::schedules::{Schedule, Schedules};
 use super::sources::Sources;
 use super::store::StoreSettings;
 use crate::shared::agents::{self, Agents, Preset};
@@ -58,11 +61,13 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let aws = read_aws(reader, platform, &namespace);
     let model = read_model(reader, platform);
     let hands = HandsWishes::read(reader);
-    let Declared { roles, mcp_servers, agents } = Declared::read(reader, &hands);
+    let Declared { roles, mcp_servers, agents, schedules } = Declared::read(reader, &hands);
     let brain = read_brain(reader);
     let limit_keys = LimitKeys::read(reader);
     let admission_check = reader.value(&keys::ADMISSION_CHECK);
-    let image = read_image(reader, platform, &agents);
+    let runner = read_runner(reader, &schedules);
+    let approval_webhook = reader.optional(&keys::APPROVAL_WEBHOOK);
+    let image = read_image(reader, platform, &agents, runner.is_some());
     let probes = read_probes(reader);
     // The sources have read that file already. This only refuses a path that cannot be one.
     reader.optional(&keys::TOML_FILE);
@@ -72,7 +77,10 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
     let of_roles = roles.values().flat_map(RoleSettings::all_destinations);
     let of_default_role = all_destinations(&destinations, &hands_egress);
     let of_brain = mcp_servers.destinations().chain(agents::destinations(&agents));
-    let credentials = reader.credentials(of_default_role.chain(of_roles).chain(of_brain));
+    let destinations_credentials =
+        of_default_role.chain(of_roles).chain(of_brain).filter_map(|to| to.credential.as_ref());
+    let credentials =
+        reader.credentials(destinations_credentials.chain(schedules.values().filter_map(Schedule::credential)));
     let egress = read_egress(reader);
     let brain_log = reader.optional(&keys::BRAIN_LOG);
     let store = read_store(reader);
@@ -106,6 +114,9 @@ fn read_settings(reader: &mut Reader) -> Result<Settings, SettingsError> {
         egress,
         brain_log,
         store,
+        runner,
+        schedules,
+        approval_webhook,
         session_ttl,
         checkpoint_interval,
         request_timeout,
@@ -136,6 +147,15 @@ fn read_store(reader: &mut Reader) -> Option<StoreSettings> {
     let profile = reader.optional(&keys::STORE_PROFILE).or_else(|| reader.optional(&keys::AWS_PROFILE));
     let timeout = reader.value(&keys::REQUEST_TIMEOUT);
     Some(StoreSettings { address: address?, endpoint, region, profile, timeout })
+}
+
+fn read_runner(reader: &mut Reader, schedules: &Schedules) -> Option<RunnerSettings> {
+    let runner = RunnerSettings {
+        image: reader.value(&keys::RUNS_IMAGE),
+        access_key_id: reader.optional(&keys::RUNS_ACCESS_KEY_ID),
+        secret_access_key: reader.optional(&keys::RUNS_SECRET_ACCESS_KEY),
+    };
+    (reader.value(&keys::DETACHED_RUNS) == Switch::On || !schedules.is_empty()).then_some(runner)
 }
 
 fn require_servers_out_of_reach(settings: &Settings) -> Result<(), SettingsError> {
@@ -263,7 +283,12 @@ impl LimitKeys {
     }
 }
 
-fn read_image(reader: &mut Reader, platform: Platform, agents: &Agents) -> Result<ImageSettings, SettingsError> {
+fn read_image(
+    reader: &mut Reader,
+    platform: Platform,
+    agents: &Agents,
+    has_runner: bool,
+) -> Result<ImageSettings, SettingsError> {
     let repository = reader.optional(&keys::IMAGE_REPOSITORY);
     let source = match (reader.optional(&keys::BRAIN_IMAGE), &repository, platform) {
         (Some(image), _, _) => ImageSource::Published(image),
@@ -280,6 +305,7 @@ fn read_image(reader: &mut Reader, platform: Platform, agents: &Agents) -> Resul
         builder: reader.value(&keys::BUILDER_IMAGE),
         npm_registry: reader.optional(&keys::NPM_REGISTRY),
         arch: reader.value(&keys::NODE_ARCH),
+        has_runner,
         has_codex: agents.values().any(|agent| agent.preset() == Some(Preset::Codex)),
     };
     match &image.source {

@@ -10,7 +10,6 @@ use super::destinations::{CREDENTIAL_PREFIX, check_credential};
 use super::error::SettingsError;
 use super::key::{Key, KeyInfo, OptionalKey, Parser};
 use super::sources::{Problem, Sources};
-use crate::shared::config::Destination;
 
 /// A value that is refused reads as unset, so that reading can go on. `finish` then fails.
 pub(super) struct Reader<'a> {
@@ -45,13 +44,10 @@ impl<'a> Reader<'a> {
         self.sources.has_own_value(key.name)
     }
 
-    /// The credentials that `destinations` name. One that is unset is no problem here: the cluster may have it.
-    pub fn credentials<'d>(
-        &mut self,
-        destinations: impl Iterator<Item = &'d Destination>,
-    ) -> BTreeMap<String, SecretString> {
+    /// The credentials of these names. One that is unset is no problem here: the cluster may have it.
+    pub fn credentials<'d>(&mut self, names: impl Iterator<Item = &'d String>) -> BTreeMap<String, SecretString> {
         let mut credentials = BTreeMap::new();
-        for name in destinations.filter_map(|destination| destination.credential.as_ref()).unique() {
+        for name in names.unique() {
             let Some(header) = self.sources.given(&format!("{CREDENTIAL_PREFIX}{name}")) else { continue };
             if let Err(expected) = check_credential(header.text()) {
                 self.refused_credentials.push(header.refuse(format!("must be {expected}")));

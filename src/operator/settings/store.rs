@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::error::Expected;
 use super::parse::is_made_of;
 use super::values::Endpoint;
+use crate::shared::env::env_var;
 
 const SCHEME: &str = "s3://";
 const MAX_BUCKET_LENGTH: usize = 63;
@@ -27,6 +28,14 @@ pub struct StoreAddress {
     pub bucket: String,
     /// This has no slash at either end, and may be empty.
     pub prefix: String,
+}
+
+impl StoreSettings {
+    /// The server that the settings or the AWS SDK's variables name, if it is not Amazon S3.
+    pub fn endpoint_url(&self) -> Option<String> {
+        let given = self.endpoint.as_ref().map(ToString::to_string);
+        given.or_else(|| env_var("AWS_ENDPOINT_URL_S3")).or_else(|| env_var("AWS_ENDPOINT_URL"))
+    }
 }
 
 /// Many programs have a setting called `STORE`. One with another kind of value is theirs.

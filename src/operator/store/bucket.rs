@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use object_store::buffered::BufWriter;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
+use object_store::prefix::PrefixStore;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWriteExt};
@@ -28,6 +29,9 @@ pub const DESCRIPTION_KEY: &str = "store.json";
 #[derive(Clone)]
 pub struct Bucket {
     objects: Arc<dyn ObjectStore>,
+    /// Only this can list a few objects out of many. It knows nothing of the store's prefix.
+    pages: Arc<dyn PaginatedListStore>,
+    prefix: Path,
     /// What a message calls the store.
     pub address: String,
 }
@@ -40,6 +44,8 @@ pub struct Entry {
     /// The key, less the folder that was listed.
     pub name: String,
     pub version: Version,
+    /// By the server's clock.
+    pub written: jiff::Timestamp,
 }
 
 pub struct Object<T = Vec<u8>> {
@@ -63,8 +69,32 @@ pub enum Swap {
 pub struct Unavailable(Error);
 
 impl Bucket {
-    pub fn new(objects: Arc<dyn ObjectStore>, address: String) -> Self {
-        Self { objects, address }
+    pub fn new<S: ObjectStore + PaginatedListStore + Clone>(server: S, prefix: &str, address: String) -> Self {
+        let objects = Arc::new(PrefixStore::new(server.clone(), prefix));
+        Self { objects, pages: Arc::new(server), prefix: prefix.into(), address }
+    }
+
+    /// The first `count` names in a folder that sort after `after`, at a cost that does not depend on the rest.
+    pub async fn first_names(&self, folder: &str, after: Option<&str>, count: usize) -> Result<Vec<String>> {
+        let start = format!("{}/", Path::from(format!("{}/{folder}", self.prefix)));
+        let mut names = Vec::new();
+        let mut page_token = None;
+        loop {
+            let options = PaginatedListOptions {
+                offset: after.map(|name| format!("{start}{name}")),
+                max_keys: Some(count - names.len()),
+                page_token,
+                ..PaginatedListOptions::default()
+            };
+            let page = self.pages.list_paginated(Some(&start), options).await;
+            let page = page.map_err(|error| self.unavailable("list", folder, error))?;
+            let keys = page.result.objects.iter().filter_map(|object| object.location.as_ref().strip_prefix(&start));
+            names.extend(keys.map(str::to_owned));
+            page_token = page.page_token;
+            if page_token.is_none() || names.len() >= count {
+                return Ok(names);
+            }
+        }
     }
 
     /// Every object below a folder.
@@ -73,7 +103,7 @@ impl Bucket {
         let mut entries = Vec::new();
         for object in listed.map_err(|error| self.unavailable("list", folder, error))? {
             let Some(name) = object.location.as_ref().strip_prefix(&format!("{folder}/")) else { continue };
-            entries.push(Entry { name: name.to_owned(), version: version(object.e_tag)? });
+            entries.push(Entry { name: name.to_owned(), written: written(&object)?, version: version(object.e_tag)? });
         }
         Ok(entries)
     }
@@ -169,12 +199,11 @@ impl Bucket {
         Ok(())
     }
 
-    /// How long ago the server wrote something, by its own clock. The clocks of a team's machines differ.
-    pub async fn time_since(&self, then: jiff::Timestamp) -> Result<Duration> {
+    /// The time by the server's clock. The clocks of a team's machines differ.
+    pub async fn now(&self) -> Result<jiff::Timestamp> {
         self.upload(CLOCK_KEY, tokio::io::empty()).await?;
         let clock = self.objects.head(&Path::from(CLOCK_KEY)).await;
-        let now = written(&clock.map_err(|error| self.unavailable("read", CLOCK_KEY, error))?)?;
-        Ok(now.duration_since(then).try_into().unwrap_or_default())
+        written(&clock.map_err(|error| self.unavailable("read", CLOCK_KEY, error))?)
     }
 
     pub fn describe(&self, key: &str) -> String {

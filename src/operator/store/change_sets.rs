@@ -14,14 +14,14 @@ use tokio::task::block_in_place;
 use super::bucket::{Bucket, READS_AT_ONCE, Swap, Version, unless_damaged};
 use super::ledger::Ledger;
 use crate::operator::changes::{
-    self, ChangeSet, ChangeSetId, ChangeSetMetadata, ChangeSetStore, MAX_ARCHIVE_BYTES, MAX_DOCUMENT_BYTES,
+    self, ChangeSet, ChangeSetId, ChangeSetMetadata, ChangeSetStore, MANIFEST_FILE, MAX_ARCHIVE_BYTES,
+    MAX_DOCUMENT_BYTES, METADATA_FILE,
 };
 use crate::operator::ui::Printer;
 use crate::shared::digest::sha256;
 
 const FOLDER: &str = "changes";
-const METADATA: &str = "about.json";
-const MANIFEST: &str = "manifest.json";
+
 const CONTENT: &str = "content.tar";
 /// A set holds the old and the new content of each file.
 const MAX_CONTENT_BYTES: u64 = 2 * MAX_ARCHIVE_BYTES;
@@ -78,7 +78,7 @@ impl ChangeSetMirror {
             if !self.sets.has(&id) && !self.was_made_lasting(&id).await? {
                 ledger.entries.remove(&id);
                 ledger.save()?;
-                for object in [METADATA, MANIFEST, CONTENT] {
+                for object in [METADATA_FILE, MANIFEST_FILE, CONTENT] {
                     self.bucket.delete(&key(&id, object)).await?;
                 }
             }
@@ -92,7 +92,9 @@ impl ChangeSetMirror {
         if !self.sets.was_removed_as_checkpoint(id) {
             return Ok(false);
         }
-        let Some(stored) = self.bucket.read(&key(id, METADATA), MAX_DOCUMENT_BYTES).await? else { return Ok(false) };
+        let Some(stored) = self.bucket.read(&key(id, METADATA_FILE), MAX_DOCUMENT_BYTES).await? else {
+            return Ok(false);
+        };
         let theirs = serde_json::from_slice::<ChangeSetMetadata>(&stored.content);
         Ok(theirs.is_ok_and(|theirs| theirs.checkpoint_of.is_none()))
     }
@@ -102,7 +104,7 @@ impl ChangeSetMirror {
             Ok(set) => set,
             Err(error) => return Ok(Sending::Damaged(error)),
         };
-        let metadata_key = key(id, METADATA);
+        let metadata_key = key(id, METADATA_FILE);
         for _ in 0..MAX_ATTEMPTS {
             let stored = self.bucket.read(&metadata_key, MAX_DOCUMENT_BYTES).await?;
             if stored.is_none() {
@@ -134,7 +136,7 @@ impl ChangeSetMirror {
         block_in_place(|| changes::export_whole(set, &mut archive))?;
         archive.rewind()?;
         self.bucket.upload(&key(&set.id, CONTENT), tokio::fs::File::from_std(archive)).await?;
-        self.bucket.upload(&key(&set.id, MANIFEST), manifest.as_slice()).await
+        self.bucket.upload(&key(&set.id, MANIFEST_FILE), manifest.as_slice()).await
     }
 
     /// Fetches all but the content of every set, and takes away those that were dropped on another machine.
@@ -142,7 +144,7 @@ impl ChangeSetMirror {
         let mut ledger = self.ledger().await?;
         let mut stored = BTreeMap::new();
         for entry in self.bucket.list(FOLDER).await? {
-            if let Some((id, METADATA)) = entry.name.split_once('/')
+            if let Some((id, METADATA_FILE)) = entry.name.split_once('/')
                 && let Ok(id) = ChangeSetId::try_from(id.to_owned())
             {
                 stored.insert(id, entry.version);
@@ -172,7 +174,9 @@ impl ChangeSetMirror {
 
     /// This is `None` if the set has gone, or if the working copy knows more of it than the bucket does.
     async fn fetch_set(&self, id: &ChangeSetId) -> Result<Option<SetEntry>> {
-        let Some(stored) = self.bucket.read(&key(id, METADATA), MAX_DOCUMENT_BYTES).await? else { return Ok(None) };
+        let Some(stored) = self.bucket.read(&key(id, METADATA_FILE), MAX_DOCUMENT_BYTES).await? else {
+            return Ok(None);
+        };
         let theirs: ChangeSetMetadata = serde_json::from_slice(&stored.content).context("its metadata is damaged")?;
         let theirs = ChangeSetMetadata { imported: false, ..theirs };
         let set = if let Ok(mut set) = self.sets.load(id) {
@@ -183,7 +187,7 @@ impl ChangeSetMirror {
             }
             set
         } else {
-            let Some(manifest) = self.bucket.read(&key(id, MANIFEST), MAX_DOCUMENT_BYTES).await? else {
+            let Some(manifest) = self.bucket.read(&key(id, MANIFEST_FILE), MAX_DOCUMENT_BYTES).await? else {
                 return Ok(None);
             };
             let metadata = ChangeSetMetadata { imported: true, ..theirs.clone() };

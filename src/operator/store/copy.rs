@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use tokio::task::block_in_place;
 
-use super::audit::is_log;
+use super::documents::Documents;
 use super::ledger::Ledger;
-use super::opened::Store;
+use super::logs::is_log;
+use super::opened::{RECORDS, Store};
 use crate::operator::changes::ChangeSetStore;
 use crate::operator::folders::{self, StateFolder, read_if_present};
 use crate::operator::session::{LocalStore, SessionName, SessionPlace, SessionStore, audit_log};
@@ -20,11 +21,12 @@ pub struct Copied {
     pub sessions: usize,
     pub change_sets: usize,
     pub audit_logs: usize,
+    pub runs: usize,
     /// What was not copied, and why.
     pub refused: Vec<String>,
 }
 
-/// The ids of the change sets and sessions that were copied before. The team may have deleted them since.
+/// The ids of the change sets, sessions and runs that were copied before. The team may have deleted them since.
 type Earlier = Ledger<BTreeSet<String>>;
 
 pub async fn copy_into(store: &Store, source: &StateFolder) -> Result<Copied> {
@@ -33,6 +35,7 @@ pub async fn copy_into(store: &Store, source: &StateFolder) -> Result<Copied> {
     store.send_all().await?;
     copy_change_sets(store, source, &mut earlier, &mut copied).await?;
     copy_audit_logs(store, source, &mut copied).await?;
+    copy_records(store, source, &mut earlier, &mut copied).await?;
     store.send_all().await?;
     for sessions in LocalStore::all(source)? {
         for name in sessions.names()? {
@@ -92,6 +95,28 @@ async fn copy_audit_logs(store: &Store, source: &StateFolder, copied: &mut Copie
         }
     }
     Ok(())
+}
+
+async fn copy_records(store: &Store, source: &StateFolder, earlier: &mut Earlier, copied: &mut Copied) -> Result<()> {
+    for install in fs::read_dir(source.open(RECORDS)?)? {
+        let install = install?;
+        if !install.file_type()?.is_dir() {
+            continue;
+        }
+        let own = Documents::OnThisMachine(install.path());
+        let shared = store.documents(format!("{RECORDS}/{}", install.file_name().display()))?;
+        for name in own.first_names(None, usize::MAX).await? {
+            if !name.ends_with(".json") || earlier.entries.contains(&name) || shared.read(&name).await?.is_some() {
+                continue;
+            }
+            let saved = shared.save(&name, fs::read_to_string(install.path().join(&name))?);
+            match saved {
+                Ok(()) => copied.runs += usize::from(earlier.entries.insert(name)),
+                Err(error) => copied.refused.push(format!("record {name}: {error:#}")),
+            }
+        }
+    }
+    earlier.save()
 }
 
 /// Returns whether the store lacked the session.

@@ -4,18 +4,24 @@
 //! fetches into that folder before a command reads, and sends from it while the command writes. A bucket that is down
 //! or slow thus holds up no work, and what it has missed is sent by a later command.
 
-mod audit;
 mod bucket;
 mod change_sets;
 mod copy;
+mod documents;
 mod identity;
 mod ledger;
+mod logs;
 mod opened;
+mod outbox;
 mod s3;
 mod sessions;
 mod shared;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
+pub use bucket::{Bucket, READS_AT_ONCE, Swap, Unavailable, unless_damaged};
 pub use copy::copy_into;
+pub use documents::Documents;
+pub use logs::{HISTORIES, MAX_LOG_BYTES, OUTPUT};
+pub use opened::RECORDS;
 pub use opened::Store;

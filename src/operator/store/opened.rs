@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::bucket::Bucket;
+use super::documents::Documents;
+use super::logs::LogMirror;
 use super::sessions::Detail;
 use super::shared::SharedStore;
 use super::{identity, s3};
@@ -17,8 +19,10 @@ use crate::operator::session::{
 use crate::operator::settings::StoreSettings;
 use crate::operator::target::Target;
 use crate::operator::ui::{Failure, Printer};
+use crate::shared::ids::SessionId;
 use crate::shared::signals::Signals;
 
+pub const RECORDS: &str = "records";
 const HOLD_TERM: Duration = Duration::from_secs(30);
 
 pub struct Store {
@@ -33,6 +37,13 @@ impl Store {
     pub async fn open(settings: Option<&StoreSettings>, printer: &Printer) -> Result<Self> {
         let Some(settings) = settings else { return Ok(Self::own(printer)) };
         Self::in_bucket(s3::connect(settings).await?, &StateFolder::Own, HOLD_TERM, printer).await
+    }
+
+    /// Like `open`, for a command that reads what earlier ones have left.
+    pub async fn open_caught_up(settings: Option<&StoreSettings>, printer: &Printer) -> Result<Self> {
+        let store = Self::open(settings, printer).await?;
+        store.catch_up().await;
+        Ok(store)
     }
 
     /// The working copy lies in `own`, and a hold lasts for `term` after it was last renewed.
@@ -77,6 +88,31 @@ impl Store {
             printer.failure(&Failure::of(&error));
         }
         Err(unsent)
+    }
+
+    pub fn bucket(&self) -> Option<&Bucket> {
+        self.shared.as_ref().map(|shared| &shared.bucket)
+    }
+
+    /// `place` is the folder's path below the store's top.
+    pub fn documents(&self, place: String) -> Result<Documents> {
+        let Some(shared) = &self.shared else { return Ok(Documents::OnThisMachine(self.folder.open(&place)?)) };
+        Ok(Documents::InBucket { bucket: shared.bucket.clone(), place, outbox: shared.outbox.clone() })
+    }
+
+    pub fn has_unsent_documents(&self) -> Result<bool> {
+        let Some(shared) = &self.shared else { return Ok(false) };
+        Ok(!shared.outbox.unsent()?.is_empty())
+    }
+
+    /// The way to fetch the logs in a folder, if there is a bucket to fetch them from.
+    pub fn logs(&self, place: &str) -> Result<Option<LogMirror>> {
+        self.bucket().map(|bucket| LogMirror::new(bucket, &self.folder, place, &self.printer)).transpose()
+    }
+
+    pub async fn fetch_audit_log(&self, session: &SessionId) -> Result<()> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        shared.audit.fetch(session).await
     }
 
     pub fn is_shared(&self) -> bool {

@@ -6,7 +6,6 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use object_store::aws::{AmazonS3Builder, AwsCredential};
-use object_store::prefix::PrefixStore;
 use object_store::{ClientOptions, CredentialProvider, RetryConfig};
 use tokio::sync::Mutex;
 
@@ -14,12 +13,10 @@ use super::bucket::Bucket;
 use crate::operator::aws;
 use crate::operator::settings::StoreSettings;
 use crate::operator::ui::Failure;
-use crate::shared::env::env_var;
 
 const MAX_RETRIES: usize = 6;
 /// Keys that name no expiry may still be replaced in their file.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(300);
-const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 struct SdkCredentials {
@@ -38,9 +35,7 @@ pub async fn connect(settings: &StoreSettings) -> Result<Bucket> {
     let StoreSettings { address, region, timeout, .. } = settings;
     let config = aws::sdk_config(region, settings.profile.as_deref(), *timeout).await?;
     let provider = config.credentials_provider().context("there are no AWS credentials")?;
-    let endpoint = settings.endpoint.as_ref().map(ToString::to_string);
-    let endpoint = endpoint.or_else(|| env_var("AWS_ENDPOINT_URL_S3"));
-    let endpoint = endpoint.or_else(|| config.endpoint_url().map(str::to_owned));
+    let endpoint = settings.endpoint_url().or_else(|| config.endpoint_url().map(str::to_owned));
 
     // A download may take any time, as long as it moves. Each request of an upload has that time in all.
     let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(*timeout).with_allow_http(true);
@@ -56,14 +51,13 @@ pub async fn connect(settings: &StoreSettings) -> Result<Bucket> {
         builder = builder.with_endpoint(endpoint.trim_end_matches('/'));
     }
     let objects = builder.build().with_context(|| Failure::usage(format!("use the store {address}")))?;
-    Ok(Bucket::new(Arc::new(PrefixStore::new(objects, address.prefix.as_str())), address.to_string()))
+    Ok(Bucket::new(objects, &address.prefix, address.to_string()))
 }
 
 impl SdkCredentials {
     async fn ask(&self) -> Result<Cached> {
         let keys = tokio::time::timeout(self.timeout, self.provider.provide_credentials()).await??;
-        let usual = SystemTime::now() + ASK_AGAIN_AFTER;
-        let renew_at = keys.expiry().map_or(usual, |expiry| usual.min(expiry - RENEW_BEFORE_EXPIRY));
+        let renew_at = aws::renewal_time(SystemTime::now(), &keys, ASK_AGAIN_AFTER);
         let credential = AwsCredential {
             key_id: keys.access_key_id().to_owned(),
             secret_key: keys.secret_access_key().to_owned(),

@@ -9,13 +9,14 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::audit::AuditMirror;
 use super::bucket::{Bucket, Unavailable};
 use super::change_sets::ChangeSetMirror;
-use super::sessions::{Hold, SessionMirror, TakenOver};
+use super::logs::{AUDIT, LogMirror};
+use super::outbox::Outbox;
+use super::sessions::{Hold, SessionMirror};
 use crate::operator::changes::ChangeSetStore;
 use crate::operator::folders::StateFolder;
-use crate::operator::session::{SessionPlace, audit_log};
+use crate::operator::session::{SessionPlace, TakenOver};
 use crate::operator::ui::{Failure, Printer};
 use crate::shared::text::causes;
 
@@ -25,13 +26,24 @@ const PAUSE_FACTOR: u32 = 4;
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct SharedStore {
-    pub audit: AuditMirror,
+    pub bucket: Bucket,
+    pub outbox: Outbox,
+    pub audit: LogMirror,
     pub change_sets: ChangeSetMirror,
     pub sessions: SessionMirror,
     /// This is cancelled once a session of this process has been lost to another.
     pub taken_over: CancellationToken,
     printer: Printer,
     background: Mutex<Background>,
+}
+
+/// Sends all that is not a session.
+struct Sender {
+    bucket: Bucket,
+    folder: StateFolder,
+    change_sets: ChangeSetMirror,
+    outbox: Outbox,
+    printer: Printer,
 }
 
 #[derive(Default)]
@@ -47,7 +59,9 @@ impl SharedStore {
     pub fn new(bucket: Bucket, folder: &StateFolder, term: Duration, printer: &Printer) -> Result<Self> {
         let sets = ChangeSetStore::open(folder)?;
         Ok(Self {
-            audit: AuditMirror { bucket: bucket.clone(), folder: audit_log::folder(folder)?, printer: printer.clone() },
+            bucket: bucket.clone(),
+            outbox: Outbox::open(&bucket, folder)?,
+            audit: LogMirror::new(&bucket, folder, AUDIT, printer)?,
             change_sets: ChangeSetMirror { bucket: bucket.clone(), sets, printer: printer.clone() },
             sessions: SessionMirror { bucket, folder: folder.clone(), term, printer: printer.clone() },
             taken_over: CancellationToken::new(),
@@ -58,10 +72,7 @@ impl SharedStore {
 
     /// From here on, change sets and audit lines are sent as they come.
     pub fn keep_sending(&self) {
-        let start = || {
-            let sending = keep_sending(self.change_sets.clone(), self.audit.clone(), self.printer.clone());
-            AbortOnDropHandle::new(tokio::spawn(sending))
-        };
+        let start = || AbortOnDropHandle::new(tokio::spawn(keep_sending(self.sender())));
         self.background().sender.get_or_insert_with(start);
     }
 
@@ -109,8 +120,7 @@ impl SharedStore {
         let Background { sender, mut holds, release } = std::mem::take(&mut *self.background());
         // The background task may have the ledgers open.
         drop(sender);
-        let (sets, lines) = tokio::join!(self.change_sets.send(), self.audit.send());
-        let mut damaged = match lines.and(sets) {
+        let mut damaged = match self.sender().send().await {
             Ok(damaged) => damaged,
             Err(error) => {
                 holds.shutdown().await;
@@ -124,19 +134,49 @@ impl SharedStore {
         Ok(damaged)
     }
 
+    fn sender(&self) -> Sender {
+        Sender {
+            bucket: self.bucket.clone(),
+            folder: self.sessions.folder.clone(),
+            change_sets: self.change_sets.clone(),
+            outbox: self.outbox.clone(),
+            printer: self.printer.clone(),
+        }
+    }
+
     fn background(&self) -> MutexGuard<'_, Background> {
         self.background.lock().expect("nothing panics while it starts a task")
     }
 }
 
-async fn keep_sending(change_sets: ChangeSetMirror, audit: AuditMirror, printer: Printer) {
+impl Sender {
+    /// Returns why each change set that is damaged was left.
+    ///
+    /// A run's record arrives after all that was written before it, so whoever sees the run's end finds its work too.
+    async fn send(&self) -> Result<Vec<anyhow::Error>> {
+        let records = self.outbox.unsent()?;
+        let (damaged, logs) = tokio::join!(self.change_sets.send(), self.send_logs());
+        let damaged = logs.and(damaged)?;
+        self.outbox.send(records).await?;
+        Ok(damaged)
+    }
+
+    async fn send_logs(&self) -> Result<()> {
+        for logs in LogMirror::all(&self.bucket, &self.folder, &self.printer)? {
+            logs.send().await?;
+        }
+        Ok(())
+    }
+}
+
+async fn keep_sending(sender: Sender) {
+    let printer = &sender.printer;
     let mut pause = SEND_INTERVAL;
     let mut is_failing = false;
     loop {
         sleep(pause).await;
         let started = Instant::now();
-        let (sets, lines) = tokio::join!(change_sets.send(), audit.send());
-        let sent = sets.and(lines);
+        let sent = sender.send().await.map(drop);
         match &sent {
             Err(error) if !is_failing => {
                 printer.warn(format!(

@@ -1,5 +1,6 @@
 //! The name under which the audit log records this operator.
 
+use anyhow::{Context, Result};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 
 use crate::shared::env::env_var;
@@ -8,14 +9,18 @@ use crate::shared::text::causes;
 
 /// Who the API server takes us for. If it does not say, this is the login on this machine, marked as such.
 pub async fn name(kube: &Kube) -> Option<String> {
-    let known_as = match kube.all::<SelfSubjectReview>().review(&SelfSubjectReview::default()).await {
-        Ok(review) => review.status.and_then(|status| status.user_info?.username),
+    match confirmed_name(kube).await {
+        Ok(name) => Some(name),
         Err(error) => {
-            tracing::info!(error = causes(&error), "the API server does not say who the caller is");
-            None
+            tracing::info!(error = causes(error.as_ref()), "the API server does not say who the caller is");
+            env_var("USER").map(|login| format!("local:{login}"))
         }
-    };
-    known_as.or_else(|| env_var("USER").map(|login| format!("local:{login}")))
+    }
+}
+
+pub async fn confirmed_name(kube: &Kube) -> Result<String> {
+    let review = kube.all::<SelfSubjectReview>().review(&SelfSubjectReview::default()).await?;
+    review.status.and_then(|status| status.user_info?.username).context("its answer has no name")
 }
 
 #[cfg(test)]

@@ -31,6 +31,11 @@ impl Target {
         Self::connect(settings, signed_in).await?.require_usable_settings()
     }
 
+    /// The install of a run's pod, which signs in as its ServiceAccount. `KUBE_CONTEXT` has the `cluster_id` there.
+    pub fn in_cluster(settings: Settings) -> Result<Self> {
+        Ok(Self { settings, account: None, kube: Ok(Kube::in_cluster()?) })
+    }
+
     async fn connect(settings: Settings, signed_in: Option<&Aws>) -> Result<Self> {
         let account = match settings.platform {
             Platform::Eks => Some(Account::read(&settings, signed_in).await?),
@@ -89,6 +94,14 @@ impl Target {
 
     pub fn namespace(&self) -> &str {
         &self.settings.namespace
+    }
+
+    /// What a store knows the cluster by: its ARN, or else the name of its context.
+    pub fn cluster_id(&self) -> Result<String, Failure> {
+        match &self.account {
+            Some(account) => Ok(account.cluster()?.arn.clone()),
+            None => Ok(self.settings.context.clone().unwrap_or_default()),
+        }
     }
 
     pub fn eks(&self) -> Result<&Account, Failure> {

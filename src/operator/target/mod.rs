@@ -2,7 +2,7 @@
 
 mod account;
 pub mod brain_pod;
-mod caller;
+pub mod caller;
 pub mod cluster;
 pub mod connect;
 pub mod connection;

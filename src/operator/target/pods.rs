@@ -113,6 +113,21 @@ pub fn waiting_for(pod: &Pod) -> String {
     words.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
+/// Like `waiting_for`, with what Kubernetes says of a container that has ended in an error.
+pub fn how_it_ended(pod: &Pod) -> String {
+    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let mut ends = statuses.filter_map(|status| status.state.as_ref()?.terminated.as_ref());
+    match ends.find(|end| end.exit_code != 0) {
+        Some(end) => format!(
+            "{}, {} with exit code {}",
+            waiting_for(pod),
+            end.reason.as_deref().unwrap_or("ended"),
+            end.exit_code
+        ),
+        None => waiting_for(pod),
+    }
+}
+
 /// One value of a Secret, without the white space around it. An empty value counts as missing.
 pub fn secret_text(secret: &Secret, key: &str) -> Option<String> {
     let bytes = &secret.data.as_ref()?.get(key)?.0;

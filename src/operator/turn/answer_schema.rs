@@ -28,7 +28,7 @@ impl AnswerSchema {
         read().with_context(|| Failure::usage(format!("read the schema {}", file.display())))
     }
 
-    fn parse(json: &str) -> Result<Self> {
+    pub fn parse(json: &str) -> Result<Self> {
         let schema: Value = serde_json::from_str(json)?;
         let text = schema.to_string();
         ensure!(text.len() as u64 <= MAX_SCHEMA_BYTES, "it is larger than {} KiB", MAX_SCHEMA_BYTES / KIB);
@@ -38,6 +38,10 @@ impl AnswerSchema {
         let built = jsonschema::options().should_validate_formats(true).build(&schema);
         let validator = built.map_err(|error| anyhow!("schema{}: {error}", error.instance_path()))?;
         Ok(Self { text, validator })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// What the model is told.

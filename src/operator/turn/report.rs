@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use super::answer_schema::AnswerSchema;
@@ -13,8 +13,51 @@ use crate::shared::link::agent::{AgentOutcome, AgentResult, Cost, Tokens};
 use crate::shared::link::jobs::AgentExit;
 use crate::shared::text::count;
 
+/// How an attempt has ended. The names are stored, and part of `--output json`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    Succeeded,
+    /// The model has declined, or the policy or a person has denied one of its calls.
+    Refused,
+    /// Time, turns, tokens or money ran out.
+    Limit,
+    /// Something reported an error.
+    Failed,
+    /// A process, a pod or a node went away.
+    Crashed,
+    Cancelled,
+}
+
+/// Why the operator's side interrupts the agent.
+#[derive(Debug)]
+pub struct Stop {
+    pub ending: Ending,
+    pub failure: Failure,
+}
+
+impl Ending {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Refused => "refused",
+            Self::Limit => "limit",
+            Self::Failed => "failed",
+            Self::Crashed => "crashed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Stop {
+    pub fn interrupted() -> Self {
+        Self { ending: Ending::Cancelled, failure: Failure::interrupted() }
+    }
+}
+
 #[derive(Debug)]
 pub struct TurnReport {
+    pub ending: Ending,
     /// The agent's answer, or why it gave none.
     pub outcome: Result<String, Failure>,
     /// The answer as JSON, once it has been seen to fit the user's schema.
@@ -46,18 +89,15 @@ struct ReportJson<'a> {
 
 impl TurnReport {
     /// `stopped_by` is the reason for which the operator's side interrupted the agent, if it did.
-    pub(super) fn new(
-        transcript: Transcript,
-        exit: &AgentExit,
-        stopped_by: Option<Failure>,
-        duration: Duration,
-    ) -> Self {
+    pub(super) fn new(transcript: Transcript, exit: &AgentExit, stopped_by: Option<Stop>, duration: Duration) -> Self {
         let result = transcript.result.as_ref();
+        let ending = stopped_by.as_ref().map_or_else(|| ending(result, exit), |stop| stop.ending);
         let outcome = match stopped_by {
-            Some(failure) => Err(failure),
+            Some(stop) => Err(stop.failure),
             None => judge(result.map(|result| &result.outcome), exit),
         };
         Self {
+            ending,
             outcome,
             structured_answer: None,
             unfit_answer: None,
@@ -73,7 +113,10 @@ impl TurnReport {
         let Ok(answer) = &self.outcome else { return };
         match schema.check(answer) {
             Ok(value) => self.structured_answer = Some(value),
-            Err(failure) => self.unfit_answer = std::mem::replace(&mut self.outcome, Err(failure)).ok(),
+            Err(failure) => {
+                self.ending = Ending::Failed;
+                self.unfit_answer = std::mem::replace(&mut self.outcome, Err(failure)).ok();
+            }
         }
     }
 
@@ -102,6 +145,17 @@ impl Serialize for TurnReport {
             tool_calls: &self.tool_calls,
         };
         json.serialize(serializer)
+    }
+}
+
+fn ending(result: Option<&AgentResult>, exit: &AgentExit) -> Ending {
+    let Some(result) = result else { return Ending::Crashed };
+    match result.outcome {
+        _ if result.is_refusal => Ending::Refused,
+        AgentOutcome::Answered(_) if exit.exit_code == Some(0) => Ending::Succeeded,
+        AgentOutcome::Answered(_) => Ending::Crashed,
+        AgentOutcome::OutOfTurns | AgentOutcome::OutOfBudget | AgentOutcome::OutOfTokens => Ending::Limit,
+        AgentOutcome::Failed(_) | AgentOutcome::FailedInSandbox(_) => Ending::Failed,
     }
 }
 

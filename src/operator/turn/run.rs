@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
-use super::report::TurnReport;
+use super::report::{Ending, Stop, TurnReport};
 use super::transcript::{Transcript, TurnEvent};
 use crate::operator::target::connection::{JobUpdate, Jobs};
 use crate::operator::ui::Failure;
@@ -32,14 +32,14 @@ pub async fn run(
     jobs: &Jobs,
     turn: Turn,
     limit: Duration,
-    stop: impl Future<Output = Failure>,
+    stop: impl Future<Output = Stop>,
     mut observe: impl FnMut(TurnEvent),
 ) -> Result<TurnReport> {
     let started = Instant::now();
     let mut deadline = started + limit;
     let mut stop = pin!(stop);
     let mut transcript = Transcript::default();
-    let mut stopped_by: Option<Failure> = None;
+    let mut stopped_by: Option<Stop> = None;
     let job = jobs.start(turn).await?;
     loop {
         let may_go_on = tokio::select! {
@@ -48,24 +48,25 @@ pub async fn run(
                     if stopped_by.is_none() && events.contains(&AgentEvent::Admitted) {
                         deadline = Instant::now() + limit;
                     }
-                    events.into_iter().try_for_each(|event| transcript.record(event, &mut observe))
+                    let recorded = events.into_iter().try_for_each(|event| transcript.record(event, &mut observe));
+                    recorded.map_err(|failure| Stop { ending: Ending::Failed, failure })
                 }
                 JobUpdate::Done(exit) => return Ok(TurnReport::new(transcript, &exit, stopped_by, started.elapsed())),
                 JobUpdate::Data(_) | JobUpdate::Listening(_) => Ok(()),
             },
             reason = &mut stop, if stopped_by.is_none() => Err(reason),
             () = sleep_until(deadline) => match stopped_by {
-                Some(failure) => bail!(unconfirmed(failure)),
-                None if transcript.is_queued => Err(never_started(limit)),
-                None => Err(timed_out(limit)),
+                Some(stop) => bail!(unconfirmed(stop.failure)),
+                None if transcript.is_queued => Err(Stop { ending: Ending::Limit, failure: never_started(limit) }),
+                None => Err(Stop { ending: Ending::Limit, failure: timed_out(limit) }),
             },
         };
         // A stopped agent is followed to its end, because only then does it report what it spent.
-        if let Err(failure) = may_go_on
+        if let Err(stop) = may_go_on
             && stopped_by.is_none()
         {
             job.interrupt();
-            stopped_by = Some(failure);
+            stopped_by = Some(stop);
             deadline = Instant::now() + STOP_TIMEOUT;
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::report::TurnReport;
+use super::report::{Ending, Stop, TurnReport};
 use super::run::{new_conversation, run};
 use super::view::describe;
 use crate::operator::target::connection::fake::FakeBrain;
@@ -52,7 +52,7 @@ async fn play_with(interrupted: impl Future<Output = ()>, script: impl AsyncFnOn
     let turn = Turn::new("Add.".into(), new_conversation());
     let stop = async {
         interrupted.await;
-        Failure::interrupted()
+        Stop::interrupted()
     };
     let running = run(&connection.jobs, turn, LIMIT, stop, |event| shown.push(describe(&event)));
     let playing = async {
@@ -230,4 +230,19 @@ async fn results_are_shortened_and_name_their_call_when_several_wait() {
         "1\n2\n3\n4\n… 2 more lines\n7\n8\n9\nexit 3 odd",
     ];
     assert_eq!(play(events.map(Reply::Event).into(), 0).await.shown, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_ending_tells_a_limit_from_a_refusal_from_a_crash() {
+    let refusal = json!({"type": "result", "subtype": "success", "is_error": true, "stop_reason": "refusal"});
+    for (replies, exit_code, ending) in [
+        (recorded("answer"), 0, Ending::Succeeded),
+        (recorded("max-turns"), 1, Ending::Limit),
+        (recorded("max-budget"), 1, Ending::Limit),
+        (vec![Reply::NativeEvent(refusal)], 1, Ending::Refused),
+        (recorded("throttled"), 1, Ending::Failed),
+        (Vec::new(), 137, Ending::Crashed),
+    ] {
+        assert_eq!(play(replies, exit_code).await.report.unwrap().ending, ending);
+    }
 }

@@ -46,6 +46,10 @@ pub enum Event<'a> {
     Released {
         claims: &'a [String],
     },
+    /// A call waits for a person.
+    Approval {
+        id: &'a str,
+    },
 }
 
 /// The account and the cluster that a command acts on.
@@ -101,6 +105,7 @@ impl Event<'_> {
             Self::ChangeSet { .. } => "change_set",
             Self::Checkpoint { .. } => "checkpoint",
             Self::Released { .. } => "released",
+            Self::Approval { .. } => "approval",
         }
     }
 
@@ -114,6 +119,7 @@ impl Event<'_> {
             Self::Warning => ("warning: ", plain.yellow().bold()),
             Self::Error { .. } => ("error: ", plain.red().bold()),
             Self::Log => ("log: ", plain.dim()),
+            Self::Approval { .. } => ("? ", plain.yellow().bold()),
             Self::Target(_) => ("▸ ", plain.cyan()),
             Self::Requirement(requirement) => match requirement.result {
                 Standing::Met => ("✓ ", plain.green()),

@@ -6,10 +6,11 @@ mod line_editor;
 mod printer;
 mod stdout;
 mod table;
+mod terminal;
 
 pub use event::{Event, Requirement, Standing, TargetSummary};
 pub use failure::{Exit, Failure};
 pub use line_editor::LineEditor;
-pub use printer::{Format, Printer, Progress};
+pub use printer::{CopiedEvent, Format, Printer, Progress};
 pub use stdout::{StdoutError, async_stdout};
 pub use table::table;

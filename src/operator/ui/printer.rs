@@ -3,17 +3,21 @@
 //! Data goes to stdout, and events go to stderr.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{IsTerminal, Write};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use console::Style;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use serde::Serialize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::event::{Event, Mark};
 use super::failure::{Exit, Failure};
 use super::stdout::Stdout;
+use super::terminal;
 use crate::shared::text::{indent_under, one_line, printable, terminal_safe_json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -30,6 +34,17 @@ pub struct Printer {
     stdout: Stdout,
     /// What stands before each message.
     prefix: String,
+    /// Every clone writes its events to this file too, once there is one.
+    copy: Arc<OnceLock<File>>,
+}
+
+/// An event in the copy of a run's output. The fields are stored, and part of `--output json`.
+#[derive(Serialize, Deserialize)]
+pub struct CopiedEvent {
+    pub time: Timestamp,
+    pub event: String,
+    /// The event as a plain log shows it.
+    pub text: String,
 }
 
 /// An event with `--output json`.
@@ -47,12 +62,16 @@ impl Printer {
         let animated = format == Format::Text && !plain && std::io::stderr().is_terminal();
         let target = if animated { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
         let bars = MultiProgress::with_draw_target(target);
-        Self { format, animated, bars, stdout: Stdout::default(), prefix: String::new() }
+        Self { format, animated, bars, stdout: Stdout::default(), prefix: String::new(), copy: Arc::default() }
     }
 
     /// A printer whose events name their subject, for work on several subjects at once.
     pub fn about(&self, subject: impl Display) -> Self {
         Self { prefix: format!("{subject}: "), ..self.clone() }
+    }
+
+    pub fn copy_events_to(&self, file: File) {
+        self.copy.get_or_init(|| file);
     }
 
     pub fn stdout(&self) -> &Stdout {
@@ -71,6 +90,13 @@ impl Printer {
     /// Reports an event on stderr.
     pub fn event(&self, event: Event, message: impl Display) {
         let message = format!("{}{message:#}", self.prefix);
+        if let Some(mut file) = self.copy.get() {
+            let mark = event.mark().text;
+            let text = format!("{mark}{}", indent_under(mark, &message));
+            let copied = CopiedEvent { time: Timestamp::now(), event: event.name().into(), text };
+            // The event is still shown below, and there is nowhere else to report this failure.
+            let _ = file.write_all((serde_json::to_string(&copied).expect("events serialise") + "\n").as_bytes());
+        }
         if self.is_json() {
             let line = JsonLine { event: event.name(), message: &message, fields: &event };
             let line = serde_json::to_string(&line).expect("events serialise");
@@ -179,7 +205,7 @@ impl Printer {
 
     /// Like `ask`, for a command that has no runtime.
     pub fn ask_blocking(&self, question: &str) -> Result<Option<String>> {
-        let _ = write!(std::io::stderr(), "{} ", Style::new().bold().for_stderr().apply_to(printable(question)));
+        self.show_question(question);
         let line = std::io::stdin().lines().next().transpose()?;
         Ok(line.map(|line| line.trim().to_owned()))
     }
@@ -188,9 +214,44 @@ impl Printer {
         if !self.can_ask() {
             bail!(Failure::usage("there is no terminal to ask for confirmation on").hint("pass --yes"));
         }
-        let answer = self.ask(&format!("{question} [y/N]")).await?.unwrap_or_default();
-        Ok(matches!(answer.to_lowercase().as_str(), "y" | "yes"))
+        Ok(is_yes(&self.ask(&format!("{question} [y/N]")).await?.unwrap_or_default()))
     }
+
+    /// Like `confirm`, while other work shows its progress. If this is dropped, it takes no later line from the user.
+    pub async fn confirm_meanwhile(&self, question: &str) -> Result<bool> {
+        // A "y" that was typed before the question cannot be its answer.
+        terminal::drop_what_was_typed()?;
+        let _hidden = HiddenBars::new(self);
+        self.show_question(&format!("{question} [y/N]"));
+        Ok(is_yes(&terminal::read_line().await?))
+    }
+
+    fn show_question(&self, question: &str) {
+        let _ = write!(std::io::stderr(), "{} ", Style::new().bold().for_stderr().apply_to(printable(question)));
+    }
+}
+
+/// A spinner would draw over a question.
+struct HiddenBars<'a>(&'a Printer);
+
+impl<'a> HiddenBars<'a> {
+    fn new(printer: &'a Printer) -> Self {
+        let _ = printer.bars.clear();
+        printer.bars.set_draw_target(ProgressDrawTarget::hidden());
+        Self(printer)
+    }
+}
+
+impl Drop for HiddenBars<'_> {
+    fn drop(&mut self) {
+        if self.0.animated {
+            self.0.bars.set_draw_target(ProgressDrawTarget::stderr());
+        }
+    }
+}
+
+fn is_yes(answer: &str) -> bool {
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
 fn style(template: &str) -> ProgressStyle {

@@ -60,6 +60,15 @@ impl Hop {
         self.destination.credential_for(&self.path)
     }
 
+    /// The request line and the headers, as they are before the credential is added.
+    pub fn head(&self) -> String {
+        let mut head = format!("{} {}{}", self.method, self.destination.origin(), self.written);
+        for (name, value) in &self.headers {
+            head += &format!("\n{name}: {}", value.as_bytes().escape_ascii());
+        }
+        head
+    }
+
     /// `bytes` is the length of the body.
     pub fn policy_input(&self, bytes: u64) -> PolicyInput<'_> {
         PolicyInput {

@@ -1,89 +1,58 @@
 //! A call is decided by the policy, recorded, carried out, and recorded again.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::{MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use tokio::time::{Instant, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
-use super::decider::Decider;
+use super::approval::{Approvals, Content};
+use super::decider::Party;
+use super::judge::{Consent, DENIED, Enforcement, Judge, MAX_ERROR_CHARS, Waiting, unavailable};
 use super::summary::{PolicyOutput, Summary};
-use crate::pod::journal::{AuditSink, AuditWriter, SocketSink};
+use super::turns::{CallKind, Turn, Turns};
+use crate::pod::journal::{AuditSink, SharedHistory, SocketSink};
 use crate::pod::rules::RulesSource;
-use crate::shared::audit::{AuditRecord, Decision, RecordKind, UNPOLICED_RULE};
+use crate::pod::sandbox::Session;
+use crate::shared::approval::Answer;
+use crate::shared::audit::{Approval, AuditRecord, Decision, RecordKind};
 use crate::shared::config::BrainConfig;
 use crate::shared::ids::SessionId;
 use crate::shared::policy::Ruling;
 use crate::shared::role::RoleName;
-use crate::shared::text::{causes, shorten};
+use crate::shared::text::{causes, duration, shorten};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
 
 /// The audit logs of all sessions share the brain's disk, and each request adds to one.
 pub const MAX_LOG_BYTES: u64 = 128 << 20;
-const DENIED: &str = "Denied by the operator's policy";
-/// This stands in a record in place of a rule, when the policy was not asked.
-const REFUSED_RULE: &str = "refused";
-const MAX_ERROR_CHARS: usize = 300;
 const MAX_TOOL_NAME_CHARS: usize = 64;
 /// The log keeps all that a policy has seen, so there is a limit to that. No command or path that can work is as long.
 const MAX_INPUT_KIB: usize = 256;
-/// A background job's slow request must not hold up the tool call that would end it.
-const OUTCOMES_TIMEOUT: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Enforcement {
-    Policed,
-    /// Every call is allowed, and still recorded. `bh verify` needs this, since a policy may deny what a check does.
-    Unpoliced,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallKind {
-    /// The call runs a program in a sandbox, whose requests pass the gate while the call lasts.
-    RunsProgram,
-    Other,
-}
+/// A program in a sandbox could otherwise bury people in questions, and fill the brain's memory with bodies.
+const MAX_AWAITED_APPROVALS: usize = 8;
 
 pub struct Gate {
-    session: SessionId,
     pub rules: RulesSource,
-    enforcement: Enforcement,
-    sink: Arc<dyn AuditSink>,
-    /// This is `None` until the first use, and again after any failure.
-    state: Mutex<Option<State>>,
-    /// A tool call holds this from decision to outcome. When rules read history it does so alone, so that parallel
-    /// calls cannot all pass on the same count.
-    turns: RwLock<()>,
-    /// A request cannot wait for `turns`, which the command that makes it holds. So every call but a command holds this
-    /// too, if a rule may read its outcome.
-    outcomes: tokio::sync::Mutex<()>,
+    judge: Judge,
+    turns: Turns,
+    approvals: Approvals,
+    room_to_await_approval: Semaphore,
 }
 
-/// A call's hold on `Gate::turns`.
-enum Turn<'a> {
-    Shared { _guard: RwLockReadGuard<'a, ()> },
-    Alone { _guard: RwLockWriteGuard<'a, ()> },
-}
-
-struct State {
-    /// It has seen the same history as the log behind the writer holds.
-    decider: Option<Decider>,
-    writer: Box<dyn AuditWriter>,
-}
-
-impl State {
-    fn write(&mut self, record: &AuditRecord) -> Result<()> {
-        self.writer.write(&record.masked())
-    }
+/// A call that the policy has been asked about.
+struct Decided<'a> {
+    ruling: Ruling,
+    _turn: Turn<'a>,
 }
 
 impl Gate {
-    pub fn in_pod(session: SessionId, config: &BrainConfig, enforcement: Enforcement) -> Self {
-        Self::new(session, RulesSource::in_pod(config), enforcement, SocketSink::in_pod())
+    pub fn in_pod(session: &Session, config: &BrainConfig, enforcement: Enforcement) -> Self {
+        let gate = Self::new(session.id.clone(), RulesSource::in_pod(config), enforcement, SocketSink::in_pod());
+        gate.with_history(session.history.clone().map(SharedHistory::in_pod))
     }
 
     pub fn new(
@@ -92,35 +61,39 @@ impl Gate {
         enforcement: Enforcement,
         sink: impl AuditSink + 'static,
     ) -> Self {
-        Self::with_shared_sink(session, rules, enforcement, Arc::new(sink))
+        Self::of_party(Party { session, role: rules.role, history: None }, rules, enforcement, Arc::new(sink))
+    }
+
+    pub(super) fn with_history(mut self, history: Option<SharedHistory>) -> Self {
+        self.judge.party.history = history;
+        self
+    }
+
+    #[cfg(test)]
+    pub fn with_approvals(self, approvals: Approvals) -> Self {
+        Self { approvals, ..self }
     }
 
     /// The gate of another role in the same session. It writes to the same log, and has that role's policy and history.
     pub fn of_role(&self, role: RoleName) -> Self {
+        let party = Party { role, ..self.judge.party.clone() };
         let rules = RulesSource { role, ..self.rules.clone() };
-        Self::with_shared_sink(self.session.clone(), rules, self.enforcement, self.sink.clone())
+        Self::of_party(party, rules, self.judge.enforcement, self.judge.sink.clone())
     }
 
-    fn with_shared_sink(
-        session: SessionId,
-        rules: RulesSource,
-        enforcement: Enforcement,
-        sink: Arc<dyn AuditSink>,
-    ) -> Self {
+    fn of_party(party: Party, rules: RulesSource, enforcement: Enforcement, sink: Arc<dyn AuditSink>) -> Self {
         Self {
-            session,
+            judge: Judge::new(party, rules.clone(), enforcement, sink),
             rules,
-            enforcement,
-            sink,
-            state: Mutex::default(),
-            turns: RwLock::default(),
-            outcomes: tokio::sync::Mutex::default(),
+            turns: Turns::default(),
+            approvals: Approvals::in_pod(),
+            room_to_await_approval: Semaphore::new(MAX_AWAITED_APPROVALS),
         }
     }
 
     /// Does the slow part ahead of the first call, which reports any error.
     pub fn warm_up(&self) {
-        let _ = self.reads_history();
+        let _ = self.judge.reads_history();
     }
 
     /// Runs `work` if the policy allows `input`. A call that cannot be decided or recorded does not run.
@@ -130,51 +103,50 @@ impl Gate {
         input: impl Serialize,
         work: impl Future<Output = Result<T, ToolError>>,
     ) -> Result<T, ToolError> {
-        let kind = if tool == ToolName::ExecuteCommand { CallKind::RunsProgram } else { CallKind::Other };
-        self.pass_action(tool.as_str(), kind, input, work).await
+        self.pass_with(tool, input, Content::default(), work).await
     }
 
-    /// Like `pass`, for a tool that need not be one of the hands'.
+    /// Like `pass`, for a call that sends or writes more than its input says.
+    pub async fn pass_with<T: Summary>(
+        &self,
+        tool: ToolName,
+        input: impl Serialize,
+        content: Content,
+        work: impl Future<Output = Result<T, ToolError>>,
+    ) -> Result<T, ToolError> {
+        let kind = if tool == ToolName::ExecuteCommand { CallKind::RunsProgram } else { CallKind::Other };
+        self.pass_action(tool.as_str(), kind, input, async { Ok(content) }, work).await
+    }
+
+    /// Like `pass`, for any action of the policy's. `content` is awaited only if a person must see it.
     pub async fn pass_action<T: Summary>(
         &self,
         action: &str,
         kind: CallKind,
         input: impl Serialize,
+        content: impl Future<Output = Result<Content, ToolError>>,
         work: impl Future<Output = Result<T, ToolError>>,
     ) -> Result<T, ToolError> {
-        let input = to_json(input);
-        if text_bytes(&input) > MAX_INPUT_KIB * 1024 {
+        let mut record = self.judge.request(action, to_json(input));
+        if text_bytes(&record.input) > MAX_INPUT_KIB * 1024 {
             let message = format!("The arguments are longer than {MAX_INPUT_KIB} KiB. Put long text in a file.");
-            return Err(self.refuse(action, input, ToolError::invalid_argument(message)));
+            return Err(self.judge.refuse(&record, ToolError::invalid_argument(message)));
         }
-        let _turn = self.wait_for_turn(action, &input).await?;
-        let _outcome_turn = match kind {
-            CallKind::RunsProgram => None,
-            CallKind::Other => self.wait_for_outcomes(action, &input).await?,
-        };
-        self.run(action, input, work).await
-    }
 
-    /// Like `pass`, for a request that a program in a sandbox makes. It never waits for a command.
-    pub async fn pass_request<T: Summary>(
-        &self,
-        action: &str,
-        input: impl Serialize,
-        work: impl Future<Output = Result<T, ToolError>>,
-    ) -> Result<T, ToolError> {
-        let input = to_json(input);
-        let _outcome_turn = self.wait_for_outcomes(action, &input).await?;
-        self.run(action, input, work).await
-    }
+        let mut decided = self.decide(&mut record, kind, Consent::NotAsked).await?;
+        if let Some(wait) = decided.ruling.approval_wait {
+            // Other calls go on while a person thinks, and may change what the policy says of this one.
+            let reason = std::mem::take(&mut decided.ruling.reason);
+            drop(decided);
+            let consent = self.ask_a_person(&mut record, content, &reason, wait).await?;
+            decided = self.decide(&mut record, kind, consent).await?;
+        }
+        tracing::debug!(rule = record.rule, "gate: {} {}", record.decision, record.tool);
+        if record.decision != Decision::Allow {
+            return Err(denial(record, &decided.ruling));
+        }
 
-    async fn run<T: Summary>(
-        &self,
-        action: &str,
-        input: Value,
-        work: impl Future<Output = Result<T, ToolError>>,
-    ) -> Result<T, ToolError> {
-        let decision = self.decide(self.request(action, input))?;
-        let mut running = RunningCall::start(self, decision);
+        let mut running = RunningCall::start(&self.judge, record);
         let outcome = work.await;
         match &outcome {
             Ok(result) => running.succeed(result),
@@ -184,142 +156,75 @@ impl Gate {
     }
 
     pub fn has_room_in_log(&self) -> Result<bool> {
-        Ok(self.sink.length(&self.session)? < MAX_LOG_BYTES)
+        Ok(self.judge.sink.length(&self.judge.party.session)? < MAX_LOG_BYTES)
     }
 
     /// Records a call that is turned down before the policy sees it, and returns the error for the caller.
     pub fn refuse(&self, tool: &str, input: impl Serialize, error: impl Into<ToolError>) -> ToolError {
-        let error = error.into();
-        let record = AuditRecord {
-            rule: REFUSED_RULE.into(),
-            error: Some(shorten(&error.message, MAX_ERROR_CHARS)),
-            ..self.request(&shorten(tool, MAX_TOOL_NAME_CHARS), to_json(input))
-        };
-        match self.with_state(|state| state.write(&record)) {
-            Ok(()) => error,
-            Err(failure) => ToolError::new(ErrorCode::GateUnavailable, causes(failure.as_ref())),
-        }
+        self.judge.refuse(&self.judge.request(&shorten(tool, MAX_TOOL_NAME_CHARS), to_json(input)), error.into())
     }
 
-    fn request(&self, tool: &str, input: Value) -> AuditRecord {
-        AuditRecord { role: Some(self.rules.role), ..AuditRecord::request(&self.session, tool, input) }
+    async fn decide(
+        &self,
+        record: &mut AuditRecord,
+        kind: CallKind,
+        consent: Consent,
+    ) -> Result<Decided<'_>, ToolError> {
+        let waiting = Waiting::begin(&self.judge, record, "cancelled before its turn");
+        let mut turn = waiting.end(self.turns.take(&self.judge, record, kind).await)?;
+        let ruling = self.judge.decide(record, consent).map_err(unavailable)?;
+        turn.end_decision();
+        Ok(Decided { ruling, _turn: turn })
     }
 
-    async fn wait_for_turn(&self, tool: &str, input: &Value) -> Result<Turn<'_>, ToolError> {
-        let reads_history = || self.reads_history().map_err(|error| self.refuse(tool, input, unavailable(error)));
-        loop {
-            let must_be_alone = reads_history()?;
-            let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
-            let turn = if must_be_alone {
-                Turn::Alone { _guard: self.turns.write().await }
-            } else {
-                Turn::Shared { _guard: self.turns.read().await }
+    /// Notes in `record` who has answered, and why the call is denied if it is.
+    async fn ask_a_person(
+        &self,
+        record: &mut AuditRecord,
+        content: impl Future<Output = Result<Content, ToolError>>,
+        reason: &str,
+        wait: Duration,
+    ) -> Result<Consent, ToolError> {
+        let asking = async {
+            let Ok(_room) = self.room_to_await_approval.try_acquire() else {
+                let message = format!("{MAX_AWAITED_APPROVALS} calls wait for a person's approval already.");
+                return Err(ToolError::new(ErrorCode::Denied, message));
             };
-            queued.is_waiting = false;
-            // The policy may have changed during the wait.
-            if reads_history()? == must_be_alone {
-                return Ok(turn);
-            }
-        }
-    }
-
-    /// A call whose outcome no rule reads has all its effect on the history when it is decided, so it need not wait.
-    async fn wait_for_outcomes(&self, tool: &str, input: &Value) -> Result<Option<MutexGuard<'_, ()>>, ToolError> {
-        if self.enforcement == Enforcement::Unpoliced {
-            return Ok(None);
-        }
-        let call = self.request(tool, input.clone());
-        let is_read = self.with_state(|state| Ok(self.decider(state)?.reads_outcome_of(&call)));
-        if !is_read.map_err(|error| self.refuse(tool, input, unavailable(error)))? {
-            return Ok(None);
-        }
-        let mut queued = QueuedCall { gate: self, tool, input, is_waiting: true };
-        let turn = timeout(OUTCOMES_TIMEOUT, self.outcomes.lock()).await;
-        queued.is_waiting = false;
-        let Ok(turn) = turn else {
-            let message =
-                format!("a rule needs the outcome of an earlier request, which has not come in {OUTCOMES_TIMEOUT:?}");
-            return Err(self.refuse(tool, input, ToolError::new(ErrorCode::TimedOut, message)));
+            let request = content.await?.request(record, reason, wait);
+            let approval = Approval { digest: request.digest.clone(), approver: None };
+            // Whoever reads this line asks for the request, so that is posted first.
+            let posted = self.approvals.post(&request).map_err(unavailable)?;
+            self.judge
+                .note(&AuditRecord { approval: Some(approval.clone()), ..record.clone() })
+                .map_err(unavailable)?;
+            Ok((approval, posted.answer(wait).await))
         };
-        Ok(Some(turn))
-    }
+        let waiting = Waiting::begin(&self.judge, record, "cancelled while it waited for approval");
+        let (mut approval, answer) = waiting.end(asking.await)?;
 
-    fn reads_history(&self) -> Result<bool> {
-        match self.enforcement {
-            Enforcement::Policed => self.with_state(|state| Ok(self.decider(state)?.reads_history())),
-            Enforcement::Unpoliced => Ok(false),
-        }
-    }
-
-    /// The policy that is in force now.
-    fn decider<'a>(&self, state: &'a mut State) -> Result<&'a mut Decider> {
-        let rules = self.rules.current()?;
-        let decider = match state.decider.take().filter(|decider| decider.applies(&rules)) {
-            Some(decider) => decider,
-            None => Decider::load(rules, &self.session, self.rules.role, &*self.sink)?,
+        record.error = match &answer {
+            Some(Answer { is_allowed: true, .. }) => None,
+            Some(Answer { is_allowed: false, .. }) => Some("A person has denied this call.".to_owned()),
+            None => Some(format!("Nobody has approved this call within {}.", duration(wait.as_secs().cast_signed()))),
         };
-        Ok(state.decider.insert(decider))
-    }
-
-    /// Asks the policy and records its answer. Returns the record if the call is allowed.
-    fn decide(&self, mut record: AuditRecord) -> Result<AuditRecord, ToolError> {
-        let ruling = self.with_state(|state| {
-            let ruling = match self.enforcement {
-                Enforcement::Policed => self.decider(state)?.decide(&mut record),
-                Enforcement::Unpoliced => Ruling { allowed: true, rule: UNPOLICED_RULE.into(), reason: String::new() },
-            };
-            record.decision = if ruling.allowed { Decision::Allow } else { Decision::Deny };
-            record.rule = ruling.rule.clone();
-            state.write(&record)?;
-            Ok(ruling)
-        });
-        let ruling = ruling.map_err(unavailable)?;
-        tracing::debug!(rule = ruling.rule, "gate: {} {}", record.decision, record.tool);
-        if ruling.allowed { Ok(record) } else { Err(denial(ruling)) }
-    }
-
-    fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let mut slot = self.state.lock().map_err(|_| anyhow!("the policy engine crashed"))?;
-        let mut state = match slot.take() {
-            Some(state) => state,
-            None => State { decider: None, writer: self.sink.connect()? },
-        };
-        // A failure drops the state, so that the next call starts again from what the log really holds.
-        let value = work(&mut state)?;
-        *slot = Some(state);
-        Ok(value)
-    }
-}
-
-/// A call that waits for its turn. If it is cancelled there, it is still recorded.
-struct QueuedCall<'a> {
-    gate: &'a Gate,
-    tool: &'a str,
-    input: &'a Value,
-    is_waiting: bool,
-}
-
-impl Drop for QueuedCall<'_> {
-    fn drop(&mut self) {
-        if self.is_waiting {
-            let cancelled = ToolError::new(ErrorCode::Cancelled, "cancelled before its turn");
-            self.gate.refuse(self.tool, self.input, cancelled);
-        }
+        approval.approver = answer.map(|answer| answer.approver);
+        record.approval = Some(approval);
+        Ok(if record.error.is_none() { Consent::Given } else { Consent::Withheld })
     }
 }
 
 /// A call that was allowed. However it ends, its outcome is recorded as this is dropped.
 struct RunningCall<'a> {
-    gate: &'a Gate,
+    judge: &'a Judge,
     outcome: AuditRecord,
     started: Instant,
 }
 
 impl<'a> RunningCall<'a> {
     /// The call counts as cancelled until it has succeeded or failed.
-    fn start(gate: &'a Gate, decision: AuditRecord) -> Self {
+    fn start(judge: &'a Judge, decision: AuditRecord) -> Self {
         let outcome = AuditRecord { event: RecordKind::Outcome, error: Some("cancelled".into()), ..decision };
-        Self { gate, outcome, started: Instant::now() }
+        Self { judge, outcome, started: Instant::now() }
     }
 
     fn succeed(&mut self, result: &impl Summary) {
@@ -344,13 +249,7 @@ impl Drop for RunningCall<'_> {
         let outcome = &mut self.outcome;
         outcome.time = Timestamp::now();
         outcome.millis = self.started.elapsed().as_millis().try_into().ok();
-        let recorded = self.gate.with_state(|state| {
-            if let Some(decider) = &mut state.decider {
-                decider.observe(outcome);
-            }
-            state.write(outcome)
-        });
-        if let Err(error) = recorded {
+        if let Err(error) = self.judge.record_outcome(outcome) {
             tracing::warn!(error = causes(error.as_ref()), "the outcome of call {} is not recorded", outcome.call);
         }
     }
@@ -361,14 +260,9 @@ fn text_bytes(input: &Value) -> usize {
     fields.filter_map(Value::as_str).map(str::len).sum()
 }
 
-fn denial(Ruling { rule, reason, .. }: Ruling) -> ToolError {
-    let message = format!("{DENIED} (rule: {rule}). {reason}");
+fn denial(AuditRecord { rule, error, .. }: AuditRecord, ruling: &Ruling) -> ToolError {
+    let message = format!("{DENIED} (rule: {rule}). {}", error.as_ref().unwrap_or(&ruling.reason));
     ToolError { rule: Some(rule), ..ToolError::new(ErrorCode::Denied, message.trim_end()) }
-}
-
-fn unavailable(error: anyhow::Error) -> ToolError {
-    let message = format!("{DENIED}, which cannot be applied: {}", causes(error.as_ref()));
-    ToolError::new(ErrorCode::GateUnavailable, message)
 }
 
 fn to_json(value: impl Serialize) -> Value {

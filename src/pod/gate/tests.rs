@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Enforcement, Gate, PolicyOutput, Summary};
+use super::{CallKind, Content, Enforcement, Gate, PolicyOutput, Summary};
 use crate::pod::journal::memory::MemorySink;
 use crate::pod::rules::RulesSource;
 use crate::pod::sandbox::fake::session;
@@ -18,6 +18,9 @@ use crate::shared::policy::SANDBOX_REQUEST;
 use crate::shared::role::RoleName;
 use crate::shared::rules::{RoleRules, Rules};
 use crate::shared::tools::{ErrorCode, ToolError, ToolName};
+
+mod approvals;
+mod shared_history;
 
 const ALLOW_ALL: &str = r#"@id("all") permit (principal, action, resource);"#;
 const DENY_ALL: &str = r#"@id("none") @description("Not today.") forbid (principal, action, resource);"#;
@@ -57,6 +60,14 @@ fn request(method: &str, path: &str) -> Value {
 
 async fn deploy(gate: &Gate, work: impl Future<Output = Result<Answered, ToolError>>) -> Result<Answered, ToolError> {
     gate.pass(ToolName::HttpRequest, request("POST", "/deployments"), work).await
+}
+
+async fn pass_request(
+    gate: &Gate,
+    input: Value,
+    work: impl Future<Output = Result<Answered, ToolError>>,
+) -> Result<Answered, ToolError> {
+    gate.pass_action(SANDBOX_REQUEST, CallKind::Request, input, async { Ok(Content::default()) }, work).await
 }
 
 /// Gives other calls a chance to run before it answers.
@@ -220,8 +231,7 @@ fn gateway_cooldown() -> String {
 async fn requests_during_a_command_do_not_wait_for_it_and_cannot_slip_past_a_count() {
     let gate = gate(&gateway_cooldown(), &MemorySink::default());
     let command = async {
-        let deployments =
-            (0..8).map(|_| gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), failing_deployment()));
+        let deployments = (0..8).map(|_| pass_request(&gate, request("POST", "/deployments"), failing_deployment()));
         let answered = join_all(deployments).await.into_iter().flatten().count();
         assert_eq!(answered, 3);
         Ok(Answered(0))
@@ -233,9 +243,9 @@ async fn requests_during_a_command_do_not_wait_for_it_and_cannot_slip_past_a_cou
 async fn a_request_whose_outcome_no_rule_reads_waits_for_no_other() {
     let gate = gate(&gateway_cooldown(), &MemorySink::default());
     let mut deployment =
-        Box::pin(gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), pending::<Result<Answered, _>>()));
+        Box::pin(pass_request(&gate, request("POST", "/deployments"), pending::<Result<Answered, _>>()));
     assert!(deployment.as_mut().now_or_never().is_none());
-    let status = gate.pass_request(SANDBOX_REQUEST, request("GET", "/status"), async { Ok(Answered(200)) });
+    let status = pass_request(&gate, request("GET", "/status"), async { Ok(Answered(200)) });
     assert!(status.now_or_never().is_some());
 }
 
@@ -247,7 +257,7 @@ async fn a_tool_call_and_a_request_at_once_share_one_count() {
               !(formerly within 1h Bh::Action::"sandbox_request"::response{}))
         };"#;
     let gate = gate(policy, &MemorySink::default());
-    let by_program = gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), must_not_run());
+    let by_program = pass_request(&gate, request("POST", "/deployments"), must_not_run());
     let (by_tool, by_program) = tokio::join!(biased; deploy(&gate, failing_deployment()), by_program);
     by_tool.unwrap();
     assert_eq!(by_program.unwrap_err().rule.as_deref(), Some("once"));
@@ -268,10 +278,9 @@ async fn the_policy_sees_a_secret_in_a_query_and_the_log_does_not() {
 #[tokio::test(start_paused = true)]
 async fn a_request_that_never_ends_does_not_hold_up_the_next_for_ever() {
     let gate = gate(&gateway_cooldown(), &MemorySink::default());
-    let mut stuck =
-        Box::pin(gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), pending::<Result<Answered, _>>()));
+    let mut stuck = Box::pin(pass_request(&gate, request("POST", "/deployments"), pending::<Result<Answered, _>>()));
     assert!(stuck.as_mut().now_or_never().is_none());
-    let next = gate.pass_request(SANDBOX_REQUEST, request("POST", "/deployments"), must_not_run()).await;
+    let next = pass_request(&gate, request("POST", "/deployments"), must_not_run()).await;
     assert_eq!(next.unwrap_err().code, ErrorCode::TimedOut);
 }
 

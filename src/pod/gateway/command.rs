@@ -57,7 +57,7 @@ impl CommandGateway {
 pub async fn serve_for_command(claim: ClaimName) -> Result<()> {
     let session = Session::from_environment(None, None)?;
     let config = config_of(session.role)?;
-    let gate = Arc::new(Gate::in_pod(session.id.clone(), &config, Enforcement::Policed));
+    let gate = Arc::new(Gate::in_pod(&session, &config, Enforcement::Policed));
     let gateway = Gateway::new(gate, Arc::new(Broker::new(EgressConfig::in_pod())), &config.limits);
     let sandboxes = Sandboxes::new(config, session, ClusterAccess::in_pod());
     let access = gateway.access(&claim, &sandboxes.get(&claim).await?).await;

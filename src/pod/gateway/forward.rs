@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, EXPECT, HOST, UPGRADE};
 use http::uri::PathAndQuery;
 use http::{Request, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use serde::Serialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 use tracing::Instrument;
 use url::Url;
@@ -18,8 +19,8 @@ use super::admission::{Admission, admit};
 use super::push;
 use super::refusal::{MAX_URL_BYTES, Refusal};
 use super::response;
-use crate::pod::egress::{Body, Broker, Hop, PolicyInput};
-use crate::pod::gate::{Gate, PolicyOutput, Summary};
+use crate::pod::egress::{Body, Broker, Hop, PolicyInput, whole_body};
+use crate::pod::gate::{CallKind, Content, Gate, PolicyOutput, Summary};
 use crate::shared::config::EgressOrigin;
 use crate::shared::ids::ClaimName;
 use crate::shared::policy::SANDBOX_REQUEST;
@@ -30,6 +31,9 @@ use crate::shared::tools::{ErrorCode, ToolError};
 const UNKNOWN_LENGTH: u64 = (1 << 53) - 1;
 /// A request outlasts its connection, so the limit on connections does not bound these.
 const MAX_UNANSWERED: usize = 128;
+/// A body stays in the brain's memory while its request waits for approval.
+const MAX_APPROVED_MIB: usize = 8;
+const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the tunnels of a session share.
 pub struct Forwarder {
@@ -92,12 +96,15 @@ impl Forwarder {
         let rules = self.gate.rules.current()?;
         let Admitted { origin, hop, body, length } = Admitted::of(request, named(&rules, origin)?).await?;
         let credentials = self.broker.credentials(&rules)?;
+        let body = Mutex::new(body);
+        let content = async { Ok(Content { head: hop.head(), body: read_ahead(&mut *body.lock().await).await? }) };
         let send = async {
             // The rules may have changed while the request waited for its turn.
             if !self.gate.rules.current().is_ok_and(|rules| rules.hands_egress.contains(&origin)) {
                 let message = format!("the operator has just changed the origin {}", hop.destination.origin());
                 return Err(ToolError::new(ErrorCode::UnknownDestination, message));
             }
+            let body = std::mem::take(&mut *body.lock().await);
             let Ok(answer) = timeout(self.answer_timeout, self.broker.send(&hop, body, &credentials)).await else {
                 let message = format!("{} did not answer in {:?}", hop.destination.origin(), self.answer_timeout);
                 return Err(ToolError::new(ErrorCode::TimedOut, message));
@@ -106,13 +113,25 @@ impl Forwarder {
         };
         // The gate's part ends with the head, or a program that reads slowly would hold up those behind it.
         let input = SandboxRequestInput { sandbox_claim_name: claim, request: hop.policy_input(length) };
-        let answer = self.gate.pass_request(SANDBOX_REQUEST, input, send).await.map_err(Refusal::AtGate)?;
-        let answer = response::passed_on(answer);
+        let answer = self.gate.pass_action(SANDBOX_REQUEST, CallKind::Request, input, content, send).await;
+        let answer = response::passed_on(answer.map_err(Refusal::AtGate)?);
         match hop.credential() {
             Some(_) => response::guarded(answer, credentials.redactor().clone(), on_leak),
             None => Ok(answer),
         }
     }
+}
+
+/// Reads a body that an approver must see, and leaves those very bytes in its place.
+async fn read_ahead(body: &mut Body) -> Result<Bytes, ToolError> {
+    let limited = Limited::new(std::mem::take(body), MAX_APPROVED_MIB << 20).boxed_unsync();
+    let Ok(Ok(whole)) = timeout(READ_AHEAD_TIMEOUT, limited.collect()).await else {
+        let message = format!("the request needs approval, and its body broke off or is over {MAX_APPROVED_MIB} MiB");
+        return Err(ToolError::new(ErrorCode::Denied, message));
+    };
+    let bytes = whole.to_bytes();
+    *body = whole_body(bytes.clone());
+    Ok(bytes)
 }
 
 pub fn named(rules: &Rules, origin: &Url) -> Result<EgressOrigin, Refusal> {

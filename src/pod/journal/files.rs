@@ -113,7 +113,7 @@ impl OpenChain {
 }
 
 /// Hands on each line with its line feed, and returns their total length. A file that does not exist has no lines.
-fn read_whole_lines(path: &Path, mut on_line: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<u64> {
+pub(super) fn read_whole_lines(path: &Path, mut on_line: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<u64> {
     let mut file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
         file => BufReader::new(file?),

@@ -9,6 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
 use super::files::{Journal, OpenChain};
+use super::histories::Histories;
 use crate::shared::audit::{self, AuditRecord};
 use crate::shared::ids::SessionId;
 
@@ -17,6 +18,7 @@ const UNKNOWN_CALLER: &str = "unknown";
 
 pub struct AuditLog {
     journal: Journal,
+    histories: Arc<Histories>,
     install: String,
     container_log: Mutex<Box<dyn Write + Send>>,
     /// The writers of a session share its chain. When the last one ends, the chain is closed, so that the next
@@ -25,7 +27,7 @@ pub struct AuditLog {
 }
 
 /// Writes what one caller does in one session.
-pub(super) struct SessionWriter<'a> {
+pub struct SessionWriter<'a> {
     log: &'a AuditLog,
     caller: String,
     chain: Arc<Mutex<OpenChain>>,
@@ -33,8 +35,19 @@ pub(super) struct SessionWriter<'a> {
 
 impl AuditLog {
     /// Every line goes to the journal and to `container_log`.
-    pub fn new(journal: Journal, install: String, container_log: impl Write + Send + 'static) -> Self {
-        Self { journal, install, container_log: Mutex::new(Box::new(container_log)), chains: Mutex::default() }
+    pub fn new(
+        journal: Journal,
+        histories: Arc<Histories>,
+        install: String,
+        container_log: impl Write + Send + 'static,
+    ) -> Self {
+        Self {
+            journal,
+            histories,
+            install,
+            container_log: Mutex::new(Box::new(container_log)),
+            chains: Mutex::default(),
+        }
     }
 
     /// Serves one `bh mcp`. Each record is answered with a line feed once it is stored, printed and forwarded.
@@ -60,7 +73,7 @@ impl AuditLog {
         Ok(())
     }
 
-    pub(super) fn writer(&self, session: &SessionId, caller: Option<String>) -> Result<SessionWriter<'_>> {
+    pub fn writer(&self, session: &SessionId, caller: Option<String>) -> Result<SessionWriter<'_>> {
         let caller = caller.unwrap_or_else(|| UNKNOWN_CALLER.into());
         Ok(SessionWriter { log: self, caller, chain: self.chain(session)? })
     }
@@ -83,7 +96,13 @@ impl SessionWriter<'_> {
         let record =
             AuditRecord { caller: Some(self.caller.clone()), install: Some(self.log.install.clone()), ..record };
         let mut chain = self.chain.lock().unwrap();
-        for line in chain.append(audit::split(record)).context("store a record")? {
+        let history = record.history.clone().filter(|_| record.was_policed());
+        let lines = chain.append(audit::split(record)).context("store a record")?;
+        if let Some(history) = &history {
+            let text = lines.join("\n") + "\n";
+            self.log.histories.append(history, text.as_bytes()).context("add a record to the shared history")?;
+        }
+        for line in lines {
             // A line goes out in one write, so that no entry of the brain's own log can land inside it.
             let printed = self.log.container_log.lock().unwrap().write_all(format!("{line}\n").as_bytes());
             printed.context("print a record")?;

@@ -5,6 +5,7 @@
 
 mod command;
 mod files;
+mod histories;
 mod log;
 #[cfg(test)]
 pub mod memory;
@@ -14,5 +15,6 @@ mod tests;
 
 pub use command::CommandRecorder;
 pub use files::Journal;
+pub use histories::{Histories, HistoryReader, SharedHistory};
 pub use log::AuditLog;
 pub use sink::{AuditSink, AuditWriter, SOCKET, SocketSink};

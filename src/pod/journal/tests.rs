@@ -8,6 +8,7 @@ use futures::FutureExt;
 use serde_json::json;
 use tokio::net::UnixListener;
 
+use super::Histories;
 use super::{AuditLog, AuditSink, CommandRecorder, Journal, SocketSink};
 use crate::shared::audit::{AuditRecord, ChainVerifier, Decision};
 use crate::shared::ids::SessionId;
@@ -21,7 +22,7 @@ fn session(id: &str) -> SessionId {
 const STORED_LOG: &str = include_str!("../../../tests/stored/format-1/bh/audit/fix-faf8c694a838.jsonl");
 
 fn log_of(journal: &Journal) -> AuditLog {
-    AuditLog::new(journal.clone(), "team".into(), std::io::sink())
+    AuditLog::new(journal.clone(), Arc::new(Histories::in_pod()), "team".into(), std::io::sink())
 }
 
 fn printed(journal: &Journal) -> String {
@@ -42,7 +43,8 @@ async fn parallel_and_later_writers_extend_one_chain_that_is_stored_printed_and_
     let journal = Journal::new(folder.path().join("journal"));
     let sink = SocketSink { socket: folder.path().join("sock"), journal: journal.clone() };
     let printed = folder.path().join("printed");
-    let log = AuditLog::new(journal.clone(), "team".into(), File::create(&printed).unwrap());
+    let log =
+        AuditLog::new(journal.clone(), Arc::new(Histories::in_pod()), "team".into(), File::create(&printed).unwrap());
     let listener = UnixListener::bind(&sink.socket).unwrap();
     let forwarded = Arc::new(Mutex::new(String::new()));
     let serve_one = async || {

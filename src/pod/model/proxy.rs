@@ -20,6 +20,7 @@ use super::provider::Provider;
 use super::refusal::{Refusal, Stop};
 use super::request::{Allowance, ModelRequest};
 use crate::pod::egress::{Body, Broker, whole_body};
+use crate::pod::gate::{CallKind, Content};
 use crate::pod::gate::{Gate, PolicyOutput, Summary};
 use crate::pod::json_body;
 use crate::shared::agents::{self, AgentName, ModelRules};
@@ -169,12 +170,14 @@ impl ModelProxy {
 
         let input =
             CallInput { sandbox_claim_name: claim, agent: *agent, model: &provider.model, api, bytes: body.len() };
-        let request = provider.request(api, &head.headers, body)?;
+
+        let request = provider.request(api, &head.headers, body.clone())?;
+        let content = async { Ok(Content::of_body(body)) };
         let call = async {
             let outcome = self.call(request, &rules, has_added_usage, &mut charge, reply).await;
             outcome.map_err(|error| ToolError::new(ErrorCode::HttpFailed, causes(error.as_ref())))
         };
-        self.gate.pass_request(MODEL_CALL, input, call).await.map_err(Refusal::AtGate)?;
+        self.gate.pass_action(MODEL_CALL, CallKind::Request, input, content, call).await.map_err(Refusal::AtGate)?;
         Ok(())
     }
 

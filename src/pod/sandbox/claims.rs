@@ -75,6 +75,13 @@ impl<'a> Claims<'a> {
         Ok(ClaimCount { held_by_session, in_install: claims.len() })
     }
 
+    /// Waits until the install is below its ceiling, or `limit` has passed.
+    pub async fn wait_for_room(&self, limit: Duration) -> Result<(), KubeError> {
+        let has_room =
+            |claims: &[SandboxClaim]| (claims.len() < self.config.limits.sandboxes_per_install).then_some(());
+        self.api.wait(Select::All, limit, has_room).await.map(drop)
+    }
+
     /// Waits until the claim is ready. `stored` is what its creation returned, which saves a list.
     pub async fn wait_ready(
         &self,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, Response, StatusCode};
@@ -87,7 +88,7 @@ impl Files {
     }
 
     /// Writes a file and its parent folders.
-    pub async fn write(&self, path: &WorkspacePath, content: Vec<u8>) -> Result<(), FileError> {
+    pub async fn write(&self, path: &WorkspacePath, content: Bytes) -> Result<(), FileError> {
         let response = self.send(Method::PUT, path, content).await?;
         require_success(response, path).await?;
         Ok(())
@@ -132,7 +133,7 @@ impl Files {
     }
 
     pub async fn exists(&self, path: &WorkspacePath) -> Result<bool, FileError> {
-        let status = self.send(Method::HEAD, path, Vec::new()).await?.status();
+        let status = self.send(Method::HEAD, path, Bytes::new()).await?.status();
         if status.is_success() {
             return Ok(true);
         }
@@ -156,11 +157,11 @@ impl Files {
     }
 
     async fn get(&self, path: &WorkspacePath) -> Result<Response, FileError> {
-        let response = self.send(Method::GET, path, Vec::new()).await?;
+        let response = self.send(Method::GET, path, Bytes::new()).await?;
         require_success(response, path).await
     }
 
-    async fn send(&self, method: Method, path: &WorkspacePath, body: Vec<u8>) -> Result<Response, SandboxError> {
+    async fn send(&self, method: Method, path: &WorkspacePath, body: Bytes) -> Result<Response, SandboxError> {
         self.sandboxd.confirm_pod().await?;
         tracing::debug!("sandboxd: {method} a file at {}", self.sandboxd.endpoint.address);
         let request = self.sandboxd.endpoint.request(method, &path.url_path()).body(body);

@@ -144,6 +144,24 @@ impl Sandboxes {
         }
     }
 
+    /// Like `create`, but waits for up to `queue_time` while the install is at its ceiling.
+    pub async fn create_when_there_is_room(
+        &self,
+        queue_time: Duration,
+        ready_within: Duration,
+        lifetime: Duration,
+    ) -> Result<ClaimName, SandboxError> {
+        let deadline = Instant::now() + queue_time;
+        loop {
+            match self.create(ready_within, lifetime).await {
+                Err(SandboxError::InstallCeiling { .. }) if Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+            // Each attempt uses up a warm sandbox, so the next is made only once it can succeed.
+            self.claims()?.wait_for_room(deadline.saturating_duration_since(Instant::now())).await?;
+        }
+    }
+
     async fn claim_and_connect(
         &self,
         claims: &Claims<'_>,

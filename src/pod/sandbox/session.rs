@@ -4,12 +4,13 @@ use anyhow::{Context, Result};
 use tokio::process::Command;
 
 use crate::shared::env::env_var;
-use crate::shared::ids::{ClaimName, SessionId};
+use crate::shared::ids::{ClaimName, HistoryName, SessionId};
 use crate::shared::random::random_hex;
 use crate::shared::role::RoleName;
 
 const ID_VARIABLE: &str = "BH_SESSION";
 const ROLE_VARIABLE: &str = "BH_ROLE";
+const HISTORY_VARIABLE: &str = "BH_HISTORY";
 const PINNED_VARIABLE: &str = "BH_SANDBOX";
 const BRIEFING_VARIABLE: &str = "BH_BRIEFING";
 const CLAUDE_CODE_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
@@ -18,6 +19,8 @@ const CLAUDE_CODE_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
 pub struct Session {
     pub id: SessionId,
     pub role: RoleName,
+    /// The history that the session shares with others.
+    pub history: Option<HistoryName>,
     /// Whether the operator's `bh` renews this session's claims, and the brain's main process releases them.
     pub supervised: bool,
     /// The claim that holds the user's work.
@@ -29,12 +32,15 @@ pub struct Session {
 impl Session {
     /// A session of the brain's main process.
     pub fn supervised(id: SessionId, role: RoleName) -> Self {
-        Self { id, role, supervised: true, pinned: None, briefing: None }
+        Self { id, role, history: None, supervised: true, pinned: None, briefing: None }
     }
 
     /// Makes this the session of a process that the brain's main process starts, and of that process's own children.
     pub fn pass_to(&self, command: &mut Command) {
         command.env(ID_VARIABLE, self.id.as_str()).env(ROLE_VARIABLE, self.role.as_str());
+        if let Some(history) = &self.history {
+            command.env(HISTORY_VARIABLE, history.as_str());
+        }
         if let Some(claim) = &self.pinned {
             command.env(PINNED_VARIABLE, claim.as_str());
         }
@@ -55,7 +61,9 @@ impl Session {
             let id = id.parse().with_context(|| format!("read {ID_VARIABLE}"))?;
             let role = variable(ROLE_VARIABLE).map(RoleName::try_from).transpose();
             let role = role.with_context(|| format!("read {ROLE_VARIABLE}"))?.unwrap_or_default();
-            return Ok(Self { id, role, supervised: true, pinned, briefing });
+            let history = variable(HISTORY_VARIABLE).map(HistoryName::try_from).transpose();
+            let history = history.with_context(|| format!("read {HISTORY_VARIABLE}"))?;
+            return Ok(Self { id, role, history, supervised: true, pinned, briefing });
         }
         // A bare `claude -p` has Claude Code's own id, which survives a restart of the MCP server.
         let named = id.or_else(|| variable(CLAUDE_CODE_VARIABLE));
@@ -63,7 +71,7 @@ impl Session {
             Some(id) => id,
             None => random_hex::<16>().parse()?,
         };
-        Ok(Self { id, role: role.unwrap_or_default(), supervised: false, pinned, briefing })
+        Ok(Self { id, role: role.unwrap_or_default(), history: None, supervised: false, pinned, briefing })
     }
 }
 

@@ -77,7 +77,7 @@ pub fn endpoint_in_pod(
     terms: Terms,
     events: &mpsc::UnboundedSender<AgentEvent>,
 ) -> Arc<Endpoint> {
-    let gate = Gate::in_pod(sandboxes.session.id.clone(), &sandboxes.config, enforcement);
+    let gate = Gate::in_pod(&sandboxes.session, &sandboxes.config, enforcement);
     let context = ToolContext::new(sandboxes, gate, EgressConfig::in_pod());
     let model = Arc::new(ModelProxy::new(terms, context.gate.clone(), context.broker.clone(), events.clone()));
     Arc::new(Endpoint { tools: HttpTools::new(Toolbox::new(context), events.clone()), model })

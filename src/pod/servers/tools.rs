@@ -16,7 +16,7 @@ use super::connection::Connection;
 use super::sandboxed::Launcher;
 use super::{definition, policy_view};
 use crate::pod::egress::{Broker, Credentials};
-use crate::pod::gate::{CallKind, Gate, PolicyOutput, Summary};
+use crate::pod::gate::{CallKind, Content, Gate, PolicyOutput, Summary};
 use crate::pod::sandbox::Sandboxes;
 use crate::shared::ids::ServerName;
 use crate::shared::mcp_servers::{ListedTool, Location, McpServer};
@@ -90,7 +90,9 @@ impl ServerTools {
             Location::Remote { .. } => CallKind::Other,
             Location::Sandbox { .. } => CallKind::RunsProgram,
         };
-        let answer = self.gate.pass_action(&name, kind, input, self.forward(tool, arguments)).await?;
+        // The input has all the arguments.
+        let content = async { Ok(Content::default()) };
+        let answer = self.gate.pass_action(&name, kind, input, content, self.forward(tool, arguments)).await?;
         Ok(answer.result)
     }
 

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::transcripts::Transcripts;
 use super::workload::{TurnSize, Workload};
 use crate::pod::agents::{self, Agent, TurnControls};
+use crate::pod::journal::Histories;
 use crate::pod::sandbox::{ClusterAccess, Session};
 use crate::pod::sandboxed_agent::SandboxedAgent;
 use crate::shared::config::Limits;
@@ -20,12 +21,14 @@ pub struct Brain {
     pub cluster: ClusterAccess,
     pub workload: Workload,
     pub transcripts: Transcripts,
+    pub histories: Arc<Histories>,
 }
 
 impl Brain {
     pub fn new(agent: Arc<dyn Agent>, limits: &Limits) -> Self {
         Self {
             cluster: ClusterAccess::in_pod(),
+            histories: Arc::new(Histories::in_pod()),
             workload: Workload::new(limits.concurrent_turns.unwrap_or(usize::MAX)),
             transcripts: Transcripts::new(agent.clone(), Duration::from_secs(limits.lifetime_seconds)),
             agent,

@@ -33,7 +33,8 @@ use crate::shared::kube::{Object, SandboxClaim, Select};
 use crate::shared::link::greeting::{AgentAnswer, RoleAnswer};
 use crate::shared::link::jobs::{
     ClaimSandbox, CommandEnd, CommandReport, Echo, FetchFile, ForgetConversation, HasFile, Job, JobKind, JobResult,
-    Presence, RestoreFile, RunCommand, RunUserCommand, SandboxIdentity, ServeMcp, ServeMcpIn, SessionFile, Turn,
+    JoinHistory, Presence, RestoreFile, RunCommand, RunUserCommand, SandboxIdentity, ServeMcp, ServeMcpIn, SessionFile,
+    Turn,
 };
 use crate::shared::link::protocol::Reply;
 use crate::shared::link::{Link, Stream};
@@ -101,6 +102,7 @@ impl JobRunner for SessionJobs {
                 self.brain.transcripts.remove(&conversation).context("remove the conversation")?;
                 Ok(JobResult::of::<ForgetConversation>(()))
             }
+            Job::JoinHistory => interruptible::<JoinHistory>(interrupt, self.join_history(input)).await,
             Job::Has(HasFile(file)) => Ok(JobResult::of::<HasFile>(self.path_of(&file).try_exists()?.into())),
             Job::Save(FetchFile(file)) => {
                 interruptible::<FetchFile>(interrupt, send_file(self.path_of(&file), link)).await
@@ -178,7 +180,8 @@ impl SessionJobs {
                 self.rules.declared_role()?;
                 let ready_within = Duration::from_secs(job.ready_seconds);
                 let lease = Duration::from_secs(self.sandboxes.config.limits.lease_seconds);
-                let claim = self.sandboxes.create(ready_within, lease).await?;
+                let queue_time = Duration::from_secs(job.queue_seconds.unwrap_or_default());
+                let claim = self.sandboxes.create_when_there_is_room(queue_time, ready_within, lease).await?;
                 let sandbox = self.sandboxes.get(&claim).await?;
                 (claim, sandbox)
             }
@@ -261,6 +264,19 @@ impl SessionJobs {
         let status = server.wait().await?;
         ensure!(status.success(), "bh mcp in the brain ended with {status}");
         Ok(())
+    }
+
+    async fn join_history(&self, stored_lines: JobInput) -> Result<()> {
+        let name = self.session.history.clone().context("the link names no history")?;
+        let histories = self.brain.histories.clone();
+        let inbox = histories.inbox(self.session.id.as_str());
+        receive_file(inbox.clone(), stored_lines).await?;
+        let restore = move || {
+            let restored = histories.restore(&name, &inbox).with_context(|| format!("restore the history {name}"));
+            std::fs::remove_file(inbox)?;
+            restored
+        };
+        tokio::task::spawn_blocking(restore).await?
     }
 
     /// A session that asks about a conversation is going to continue it, so its transcript is held from then on.

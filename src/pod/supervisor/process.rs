@@ -12,6 +12,7 @@ use super::brain::Brain;
 use super::jobs::SessionJobs;
 use super::server::Server;
 use crate::pod::agents::ClaudeCode;
+use crate::pod::gate::Approvals;
 use crate::pod::journal::{self, AuditLog, CommandRecorder, Journal};
 use crate::pod::sandbox::Session;
 use crate::shared::config::BrainConfig;
@@ -29,7 +30,8 @@ pub async fn serve(socket: &Path, jobs_socket: &Path) -> Result<()> {
     let config = BrainConfig::load()?;
     let home = std::env::home_dir().context("HOME is not set")?;
     let brain = Arc::new(Brain::new(Arc::new(ClaudeCode::new("claude", &home, names::WORKSPACE)), &config.limits));
-    let audit_log = Arc::new(AuditLog::new(Journal::in_pod(), config.install_name().into(), std::io::stdout()));
+    let install = config.install_name().into();
+    let audit_log = Arc::new(AuditLog::new(Journal::in_pod(), brain.histories.clone(), install, std::io::stdout()));
     let server = brain_server(config, brain.clone(), audit_log.clone());
     // An operator's first job may already need the audit log, so that listens first.
     let recorders = listen(Path::new(journal::SOCKET))?;
@@ -38,21 +40,23 @@ pub async fn serve(socket: &Path, jobs_socket: &Path) -> Result<()> {
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
     loop {
         tokio::select! {
-            accepted = operators.accept() => {
-                tokio::spawn(serve_operator(server.clone(), accepted?.0));
-            }
-            accepted = recorders.accept() => {
-                tokio::spawn(serve_recorder(server.clone(), audit_log.clone(), accepted?.0));
-            }
-            accepted = inquirers.accept() => {
-                tokio::spawn(send_jobs(brain.workload.list(), accepted?.0));
-            }
-            _ = housekeeping.tick() => {
-                Journal::in_pod().forget_old_sessions();
-                brain.transcripts.remove_old();
-            }
-            () = signals.next() => break,
-        }
+                    accepted = operators.accept() => {
+                        tokio::spawn(serve_operator(server.clone(), accepted?.0));
+                    }
+                    accepted = recorders.accept() => {
+                        tokio::spawn(serve_recorder(server.clone(), audit_log.clone(), accepted?.0));
+                    }
+                    accepted = inquirers.accept() => {
+                        tokio::spawn(send_jobs(brain.workload.list(), accepted?.0));
+                    }
+                    _ = housekeeping.tick() => {
+                        Journal::in_pod().forget_old_sessions();
+                        brain.transcripts.remove_old();
+        brain.histories.forget_old_lines();
+        Approvals::in_pod().forget_old();
+                    }
+                    () = signals.next() => break,
+                }
     }
     server.shut_down().await;
     Ok(())
@@ -62,7 +66,7 @@ fn brain_server(config: BrainConfig, brain: Arc<Brain>, audit_log: Arc<AuditLog>
     let lease = Duration::from_secs(config.limits.lease_seconds);
     Server::new(lease, move |link| {
         let recorder = CommandRecorder::new(audit_log.clone(), link);
-        let session = Session::supervised(link.session.clone(), link.role);
+        let session = Session { history: link.history.clone(), ..Session::supervised(link.session.clone(), link.role) };
         SessionJobs::new(config.clone(), session, link.agent, brain.clone(), recorder)
     })
 }

@@ -92,6 +92,7 @@ impl<R: JobRunner> Server<R> {
             refusal: joined.as_ref().err().map(Refusal::to_string),
             role: joined.as_ref().ok().and_then(|joined| joined.role.clone()),
             agent: joined.as_ref().ok().and_then(|joined| joined.agent.clone()),
+            shares_history: true,
         };
         greeting::send(&mut writer, &welcome).await.context("answer the greeting")?;
         let reason = joined?.link.carry(reader, writer).await;

@@ -38,7 +38,7 @@ pub async fn serve(options: McpOptions) -> Result<()> {
 }
 
 fn toolbox_in_pod(config: BrainConfig, session: Session, enforcement: Enforcement) -> Toolbox {
-    let gate = Gate::in_pod(session.id.clone(), &config, enforcement);
+    let gate = Gate::in_pod(&session, &config, enforcement);
     let sandboxes = Sandboxes::new(config, session, ClusterAccess::in_pod());
     Toolbox::new(ToolContext::new(sandboxes, gate, EgressConfig::in_pod()))
 }

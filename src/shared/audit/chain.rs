@@ -45,6 +45,11 @@ pub struct AuditLine<'a> {
 }
 
 impl<'a> AuditLine<'a> {
+    /// Reads one line apart from its chain. This is `None` unless the line is as it was written.
+    pub fn intact(text: &'a str) -> Option<Self> {
+        Self::parse(text.trim_end()).filter(|line| line.defect(None).is_none())
+    }
+
     fn parse(text: &'a str) -> Option<Self> {
         let record: AuditRecord = serde_json::from_str(text).ok()?;
         if record.bh_audit != FORMAT {

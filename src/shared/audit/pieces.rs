@@ -17,15 +17,16 @@ const NAME_BYTES: usize = 512;
 /// The lines in which a record is stored: the pieces of its input if that is long, and then the record itself.
 pub fn split(mut record: AuditRecord) -> Vec<AuditRecord> {
     let names = [&mut record.claim, &mut record.caller, &mut record.install].into_iter().flatten();
-    for name in names.chain([&mut record.tool, &mut record.rule]) {
+    let approver = record.approval.as_mut().and_then(|approval| approval.approver.as_mut());
+    for name in names.chain(approver).chain([&mut record.tool, &mut record.rule]) {
         *name = excerpt(name, NAME_BYTES);
     }
     record.error = record.error.map(|error| excerpt(&error, ERROR_BYTES));
     let long_fields = cut_long_fields(&mut record);
 
     let mut lines = Vec::new();
-    // An outcome has the input of its decision, and no policy ever sees that of a refused call.
-    if record.event == RecordKind::Decision && record.decision != Decision::Refuse {
+    // Only the line on which a policy has decided needs the whole input.
+    if record.event == RecordKind::Decision && matches!(record.decision, Decision::Allow | Decision::Deny) {
         for (name, text) in &long_fields {
             lines.extend(pieces(text).map(|piece| piece_of(&record, name, piece)));
         }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::shared::ids::SessionId;
+use crate::shared::ids::{HistoryName, SessionId};
 use crate::shared::mcp_servers::is_server_tool;
 use crate::shared::policy::{PolicyCall, PolicyOutcome};
 use crate::shared::random::random_hex;
@@ -40,6 +40,8 @@ pub enum Decision {
     Deny,
     /// The call was turned down before the policy was asked, as for bad arguments or an unnamed destination.
     Refuse,
+    /// The call waits for a person. A later line with the same `call` says what became of it.
+    Wait,
 }
 
 impl fmt::Display for Decision {
@@ -48,6 +50,7 @@ impl fmt::Display for Decision {
             Self::Allow => "allow",
             Self::Deny => "deny",
             Self::Refuse => "refuse",
+            Self::Wait => "wait",
         })
     }
 }
@@ -98,8 +101,23 @@ pub struct AuditRecord {
     /// The lines of an older brain have none, and are all of the default role.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<RoleName>,
+    /// The shared history that the call is a part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<HistoryName>,
+    /// Only a call that has waited for a person has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
     /// The hash of the session's previous line. It is empty on the first.
     pub prev: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    /// The digest of the call, which the answer names.
+    pub digest: String,
+    /// The person who has allowed or denied the call, if anybody has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
 }
 
 /// What the lines of one call have in common.
@@ -133,6 +151,8 @@ impl AuditRecord {
             caller: None,
             install: None,
             role: None,
+            history: None,
+            approval: None,
             prev: String::new(),
         }
     }
@@ -166,7 +186,7 @@ impl AuditRecord {
         // An operator's rule can have the same name, and an older brain's lines never name their policy.
         let is_verifys =
             self.rule == UNPOLICED_RULE && self.policy.is_none() && self.session.as_str().starts_with("verify-");
-        self.decision != Decision::Refuse && self.tool != RUN_TOOL && !is_verifys
+        matches!(self.decision, Decision::Allow | Decision::Deny) && self.tool != RUN_TOOL && !is_verifys
     }
 
     /// The call, for `Engine::decide` and `Engine::observe`.

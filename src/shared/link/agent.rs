@@ -67,6 +67,9 @@ pub struct AgentResult {
     /// The cost of this turn, where the brain has counted it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn_cost_usd: Option<f64>,
+    /// The model's provider has marked its last answer as a refusal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_refusal: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,7 +108,7 @@ impl Cost {
 impl AgentResult {
     /// A result that says nothing of what was spent.
     pub fn new(outcome: AgentOutcome) -> Self {
-        Self { outcome, tokens: Tokens::default(), conversation_cost_usd: None, turn_cost_usd: None }
+        Self { outcome, tokens: Tokens::default(), conversation_cost_usd: None, turn_cost_usd: None, is_refusal: false }
     }
 
     /// The brain's own count outranks the agent's.

@@ -181,6 +181,8 @@ struct FinalLine {
     is_error: Option<bool>,
     result: Option<String>,
     #[serde(default, deserialize_with = "if_understood")]
+    stop_reason: Option<String>,
+    #[serde(default, deserialize_with = "if_understood")]
     errors: Option<Vec<String>>,
     #[serde(default, deserialize_with = "if_understood")]
     usage: Option<Usage>,
@@ -220,6 +222,7 @@ impl FinalLine {
         AgentEvent::Finished(AgentResult {
             tokens,
             conversation_cost_usd: self.total_cost_usd,
+            is_refusal: self.stop_reason.as_deref() == Some("refusal"),
             ..AgentResult::new(outcome)
         })
     }

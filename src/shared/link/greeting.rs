@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::shared::agents::{AgentName, AgentUnavailable};
-use crate::shared::ids::SessionId;
+use crate::shared::ids::{HistoryName, SessionId};
 use crate::shared::random::random_hex;
 use crate::shared::role::{RoleName, SandboxSizes};
 
@@ -47,12 +47,23 @@ pub struct LinkOptions {
     /// The agent of the link's turns, unless that is the built-in one. An older brain ignores this too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentName>,
+    /// The history that the session shares. An older brain ignores this too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<HistoryName>,
 }
 
 impl LinkOptions {
     /// The options of a session whose claims end with its link.
     pub fn temporary(session: SessionId) -> Self {
-        Self { session, keep: false, holds_work: false, caller: None, role: RoleName::DEFAULT, agent: None }
+        Self {
+            session,
+            keep: false,
+            holds_work: false,
+            caller: None,
+            role: RoleName::DEFAULT,
+            agent: None,
+            history: None,
+        }
     }
 }
 
@@ -73,6 +84,9 @@ pub struct Welcome {
     /// Only a link that names an agent gets this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentAnswer>,
+    /// Only a brain that knows of shared histories sets this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_history: bool,
 }
 
 /// What the brain says of a link's role.

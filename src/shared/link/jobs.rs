@@ -23,6 +23,7 @@ pub enum Job {
     Save(FetchFile),
     Restore(RestoreFile),
     Forget(ForgetConversation),
+    JoinHistory,
 }
 
 impl Job {
@@ -38,6 +39,7 @@ impl Job {
             Self::Save(_) => "fetch a file",
             Self::Restore(_) => "restore a file",
             Self::Forget(_) => "forget a conversation",
+            Self::JoinHistory => "join a history",
         }
     }
 }
@@ -68,6 +70,9 @@ impl JobResult {
 pub struct ClaimSandbox {
     pub claim: Option<ClaimName>,
     pub ready_seconds: u64,
+    /// How long a new claim may wait for the install to have room. An older brain does not wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue_seconds: Option<u64>,
 }
 
 /// A claim, and the pod that serves it.
@@ -342,5 +347,16 @@ impl JobKind for ForgetConversation {
 
     fn into_job(self) -> Job {
         Job::Forget(self)
+    }
+}
+
+/// Gives the brain the stored lines of the link's shared history, as the link's data. It keeps those that it lacks.
+pub struct JoinHistory;
+
+impl JobKind for JoinHistory {
+    type Output = ();
+
+    fn into_job(self) -> Job {
+        Job::JoinHistory
     }
 }

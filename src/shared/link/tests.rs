@@ -42,6 +42,7 @@ fn greetings_keep_their_form() {
     );
     pin(
         Welcome {
+            shares_history: false,
             protocol: 1,
             version: "0.1.0".into(),
             now: "2030-01-01T00:00:00Z".parse().ok(),
@@ -65,7 +66,10 @@ fn requests_keep_their_form() {
     pin(Request::EndOfData, r#""EndOfData""#);
     pin(Request::Interrupt, r#""Interrupt""#);
     pin(Request::Close { keep: true }, r#"{"Close":{"keep":true}}"#);
-    pin_job(ClaimSandbox { claim: None, ready_seconds: 9 }, r#"{"Sandbox":{"claim":null,"ready_seconds":9}}"#);
+    pin_job(
+        ClaimSandbox { claim: None, ready_seconds: 9, queue_seconds: None },
+        r#"{"Sandbox":{"claim":null,"ready_seconds":9}}"#,
+    );
     let ls = || RunCommand::new("c".parse().unwrap(), vec!["ls".into()]);
     pin_job(ls(), r#"{"Run":{"claim":"c","command":["ls"],"seconds":null}}"#);
     pin_job(

@@ -1,9 +1,11 @@
 //! Decides the calls of one session, in order. The live gate and `bh policy replay` use the same engine.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use dogwood_language::{Authorizer, DogwoodRuleRef, Event, EventBuilder, TemporalEngine, Value};
 
+use super::approval::{self, MarkedRules};
 use super::call::{PolicyCall, PolicyOutcome};
 use super::history::History;
 use super::parse::Policy;
@@ -22,11 +24,17 @@ pub struct Ruling {
     pub rule: String,
     /// The rule's `@description`, or why no rule could decide.
     pub reason: String,
+    /// The call is not allowed, unless a person approves it within this time.
+    pub approval_wait: Option<Duration>,
 }
 
 impl Ruling {
+    pub fn allow(rule: &str) -> Self {
+        Self { allowed: true, ..Self::deny(rule, "") }
+    }
+
     fn deny(rule: &str, reason: &str) -> Self {
-        Self { allowed: false, rule: rule.to_owned(), reason: reason.to_owned() }
+        Self { allowed: false, rule: rule.to_owned(), reason: reason.to_owned(), approval_wait: None }
     }
 }
 
@@ -34,6 +42,7 @@ impl Ruling {
 pub(super) struct RuleLabel {
     pub name: String,
     description: String,
+    approval_wait: Option<Duration>,
 }
 
 impl RuleLabel {
@@ -44,6 +53,7 @@ impl RuleLabel {
         Self {
             name: annotation("id").unwrap_or_else(|| format!("rule {}", rule.rule_index + 1)),
             description: annotation("description").unwrap_or_default(),
+            approval_wait: annotation(approval::MARK).as_deref().and_then(approval::wait_of),
         }
     }
 }
@@ -68,8 +78,9 @@ impl Engine {
         with_room(|| {
             let reads_history = policy.reads_history();
             let history = History::new(&policy.rules);
-            let authorizer = Authorizer::builder(policy.rules).temporal_engine(history.clone()).build();
-            let authorizer = authorizer.expect("neither engine can fail to prepare");
+            let builder = Authorizer::builder(policy.rules).temporal_engine(history.clone());
+            let authorizer =
+                builder.policy_engine(MarkedRules::default()).build().expect("neither engine can fail to prepare");
             Self { authorizer, labels, history, reads_history, latest_second: 0 }
         })
     }
@@ -103,9 +114,12 @@ impl Engine {
         }
         let first_rule = response.diagnostics().reason().min_by_key(|rule| rule.rule_index);
         match first_rule.and_then(|rule| self.labels.get(&rule.cedar_policy_id)) {
-            Some(label) => {
-                Ruling { allowed: response.allowed(), rule: label.name.clone(), reason: label.description.clone() }
-            }
+            Some(label) => Ruling {
+                allowed: response.allowed() && label.approval_wait.is_none(),
+                rule: label.name.clone(),
+                reason: label.description.clone(),
+                approval_wait: label.approval_wait,
+            },
             None => Ruling::deny(NO_RULE, "No rule permits this call."),
         }
     }
@@ -116,17 +130,29 @@ impl Engine {
             return;
         }
         self.latest_second = self.latest_second.max(call.time.as_second());
-        let event = match outcome {
-            PolicyOutcome::Error => self.event(call, "error"),
-            PolicyOutcome::Response(output) => {
-                let mut event = self.event(call, "response");
-                for (name, value) in scalar_fields(output) {
-                    event = event.field("output", name, value);
-                }
-                event
-            }
-        };
-        self.history.observe(&event.build());
+        self.history.observe(&self.outcome_event(call, outcome));
+    }
+
+    /// Takes the call that was just decided out of the history again, since it is going to be decided anew.
+    pub fn take_back_decision(&mut self) {
+        self.history.forget_latest();
+    }
+
+    /// Whether a call, or its `outcome`, is one that some rule looks back on.
+    pub fn is_of_interest(&self, call: PolicyCall<'_>, outcome: Option<PolicyOutcome<'_>>) -> bool {
+        match outcome {
+            Some(outcome) => self.history.would_keep(&self.outcome_event(call, outcome)),
+            None => self.history.would_keep(&self.event(call, "request").build()),
+        }
+    }
+
+    fn outcome_event(&self, call: PolicyCall<'_>, outcome: PolicyOutcome<'_>) -> Event {
+        let PolicyOutcome::Response(output) = outcome else { return self.event(call, "error").build() };
+        let mut event = self.event(call, "response");
+        for (name, value) in scalar_fields(output) {
+            event = event.field("output", name, value);
+        }
+        event.build()
     }
 
     fn event(&self, call: PolicyCall<'_>, kind: &str) -> EventBuilder {

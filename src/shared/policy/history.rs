@@ -64,6 +64,14 @@ impl History {
         self.lock().timelines.iter().any(|timeline| timeline.interest.covers_outcome_of(request))
     }
 
+    pub fn would_keep(&self, event: &Event) -> bool {
+        self.lock().timelines.iter().any(|timeline| !timeline.interest.signatures_of(event).is_empty())
+    }
+
+    pub fn forget_latest(&self) {
+        self.lock().latest = None;
+    }
+
     fn lock(&self) -> MutexGuard<'_, Timelines> {
         self.0.lock().expect("an engine is not used after a panic")
     }

@@ -1,5 +1,6 @@
 //! Dogwood policies over tool calls, with the session's earlier calls as history.
 
+mod approval;
 mod call;
 mod engine;
 mod error;

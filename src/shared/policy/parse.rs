@@ -3,9 +3,11 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
+use cedar_policy_core::ast::{self, Effect};
 use dogwood_language::{LoweredPolicySet, PolicySchema, ServiceSchema, UNPINNED_EVENT_SCHEMA, Validator};
 use miette::Diagnostic;
 
+use super::approval;
 use super::error::{PolicyError, Problem};
 use super::schema;
 use super::shape::{self, TooComplex};
@@ -85,7 +87,26 @@ impl Policy {
             problems.extend(error.related().into_iter().flatten().map(locate));
             PolicyError::Invalid(problems)
         })?;
-        Ok(Self { text: text.to_owned(), warnings: Vec::new(), rules })
+        let policy = Self { text: text.to_owned(), warnings: Vec::new(), rules };
+        let bad_marks = policy.check_marks(name);
+        if bad_marks.is_empty() { Ok(policy) } else { Err(PolicyError::Invalid(bad_marks)) }
+    }
+
+    fn check_marks(&self, name: &str) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for rule in self.rules.as_cedar().policies() {
+            let Some(mark) = rule.annotation(approval::MARK) else { continue };
+            let rule: &ast::Policy = rule.as_ref();
+            let fault = if rule.effect() == Effect::Permit {
+                "@approval belongs on a forbid, which a person can then lift for one call"
+            } else if approval::wait_of(mark).is_none() {
+                r#"@approval takes the time that a call may wait, from "1s" to "24h", such as @approval("15m")"#
+            } else {
+                continue;
+            };
+            problems.push(Problem::at(name, &self.text, rule.loc().map_or(0, |place| place.start()), fault.into()));
+        }
+        problems
     }
 
     /// Keeps the validator's warnings, and returns its errors.

@@ -69,14 +69,17 @@ impl HttpSession {
 #[test]
 fn the_default_allows_the_sandbox_and_no_http() {
     let ruling = decide(DEFAULT, "create_sandbox", json!({}));
-    assert_eq!(ruling, Ruling { allowed: true, rule: "sandbox_tools".into(), reason: String::new() });
+    assert_eq!(
+        ruling,
+        Ruling { approval_wait: None, allowed: true, rule: "sandbox_tools".into(), reason: String::new() }
+    );
     assert_eq!(HttpSession::new(DEFAULT, "a").send(0, "GET /", Some(200)), Err(NO_RULE.into()));
 }
 
 #[test]
 fn the_canary_follows_every_policy_and_is_not_counted() {
     let ruling = decide(PERMIT_ALL, "get_sandbox_status", json!({"sandbox_claim_name": CANARY_CLAIM}));
-    assert_eq!(ruling, Ruling { allowed: false, rule: CANARY_RULE.into(), reason: String::new() });
+    assert_eq!(ruling, Ruling { approval_wait: None, allowed: false, rule: CANARY_RULE.into(), reason: String::new() });
     assert_eq!(Policy::parse("test", PERMIT_ALL, &Default::default()).unwrap().rule_count(), 1);
 }
 
@@ -84,7 +87,10 @@ fn the_canary_follows_every_policy_and_is_not_counted() {
 fn a_rule_without_an_id_is_named_by_its_place() {
     let policy = format!("{PERMIT_ALL} @description(\"Not today.\") forbid (principal, action, resource);");
     let ruling = decide(&policy, "create_sandbox", json!({}));
-    assert_eq!(ruling, Ruling { allowed: false, rule: "rule 2".into(), reason: "Not today.".into() });
+    assert_eq!(
+        ruling,
+        Ruling { approval_wait: None, allowed: false, rule: "rule 2".into(), reason: "Not today.".into() }
+    );
 }
 
 #[test]
@@ -225,4 +231,22 @@ fn a_policy_that_lists_every_other_action_of_the_first_release_stays_valid() {
     assert!(warnings[0].to_string().contains("does not fit the action sandbox_request"), "{warnings:?}");
     assert!(decide(&text, "execute_command", json!({"command": "b"})).allowed);
     assert_eq!(decide(&text, "sandbox_request", json!({})).rule, EVALUATION_ERROR);
+}
+
+#[test]
+fn a_mark_for_approval_needs_a_forbid_and_a_time() {
+    let parse =
+        |rule: &str| Policy::parse("p", &format!("\n{rule} (principal, action, resource);"), &Default::default());
+    for valid in ["@approval forbid", r#"@approval("90s") forbid"#, r#"@approval("24h") forbid"#] {
+        assert!(parse(valid).is_ok(), "{valid}");
+    }
+    for (invalid, reason) in [
+        ("@approval permit", "p:2:1: @approval belongs on a forbid"),
+        (r#"@approval("required") forbid"#, "p:2:1: @approval takes the time"),
+        (r#"@approval("25h") forbid"#, "p:2:1: @approval takes the time"),
+        (r#"@approval("-5m") forbid"#, "p:2:1: @approval takes the time"),
+    ] {
+        let error = parse(invalid).err().unwrap().to_string();
+        assert!(error.contains(reason), "{error}");
+    }
 }

@@ -21,6 +21,7 @@ BENCHMARKS = {
     "gateway": False,
     "agents": False,
     "policy": False,
+    "runs": False,
     "sessions": True,
     "sessions_ordinary": False,
 }

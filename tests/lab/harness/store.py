@@ -13,6 +13,8 @@ import boto3
 from .install import Install
 
 BUCKET = "lab"
+# Pods reach the lab's own host at this address.
+NODE = "10.100.0.1"
 SERVER = urllib.parse.urlsplit(os.environ["AWS_ENDPOINT_URL_S3"])
 
 
@@ -35,6 +37,16 @@ def machine(install: Install, folder: Path, **settings: str) -> Install:
     return other
 
 
+def with_runs(operator: Install) -> Install:
+    """The same operator, whose settings turn runs on."""
+    operator.settings |= {
+        "DETACHED_RUNS": "on",
+        "RUNS_ACCESS_KEY_ID": os.environ["AWS_ACCESS_KEY_ID"],
+        "RUNS_SECRET_ACCESS_KEY": os.environ["AWS_SECRET_ACCESS_KEY"],
+    }
+    return operator
+
+
 def keys(operator: Install) -> list[str]:
     prefix = operator.settings["STORE"].removeprefix(f"s3://{BUCKET}/") + "/"
     listed = boto3.Session().client("s3").list_objects_v2(Bucket=BUCKET, Prefix=prefix)
@@ -44,12 +56,12 @@ def keys(operator: Install) -> list[str]:
 class Relay:
     """Passes connections on to the server, until a test closes or stalls it."""
 
-    def __init__(self) -> None:
+    def __init__(self, address: str = "127.0.0.1") -> None:
         self.is_down = False
         self.is_flowing = threading.Event()
         self.is_flowing.set()
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self._listener = socket.create_server((address, 0))
+        self.url = f"http://{address}:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self) -> None:

@@ -34,6 +34,7 @@ lab_environment() {
     HANDS_IMAGE=127.0.0.1:5000/lab/python:1
     "SANDBOXD_IMAGE=127.0.0.1:5000/lab/sandboxd:$AGENT_SANDBOX_VERSION"
     BRAIN_BASE_IMAGE=127.0.0.1:5000/lab/base:1
+    RUNS_IMAGE=127.0.0.1:5000/lab/runs:1
     HANDS_CPU=10m
     HANDS_MEMORY=32Mi
     # The lab's enforcer leaves no new pod open.

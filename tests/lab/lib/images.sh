@@ -77,8 +77,8 @@ build_images() (
   STORE=$WORK/registry/docker/registry/v2
   bundle=etc/ssl/certs/ca-certificates.crt
 
-  layer=$(put_layer "$LAB_CACHE/rootfs/python.tar")
-  put_image lab/python:1 '{"Cmd": ["python3"], "Env": ["LANG=C.UTF-8"]}' "$layer"
+  python=$(put_layer "$LAB_CACHE/rootfs/python.tar")
+  put_image lab/python:1 '{"Cmd": ["python3"], "Env": ["LANG=C.UTF-8"]}' "$python"
 
   layer=$(put_layer "$LAB_CACHE/rootfs/tools.tar")
   put_image lab/tools:1 '{"Cmd": ["sh"], "Env": ["LANG=C.UTF-8"]}' "$layer"
@@ -90,6 +90,7 @@ build_images() (
   layer=$(put_folder trust)
   put_image lab/base:1 '{"Cmd": ["sh"], "Env": ["SSL_CERT_FILE=/'$bundle'",
     "NODE_EXTRA_CA_CERTS=/usr/local/share/ca-certificates/lab.crt"]}' "$debian" "$layer"
+  put_image lab/runs:1 '{"Env": ["SSL_CERT_FILE=/'$bundle'"]}' "$python" "$layer"
 
   install -D "$LAB_CACHE/go/sandboxd" "$WORK/sandboxd/usr/local/bin/sandboxd"
   install -dm 777 "$WORK/sandboxd/workspace"

@@ -52,6 +52,19 @@ def test_the_analysts_demo_shows_each_refusal_and_leaves_nothing(new_install):
     assert done.stdout.endswith("Nothing is left behind.\n")
 
 
+@pytest.mark.ordinary_hands
+def test_the_incident_is_handled_with_no_operator_attached_and_leaves_nothing(new_install):
+    done = play("demo-incident.sh", new_install())
+
+    first, second = done.stdout.split("$ bh runs logs")[1:]
+    assert first.count("HTTP 503") == 2 and "deployment_cooldown" not in first
+    assert re.search(r"HTTP 503.*rule: deployment_cooldown.*/status.*HTTP 200", second, re.DOTALL)
+    assert re.findall(r"^POST (\S+)", done.stdout, re.MULTILINE) == ["/deployments"] * 3 + ["/rollbacks"]
+    assert re.search(r"allow +http_request POST \S+/rollbacks .* answered by \S", done.stdout)
+    assert re.search(r"the chain is whole in [34] sessions", done.stderr)
+    assert done.stdout.endswith("Nothing is left behind.\n")
+
+
 def test_an_unknown_demo_is_refused_with_the_names_that_exist():
     done = subprocess.run([LAB / "run", "demo", "annalist"], capture_output=True, text=True)
     assert done.returncode == 1

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.ordinary_hands
 
 WITHOUT_AWS_CALLS = {"changes show", "changes apply", "policy", "generate", "help"}
 # The policy has no right to a store's bucket. test_store.py uses one with only the rights that it needs.
-ONLY_FOR_A_STORE = {"store"}
+ONLY_FOR_A_STORE = {"store", "runs logs", "runs cancel", "runs start"}
 SHARED_REPOSITORY = "brain-and-hands-shared"
 EVERYTHING = json.dumps({"Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]})
 TRUSTS_THE_ACCOUNT = json.dumps(
@@ -163,6 +163,13 @@ def use(operator):
     operator.bh("sessions resume", "kept")
     assert "HANDS_STORAGE" in operator.bh("sessions suspend", "kept", code=1).err
     operator.bh("sessions delete", "kept")
+    [record] = operator.bh("runs list", "--output", "json").json["runs"]
+    operator.bh("runs show", record["id"])
+    operator.bh("runs wait", record["id"])
+    operator.bh("runs prune", "--older-than", "1s", "--yes")
+    operator.bh("approvals list")
+    operator.bh("approvals allow", "0123abcd", code=1)
+    operator.bh("approvals deny", "0123abcd", code=1)
     operator.bh("changes list")
     operator.bh("changes recover")
     operator.bh("changes export", "0123abcd", "set.tar", code=2)

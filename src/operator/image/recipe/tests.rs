@@ -28,7 +28,7 @@ fn of_the_settings_only_the_two_images_and_the_architecture_change_the_tag() {
                       192.0.2.0/24 kubernetes never restricted reject arm64 debug the-hands-may-share-the-nodes-kernel";
     let usual = recipe("").unwrap().tag;
     let mut influential = Vec::new();
-    for key in catalog::all().filter(|key| key.name != "BRAIN_BINARY") {
+    for key in catalog::all().filter(|key| !["BRAIN_BINARY", "DETACHED_RUNS"].contains(&key.name)) {
         let mut files = candidates.split_whitespace().map(|value| format!("{}={value}", key.name));
         let file = files.find(|file| Settings::from_file(file).is_ok()).expect(key.name);
         if recipe(&file).unwrap().tag != usual {
@@ -78,4 +78,13 @@ fn of_the_agents_only_codex_changes_the_tag() {
     let tag_with = |tables| Recipe::new(&Settings::from_files("", tables).unwrap().image).unwrap().tag;
     assert_eq!(tag_with("[agents.claude-sandboxed]\n[agents.own]\ncommand = ['cat']"), tag_with(""));
     assert_ne!(tag_with("[agents.codex]\nmodel = 'm'"), tag_with(""));
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn an_install_with_runs_has_the_tag_of_the_whole_executable() {
+    let given = format!("BRAIN_BINARY={}", std::env::current_exe().unwrap().display());
+    assert_eq!(recipe("DETACHED_RUNS=on").unwrap().tag, recipe(&given).unwrap().tag);
+    let error = recipe("DETACHED_RUNS=on\nNODE_ARCH=arm64").unwrap_err();
+    assert_eq!(error.to_string(), "runs need the whole bh for linux/arm64, which this one is not");
 }

@@ -16,6 +16,7 @@ use super::hands::HandsTemplate;
 use super::iam;
 use super::manifest::{Manifest, PENDING, secret_body, short_digest};
 use super::nodes::NodeFacts;
+use super::runner::{self, LikeBrain, Runner};
 use crate::operator::install::observe::Observed;
 use crate::operator::install::profiles::Profiles;
 use crate::operator::install::record::Record;
@@ -62,6 +63,8 @@ pub struct Desired<'a> {
     /// `None` when the brain's egress is open.
     pub egress: Option<EgressFacts>,
     pub nodes: NodeFacts,
+    /// `None` for an install without runs.
+    pub runner: Option<Runner<'a>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -131,6 +134,7 @@ impl<'a> Desired<'a> {
             credentials: credentials(settings, observed),
             egress: None,
             nodes: NodeFacts::NONE,
+            runner: None,
         }
     }
 
@@ -177,7 +181,7 @@ impl<'a> Desired<'a> {
 
     /// The manifest of every object that this install should have.
     pub fn manifests(&self) -> impl Iterator<Item = Manifest> {
-        Resource::all(self.settings.role_names()).into_iter().filter_map(|resource| self.manifest(resource))
+        Resource::wanted(self.settings).into_iter().filter_map(|resource| self.manifest(resource))
     }
 
     /// `None` when the resource is not an object that this install should have.
@@ -198,10 +202,20 @@ impl<'a> Desired<'a> {
     fn body(&self, resource: Resource) -> Option<Value> {
         let settings = self.settings;
         let provider = self.model_key.as_ref().map(|key| key.provider);
+        let binding = |name| fill(ROLE_BINDING, &json!({"name": name, "namespace": settings.namespace}));
         let body = match resource {
             Resource::Namespace | Resource::ServiceAccount => json!({}),
             Resource::Role => fill(ROLE, &Value::Null),
-            Resource::RoleBinding => fill(ROLE_BINDING, &json!({"namespace": settings.namespace})),
+            Resource::RoleBinding => binding(names::BRAIN),
+            Resource::RunnerAccount => self.runner.as_ref().map(|_| json!({}))?,
+            Resource::RunnerRole => self.runner.as_ref().map(|_| runner::role())?,
+            Resource::RunnerBinding => self.runner.as_ref().map(|_| binding(names::RUNNER))?,
+            Resource::RunnerSecret => {
+                let secrets = &self.runner.as_ref().filter(|runner| !runner.secrets.is_empty())?.secrets;
+                secret_body(OPAQUE, secrets.iter().map(|(name, value)| (name.as_str(), Some(value))))
+            }
+            Resource::Runner => self.runner.as_ref()?.pattern(self.like_brain()),
+            Resource::Schedule(name) => self.runner.as_ref()?.schedule(name, self.like_brain())?,
             Resource::Token => secret_body(OPAQUE, [(Token::KEY, self.token.value())]),
             Resource::ModelKey => {
                 let key = self.model_key.as_ref()?;
@@ -229,6 +243,7 @@ impl<'a> Desired<'a> {
             | Resource::IamRole
             | Resource::Association
             | Resource::Claims
+            | Resource::Runs
             | Resource::Probes => return None,
         };
         Some(body)
@@ -261,6 +276,10 @@ impl<'a> Desired<'a> {
 
     pub fn brain_placement(&self) -> Placement {
         self.nodes.brain_placement(self.settings, self.body(Resource::DomainPolicy).is_some())
+    }
+
+    fn like_brain(&self) -> LikeBrain<'_> {
+        LikeBrain { image: self.brain_image(), placement: self.brain_placement(), pull_secrets: self.pull_secrets() }
     }
 
     fn brain(&self) -> Value {

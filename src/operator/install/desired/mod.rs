@@ -8,6 +8,7 @@ mod install;
 mod manifest;
 mod nodes;
 mod rules;
+mod runner;
 #[cfg(test)]
 mod tests;
 
@@ -17,3 +18,4 @@ pub use install::{Desired, DesiredImage, Token, brain_rules};
 pub use manifest::Manifest;
 pub use nodes::NodeFacts;
 pub use rules::{policy_text, role_rules};
+pub use runner::{Runner, runner_rules};

@@ -42,24 +42,27 @@ pub fn role_rules(settings: &Settings) -> Result<BTreeMap<RoleName, RoleRules>> 
 
 fn rules_of(role: &RoleSettings, servers: &McpServers) -> Result<RoleRules> {
     let policy = role.policy_file.as_deref().map(|path| Policy::read(path, servers)).transpose()?;
+    let instructions =
+        role.instructions.as_ref().map(|source| text_of(source, "the instructions", MAX_INSTRUCTIONS_KIB));
     Ok(RoleRules {
         policy: policy.map(|policy| policy.text),
-        instructions: role.instructions.as_ref().map(instructions_text).transpose()?,
+        instructions: instructions.transpose()?,
         destinations: role.destinations.clone(),
         hands_egress: role.hands_egress.clone(),
         sizes: role.hands.sizes(),
     })
 }
 
-fn instructions_text(instructions: &Instructions) -> Result<String> {
-    let text = match instructions {
+/// `what` is how a message calls the text.
+pub(super) fn text_of(source: &Instructions, what: &str, max_kib: u64) -> Result<String> {
+    let text = match source {
         Instructions::Text(text) => text.clone(),
-        Instructions::File(path) => input::read_document(path, MAX_INSTRUCTIONS_KIB * KIB)
-            .with_context(|| Failure::usage(format!("read the instructions in {}", path.display())))?,
+        Instructions::File(path) => input::read_document(path, max_kib * KIB)
+            .with_context(|| Failure::usage(format!("read {what} in {}", path.display())))?,
     };
-    if text.len() as u64 > MAX_INSTRUCTIONS_KIB * KIB {
-        bail!(Failure::usage(format!("the instructions are longer than {MAX_INSTRUCTIONS_KIB} KiB")));
+    if text.len() as u64 > max_kib * KIB {
+        bail!(Failure::usage(format!("{what} may not be longer than {max_kib} KiB")));
     }
-    // The same file must give the same rules, whichever system has checked it out.
+    // The same file must give the same text, whichever system has checked it out.
     Ok(text.trim().replace("\r\n", "\n"))
 }

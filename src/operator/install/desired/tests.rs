@@ -3,7 +3,9 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{Desired, EgressFacts, Token};
+use crate::operator::install::plan;
+use crate::operator::install::observe::Observed;
+use super::{Desired, EgressFacts, Runner, Token};
 use crate::operator::install::fixtures;
 use crate::operator::install::resource::Resource;
 use crate::operator::settings::Settings;
@@ -20,6 +22,24 @@ HANDS_EGRESS='https://git.test:8443 credential=API credential-path=/team push=ag
 HTTP_CREDENTIAL_API='Authorization: Bearer credential'
 BRAIN_EGRESS=restricted
 BRAIN_EGRESS_RANGES=198.51.100.0/24";
+
+const RUNS: &str = "STORE=s3://team/bh
+STORE_ENDPOINT=https://s3.test
+RUNS_ACCESS_KEY_ID=id
+RUNS_SECRET_ACCESS_KEY=secret
+HTTP_CREDENTIAL_GIT='Authorization: Basic credential'";
+const SCHEDULE: &str = "[schedules.nightly]
+cron = '0 3 * * *'
+time_zone = 'Europe/Berlin'
+prompt = 'Update ${image} and $(HOME).'
+repository = 'https://git.test/team/app.git'
+credential = 'GIT'
+budget_per_run = 1
+budget_per_day = 2";
+
+fn with_runs<'a>(settings: &'a Settings, observed: &Observed) -> Desired<'a> {
+    Desired { runner: Runner::read(settings, "cluster".into(), observed).unwrap(), ..with_every_option(settings) }
+}
 
 fn with_every_option(settings: &Settings) -> Desired<'_> {
     let mut desired = fixtures::desired(settings);
@@ -51,8 +71,10 @@ fn no_field_of_a_manifest_is_dropped_by_the_type_of_its_kind() {
     let plain = fixtures::settings("");
     let anthropic = fixtures::settings("PLATFORM=kubernetes\nANTHROPIC_API_KEY=key\nBRAIN_LOG=debug");
     let optional = fixtures::settings(EVERY_OPTION);
-    assert_eq!(with_every_option(&optional).manifests().count(), Resource::objects("ns", optional.role_names()).len());
-    for desired in [fixtures::desired(&plain), fixtures::desired(&anthropic), with_every_option(&optional)] {
+    let scheduled = Settings::from_files(&format!("{EVERY_OPTION}\n{RUNS}"), SCHEDULE).unwrap();
+let complete = with_runs(&scheduled, &Observed::default());
+assert_eq!(complete.manifests().count(), Resource::wanted(&scheduled).into_iter().filter(|each| each.is_object()).count());
+for desired in [fixtures::desired(&plain), fixtures::desired(&anthropic), with_every_option(&optional), complete] {
         for manifest in desired.manifests() {
             assert_eq!(json!(manifest.object().unwrap()), json!(manifest));
         }
@@ -95,4 +117,28 @@ fn the_brain_gets_a_log_level_only_when_one_is_set() {
     let has_level = |lines| yaml(&fixtures::desired(&fixtures::settings(lines))).contains("name: BH_LOG");
     assert!(has_level("BRAIN_LOG=debug"));
     assert!(!has_level(""));
+}
+
+#[test]
+fn the_manifests_that_runs_add() {
+    let settings = Settings::from_files(RUNS, SCHEDULE).unwrap();
+    let desired = with_runs(&settings, &Observed::default());
+    let for_runs = Resource::wanted(&settings).into_iter().filter(|resource| resource.is_for_runs());
+    let manifests = for_runs.filter(|resource| *resource != Resource::Runner).filter_map(|resource| desired.manifest(resource));
+    insta::assert_snapshot!(manifests.map(|manifest| serde_saphyr::to_string(&manifest).unwrap()).join("---\n"));
+}
+
+#[test]
+fn runs_need_a_store_and_keep_the_secrets_that_the_settings_do_not_give() {
+    let without_store = Settings::from_files("", SCHEDULE).unwrap();
+    let error = Runner::read(&without_store, String::new(), &Observed::default()).unwrap_err();
+    assert!(error.to_string().contains("need a store"), "{error}");
+
+    let given = Settings::from_files(RUNS, SCHEDULE).unwrap();
+    let installed = fixtures::healthy(&with_runs(&given, &Observed::default()));
+    let later = Settings::from_files("STORE=s3://team/bh\nSTORE_ENDPOINT=https://s3.test", SCHEDULE).unwrap();
+    let missing = plan::require_secrets(&with_runs(&later, &Observed::default())).unwrap_err();
+    assert_eq!(missing.message, "schedule nightly names the credential GIT, which is not set");
+    let kept = with_runs(&later, &installed).runner.unwrap().secrets;
+    assert_eq!(kept.keys().join(" "), "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY HTTP_CREDENTIAL_GIT");
 }

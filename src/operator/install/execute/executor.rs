@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::context::RunContext;
+use super::runs;
 use super::schedule::{OnFailure, run_steps};
 use super::{aws, egress, enforcement, idle, objects, rules, wait};
 use crate::operator::image::{Builder, Recipe};
@@ -105,6 +106,8 @@ impl<'a> Executor<'a> {
             Operation::ProbeEnforcement => enforcement::probe(context).await,
             Operation::ProbeBrainEgress(confinement) => egress::probe(context, *confinement).await,
             Operation::ProbeBrainVersion => self.probe_brain_version().await,
+            Operation::ProbeRunnerImage => runs::probe_image(context).await,
+            Operation::StopRuns => runs::stop(context).await,
             Operation::WaitForBrainToStop => {
                 wait::brain_stopped(context).await?;
                 objects::delete_claims(context).await
@@ -140,7 +143,7 @@ fn outcome(step: &Step, purpose: Purpose) -> Option<String> {
         (Action::Update, _) => format!("updated {title}: {}", step.reason),
         (Action::Replace, _) => format!("replaced {title}: {}", step.reason),
         (Action::Delete, _) if purpose == Purpose::Setup => format!("deleted {title}: {}", step.reason),
-        (Action::Delete, Resource::Claims | Resource::Probes) => format!("{title} are gone"),
+        (Action::Delete, Resource::Claims | Resource::Runs | Resource::Probes) => format!("{title} are gone"),
         (Action::Delete, _) => format!("{title} is gone"),
     };
     Some(text)

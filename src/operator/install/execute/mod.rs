@@ -9,6 +9,7 @@ mod idle;
 mod objects;
 mod rollout;
 mod rules;
+mod runs;
 mod schedule;
 #[cfg(test)]
 mod tests;

@@ -28,8 +28,8 @@ impl Scope<'_> {
     fn covers(self, finding: &Finding) -> bool {
         let Self::Agreed(plan) = self else { return true };
         match finding.resource {
-            // Claims come and go all the time, and none can outlive the install.
-            Resource::Claims => true,
+            // Claims and runs come and go all the time, and none can outlive the install.
+            Resource::Claims | Resource::Runs => true,
             Resource::IamRole | Resource::Repository => plan.steps().iter().any(|step| step.title() == finding.title()),
             resource => plan.change(resource).is_some(),
         }
@@ -190,6 +190,9 @@ impl Planner<'_> {
 
     /// Names the sandboxes, since only their sessions know whether their work has been collected.
     fn what_is_lost(&self, resource: Resource) -> String {
+        if resource == Resource::Runs {
+            return "each is cancelled, and first stores its work".into();
+        }
         if resource != Resource::Claims {
             return String::new();
         }
@@ -232,6 +235,7 @@ impl Planner<'_> {
             Resource::IamRole => Operation::DeleteRole,
             Resource::Association => Operation::DeleteAssociation { id: self.observed.association()?.id.clone() },
             Resource::Claims => Operation::DeleteClaims,
+            Resource::Runs => Operation::StopRuns,
             Resource::Probes => Operation::Delete(self.probes()),
             Resource::Namespace
             | Resource::ServiceAccount
@@ -246,6 +250,12 @@ impl Planner<'_> {
             | Resource::Rules
             | Resource::Template(_)
             | Resource::Pool(_)
+            | Resource::RunnerAccount
+            | Resource::RunnerRole
+            | Resource::RunnerBinding
+            | Resource::RunnerSecret
+            | Resource::Runner
+            | Resource::Schedule(_)
             | Resource::Brain => {
                 let seen = Seen::new(resource.object(self.namespace)?, self.observed.object(resource)?);
                 Operation::Delete(vec![seen])
@@ -285,7 +295,10 @@ fn add_waits_for_pods(steps: &mut Vec<Step>) {
             waits.push(Step::until_hands_have_stopped(role).after(pod_owners.clone()).after([StepId::BrainStopped]));
         }
     }
-    for step in steps.iter_mut().filter(|step| step.resource.is_object() && !has_pods(step.resource)) {
+    for step in steps
+        .iter_mut()
+        .filter(|step| step.resource.is_object() && !has_pods(step.resource) && !step.resource.is_cron_job())
+    {
         step.after.extend(&pod_owners);
         step.after.extend(waits.iter().map(|wait| wait.id));
     }

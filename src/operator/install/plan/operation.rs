@@ -1,6 +1,7 @@
 //! What a step does. An operation holds every choice that the planner made, so that the executor makes none.
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
@@ -32,6 +33,8 @@ pub enum Operation {
     Delete(Vec<Seen>),
     /// Lists the claims, and deletes those that are ours.
     DeleteClaims,
+    /// Lists the Jobs of runs, deletes those that are ours, and waits until their pods have ended.
+    StopRuns,
     /// Lists the claims, and labels those that the blueprint's brain made.
     LabelClaims,
     StoreRecord {
@@ -82,6 +85,8 @@ pub enum Operation {
     ProbeBrainEgress(Confinement),
     /// Asks the brain for its version, since the `bh` that made a published image may not understand this one.
     ProbeBrainVersion,
+    /// Asks the brain whether its `bh`, which runs take a copy of, has the operator's side.
+    ProbeRunnerImage,
     /// Waits until the brain's pod is gone, and deletes the claims that it made until then.
     WaitForBrainToStop,
     WaitForHandsToStop(RoleName),
@@ -196,6 +201,9 @@ impl Operation {
             Self::StoreToken { id, write, .. } => token_writes(id, write),
             Self::Delete(objects) => objects.iter().map(|object| Write::object("delete", &object.id)).collect(),
             Self::DeleteClaims => vec![Write::each("delete", &claims, "deletes each claim that is ours by then")],
+            Self::StopRuns => {
+                vec![Write::each("delete", &ApiResource::erase::<Job>(&()), "deletes the Job of each run")]
+            }
             Self::LabelClaims => vec![Write::each("patch", &claims, "labels each claim that is unlabelled by then")],
             Self::StoreRecord { namespace, .. } => vec![Write::object("patch", &namespace.id)],
 
@@ -258,6 +266,7 @@ impl Operation {
             | Self::CheckAdmission(_)
             | Self::ProbeBrainEgress(_)
             | Self::ProbeBrainVersion
+            | Self::ProbeRunnerImage
             | Self::WaitForHandsToStop(_) => Vec::new(),
         }
     }

@@ -37,6 +37,7 @@ pub fn setup(desired: &Desired, observed: &Observed) -> Plan {
         planner.add_change(finding);
     }
     planner.add_waits();
+    planner.add_runner_probe();
     planner.retire_roles();
     if desired.settings.admission_check == AdmissionCheck::DryRun {
         admission::add_checks(&mut planner.steps, desired.settings, observed);
@@ -53,6 +54,9 @@ pub fn require_secrets(desired: &Desired) -> Result<(), Failure> {
     if desired.settings.platform == Platform::Kubernetes && desired.model_key.is_none() {
         let failure = Failure::usage("the brain has no way to reach a model");
         return Err(failure.hint("set ANTHROPIC_API_KEY or BEDROCK_API_KEY"));
+    }
+    if let Some(runner) = &desired.runner {
+        runner.require_secrets()?;
     }
     if let Some(agent) = codex_without_its_api(desired) {
         let failure = Failure::usage(format!("the agent {agent} needs OpenAI's Responses API, which Anthropic lacks"));
@@ -109,8 +113,8 @@ impl Planner<'_> {
             Resource::Image => Operation::PublishImage { repository: self.image_repository() },
             Resource::IamRole => self.role_operation(),
             Resource::Association => return self.add_association(finding),
-            // `setup` makes neither, and leaves them to their sessions and to `cleanup`.
-            Resource::Claims | Resource::Probes => return,
+            // `setup` makes none of these, and leaves them to their sessions and to `cleanup`.
+            Resource::Claims | Resource::Runs | Resource::Probes => return,
             // The sandboxes of a role that has gone may hold work, and need the template's network policy.
             Resource::Template(role) if self.has_gone(role) && self.observed.claims_of(role).next().is_some() => return,
             Resource::Namespace
@@ -126,6 +130,12 @@ impl Planner<'_> {
             | Resource::Rules
             | Resource::Template(_)
             | Resource::Pool(_)
+            | Resource::RunnerAccount
+            | Resource::RunnerRole
+            | Resource::RunnerBinding
+            | Resource::RunnerSecret
+            | Resource::Runner
+            | Resource::Schedule(_)
             | Resource::Brain => self.object_operation(resource),
         };
         let action = match (&operation, &finding.state) {
@@ -369,6 +379,21 @@ impl Planner<'_> {
         if let Some(namespace) = self.step(Resource::Namespace) {
             namespace.after.push(StepId::Change(Resource::Claims));
         }
+    }
+
+    /// No schedule is made, or given a new image, until that image is known to have a `bh` that can run it.
+    fn add_runner_probe(&mut self) {
+        if self.desired.runner.is_none() || !self.steps.iter().any(|step| step.resource.is_cron_job()) {
+            return;
+        }
+        for step in self.steps.iter_mut().filter(|step| step.resource.is_cron_job()) {
+            step.after.push(StepId::RunnerImage);
+        }
+        let probe = Step::new(Action::Probe, Resource::Brain, names::BRAIN, Operation::ProbeRunnerImage)
+            .with_id(StepId::RunnerImage)
+            .with_reason("whether its image has the whole bh, which runs need")
+            .after([StepId::BrainReady, StepId::RulesInForce]);
+        self.steps.push(probe);
     }
 
     /// This goes last, so that its failure leaves nothing half done.

@@ -264,8 +264,7 @@ async fn a_run_is_on_record_from_its_start_and_another_process_can_collect_it() 
     until(|| project.uncollected().is_some_and(|run| !run.running)).await;
 
     let stored = project.runs().lock(&name).unwrap();
-    let start =
-        SessionStart { state: stored.state().unwrap().unwrap(), stored: Some(stored), afterwards: Afterwards::Release };
+    let start = SessionStart::new(stored.state().unwrap().unwrap(), Some(stored), Afterwards::Release);
     let mut session = project.connect(start).await;
     session.load_work().unwrap();
     assert_eq!(paths(&collect(session).await), ["a"]);

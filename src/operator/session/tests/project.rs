@@ -115,6 +115,7 @@ impl Project {
             observer: self,
             session_ttl: SESSION_TTL,
             checkpoint_interval: self.checkpoint_interval,
+            queue_time: None,
         }
     }
 

@@ -82,8 +82,9 @@ impl Rig {
             observer: self,
             session_ttl: MINUTE,
             checkpoint_interval: MINUTE,
+            queue_time: None,
         };
-        let start = SessionStart { state, stored: Some(stored), afterwards: Afterwards::Continue };
+        let start = SessionStart::new(state, Some(stored), Afterwards::Continue);
         ActiveSession::new(start, connection, services)
     }
 
@@ -204,7 +205,10 @@ async fn an_expired_sandbox_is_replaced_and_the_loss_is_stored() {
     let rig = Rig::new();
     let mut session = rig.open(SessionState { sandbox: Some(sandbox("old")), ..state_at(Stage::Saved) }, None).await;
     let script = async {
-        assert_eq!(rig.brain.job().await, Job::Sandbox(ClaimSandbox { claim: None, ready_seconds: 60 }));
+        assert_eq!(
+            rig.brain.job().await,
+            Job::Sandbox(ClaimSandbox { claim: None, ready_seconds: 60, queue_seconds: None })
+        );
         rig.brain.finish::<ClaimSandbox>(sandbox("new"));
     };
     against(session.prepare(), script).await.unwrap();
@@ -251,7 +255,7 @@ async fn a_brain_that_cannot_forget_a_conversation_has_it_emptied() {
 fn the_brain_may_release_only_claims_that_hold_no_work() {
     let keeps = |folder: Option<&str>| {
         let state = SessionState { folder: folder.map(Into::into), ..state_at(Stage::NotStarted) };
-        SessionStart { state, stored: None, afterwards: Afterwards::Release }.link().keep
+        SessionStart::new(state, None, Afterwards::Release).link().keep
     };
     assert_eq!([keeps(None), keeps(Some("/project"))], [false, true]);
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::head::{Contents, FORMAT, Head, Holder, RandomId};
-use crate::operator::session::SessionPlace;
+use crate::operator::session::{SessionPlace, TakenOver};
 use crate::operator::store::bucket::{Bucket, Swap, Version};
 use crate::shared::text::causes;
 
@@ -24,10 +24,6 @@ pub struct Lease {
     /// When this process last wrote the head.
     pub renewed: Option<Instant>,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("another bh has taken the session over")]
-pub struct TakenOver;
 
 impl Lease {
     pub fn is_due(&self) -> bool {

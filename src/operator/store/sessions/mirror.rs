@@ -13,9 +13,9 @@ use tokio::time::Instant;
 use super::files::{Mirrored, SessionFiles};
 use super::head::{Contents, EXTENSION, Head, Holder, RandomId};
 use super::hold::{Hold, SessionEntry};
-use super::lease::{Lease, TakenOver};
+use super::lease::Lease;
 use crate::operator::folders::{StateFolder, remove_if_present};
-use crate::operator::session::{SessionPlace, StoreKind, file_names};
+use crate::operator::session::{SessionPlace, StoreKind, TakenOver, file_names};
 use crate::operator::store::bucket::{Bucket, Object, READS_AT_ONCE, unless_damaged};
 use crate::operator::store::ledger::Ledger;
 use crate::operator::ui::{Failure, Printer};
@@ -149,7 +149,7 @@ impl SessionMirror {
 
     async fn require_free(&self, place: &SessionPlace, head: Option<&Object<Head>>) -> Result<()> {
         let Some(head) = head.filter(|head| head.content.is_held) else { return Ok(()) };
-        if self.bucket.time_since(head.written).await? >= self.term {
+        if self.bucket.now().await? >= head.written + self.term {
             return Ok(());
         }
         let user = head.content.holder.user.as_ref().map(|user| format!(", of {}", shorten(user, MAX_USER_CHARS)));

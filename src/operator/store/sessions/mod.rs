@@ -11,5 +11,5 @@ mod lease;
 mod mirror;
 
 pub use hold::Hold;
-pub use lease::TakenOver;
+
 pub use mirror::{Detail, SessionMirror};

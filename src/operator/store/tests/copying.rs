@@ -17,7 +17,7 @@ async fn a_second_copy_adds_nothing_and_a_session_of_the_same_name_is_refused() 
     own.collect("edited", None);
     append(&own, "1");
     let store = machine.open().await;
-    let all = Copied { sessions: 1, change_sets: 1, audit_logs: 1, refused: Vec::new() };
+    let all = Copied { sessions: 1, change_sets: 1, audit_logs: 1, runs: 0, refused: Vec::new() };
     assert_eq!(copy_into(&store, &own.state()).await.unwrap(), all);
     assert_eq!(copy_into(&store, &own.state()).await.unwrap(), Copied::default());
     assert_eq!(place(&machine).state().unwrap(), place(&own).state().unwrap());

@@ -4,4 +4,4 @@ mod audit;
 mod change_sets;
 mod copying;
 mod sessions;
-mod team;
+pub mod team;

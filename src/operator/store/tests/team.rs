@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::stream::BoxStream;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
@@ -27,6 +28,7 @@ use crate::operator::store::identity::last_working_copy;
 use crate::operator::ui::{Format, Printer};
 use crate::shared::ids::SessionId;
 
+const PREFIX: &str = "our/store";
 const LONG_TERM: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,16 +50,16 @@ pub struct Team {
 
 pub struct Machine {
     top: TempDir,
-    connection: Arc<Connection>,
+    connection: Connection,
     /// How long this machine takes another's hold to last.
     pub term: Duration,
 }
 
 /// One machine's way to the bucket.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Connection {
     objects: Arc<InMemory>,
-    fault: Mutex<Fault>,
+    fault: Arc<Mutex<Fault>>,
 }
 
 impl Team {
@@ -69,12 +71,15 @@ impl Team {
     }
 
     pub fn newcomer(&self) -> Machine {
-        let connection = Arc::new(Connection { objects: self.objects.clone(), fault: Mutex::default() });
-        Machine { top: tempfile::tempdir().unwrap(), connection, term: LONG_TERM }
+        Machine { top: tempfile::tempdir().unwrap(), connection: self.connect(), term: LONG_TERM }
     }
 
     pub fn bucket(&self) -> Bucket {
-        Bucket::new(self.objects.clone(), "s3://team".into())
+        Bucket::new(self.connect(), PREFIX, "s3://team".into())
+    }
+
+    fn connect(&self) -> Connection {
+        Connection { objects: self.objects.clone(), fault: Arc::default() }
     }
 
     pub async fn keys(&self, folder: &str) -> Vec<String> {
@@ -115,7 +120,7 @@ impl Machine {
 
     pub async fn try_to_open(&self) -> Result<Store> {
         let printer = Printer::new(Format::Json);
-        let bucket = Bucket::new(self.connection.clone(), "s3://team".into());
+        let bucket = Bucket::new(self.connection.clone(), PREFIX, "s3://team".into());
         Store::in_bucket(bucket, &self.own_folder(), self.term, &printer).await
     }
 
@@ -228,5 +233,24 @@ impl ObjectStore for Connection {
 
     async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> object_store::Result<()> {
         unimplemented!("bh copies no object")
+    }
+}
+
+/// Like a server, this gives fewer objects in a page than it was asked for.
+#[async_trait::async_trait]
+impl PaginatedListStore for Connection {
+    async fn list_paginated(
+        &self,
+        prefix: Option<&str>,
+        options: PaginatedListOptions,
+    ) -> object_store::Result<PaginatedListResult> {
+        let mut objects: Vec<ObjectMeta> = self.list(prefix.map(Path::from).as_ref()).try_collect().await?;
+        let after = options.page_token.or(options.offset);
+        objects.retain(|object| Some(object.location.as_ref()) > after.as_deref());
+        let rest = objects.split_off(objects.len().min(options.max_keys.unwrap()).min(2));
+        let page_token = rest.first().and(objects.last()).map(|last| last.location.to_string());
+        let mut result = self.objects.list_with_delimiter(Some(&"nothing".into())).await?;
+        result.objects = objects;
+        Ok(PaginatedListResult { result, page_token })
     }
 }

@@ -41,6 +41,7 @@ pub struct BrainConnection {
     pub lease: Lease,
     role: Option<RoleAnswer>,
     agent: Option<AgentAnswer>,
+    shares_history: bool,
     options: LinkOptions,
     dial: LinkOpener,
     audit: Arc<dyn AuditReceiver>,
@@ -49,7 +50,7 @@ pub struct BrainConnection {
 }
 
 /// The brain sends each audit line over every link of a session, and one copy is enough.
-struct NoAudit;
+pub struct NoAudit;
 
 impl AuditReceiver for NoAudit {
     fn append(&self, _: &SessionId, _: &str) -> Result<()> {
@@ -83,8 +84,9 @@ impl BrainConnection {
         let _signaller = start_signs_of_life(carried.silence(), lease.clone());
         let role = carried.role.clone();
         let agent = carried.agent.clone();
+        let shares_history = carried.shares_history;
         let jobs = Jobs::new(carried, options.session.clone(), audit.clone());
-        Ok(Self { jobs, config, lease, role, agent, options, dial, audit, _renewer, _signaller })
+        Ok(Self { jobs, config, lease, role, agent, shares_history, options, dial, audit, _renewer, _signaller })
     }
 
     /// Whether the session's claims outlast this link.
@@ -104,7 +106,7 @@ impl BrainConnection {
     pub fn require_agent(&self, needs_cost: bool) -> Result<()> {
         let Some(agent) = self.options.agent else { return Ok(()) };
         match &self.agent {
-            None => bail!(Failure::failed("the brain's bh is too old for --agent").hint("bh setup")),
+            None => bail!(too_old_for("--agent")),
             Some(AgentAnswer::Unavailable(reason)) => {
                 let hint = match reason {
                     AgentUnavailable::Unknown { .. } => {
@@ -128,10 +130,14 @@ impl BrainConnection {
         matches!(self.agent, Some(AgentAnswer::InForce { keeps_conversation: false, .. }))
     }
 
+    pub fn require_shared_history(&self) -> Result<()> {
+        if self.shares_history { Ok(()) } else { Err(too_old_for("--history").into()) }
+    }
+
     /// A brain from before roles would ignore `flag`, and give the work more than the operator meant it to have.
     pub fn require_support_for(&self, flag: &str) -> Result<()> {
         if self.role.is_none() {
-            bail!(Failure::failed(format!("the brain's bh is too old for {flag}")).hint("bh setup"));
+            bail!(too_old_for(flag));
         }
         Ok(())
     }
@@ -163,6 +169,10 @@ impl BrainConnection {
         let unreleased = Failure::undetermined("the session's claims may remain until they expire").hint("bh status");
         self.lease.release().await.context(unreleased)
     }
+}
+
+fn too_old_for(flag: &str) -> Failure {
+    Failure::failed(format!("the brain's bh is too old for {flag}")).hint("bh setup")
 }
 
 async fn dial_pod(kube: Kube, namespace: String, options: LinkOptions) -> Result<DialledBrain> {

@@ -157,6 +157,7 @@ impl FakeBrain {
             refusal: None,
             role: None,
             agent: None,
+            shares_history: true,
         };
         match self.condition() {
             Condition::Restarted => welcome.refusal = Some("the brain restarted".into()),

@@ -11,7 +11,7 @@ mod reconnect;
 mod tests;
 mod transport;
 
-pub use brain::BrainConnection;
+pub use brain::{BrainConnection, NoAudit};
 pub use facts::facts;
 pub use jobs::{AuditReceiver, JobUpdate, Jobs};
 pub use lease::ExpiryCause;

@@ -37,6 +37,7 @@ pub struct CarriedLink {
     pub role: Option<RoleAnswer>,
     /// `None` if the link names no agent, or the brain is too old to know of any.
     pub agent: Option<AgentAnswer>,
+    pub shares_history: bool,
     /// Holds the reason once the link is lost for good.
     lost: watch::Receiver<Option<String>>,
     _carrier: AbortOnDropHandle<()>,
@@ -88,6 +89,7 @@ impl CarriedLink {
             clock_skew,
             role: welcome.role,
             agent: welcome.agent,
+            shares_history: welcome.shares_history,
             lost,
             _carrier: AbortOnDropHandle::new(carrier),
         })

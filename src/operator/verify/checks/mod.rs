@@ -32,6 +32,7 @@ mod rbac;
 mod rbac_bindings;
 mod role_destinations;
 mod roles;
+mod runs;
 mod sessions;
 mod token;
 
@@ -56,6 +57,7 @@ pub fn catalogue() -> impl Iterator<Item = &'static Check> {
         roles::CHECKS,
         mcp_servers::CHECKS,
         agents::CHECKS,
+        runs::CHECKS,
         audit::CHECKS,
         egress::CHECKS,
         model::CHECKS,

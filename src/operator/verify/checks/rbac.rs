@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Secret};
 use kube::api::ApiResource;
 
 use super::insiders::insiders;
-use super::rbac_bindings::{BrainIdentity, rules};
+use super::rbac_bindings::{AccountIdentity, rules};
 use crate::operator::verify::check::{Check, Needs, Subject};
 use crate::operator::verify::evidence::Evidence;
 use crate::operator::verify::fixtures::Fixtures;
@@ -53,8 +53,8 @@ pub const CHECKS: &[Check] = &[
     },
 ];
 
-/// Whether the brain may do something, and the answer that it must get.
-struct Question<'a> {
+/// Whether an account may do something, and the answer that it must get.
+pub struct Question<'a> {
     verb: &'static str,
     resource: ApiResource,
     subresource: Option<&'static str>,
@@ -64,19 +64,19 @@ struct Question<'a> {
 }
 
 impl<'a> Question<'a> {
-    fn allowed<K: kube::Resource<DynamicType = ()>>(verb: &'static str, namespace: Option<&'a str>) -> Self {
+    pub fn allowed<K: kube::Resource<DynamicType = ()>>(verb: &'static str, namespace: Option<&'a str>) -> Self {
         Self { verb, resource: ApiResource::erase::<K>(&()), subresource: None, namespace, must_be_allowed: true }
     }
 
-    fn denied<K: kube::Resource<DynamicType = ()>>(verb: &'static str, namespace: Option<&'a str>) -> Self {
+    pub fn denied<K: kube::Resource<DynamicType = ()>>(verb: &'static str, namespace: Option<&'a str>) -> Self {
         Self { must_be_allowed: false, ..Self::allowed::<K>(verb, namespace) }
     }
 
-    fn on(self, subresource: &'static str) -> Self {
+    pub fn on(self, subresource: &'static str) -> Self {
         Self { subresource: Some(subresource), ..self }
     }
 
-    fn review(&self, account: &BrainIdentity) -> SubjectAccessReview {
+    fn review(&self, account: &AccountIdentity) -> SubjectAccessReview {
         let attributes = ResourceAttributes {
             verb: Some(self.verb.into()),
             group: Some(self.resource.group.clone()),
@@ -125,9 +125,17 @@ fn questions_for(namespace: &str) -> Vec<Question<'_>> {
 
 async fn questions(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
-    let account = BrainIdentity::of_brain(install).await?;
-    let questions = questions_for(install.namespace);
-    let answers = try_join_all(questions.iter().map(|question| ask(install.kube, question.review(&account)))).await?;
+    let account = AccountIdentity::of_brain(install).await?;
+    ask_all(install.kube, &account, &questions_for(install.namespace), evidence).await
+}
+
+pub async fn ask_all(
+    kube: &Kube,
+    account: &AccountIdentity<'_>,
+    questions: &[Question<'_>],
+    evidence: &mut Evidence,
+) -> Result<()> {
+    let answers = try_join_all(questions.iter().map(|question| ask(kube, question.review(account)))).await?;
     for (question, is_allowed) in questions.iter().zip(answers) {
         judge_answer(evidence, question, is_allowed);
     }
@@ -204,7 +212,7 @@ mod tests {
     #[test]
     fn a_question_names_the_brains_groups_so_that_their_bindings_count() {
         let question = Question::denied::<Pod>("create", Some("agents")).on("exec");
-        let review = question.review(&BrainIdentity { namespace: "agents", name: "brain" });
+        let review = question.review(&AccountIdentity { namespace: "agents", name: "brain" });
         let attributes =
             json!({"verb": "create", "group": "", "resource": "pods", "subresource": "exec", "namespace": "agents"});
         let expected = json!({

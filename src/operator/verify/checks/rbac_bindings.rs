@@ -1,4 +1,4 @@
-//! Reads every binding that applies to the brain. Questions try a few rights, and a binding can grant any other.
+//! Reads every binding that applies to an account. Questions try a few rights, and a binding can grant any other.
 
 #[cfg(test)]
 mod tests;
@@ -33,13 +33,13 @@ const CALICO_POLICIES: [&str; 4] = [
     "stagedglobalnetworkpolicies.projectcalico.org",
 ];
 
-/// The ServiceAccount that the brain's pod really runs as.
-pub struct BrainIdentity<'a> {
+/// The ServiceAccount that a pod really runs as.
+pub struct AccountIdentity<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
 }
 
-impl<'a> BrainIdentity<'a> {
+impl<'a> AccountIdentity<'a> {
     pub async fn of_brain(install: &'a Install<'_>) -> Result<Self> {
         Ok(Self { namespace: install.namespace, name: install.brain_account().await? })
     }
@@ -73,21 +73,38 @@ struct Right {
 
 pub async fn rules(fixtures: &Fixtures<'_>, evidence: &mut Evidence) -> Result<()> {
     let install = &fixtures.install;
-    let (account, bindings) = tokio::try_join!(BrainIdentity::of_brain(install), install.bindings())?;
+    let account = AccountIdentity::of_brain(install).await?;
+    judge_rights_of(&account, &desired::brain_rules(), install, evidence).await
+}
+
+/// `intended` are the rules that the account is meant to have in its own namespace.
+pub async fn judge_rights_of(
+    account: &AccountIdentity<'_>,
+    intended: &[PolicyRule],
+    install: &Install<'_>,
+    evidence: &mut Evidence,
+) -> Result<()> {
+    let bindings = install.bindings().await?;
     let bound = bindings.with_rules(install.kube, |binding| account.is_bound_by(binding)).await?;
-    judge_bound_roles(evidence, &bound, account.namespace, bindings.all.len());
+    judge_bound_roles(evidence, &bound, intended, account.namespace, bindings.all.len());
     Ok(())
 }
 
-fn judge_bound_roles(evidence: &mut Evidence, bound: &[BoundRole], namespace: &str, total_bindings: usize) {
-    let faults = bound.iter().filter_map(|role| fault_of(role, namespace));
+fn judge_bound_roles(
+    evidence: &mut Evidence,
+    bound: &[BoundRole],
+    intended: &[PolicyRule],
+    namespace: &str,
+    total_bindings: usize,
+) {
+    let faults = bound.iter().filter_map(|role| fault_of(role, intended, namespace));
     let total = count(total_bindings, "binding");
     let names = join(bound.iter().map(|role| role.binding.name()));
     evidence.expect_none(faults, format!("of {total}, these apply and add nothing: {names}"));
 }
 
-/// The rights of the brain's own Role are intended only in the brain's own namespace.
-fn fault_of(role: &BoundRole, our_namespace: &str) -> Option<String> {
+/// The rights of an account's own Role are intended only in the install's namespace.
+fn fault_of(role: &BoundRole, intended: &[PolicyRule], our_namespace: &str) -> Option<String> {
     let binding = &role.binding;
     let mut extra = rights(&role.rules);
     extra.retain(|right| !right.is_given_to_everyone());
@@ -95,7 +112,7 @@ fn fault_of(role: &BoundRole, our_namespace: &str) -> Option<String> {
         extra.retain(|right| !CALICO_POLICIES.contains(&right.target.as_str()));
     }
     if binding.namespace() == Some(our_namespace) {
-        let intended = rights(&desired::brain_rules());
+        let intended = rights(intended);
         extra.retain(|right| !intended.contains(right));
     }
     if extra.is_empty() {

@@ -130,7 +130,7 @@ const BOUNDARIES: &[Boundary] = &[
     },
     Boundary {
         name: "claims only",
-        checks: &["rbac"],
+        checks: &["rbac", "runs"],
         shape: Shape::Allowed { from: at(340, 170), to: at(440, 55) },
         label: at(385, 112),
     },

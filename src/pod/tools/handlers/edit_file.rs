@@ -2,11 +2,12 @@
 //!
 //! The gate sees an edit as a download and then an upload, so each rule on reading or writing a path holds for it.
 
+use bytes::Bytes;
 use memchr::memmem;
 
 use super::file_call::FileCall;
 use super::upload_file::UploadInput;
-use crate::pod::gate::{NoInput, Sizes, Summary};
+use crate::pod::gate::{Content, NoInput, Sizes, Summary};
 use crate::pod::tools::context::ToolContext;
 use crate::shared::tools::limits::MAX_EDITED_BYTES;
 use crate::shared::tools::{Edit, EditFile, ErrorCode, ToolError, ToolName, Upload};
@@ -15,7 +16,7 @@ const TOOL: ToolName = ToolName::EditFile;
 
 /// A file's new content, which is not written yet.
 struct Edited {
-    content: Vec<u8>,
+    content: Bytes,
     replacements: usize,
     original: Vec<u8>,
 }
@@ -39,7 +40,8 @@ pub async fn run(context: &ToolContext, call: EditFile) -> Result<Edit, ToolErro
     let edited = context.gate.pass(ToolName::DownloadFile, file.policy_input(), read_and_replace).await?;
     let replacements = edited.replacements;
     let input = UploadInput::new(&file, edited.content.len());
-    context.gate.pass(ToolName::UploadFile, input, write_unless_changed(&file, edited)).await?;
+    let content = Content::of_body(edited.content.clone());
+    context.gate.pass_with(ToolName::UploadFile, input, content, write_unless_changed(&file, edited)).await?;
     Ok(Edit { replacements })
 }
 
@@ -85,7 +87,7 @@ fn replace(original: Vec<u8>, call: &EditFile) -> Result<Edited, ToolError> {
         }
     }
     content.extend_from_slice(&original[copied..]);
-    Ok(Edited { content, replacements, original })
+    Ok(Edited { content: content.into(), replacements, original })
 }
 
 /// A model writes line feeds, which must not get into a file whose lines all end as on Windows.

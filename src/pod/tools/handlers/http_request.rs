@@ -14,7 +14,7 @@ use super::file_call::FileCall;
 use super::result_size::json_length;
 use super::upload_file::upload;
 use crate::pod::egress::{AgentRequest, Credentials, HttpReply};
-use crate::pod::gate::{NoInput, PolicyOutput, Sizes, Summary};
+use crate::pod::gate::{Content, NoInput, PolicyOutput, Sizes, Summary};
 use crate::pod::sandbox::WorkspacePath;
 use crate::pod::tools::context::ToolContext;
 use crate::shared::rules::Rules;
@@ -168,7 +168,9 @@ impl<'a> Sender<'a> {
             Ok(HttpReply::read(response, hop, &self.credentials, self.max_bytes).await?)
         };
         let in_time = async { timeout(self.limit, exchange).await.map_err(|_| self.timed_out())? };
-        let reply = self.context.gate.pass(TOOL, hop.policy_input(request.body.len() as u64), in_time).await?;
+        let input = hop.policy_input(request.body.len() as u64);
+        let content = Content { head: hop.head(), body: request.body.clone() };
+        let reply = self.context.gate.pass_with(TOOL, input, content, in_time).await?;
         Ok(Exchange { request, reply })
     }
 

@@ -1,10 +1,11 @@
 //! `upload_file`: writes a file and its parent folders.
 
 use base64::prelude::*;
+use bytes::Bytes;
 use serde::Serialize;
 
 use super::file_call::FileCall;
-use crate::pod::gate::{NoInput, PathInput, Sizes, Summary};
+use crate::pod::gate::{Content, NoInput, PathInput, Sizes, Summary};
 use crate::pod::tools::context::ToolContext;
 use crate::shared::tools::{Timeout, ToolError, ToolName, Upload, UploadFile};
 
@@ -45,11 +46,13 @@ pub async fn upload(
     let file = FileCall::new(context, TOOL, claim, path, timeout)?;
     let path = &file.path;
     let bytes = content.len();
+    let content = Bytes::from(content);
+    let shown = Content::of_body(content.clone());
     let write = file.perform(|files| async move {
         files.write(path, content).await?;
         Ok(Upload { bytes_written: bytes })
     });
-    context.gate.pass(TOOL, UploadInput::new(&file, bytes), write).await
+    context.gate.pass_with(TOOL, UploadInput::new(&file, bytes), shown, write).await
 }
 
 /// Line breaks are allowed, since `base64(1)` writes them.

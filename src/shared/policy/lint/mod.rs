@@ -15,6 +15,7 @@ use itertools::Itertools;
 
 use self::demands::Demands;
 use self::spelling::Comparison;
+use super::approval;
 use super::engine::RuleLabel;
 use super::error::Problem;
 use super::interest::Interest;
@@ -28,6 +29,8 @@ struct Rule {
     /// Where the rule starts in the policy's text.
     offset: usize,
     effect: Effect,
+    /// A person can lift the rule.
+    is_marked: bool,
     condition: Expr,
     /// What the rule still asks of a call, for each action that it can apply to.
     demands: BTreeMap<String, Demands>,
@@ -70,6 +73,7 @@ impl Policy {
         let mut rules = Vec::new();
         for lowered in self.rules.as_cedar().policies() {
             let reference = self.rules.rule_ref(lowered.id().as_ref()).expect("each Cedar policy comes from a rule");
+            let is_marked = lowered.annotation(approval::MARK).is_some();
             let lowered: &ast::Policy = lowered.as_ref();
             let condition = lowered.condition();
             let for_action = |action: &String| Some((action.clone(), Demands::of(&condition, action)?));
@@ -78,6 +82,7 @@ impl Policy {
                 name: RuleLabel::of(self, &reference).name,
                 offset: lowered.loc().map_or(0, |place| place.start()),
                 effect: lowered.effect(),
+                is_marked,
                 demands: actions.iter().filter_map(for_action).collect(),
                 condition,
             });
@@ -155,7 +160,7 @@ impl Rule {
             }
             return Some(format!("{name} never matters, since no rule permits what it forbids"));
         }
-        if let Some(forbid) = with_effect(Effect::Forbid).find(|forbid| forbid.covers(self)) {
+        if let Some(forbid) = with_effect(Effect::Forbid).find(|forbid| !forbid.is_marked && forbid.covers(self)) {
             return Some(format!("{name} never matters, since {} forbids all that it permits", forbid.name));
         }
         // Of two rules that say the same, the later is the idle one.

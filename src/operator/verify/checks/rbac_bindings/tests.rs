@@ -7,7 +7,7 @@ use super::*;
 use crate::operator::verify::evidence::Verdict::{Fail, Pass};
 use crate::operator::verify::testing::{edited, judged, parse};
 
-const BRAIN: BrainIdentity = BrainIdentity { namespace: "agents", name: "brain" };
+const BRAIN: AccountIdentity = AccountIdentity { namespace: "agents", name: "brain" };
 
 fn binding(namespace: Option<&str>, subject: Value) -> Binding {
     let metadata = parse(json!({"name": "extra", "namespace": namespace}));
@@ -16,7 +16,7 @@ fn binding(namespace: Option<&str>, subject: Value) -> Binding {
 
 fn granted_in(namespace: Option<&str>, rules: Vec<PolicyRule>) -> Evidence {
     let bound = [BoundRole { binding: binding(namespace, json!({})), rules }];
-    judged(|evidence| judge_bound_roles(evidence, &bound, "agents", 40))
+    judged(|evidence| judge_bound_roles(evidence, &bound, &desired::brain_rules(), "agents", 40))
 }
 
 fn rule(verb: &str, group: &str, resource: &str) -> PolicyRule {

@@ -1,33 +1,40 @@
-//! Keeps the audit logs of the working copy and of the bucket alike. A log is evidence, so either is only extended.
+//! Keeps a folder of logs alike in the working copy and in the bucket. A log is evidence, so either is only extended.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::bucket::{Bucket, READS_AT_ONCE, Swap, Version, unless_damaged};
+use super::bucket::{Bucket, Entry, READS_AT_ONCE, Swap, Version, unless_damaged};
 use super::ledger::Ledger;
-use crate::operator::folders::{self, read_if_present};
+use crate::operator::folders::{self, StateFolder, read_if_present};
 use crate::operator::ui::Printer;
 use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
 
-const FOLDER: &str = "audit";
+/// The folders of logs, each with the number of names between it and a log, such as the install's.
+const FOLDERS: [(&str, usize); 3] = [(AUDIT, 0), (OUTPUT, 1), (HISTORIES, 2)];
+pub const AUDIT: &str = "audit";
+pub const OUTPUT: &str = "output";
+pub const HISTORIES: &str = "histories";
 const EXTENSION: &str = ".jsonl";
 const BRANCH_EXTENSION: &str = ".branch";
-const MAX_LOG_BYTES: u64 = 1 << 30;
+pub const MAX_LOG_BYTES: u64 = 1 << 30;
 const MAX_ATTEMPTS: usize = 4;
 /// How much of a digest names a log that has branched off.
 const BRANCH_DIGITS: usize = 12;
 
 #[derive(Clone)]
-pub struct AuditMirror {
-    pub bucket: Bucket,
-    pub folder: PathBuf,
-    pub printer: Printer,
+pub struct LogMirror {
+    bucket: Bucket,
+    /// The folder's path below the working copy, and below the bucket's prefix.
+    place: String,
+    folder: PathBuf,
+    printer: Printer,
 }
 
 /// How each log stood when it was last sent or fetched, by its file's name.
@@ -40,7 +47,25 @@ struct LogEntry {
     version: Option<Version>,
 }
 
-impl AuditMirror {
+impl LogMirror {
+    pub fn new(bucket: &Bucket, state: &StateFolder, place: &str, printer: &Printer) -> Result<Self> {
+        Ok(Self {
+            bucket: bucket.clone(),
+            place: place.to_owned(),
+            folder: state.open(place)?,
+            printer: printer.clone(),
+        })
+    }
+
+    /// Every folder of logs that the working copy has.
+    pub fn all(bucket: &Bucket, state: &StateFolder, printer: &Printer) -> Result<Vec<Self>> {
+        let mut places = Vec::new();
+        for (top, depth) in FOLDERS {
+            places.extend(places_below(state, top, depth)?);
+        }
+        places.iter().map(|place| Self::new(bucket, state, place, printer)).collect()
+    }
+
     pub async fn send(&self) -> Result<()> {
         let mut ledger = self.ledger().await?;
         for entry in fs::read_dir(&self.folder)? {
@@ -62,7 +87,7 @@ impl AuditMirror {
 
     /// Returns the version of the bucket's log, if that now has just these lines.
     async fn send_log(&self, name: &str, lines: &[u8], mut expected: Option<Version>) -> Result<Option<Version>> {
-        let key = format!("{FOLDER}/{name}");
+        let key = self.key(name);
         for _ in 0..MAX_ATTEMPTS {
             if let Swap::Written(version) = self.bucket.swap_any_size(&key, expected.as_ref(), lines).await? {
                 return Ok(Some(version));
@@ -86,15 +111,29 @@ impl AuditMirror {
         let mut pairs = lines.split(is_end).zip(stored.split(is_end));
         let first_own = pairs.find(|(own, other)| own != other).map_or(lines, |(own, _)| own);
         let stem = name.trim_end_matches(EXTENSION);
-        let key = format!("{FOLDER}/{stem}.{}{BRANCH_EXTENSION}", &sha256(first_own)[..BRANCH_DIGITS]);
+        let key = self.key(&format!("{stem}.{}{BRANCH_EXTENSION}", &sha256(first_own)[..BRANCH_DIGITS]));
         self.bucket.upload(&key, lines).await
     }
 
     pub async fn fetch_all(&self) -> Result<()> {
+        self.fetch_each(self.bucket.list(&self.place).await?).await
+    }
+
+    /// Fetches the logs that were written within `reach`, and deletes those that nobody has written for `retention`.
+    pub async fn fetch_recent(&self, reach: Duration, retention: Duration) -> Result<()> {
+        let mut entries = self.bucket.list(&self.place).await?;
+        let now = self.bucket.now().await?;
+        for old in entries.iter().filter(|entry| entry.written < now - retention) {
+            self.bucket.delete(&self.key(&old.name)).await?;
+        }
+        entries.retain(|entry| entry.written > now - reach);
+        self.fetch_each(entries).await
+    }
+
+    async fn fetch_each(&self, mut changed: Vec<Entry>) -> Result<()> {
         let mut ledger = self.ledger().await?;
-        let mut changed = self.bucket.list(FOLDER).await?;
         for branch in changed.iter().filter(|entry| entry.name.ends_with(BRANCH_EXTENSION)) {
-            let branch = self.bucket.describe(&format!("{FOLDER}/{}", branch.name));
+            let branch = self.bucket.describe(&self.key(&branch.name));
             self.printer
                 .warn(format!("two machines went on with one session, and the calls of one are only in {branch}"));
         }
@@ -123,7 +162,7 @@ impl AuditMirror {
 
     /// This is `None` if the file has lines that the bucket lacks.
     async fn fetch_log(&self, name: &str) -> Result<Option<LogEntry>> {
-        let key = format!("{FOLDER}/{name}");
+        let key = self.key(name);
         let Some(stored) = self.bucket.read(&key, MAX_LOG_BYTES).await? else { return Ok(None) };
         let path = self.folder.join(name);
         let local = read_if_present(&path)?.unwrap_or_default();
@@ -140,9 +179,27 @@ impl AuditMirror {
         Ok(Some(LogEntry { local_bytes: stored.content.len() as u64, version: Some(stored.version) }))
     }
 
+    fn key(&self, name: &str) -> String {
+        format!("{}/{name}", self.place)
+    }
+
     async fn ledger(&self) -> Result<Ledger<Entries>> {
         Ledger::open(&self.folder.join("sent.json")).await
     }
+}
+
+fn places_below(state: &StateFolder, place: &str, depth: usize) -> Result<Vec<String>> {
+    if depth == 0 {
+        return Ok(vec![place.to_owned()]);
+    }
+    let mut places = Vec::new();
+    for entry in fs::read_dir(state.open(place)?)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            places.extend(places_below(state, &format!("{place}/{}", entry.file_name().display()), depth - 1)?);
+        }
+    }
+    Ok(places)
 }
 
 /// A name from the bucket becomes a path only if it is a session's id.

@@ -1,0 +1,172 @@
+//! Carries out a Job's order: waits for a place, books the money, fetches the files, and gives the agent its turn.
+
+use std::io::Seek;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use tempfile::TempDir;
+use tokio::task::block_in_place;
+use tokio_util::sync::CancellationToken;
+
+use super::patience;
+use super::registry::Registry;
+use crate::operator::approvals::Announcer;
+use crate::operator::commands::talk::{Mode, Talk, Terms, Verdict, stoppable};
+use crate::operator::runs::budget::Day;
+use crate::operator::runs::{
+    Brief, MAX_QUEUE_TIME, Order, Parcel, Recorder, RunJob, StoredHistory, Task, queue, repository,
+};
+use crate::operator::session::{
+    AgentChoice, PackedElsewhere, SessionKind, SessionOptions, SessionServices, SessionView,
+};
+use crate::operator::turn::{AnswerSchema, Ending};
+use crate::operator::ui::Failure;
+use crate::shared::signals::Signals;
+use crate::shared::text::duration;
+
+pub struct Attempt<'a> {
+    pub registry: &'a Registry<'a>,
+    pub job: &'a RunJob,
+    pub places: usize,
+    pub recorder: &'a Recorder,
+    pub cancel: &'a CancellationToken,
+}
+
+/// A run that a limit stops before it has started.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct OutOf(String);
+
+/// What the agent is given.
+#[derive(Default)]
+struct Materials {
+    brief: Brief,
+    packed_folder: Option<PackedElsewhere>,
+    folder: Option<PathBuf>,
+    input: Option<PathBuf>,
+}
+
+impl<'a> Attempt<'a> {
+    pub async fn run(&self, signals: &mut Signals) -> Verdict {
+        match self.try_to_run(signals).await {
+            Ok(verdict) => verdict,
+            Err(error) if error.is::<OutOf>() => Verdict::of_error(error, Ending::Limit),
+            Err(error) => Verdict::of_error(error, Ending::Failed),
+        }
+    }
+
+    async fn try_to_run(&self, signals: &mut Signals) -> Result<Verdict> {
+        let Registry { target, store, printer, .. } = self.registry;
+        let mut order = self.job.order()?;
+        let scratch = TempDir::new().context("make a folder for the run's files")?;
+        stoppable(signals, self.cancel, self.wait_for_place()).await?;
+        let materials = stoppable(signals, self.cancel, self.fetch_materials(&order, &scratch)).await?;
+        let Materials { brief: Brief { prompt, instructions, schema }, packed_folder, folder, input } = materials;
+        let schema = schema.as_deref().map(AnswerSchema::parse).transpose()?;
+        stoppable(signals, self.cancel, patience::for_brain(target, printer)).await?;
+        let history = stoppable(signals, self.cancel, self.fetch_history(&order)).await?;
+        let day = stoppable(signals, self.cancel, self.book_money(&mut order)).await?;
+        stoppable(signals, self.cancel, self.put_start_on_record(&prompt)).await?;
+
+        let options = SessionOptions {
+            folder: folder.as_deref(),
+            input: input.as_deref(),
+            packed_folder,
+            role: Some(order.role),
+            agent: order.agent.map(|name| AgentChoice { name, usual_role: order.role }),
+            ..SessionOptions::new(SessionKind::Unattended(self.job.id.session()))
+        };
+        let view = SessionView::new(printer);
+        let services = SessionServices {
+            checkpoint_interval: order.checkpoint_interval,
+            queue_time: Some(MAX_QUEUE_TIME),
+            ..store.services(target, &view)?
+        };
+        let talk = Talk {
+            mode: Mode::OneTurn { prompt },
+            terms: Terms { limits: order.limits, instructions, schema },
+            needs_own_sandbox: true,
+            history,
+            cancel: self.cancel.clone(),
+            recorder: self.recorder,
+            printer,
+        };
+        let verdict = Box::pin(talk.run(options, services, Announcer::new(target, printer)?, signals)).await;
+        if let Some(day) = day {
+            self.correct_booking(&day).await;
+        }
+        Ok(verdict)
+    }
+
+    async fn wait_for_place(&self) -> Result<()> {
+        if queue::wait_for_place(&self.registry.jobs()?, self.job, self.places, self.registry.printer).await? {
+            return Ok(());
+        }
+        Err(OutOf(format!("it was still queued after {}", duration(MAX_QUEUE_TIME.as_secs().cast_signed()))).into())
+    }
+
+    async fn fetch_materials(&self, order: &Order, scratch: &TempDir) -> Result<Materials> {
+        match &order.task {
+            Task::Schedule { name, prompt, repository, .. } => {
+                let brief = Brief { prompt: self.job.prompt_with_input(prompt), ..Brief::default() };
+                let Some(repository) = repository else { return Ok(Materials { brief, ..Materials::default() }) };
+                // A change set shows the name of its folder.
+                let folder = scratch.path().join(name.to_string());
+                std::fs::create_dir(&folder)?;
+                let commit = repository::clone(repository, &folder).await?;
+                self.registry.printer.done(format!("cloned {} at {commit}", repository.url));
+                self.recorder.update(|record| record.commit = Some(commit));
+                Ok(Materials { brief, folder: Some(folder), ..Materials::default() })
+            }
+            Task::Parcel { digest } => {
+                let place = self.registry.parcel(&self.job.id)?;
+                let parcel = patience::with_store(self.registry.printer, async || place.fetch(digest).await).await?;
+                let Parcel { brief, workspace, input } = parcel;
+                let mut materials = Materials { brief, packed_folder: workspace, ..Materials::default() };
+                if let Some(mut input) = input {
+                    input.archive.rewind()?;
+                    block_in_place(|| tar::Archive::new(input.archive).unpack(scratch)).context("unpack the input")?;
+                    materials.input = Some(scratch.path().to_owned());
+                }
+                Ok(materials)
+            }
+        }
+    }
+
+    async fn fetch_history(&self, order: &Order) -> Result<Option<StoredHistory>> {
+        let Registry { store, install, printer, .. } = self.registry;
+        let Some(name) = &order.history else { return Ok(None) };
+        let fetch = async || StoredHistory::fetch(store, install, name.clone(), &self.job.id).await;
+        patience::with_store(printer, fetch).await.map(Some)
+    }
+
+    /// Lowers the run's budget to what is left of the day's, if its schedule has one.
+    async fn book_money(&self, order: &mut Order) -> Result<Option<Day<'a>>> {
+        let Task::Schedule { name, daily_budget: Some(budget), .. } = &order.task else { return Ok(None) };
+        let day = Day::at(Timestamp::now(), budget, *name, &self.registry.install, self.registry.bucket()?)?;
+        let wanted = order.limits.max_budget_usd.unwrap_or(budget.usd);
+        let booked = patience::with_store(self.registry.printer, async || day.book(&self.job.id, wanted).await).await?;
+        let used_up = || OutOf(format!("schedule {name} has used up its ${} for today", budget.usd));
+        order.limits.max_budget_usd = Some(booked.ok_or_else(used_up)?);
+        Ok(Some(day))
+    }
+
+    /// The store must have this before anything is done, or a later pod could do it again.
+    async fn put_start_on_record(&self, prompt: &str) -> Result<()> {
+        let Registry { store, printer, .. } = self.registry;
+        self.recorder.try_update(|record| {
+            record.started = Some(Timestamp::now());
+            record.set_prompt(prompt);
+        })?;
+        patience::with_store(printer, async || store.send_all().await).await
+    }
+
+    async fn correct_booking(&self, day: &Day<'_>) {
+        let Some(spent) = self.recorder.record().cost_usd else { return };
+        if let Err(error) = day.correct(&self.job.id, spent).await {
+            let consequence = error.context("the day's budget counts all that this run was allowed");
+            self.registry.printer.warn(Failure::of(&consequence).message);
+        }
+    }
+}

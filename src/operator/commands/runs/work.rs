@@ -1,0 +1,158 @@
+//! `bh runs work`: the process in the pod of a run's Job.
+//!
+//! It exits with 0 once the record is in the store, however the run has gone. After any other end, Kubernetes starts
+//! another pod, which takes up a run that had not started, and settles one that had.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use k8s_openapi::api::batch::v1::Job;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::attempt::Attempt;
+use super::patience;
+use super::registry::Registry;
+use super::settle::settle;
+use crate::operator::commands::context::Context;
+use crate::operator::commands::talk::Verdict;
+use crate::operator::runs::{Jobs, Recorder, RunJob, RunRecord, Task, output};
+use crate::operator::store::Store;
+use crate::operator::target::{Target, pods};
+use crate::operator::turn::Ending;
+use crate::operator::ui::Failure;
+use crate::shared::kube::{Object, Select};
+use crate::shared::names;
+use crate::shared::signals::Signals;
+
+/// A pod that is being ended has two minutes. One that stays for longer is on a node that has died.
+const EARLIER_POD_PATIENCE: Duration = Duration::from_secs(150);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const WATCH_TIME: Duration = Duration::from_secs(3600);
+
+#[derive(clap::Args)]
+pub struct Work {
+    #[arg(long)]
+    job: String,
+    #[arg(long)]
+    pod: String,
+    /// How many runs may work at once
+    #[arg(long)]
+    places: usize,
+}
+
+impl Work {
+    pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<()> {
+        let printer = &context.printer;
+        let target = Target::in_cluster(context.settings()?)?;
+        let jobs = Jobs::of(&target)?;
+        let job = signals.interrupt(jobs.get(&self.job)).await?.context("this pod's Job is gone, or has no order")?;
+        let last_words = signals.interrupt(self.wait_for_earlier_pods(&jobs)).await?;
+
+        let open = async || {
+            let store = Store::open(target.settings.store.as_ref(), printer).await?;
+            let registry = Registry::open(&target, &store, printer)?;
+            let stored = registry.records.read(&job.id).await?;
+            output::keep(&store, &registry.install, &job.id, printer).await?;
+            Ok((store, stored))
+        };
+        let (store, stored) = signals.interrupt(patience::with_store(printer, open)).await?;
+        store.keep_sending();
+        let registry = Registry::open(&target, &store, printer)?;
+
+        let worked = match stored {
+            Some(record) if record.started.is_some() || record.outcome.is_some() => {
+                signals.interrupt(take_over(&registry, record, &last_words)).await
+            }
+            stored => self.carry_out(&registry, &job, stored.unwrap_or_else(|| job.record()), signals).await,
+        };
+        // This pod's disk has the only copy of what is unsent, so no signal ends the attempt.
+        patience::with_store(printer, async || store.send_all().await).await?;
+        worked
+    }
+
+    /// Returns how the last of them ended, as far as that is known.
+    async fn wait_for_earlier_pods(&self, jobs: &Jobs<'_>) -> Result<String> {
+        let deadline = Instant::now() + EARLIER_POD_PATIENCE;
+        loop {
+            let mut others = jobs.pods(&self.job).await?;
+            others.retain(|pod| pod.name() != self.pod);
+            if others.iter().all(pods::has_ended) || Instant::now() >= deadline {
+                let last = others.iter().max_by_key(|pod| pod.created());
+                return Ok(last.map_or("it is gone".to_owned(), pods::how_it_ended));
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn carry_out(
+        &self,
+        registry: &Registry<'_>,
+        job: &RunJob,
+        record: RunRecord,
+        signals: &mut Signals,
+    ) -> Result<()> {
+        let printer = registry.printer;
+        let jobs = registry.jobs()?;
+        let recorder = Recorder::new(registry.records.clone(), record, printer);
+        recorder.try_update(|_| {})?;
+        let cancel = CancellationToken::new();
+        let attempt = Attempt { registry, job, places: self.places, recorder: &recorder, cancel: &cancel };
+        let mut verdict = tokio::select! {
+            verdict = Box::pin(attempt.run(signals)) => verdict,
+            never = watch_for_cancellation(&jobs, job, &cancel) => match never {},
+        };
+
+        if verdict.ending == Ending::Cancelled {
+            verdict = why_it_was_stopped(&jobs, job).await;
+            // The next pod can take up a run that has done nothing yet.
+            if verdict.ending == Ending::Crashed && recorder.record().started.is_none() {
+                return verdict.outcome;
+            }
+        }
+        if let Err(error) = &verdict.outcome {
+            printer.failure(&Failure::of(error));
+        }
+        if job.order().is_ok_and(|order| matches!(order.task, Task::Parcel { .. }))
+            && let Err(error) = registry.parcel(&job.id)?.delete().await
+        {
+            printer.warn(Failure::of(&error.context("the folders stay in the store until `bh runs prune`")).message);
+        }
+        verdict.put_on_record(&recorder);
+        Ok(())
+    }
+}
+
+async fn take_over(registry: &Registry<'_>, mut record: RunRecord, last_words: &str) -> Result<()> {
+    if record.started.is_some()
+        && let Err(error) = patience::for_brain(registry.target, registry.printer).await
+    {
+        registry.printer.warn(error);
+    }
+    settle(registry, &mut record, Ending::Crashed, &format!("its pod has died: {last_words}")).await
+}
+
+async fn watch_for_cancellation(jobs: &Jobs<'_>, own: &RunJob, cancel: &CancellationToken) -> Infallible {
+    let is_asked =
+        |found: &[Job]| found.iter().find_map(|job| job.annotation(names::CANCELLED_BY_ANNOTATION).map(drop));
+    while !matches!(jobs.api().wait(Select::Name(own.name()), WATCH_TIME, is_asked).await, Ok(Some(()))) {
+        sleep(POLL_INTERVAL).await;
+    }
+    cancel.cancel();
+    std::future::pending().await
+}
+
+/// The same signal comes for an eviction as for a Job that somebody has deleted.
+async fn why_it_was_stopped(jobs: &Jobs<'_>, own: &RunJob) -> Verdict {
+    let verdict = |ending, reason: &str| Verdict { ending, outcome: Err(Failure::failed(reason).into()) };
+    // Without an answer, the Job counts as unchanged.
+    let current = jobs.get(own.name()).await.unwrap_or_else(|_| Some(own.clone()));
+    let Some(current) = current.filter(|current| !current.job.is_terminating()) else {
+        return verdict(Ending::Cancelled, "its Job was deleted");
+    };
+    match current.cancelled_by() {
+        Some(caller) => verdict(Ending::Cancelled, &format!("{caller} has cancelled it")),
+        None => verdict(Ending::Crashed, "its pod was evicted or deleted"),
+    }
+}

@@ -1,0 +1,144 @@
+//! What is kept of one run. The fields are a stored format, and part of `--output json`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::id::RunId;
+use crate::operator::changes::ChangeSetId;
+use crate::operator::settings::ScheduleName;
+use crate::operator::turn::{Ending, TurnReport};
+use crate::shared::agents::AgentName;
+use crate::shared::ids::{HistoryName, SessionId};
+use crate::shared::link::agent::Tokens;
+use crate::shared::role::RoleName;
+use crate::shared::text::{join, shorten};
+
+pub const FORMAT: u32 = 1;
+/// An attended run writes its record this often, since nothing else shows that it is alive.
+pub const HEARTBEAT: Duration = Duration::from_secs(30);
+const MISSED_HEARTBEATS: u32 = 4;
+/// A list reads many records, so each text in one has a limit.
+const MAX_TEXT_CHARS: usize = 32_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub format: u32,
+    pub revision: u64,
+    pub id: RunId,
+    /// A person, as the cluster has named them to their `bh`, or a schedule.
+    pub caller: String,
+    pub schedule: Option<ScheduleName>,
+    /// An attended run has no Job.
+    pub job: Option<String>,
+    pub session: Option<SessionId>,
+    /// A chat has no prompt, and what is typed in one is not kept here.
+    pub prompt: Option<String>,
+    pub role: RoleName,
+    pub agent: Option<AgentName>,
+    pub history: Option<HistoryName>,
+    /// The commit that a schedule's repository was at.
+    pub commit: Option<String>,
+    /// From then on the run may have done something, so it is never started again.
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+    pub written: Timestamp,
+    pub outcome: Option<Ending>,
+    /// Why the run has not succeeded.
+    pub reason: Option<String>,
+    pub answer: Option<String>,
+    /// The rules that have denied a tool call.
+    pub denied_by: BTreeSet<String>,
+    pub tokens: Tokens,
+    /// This is `None` if the agent has not said, as after a crash.
+    pub cost_usd: Option<f64>,
+    pub change_set: Option<ChangeSetId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&'static str")]
+pub enum Status {
+    Queued,
+    Running,
+    /// An attended run has gone silent, as when its `bh` is killed. Nobody has seen how it ended.
+    Lost,
+    Ended(Ending),
+}
+
+impl From<Status> for &str {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Queued => "queued",
+            Status::Running => "running",
+            Status::Lost => "lost",
+            Status::Ended(ending) => ending.as_str(),
+        }
+    }
+}
+
+impl RunRecord {
+    pub fn new(id: RunId, caller: String) -> Self {
+        Self {
+            format: FORMAT,
+            revision: 0,
+            written: id.time(),
+            id,
+            caller,
+            schedule: None,
+            job: None,
+            session: None,
+            prompt: None,
+            role: RoleName::DEFAULT,
+            agent: None,
+            history: None,
+            commit: None,
+            started: None,
+            ended: None,
+            outcome: None,
+            reason: None,
+            answer: None,
+            denied_by: BTreeSet::new(),
+            tokens: Tokens::default(),
+            cost_usd: None,
+            change_set: None,
+        }
+    }
+
+    pub fn status(&self, now: Timestamp) -> Status {
+        match self.outcome {
+            Some(ending) => Status::Ended(ending),
+            None if self.job.is_none() && now - HEARTBEAT * MISSED_HEARTBEATS > self.written => Status::Lost,
+            None if self.started.is_some() => Status::Running,
+            None => Status::Queued,
+        }
+    }
+
+    pub fn set_prompt(&mut self, prompt: &str) {
+        self.prompt = Some(shorten(prompt, MAX_TEXT_CHARS));
+    }
+
+    pub fn add_turn(&mut self, report: &TurnReport) {
+        self.tokens += report.tokens;
+        if let Some(cost) = report.cost {
+            *self.cost_usd.get_or_insert_default() += cost.usd();
+        }
+        if self.prompt.is_some() {
+            let answer = report.outcome.as_ref().ok().or(report.unfit_answer.as_ref());
+            self.answer = answer.map(|answer| shorten(answer, MAX_TEXT_CHARS));
+        }
+    }
+
+    /// An agent that was denied a call ends its turn as usual, but may not have done what it was asked.
+    pub fn end(&mut self, ending: Ending, reason: Option<&str>) {
+        self.ended = Some(Timestamp::now());
+        if ending == Ending::Succeeded && !self.denied_by.is_empty() {
+            self.outcome = Some(Ending::Refused);
+            self.reason = Some(format!("a call was denied by: {}", join(&self.denied_by)));
+        } else {
+            self.outcome = Some(ending);
+            self.reason = reason.map(|reason| shorten(reason, MAX_TEXT_CHARS));
+        }
+    }
+}

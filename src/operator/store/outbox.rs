@@ -1,0 +1,91 @@
+//! Small documents on their way to the bucket. Each waits in a file of the working copy until it has arrived.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::bucket::{Bucket, Swap};
+use crate::operator::folders::{self, StateFolder, read_if_present, remove_if_present};
+use crate::shared::random::random_hex;
+
+pub const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
+const EXTENSION: &str = "json";
+const MAX_ATTEMPTS: usize = 4;
+
+#[derive(Clone)]
+pub struct Outbox {
+    bucket: Bucket,
+    folder: PathBuf,
+}
+
+/// One revision of a document.
+#[derive(Serialize, Deserialize)]
+pub struct Unsent {
+    key: String,
+    revision: u64,
+    json: String,
+    #[serde(skip)]
+    file: PathBuf,
+}
+
+/// The field that every such document has. A document is never replaced by an earlier revision.
+#[derive(Deserialize)]
+struct Revised {
+    revision: u64,
+}
+
+impl Outbox {
+    pub fn open(bucket: &Bucket, state: &StateFolder) -> Result<Self> {
+        Ok(Self { bucket: bucket.clone(), folder: state.open("outbox")? })
+    }
+
+    pub fn add(&self, key: String, json: String) -> Result<()> {
+        let Revised { revision } = serde_json::from_str(&json)?;
+        let file = self.folder.join(format!("{}.{EXTENSION}", random_hex::<8>()));
+        folders::write_json(&file, &Unsent { key, revision, json, file: PathBuf::new() })
+    }
+
+    /// What waits now, with the latest revisions first.
+    pub fn unsent(&self) -> Result<Vec<Unsent>> {
+        let mut all = Vec::new();
+        for entry in fs::read_dir(&self.folder)? {
+            let file = entry?.path();
+            // Another process may have sent it meanwhile.
+            if file.extension().is_some_and(|extension| extension == EXTENSION)
+                && let Some(content) = read_if_present(&file)?
+            {
+                all.push(Unsent { file, ..serde_json::from_slice(&content)? });
+            }
+        }
+        all.sort_by_key(|unsent| std::cmp::Reverse(unsent.revision));
+        Ok(all)
+    }
+
+    pub async fn send(&self, all: Vec<Unsent>) -> Result<()> {
+        for revisions in all.iter().into_group_map_by(|unsent| &unsent.key).into_values() {
+            self.send_unless_outdated(revisions[0]).await?;
+            for sent in revisions {
+                remove_if_present(&sent.file)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_unless_outdated(&self, Unsent { key, revision, json, .. }: &Unsent) -> Result<()> {
+        for _ in 0..MAX_ATTEMPTS {
+            let stored = self.bucket.read(key, MAX_DOCUMENT_BYTES).await?;
+            let theirs = stored.as_ref().and_then(|stored| serde_json::from_slice::<Revised>(&stored.content).ok());
+            if theirs.is_some_and(|theirs| theirs.revision > *revision) {
+                return Ok(());
+            }
+            let expected = stored.as_ref().map(|stored| &stored.version);
+            if let Swap::Written(_) = self.bucket.swap(key, expected, json.clone().into()).await? {
+                return Ok(());
+            }
+        }
+        bail!("{} keeps changing", self.bucket.describe(key))
+    }
+}

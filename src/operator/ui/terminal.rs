@@ -1,0 +1,24 @@
+//! Reads a line from the terminal in a way that can be given up. A thread that waits in a read would keep the next line.
+
+use std::io::{self, stdin};
+use std::time::Duration;
+
+use rustix::io::{ioctl_fionread, read};
+use rustix::termios::{QueueSelector, tcflush};
+use tokio::time::sleep;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub fn drop_what_was_typed() -> io::Result<()> {
+    Ok(tcflush(stdin(), QueueSelector::IFlush)?)
+}
+
+/// A terminal hands over a whole line at a time.
+pub async fn read_line() -> io::Result<String> {
+    while ioctl_fionread(stdin())? == 0 {
+        sleep(POLL_INTERVAL).await;
+    }
+    let mut line = [0; 4096];
+    let length = read(stdin(), &mut line)?;
+    Ok(String::from_utf8_lossy(&line[..length]).into_owned())
+}

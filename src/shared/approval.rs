@@ -1,0 +1,52 @@
+//! A call that waits for a person, and that person's answer.
+//!
+//! An answer travels as an annotation of the brain's pod, which the kubelet mounts read-only. To give one thus takes the
+//! right to patch that pod, which neither the brain nor a run has, and which `exec` in the brain does not bring.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::ids::SessionId;
+use super::role::RoleName;
+
+/// The fields are part of `--output json`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalRequest {
+    /// The call has this id in the audit log too.
+    pub id: String,
+    /// This covers the id and all that the call would send, so an answer fits no other call.
+    pub digest: String,
+    pub session: SessionId,
+    pub role: RoleName,
+    pub tool: String,
+    /// What the policy has seen of the call. Its fields differ from tool to tool.
+    pub input: Value,
+    /// The request line and the headers, if the call is an HTTP request.
+    pub head: String,
+    /// The start of the body, or of the file that the call writes.
+    pub body: String,
+    pub body_bytes: usize,
+    pub is_body_cut: bool,
+    pub rule: String,
+    /// The rule's `@description`.
+    pub reason: String,
+    pub expires: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub digest: String,
+    pub is_allowed: bool,
+    pub approver: String,
+    /// The call has stopped waiting by then, so the answer can be removed.
+    pub expires: Timestamp,
+}
+
+/// What `bh pod approvals` prints.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ApprovalList {
+    pub waiting: Vec<ApprovalRequest>,
+    /// The digests of the calls that have lately taken an answer.
+    pub answered: Vec<String>,
+}
