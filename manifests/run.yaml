@@ -15,7 +15,6 @@ spec:
       # A later pod never repeats a turn. It collects the work of the one that died, and puts that on record.
       backoffLimit: 3
       activeDeadlineSeconds: ${deadline_seconds}
-      ttlSecondsAfterFinished: 86400
       template:
         metadata:
           labels: ${pod_labels}
@@ -64,8 +63,6 @@ spec:
                   valueFrom: { fieldRef: { fieldPath: metadata.name } }
                 - { name: HOME, value: /tmp }
                 - { name: PLATFORM, value: kubernetes }
-                # The sandbox of a pod that has died waits this long for the next one.
-                - { name: SESSION_TTL, value: 20m }
                 # Without credentials of its own, a run must not fall back on the node's role.
                 - { name: AWS_EC2_METADATA_DISABLED, value: "true" }
                 - ${environment}

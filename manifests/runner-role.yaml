@@ -1,6 +1,6 @@
-# All that a run may do. It reads no Secret, creates nothing, and cannot patch the brain's pod, which is how people approve.
+# All that a run may do. It cannot patch the brain's pod, which is how people approve.
 rules:
-  # It finds the brain, and opens its link.
+  # It finds the brain, and opens its link. RBAC cannot limit this to one pod or to one command.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use super::gate::Approvals;
@@ -41,6 +42,9 @@ async fn dispatch(command: PodCommand) -> Result<()> {
         PodCommand::Pod(InternalCommand::Facts) => print_json(&readings::facts()?)?,
         PodCommand::Pod(InternalCommand::Audit) => Journal::in_pod().print(&mut BufWriter::new(stdout()))?,
         PodCommand::Pod(InternalCommand::Approvals) => print_json(&Approvals::in_pod().list()?)?,
+        PodCommand::Pod(InternalCommand::ApprovalBody { digest }) => {
+            print_json(&BASE64_STANDARD.encode(Approvals::in_pod().body(&digest)?))?
+        }
         PodCommand::Pod(InternalCommand::Gateway { claim }) => gateway::serve_for_command(claim).await?,
         PodCommand::Pod(InternalCommand::Agent) => sandboxed_agent::host_turn().await?,
         PodCommand::Pod(InternalCommand::AgentTrial(options)) => print_json(&sandboxed_agent::trial(options).await?)?,

@@ -54,6 +54,8 @@ pub enum InternalCommand {
     Audit,
     /// Prints the calls that wait for approval
     Approvals,
+    /// Prints the body of such a call, in Base64
+    ApprovalBody { digest: String },
     /// Serves the gateway in a sandbox until stdin ends. Prints the variables for a command, and then the denials
     Gateway { claim: ClaimName },
     /// Runs the turn on stdin with an agent in its sandbox, and prints the events

@@ -18,6 +18,7 @@ pub struct Signals {
     /// `None` when hang-ups stay ignored.
     hangup: Option<Signal>,
     must_exit: bool,
+    are_ignored: bool,
 }
 
 impl Signals {
@@ -34,11 +35,14 @@ impl Signals {
     fn with_hangup(hangup: Option<Signal>) -> Result<Self> {
         let ctrl_c = listen_for(SignalKind::interrupt())?;
         let terminate = listen_for(SignalKind::terminate())?;
-        Ok(Self { ctrl_c, terminate, hangup, must_exit: false })
+        Ok(Self { ctrl_c, terminate, hangup, must_exit: false, are_ignored: false })
     }
 
     /// Waits for the next signal.
     pub async fn next(&mut self) {
+        if self.are_ignored {
+            return std::future::pending().await;
+        }
         tokio::select! {
             biased;
             _ = self.ctrl_c.recv() => {}
@@ -50,6 +54,11 @@ impl Signals {
     /// Drops a waiting Ctrl-C. One that was pressed while something was stopping must not cancel what comes next.
     pub fn forget_ctrl_c(&mut self) {
         self.ctrl_c.recv().now_or_never();
+    }
+
+    /// From here on, only SIGKILL stops the work.
+    pub fn ignore(&mut self) {
+        self.are_ignored = true;
     }
 
     /// Whether a signal other than Ctrl-C came, after which nobody is there to answer a question.

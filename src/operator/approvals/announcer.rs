@@ -1,7 +1,7 @@
 //! Follows a session's audit lines, and brings each call that waits for approval before a person.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -14,10 +14,11 @@ use super::webhook;
 use crate::operator::audit::subject;
 use crate::operator::session::SessionServices;
 use crate::operator::target::Target;
-use crate::operator::ui::{Event, Failure, Printer};
-use crate::shared::audit::{AuditRecord, Decision, RecordKind};
+use crate::operator::ui::{Event, Failure, Printer, terminal};
+use crate::shared::audit::{Approval, AuditRecord, Decision, RecordKind};
 use crate::shared::text::one_line;
 
+#[derive(Clone)]
 pub struct Announcer {
     desk: Desk,
     namespace: String,
@@ -26,7 +27,7 @@ pub struct Announcer {
     terminal: Option<Arc<tokio::sync::Mutex<()>>>,
     printer: Printer,
     /// To drop a call's guard is to take back the question about it.
-    waiting: Mutex<HashMap<String, DropGuard>>,
+    waiting: Arc<Mutex<HashMap<String, DropGuard>>>,
 }
 
 impl Announcer {
@@ -37,7 +38,7 @@ impl Announcer {
             webhook: target.settings.approval_webhook.clone(),
             terminal: None,
             printer: printer.clone(),
-            waiting: Mutex::default(),
+            waiting: Arc::default(),
         })
     }
 
@@ -48,18 +49,28 @@ impl Announcer {
     }
 
     /// From here on, this hears of each of the session's calls.
-    pub fn follow(self, services: &mut SessionServices) {
+    pub fn follow(&self, services: &mut SessionServices) {
+        let announcer = self.clone();
         services.watch_audit(move |line| {
-            self.observe(&line.record);
+            announcer.observe(&line.record);
             Ok(())
         });
+    }
+
+    /// A call that was killed with its turn leaves no line to say that it no longer waits.
+    pub fn withdraw_questions(&self) {
+        self.waiting().clear();
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, HashMap<String, DropGuard>> {
+        self.waiting.lock().expect("nothing panics while it announces a call")
     }
 
     fn observe(&self, record: &AuditRecord) {
         if record.event != RecordKind::Decision {
             return;
         }
-        let mut waiting = self.waiting.lock().expect("nothing panics while it announces a call");
+        let mut waiting = self.waiting();
         if record.decision == Decision::Wait {
             waiting.insert(record.call.clone(), self.announce(record));
         } else if waiting.remove(&record.call).is_some() {
@@ -80,8 +91,8 @@ impl Announcer {
             self.in_background(async move { webhook::announce(&url, &namespace, &record).await });
         }
         let has_ended = CancellationToken::new();
-        if let Some(terminal) = self.terminal.clone() {
-            let question = Question { id: id.clone(), desk: self.desk.clone(), printer: self.printer.clone() };
+        if let Some(terminal) = self.terminal.clone().filter(|_| terminal::is_in_foreground()) {
+            let question = Question { id: id.clone(), call, desk: self.desk.clone(), printer: self.printer.clone() };
             let has_ended = has_ended.clone();
             self.in_background(async move {
                 let asking = async { question.ask(terminal.lock().await).await };
@@ -104,6 +115,8 @@ impl Announcer {
 
 struct Question {
     id: String,
+    /// The question repeats this, since a long body may have pushed it off the screen.
+    call: String,
     desk: Desk,
     printer: Printer,
 }
@@ -113,17 +126,15 @@ impl Question {
         let waiting = self.desk.waiting().await?;
         let Some(request) = waiting.iter().find(|request| request.id == self.id) else { return Ok(()) };
         self.printer.note(describe(request, Timestamp::now()));
-        let is_allowed = self.printer.confirm_meanwhile(&format!("Allow call {}?", self.id)).await?;
+        let is_allowed = self.printer.confirm_meanwhile(&format!("Allow {}?", self.call)).await?;
         self.desk.answer(request, if is_allowed { Verdict::Allowed } else { Verdict::Denied }).await.map(drop)
     }
 }
 
 fn ending(record: &AuditRecord) -> String {
-    let id = &record.call;
-    match record.approval.as_ref().and_then(|approval| approval.approver.as_ref()) {
-        Some(approver) if record.decision == Decision::Allow => format!("{approver} has allowed call {id}"),
-        Some(approver) if record.error.is_some() => format!("{approver} has denied call {id}"),
-        Some(approver) => format!("{approver} has allowed call {id}, but the rule {} now denies it", record.rule),
-        None => format!("call {id} no longer waits, and did not run"),
+    let fate = if record.decision == Decision::Allow { "runs" } else { "does not run" };
+    match record.approval.as_ref().and_then(Approval::answer) {
+        Some(answer) => format!("call {} was {answer}, and {fate}", record.call),
+        None => format!("call {} has had no answer, and {fate}", record.call),
     }
 }

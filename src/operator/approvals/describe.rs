@@ -18,11 +18,15 @@ pub fn describe(request: &ApprovalRequest, now: Timestamp) -> String {
     if request.head.is_empty() {
         lines.extend(fields(&request.input).map(|(name, value)| quoted(name, &value)));
     } else {
-        lines.push(quoted("request", &request.head));
+        lines.push(quoted("call", &request.head));
     }
     if request.body_bytes > 0 {
-        let cut = if request.is_body_cut { ", of which only the start is shown" } else { "" };
-        lines.push(quoted(&format!("body ({}{cut})", count(request.body_bytes, "byte")), &request.body));
+        lines.push(quoted(&format!("body ({})", count(request.body_bytes, "byte")), &request.body));
+    }
+    if !request.shows_whole_body() {
+        lines.push(format!(
+            "  THIS IS NOT THE EXACT BODY, which is long or not text; `bh approvals body {id}` prints it"
+        ));
     }
     lines.join("\n")
 }
@@ -59,7 +63,7 @@ mod tests {
             head: String::new(),
             body: "one\nffffff  file_exists\u{200d}".into(),
             body_bytes: 70000,
-            is_body_cut: true,
+            body_sha256: String::new(),
             rule: "ask".into(),
             reason: String::new(),
             expires: now + std::time::Duration::from_secs(120),
@@ -71,9 +75,10 @@ mod tests {
           | a\u{1b}[2K\rb
           bytes:
           | 70000
-          body (70000 bytes, of which only the start is shown):
+          body (70000 bytes):
           | one
           | ffffff  file_exists\u{200d}
+          THIS IS NOT THE EXACT BODY, which is long or not text; `bh approvals body 0a1b2c` prints it
         ");
     }
 }

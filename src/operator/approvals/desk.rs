@@ -2,23 +2,26 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::operator::target::exec::{Container, ExecError};
+use crate::operator::target::exec::Container;
 use crate::operator::target::{Target, brain_pod, caller};
 use crate::operator::ui::Failure;
 use crate::shared::approval::{Answer, ApprovalList, ApprovalRequest};
+use crate::shared::digest::sha256;
 use crate::shared::kube::{Kube, KubeError, Object};
 use crate::shared::names;
 
 /// Each waiting call may show 64 KiB of its body and 256 KiB of its input.
-const MAX_LIST_BYTES: u64 = 64 << 20;
+const MAX_ANSWER_BYTES: u64 = 64 << 20;
 const MAX_CONFLICTS: usize = 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
 /// The brain's clock decides when a call stops waiting, and this machine's may be ahead.
@@ -45,7 +48,23 @@ impl Desk {
     }
 
     pub async fn waiting(&self) -> Result<Vec<ApprovalRequest>> {
-        Ok(self.list(&self.brain().await?).await?.waiting)
+        let waiting = self.list(&self.brain().await?).await?.waiting;
+        // An answer names only the digest, which must therefore be that of what the person sees.
+        for request in &waiting {
+            ensure!(
+                request.digest == request.digest_of_call(),
+                "the brain's account of call {} is altered",
+                request.id
+            );
+        }
+        Ok(waiting)
+    }
+
+    pub async fn whole_body(&self, request: &ApprovalRequest) -> Result<Vec<u8>> {
+        let encoded: String = self.ask(&self.brain().await?, &["bh", "pod", "approval-body", &request.digest]).await?;
+        let body = BASE64_STANDARD.decode(encoded)?;
+        ensure!(sha256(&body) == request.body_sha256, "the brain's copy of the body is altered");
+        Ok(body)
     }
 
     /// Returns the approver's name, once the call is seen to have taken the answer.
@@ -91,7 +110,7 @@ impl Desk {
             // The call may have taken the answer between the brain's two looks.
             let has_gone = !list.waiting.iter().any(|waiting| waiting.digest == request.digest);
             if has_gone && !self.list(brain).await.with_context(unseen)?.answered.contains(&request.digest) {
-                bail!(Failure::failed(format!("call {id} stopped waiting before the answer came, and did not run")));
+                bail!(anyhow::anyhow!("it has stopped waiting").context(unseen()));
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -99,14 +118,15 @@ impl Desk {
     }
 
     async fn list(&self, brain: &Pod) -> Result<ApprovalList> {
+        self.ask(brain, &["bh", "pod", "approvals"]).await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, brain: &Pod, command: &[&str]) -> Result<T> {
         let container = Container::new(&self.kube, brain, names::BRAIN);
-        match container.output_up_to(MAX_LIST_BYTES, &["bh", "pod", "approvals"], self.kube.timeout()).await {
-            Ok(list) => serde_json::from_str(&list).context("read the brain's list of approvals"),
-            Err(error @ ExecError::Failed { .. }) => {
-                Err(error).context(Failure::failed("the brain's bh may be too old for approvals").hint("bh setup"))
-            }
-            Err(error) => Err(error).context(Failure::undetermined("ask the brain for the calls that wait")),
-        }
+        let unasked =
+            Failure::undetermined("ask the brain about the calls that wait").hint("if its bh is old, bh setup");
+        let answer = container.output_up_to(MAX_ANSWER_BYTES, command, self.kube.timeout()).await.context(unasked)?;
+        serde_json::from_str(&answer).context("read the brain's answer")
     }
 
     async fn brain(&self) -> Result<Pod> {

@@ -34,8 +34,8 @@ fn grounds(record: &AuditRecord) -> String {
         text += &format!(" by {caller}");
     }
     if let Some(approval) = &record.approval {
-        text += &match &approval.approver {
-            Some(approver) => format!(", approval {} answered by {approver}", record.call),
+        text += &match approval.answer() {
+            Some(answer) => format!(", approval {}: {answer}", record.call),
             None => format!(", approval {}", record.call),
         };
     }

@@ -121,8 +121,11 @@ fn decide_again(engine: &mut Engine, record: AuditRecord) -> ReplayedCall {
     let micros = started.elapsed().as_micros();
     let decision = match ruling.approval_wait {
         // The person who was asked then would answer the same.
-        Some(_) if record.approval.is_some() => record.decision,
-        Some(_) => Decision::Wait,
+        Some(_) => match &record.approval {
+            Some(approval) if approval.is_allowed == Some(true) => Decision::Allow,
+            Some(_) => Decision::Deny,
+            None => Decision::Wait,
+        },
         None if ruling.allowed => Decision::Allow,
         None => Decision::Deny,
     };

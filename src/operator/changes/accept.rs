@@ -8,11 +8,10 @@ use serde::Serialize;
 
 use super::apply::{apply, refusal};
 use super::branch::NewBranch;
-use super::interactive;
-use super::paths;
 use super::plan::{ApplyPlan, Listing};
 use super::selection::Selection;
 use super::set::{ChangeSet, Untaken, summarise};
+use super::{interactive, paths};
 use crate::operator::folders;
 use crate::operator::ui::{Failure, Printer};
 

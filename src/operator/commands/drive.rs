@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
-use tokio_util::sync::CancellationToken;
 
 use super::arguments::{WorkspaceArguments, parse_duration};
 use super::context::Context;
 use super::prompt;
 use super::runs::{Detachment, caller_of};
-use super::talk::{Mode, Talk, Terms, Verdict};
+use super::talk::{Conclusion, Mode, Talk, Terms};
 use crate::operator::approvals::Announcer;
 use crate::operator::runs::{Recorder, Records, RunId, RunRecord, StoredHistory};
 use crate::operator::session::{AgentChoice, InstallFolder, SessionKind, SessionOptions, SessionView, TurnLimits};
@@ -98,6 +97,7 @@ impl Drive {
         signals: &mut Signals,
         printer: &Printer,
     ) -> Result<()> {
+        let announcer = Announcer::new(target, printer)?.asking();
         let recorder = signals.interrupt(self.begin_record(&mode, target, store, printer)).await?;
         let talk = Talk {
             // A single turn with nothing to keep lets the agent claim its own sandboxes.
@@ -105,17 +105,18 @@ impl Drive {
             mode,
             terms,
             history: None,
-            cancel: CancellationToken::new(),
+            cancel: None,
+            announcer,
             recorder: &recorder,
             printer,
         };
-        let verdict = tokio::select! {
-            verdict = self.talk(talk, target, store, signals) => verdict,
+        let conclusion = tokio::select! {
+            conclusion = self.talk(talk, target, store, signals) => conclusion,
             never = recorder.show_signs_of_life() => match never {},
         };
-        let verdict = verdict.unwrap_or_else(|error| Verdict::of_error(error, Ending::Failed));
-        verdict.put_on_record(&recorder);
-        verdict.outcome
+        let conclusion = conclusion.unwrap_or_else(|error| Conclusion::of_error(error, Ending::Failed));
+        conclusion.put_on_record(&recorder);
+        conclusion.outcome
     }
 
     async fn begin_record(&self, mode: &Mode, target: &Target, store: &Store, printer: &Printer) -> Result<Recorder> {
@@ -125,7 +126,7 @@ impl Drive {
             record.started = Some(Timestamp::now());
             record.role = self.role.unwrap_or_default();
             record.agent = self.agent;
-            record.history = self.history.clone();
+
             if let Mode::OneTurn { prompt } = mode {
                 record.set_prompt(prompt);
             }
@@ -133,20 +134,30 @@ impl Drive {
         Ok(recorder)
     }
 
-    async fn talk(&self, mut talk: Talk<'_>, target: &Target, store: &Store, signals: &mut Signals) -> Result<Verdict> {
+    async fn talk(
+        &self,
+        mut talk: Talk<'_>,
+        target: &Target,
+        store: &Store,
+        signals: &mut Signals,
+    ) -> Result<Conclusion> {
         let kind = match &self.session {
             Some(name) => SessionKind::Named(signals.interrupt(store.lock_session(target, &name.parse()?)).await?),
             None => SessionKind::Unnamed { purpose: "drive", keep: self.keep },
         };
-        if let Some(name) = self.history.clone() {
+        let earlier = match &kind {
+            SessionKind::Named(stored) => stored.state()?,
+            _ => None,
+        };
+        if let Some(name) = self.history.clone().or(earlier.and_then(|state| state.history)) {
             let install = InstallFolder::of(target)?;
             let run = talk.recorder.record().id;
             talk.history = Some(signals.interrupt(StoredHistory::fetch(store, &install, name, &run)).await?);
         }
         let options = SessionOptions { agent: self.agent(target), ..self.folder.session(kind, self.role) };
         let view = SessionView::new(talk.printer);
-        let announcer = Announcer::new(target, talk.printer)?.asking();
-        Ok(Box::pin(talk.run(options, store.services(target, &view)?, announcer, signals)).await)
+
+        Ok(Box::pin(talk.run(options, store.services(target, &view)?, signals)).await)
     }
 
     fn detachment(&self, prompt: String, terms: Terms, target: &Target) -> Detachment<'_> {

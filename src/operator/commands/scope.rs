@@ -113,7 +113,7 @@ impl Scope {
                 Self::Wait
             }
             "sessions list" | "sessions show" => Self::Look,
-            "approvals list" | "approvals allow" | "approvals deny" => Self::Approve,
+            "approvals list" | "approvals body" | "approvals allow" | "approvals deny" => Self::Approve,
             "logs" => Self::Connect,
             "changes list" | "changes show" | "changes apply" | "changes export" | "changes import"
             | "changes drop" | "store copy" | "store sync" | "audit --local" => Self::Store,

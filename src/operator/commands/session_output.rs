@@ -45,6 +45,13 @@ impl<'a> SessionOutput<'a> {
         }
     }
 
+    pub fn with(mut self, collected: Option<&'a CollectedChanges>) -> Self {
+        if let Some(collected) = collected {
+            self.add(collected);
+        }
+        self
+    }
+
     pub fn add(&mut self, collected: &'a CollectedChanges) {
         self.collected = Some(CollectedOutput { change_set: collected.set.as_ref().map(ChangeSet::report) });
     }

@@ -78,6 +78,7 @@ impl Setup {
         warn_of_runs_without_keys(&inventory.desired, printer);
         warn_of_unknown_principals(&inventory.desired, printer)?;
         warn_of_denied_models(&inventory.desired, printer)?;
+        warn_of_retiring_runs(&target.settings, &inventory.observed, printer);
         warn_of_retiring_roles(&target.settings, &inventory.observed, printer);
         warn_of_smaller_sandboxes(&target.settings.limits, &inventory.observed, printer);
         let rules = RulesChange::of(&inventory.desired, &inventory.observed);
@@ -241,6 +242,22 @@ fn warn_of_retiring_roles(settings: &Settings, observed: &Observed, printer: &Pr
                  run `bh setup` again once its sessions are deleted or have expired"
             ));
         }
+    }
+}
+
+fn warn_of_retiring_runs(settings: &Settings, observed: &Observed, printer: &Printer) {
+    if observed.live_run_pods().next().is_none() {
+        return;
+    }
+    for resource in observed.resources(settings) {
+        if let Resource::Schedule(name) = resource
+            && !settings.schedules.contains_key(&name)
+        {
+            printer.warn(format!("schedule {name} is removed, which cancels a run that it has under way"));
+        }
+    }
+    if settings.runner.is_none() {
+        printer.warn("the runs' identity stays while runs are under way; run `bh setup` again once they have ended");
     }
 }
 

@@ -1,5 +1,7 @@
 //! Takes a session through one turn or a chat to its end, and keeps the run's record. A Job does this as `bh drive` does.
 
+use std::future::pending;
+
 use anyhow::{Result, bail};
 use futures::FutureExt;
 use serde::Serialize;
@@ -33,19 +35,20 @@ pub struct Talk<'a> {
     /// Without this, the agent claims its own sandboxes.
     pub needs_own_sandbox: bool,
     pub history: Option<StoredHistory>,
-    /// This stops the work as Ctrl-C does, but never the collection of it.
-    pub cancel: CancellationToken,
+    /// Only a Job has this. It stops the work as Ctrl-C does.
+    pub cancel: Option<&'a CancellationToken>,
+    pub announcer: Announcer,
     pub recorder: &'a Recorder,
     pub printer: &'a Printer,
 }
 
 /// How a run has ended. It can succeed and still have an error, as when a sandbox was not released.
-pub struct Verdict {
+pub struct Conclusion {
     pub ending: Ending,
     pub outcome: Result<()>,
 }
 
-impl Verdict {
+impl Conclusion {
     /// The ending is `otherwise` unless the error is an interrupt.
     pub fn of_error(error: anyhow::Error, otherwise: Ending) -> Self {
         let is_interrupt = Failure::of(&error).exit == Exit::Interrupted;
@@ -71,24 +74,27 @@ struct DriveOutput<'a> {
 /// Abandons `work` at a signal, or once `cancel` is cancelled.
 pub async fn stoppable<T>(
     signals: &mut Signals,
-    cancel: &CancellationToken,
+    cancel: Option<&CancellationToken>,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
+    let Some(cancel) = cancel else { return signals.interrupt(work).await };
     signals.interrupt(async { cancel.run_until_cancelled(work).await.ok_or(Interrupted)? }).await
 }
 
 impl Talk<'_> {
-    /// The verdict is yet to be put on record.
+    /// The conclusion is yet to be put on record.
     pub async fn run(
         &self,
         options: SessionOptions<'_>,
         services: SessionServices<'_>,
-        announcer: Announcer,
         signals: &mut Signals,
-    ) -> Verdict {
-        match self.begin(options, services, announcer, signals).await {
+    ) -> Conclusion {
+        match self.begin(options, services, signals).await {
             Ok(session) => Box::pin(self.talk(session, signals)).await,
-            Err(error) => Verdict::of_error(error, Ending::Failed),
+            Err(error) => {
+                self.recorder.update(|record| record.cost_usd = Some(0.0));
+                Conclusion::of_error(error, Ending::Failed)
+            }
         }
     }
 
@@ -96,10 +102,9 @@ impl Talk<'_> {
         &self,
         options: SessionOptions<'_>,
         mut services: SessionServices<'s>,
-        announcer: Announcer,
         signals: &mut Signals,
     ) -> Result<ActiveSession<'s>> {
-        announcer.follow(&mut services);
+        self.announcer.follow(&mut services);
         let recorder = self.recorder.clone();
         let history = self.history.clone();
         services.watch_audit(move |line| {
@@ -107,14 +112,15 @@ impl Talk<'_> {
             history.as_ref().map_or(Ok(()), |history| history.keep(line))
         });
         let options = SessionOptions { history: self.history.as_ref().map(|history| history.name.clone()), ..options };
-        let mut session = stoppable(signals, &self.cancel, ActiveSession::open(options, services)).await?;
+        let mut session = stoppable(signals, self.cancel, ActiveSession::open(options, services)).await?;
         self.recorder.update(|record| {
             let state = session.state();
             record.session = Some(state.id.clone());
             record.role = state.role;
             record.agent = state.agent;
+            record.history = state.history.clone();
         });
-        if let Err(error) = stoppable(signals, &self.cancel, Box::pin(self.prepare(&mut session))).await {
+        if let Err(error) = stoppable(signals, self.cancel, Box::pin(self.prepare(&mut session))).await {
             close_unused(session, signals, self.printer).await;
             return Err(error);
         }
@@ -124,7 +130,7 @@ impl Talk<'_> {
     async fn prepare(&self, session: &mut ActiveSession<'_>) -> Result<()> {
         session.require_agent(self.terms.limits)?;
         if let Some(history) = &self.history {
-            session.join_history(history.recent_lines()?.as_slice()).await?;
+            session.join_shared_history(history.recent_lines()?.as_slice()).await?;
         }
         if self.needs_own_sandbox {
             session.prepare().await?;
@@ -133,7 +139,7 @@ impl Talk<'_> {
         Ok(())
     }
 
-    async fn talk(&self, mut session: ActiveSession<'_>, signals: &mut Signals) -> Verdict {
+    async fn talk(&self, mut session: ActiveSession<'_>, signals: &mut Signals) -> Conclusion {
         if session.is_named() && session.state().is_folder_elsewhere {
             self.printer
                 .note("the session's folder is on another machine, so no edit of yours is sent without --workspace");
@@ -146,6 +152,10 @@ impl Talk<'_> {
             Mode::OneTurn { prompt } => self.turn(&mut session, prompt.clone(), signals).await.map(Some),
             Mode::Chat => self.chat(&mut session, signals).await.map(|()| None),
         };
+        // A pod is told to stop two minutes before it is killed, and that time is for the collection.
+        if self.cancel.is_some() {
+            signals.ignore();
+        }
         let output = SessionOutput::of(&session);
         let end = session.collect_and_close(signals).await;
         self.finish(talked, end, output, signals).await
@@ -154,8 +164,10 @@ impl Talk<'_> {
     async fn turn(&self, session: &mut ActiveSession<'_>, prompt: String, signals: &mut Signals) -> Result<TurnReport> {
         let Terms { limits, instructions, schema } = &self.terms;
         signals.interrupt(session.send_local_edits().map(Ok)).await?;
-        let interrupted = self.cancel.run_until_cancelled(signals.next()).map(drop);
-        let mut report = session.turn(prompt, instructions, *limits, interrupted).await?;
+        let interrupted = stoppable(signals, self.cancel, pending::<Result<()>>()).map(drop);
+        let report = session.turn(prompt, instructions, *limits, interrupted).await;
+        self.announcer.withdraw_questions();
+        let mut report = report?;
         if let Some(schema) = schema {
             report.require(schema);
         }
@@ -207,32 +219,32 @@ impl Talk<'_> {
         mut end: SessionEnd,
         output: SessionOutput<'_>,
         signals: &mut Signals,
-    ) -> Verdict {
+    ) -> Conclusion {
         let printer = self.printer;
-        let mut output = output;
+
         let mut reviewed = Ok(());
         if let Some(collected) = &mut end.changes {
             self.recorder.update(|record| record.change_set = collected.set.as_ref().map(|set| set.id.clone()));
             // An interrupted chat still has a read of stdin waiting, which would take the answer to a question.
             let review = if talked.is_ok() && !signals.must_exit() { Review::Ask } else { Review::Announce };
             reviewed = signals.interrupt(review_changes(collected, review, printer)).await;
-            output.add(collected);
         }
-        let Verdict { mut ending, outcome } = match talked {
+        let Conclusion { mut ending, outcome } = match talked {
             Ok(Some(report)) => {
                 if printer.is_json() && reviewed.is_ok() {
-                    printer.json(&DriveOutput { report: &report, session: output, run: self.recorder.record().id });
+                    let session = output.with(end.changes.as_ref());
+                    printer.json(&DriveOutput { report: &report, session, run: self.recorder.record().id });
                 }
-                Verdict { ending: report.ending, outcome: report.outcome.map(drop).map_err(Into::into) }
+                Conclusion { ending: report.ending, outcome: report.outcome.map(drop).map_err(Into::into) }
             }
-            Ok(None) => Verdict { ending: Ending::Succeeded, outcome: Ok(()) },
+            Ok(None) => Conclusion { ending: Ending::Succeeded, outcome: Ok(()) },
             // The brain has given no account of the turn.
-            Err(error) => Verdict::of_error(error, Ending::Crashed),
+            Err(error) => Conclusion::of_error(error, Ending::Crashed),
         };
         if ending == Ending::Succeeded && end.collected.is_err() {
             ending = Ending::Failed;
         }
-        Verdict { ending, outcome: printer.first_failure([reviewed, outcome, end.collected, end.closed]) }
+        Conclusion { ending, outcome: printer.first_failure([reviewed, outcome, end.collected, end.closed]) }
     }
 }
 

@@ -7,14 +7,13 @@ use anyhow::{Context, Result, bail};
 
 use super::assemble::{Assembler, Assembly};
 use super::claude::{Package, Source};
-use super::codex;
 use super::context::Programs;
 use super::daemon::{Daemon, arch_named};
-use super::executable;
 use super::login::Login;
 use super::method::{self, Host, Method};
 use super::recipe::Recipe;
 use super::reference::Reference;
+use super::{codex, executable};
 use crate::operator::folders;
 use crate::operator::settings::{Arch, Settings};
 use crate::operator::ui::{Failure, Printer, Progress};

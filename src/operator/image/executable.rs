@@ -8,8 +8,7 @@ use anyhow::{Context, Result, bail};
 use flate2::read::GzDecoder;
 
 use super::elf;
-use crate::operator::settings::Arch;
-use crate::operator::settings::ImageSettings;
+use crate::operator::settings::{Arch, ImageSettings};
 use crate::operator::ui::Failure;
 use crate::shared::input::MIB;
 

@@ -10,7 +10,6 @@ use super::resource::Resource;
 use super::{drift, rules};
 use crate::operator::reading::Reading;
 use crate::operator::settings::Settings;
-use crate::operator::target::pods;
 use crate::shared::kube::Object;
 use crate::shared::names;
 use crate::shared::role::RoleName;
@@ -153,11 +152,13 @@ fn claims_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
     collection_finding(Resource::Claims, observed.claims.failure(), ours.count(), "live claim")
 }
 
-/// A failure to read the pods is the probes' finding already.
+/// A Job can get a pod at any moment, so an install that has the runs' identity has this finding even without one.
 fn runs_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
-    let of_runs = observed.pods.items().iter().filter(|pod| pod.is_selected_by(names::RUN_SELECTOR));
-    let ours = of_runs.filter(|pod| owner.labelled(*pod).is_ours() && !pods::has_ended(pod));
-    collection_finding(Resource::Runs, None, ours.count(), "live pod")
+    let live_pods = observed.live_run_pods().filter(|pod| owner.labelled(*pod).is_ours()).count();
+    let has_identity =
+        observed.object(Resource::RunnerAccount).is_some_and(|account| owner.labelled(account).is_ours());
+    let name = format!("({})", count(live_pods, "live pod"));
+    (has_identity || live_pods > 0).then(|| Finding::new(Resource::Runs, name, State::Present))
 }
 
 fn probes_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {

@@ -6,14 +6,12 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::api::DynamicObject;
 use secrecy::SecretString;
 
-use super::desired::Runner;
-use super::desired::{Desired, DesiredImage, EgressFacts, NodeFacts, policy_text, role_rules};
+use super::desired::{Desired, DesiredImage, EgressFacts, NodeFacts, Runner, policy_text, role_rules};
 use super::observe::Observed;
 use super::preflight::Preflight;
 use super::publish::ImageRepository;
 use super::resource::Resource;
-use super::rules;
-use super::{admission, discovery};
+use super::{admission, discovery, rules};
 use crate::operator::image::registry::{self, Lookup};
 use crate::operator::image::{Login, Recipe, Reference};
 use crate::operator::reading::Reading;
@@ -33,23 +31,28 @@ pub struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub async fn read(target: &'a Target) -> Result<Self> {
-        Self::read_beside(target, Observed::read(target)).await
+        Self::read_beside(target, recipe(&target.settings)?, Observed::read(target)).await
     }
 
     /// Like `read`, with the role and the repository that the install has, whatever the settings call them.
     pub async fn read_as_installed(target: &'a Target) -> Result<Self> {
-        Self::read_beside(target, discovery::recorded(target)).await
+        // Not every machine has the executable that runs need, and one that only looks can do without.
+        let recipe = match recipe(&target.settings) {
+            Err(_) if target.settings.runner.is_some() => None,
+            recipe => recipe?,
+        };
+        Self::read_beside(target, recipe, discovery::recorded(target)).await
     }
 
     /// Reads everything else while `observing` reads the install.
-    async fn read_beside(target: &'a Target, observing: impl Future<Output = Observed>) -> Result<Self> {
+    async fn read_beside(
+        target: &'a Target,
+        recipe: Option<Recipe>,
+        observing: impl Future<Output = Observed>,
+    ) -> Result<Self> {
         let settings = &target.settings;
         let policy = policy_text(settings)?;
         let roles = role_rules(settings)?;
-        let recipe = match settings.image.source {
-            ImageSource::Ecr | ImageSource::Registry(_) => Some(Recipe::new(&settings.image)?),
-            ImageSource::Published(_) | ImageSource::Unset => None,
-        };
         let install = async {
             let observed = observing.await;
             let image = read_image(target, recipe.as_ref(), &observed).await;
@@ -93,7 +96,7 @@ impl<'a> Inventory<'a> {
         let Some(namespace) = inventory.terminating_namespace() else { return Ok(inventory) };
         printer
             .note(format!("Namespace {} is being deleted, so setup would first wait for it to go", namespace.name()));
-        Self::read_beside(target, std::future::ready(inventory.observed.without_namespace())).await
+        Self::read_beside(target, inventory.recipe, std::future::ready(inventory.observed.without_namespace())).await
     }
 
     fn terminating_namespace(&self) -> Option<&DynamicObject> {
@@ -109,6 +112,13 @@ pub fn require_image_source(settings: &Settings) -> Result<()> {
         bail!(Failure::usage("there is nowhere to put the brain image").hint("set IMAGE_REPOSITORY, or BRAIN_IMAGE"));
     }
     Ok(())
+}
+
+fn recipe(settings: &Settings) -> Result<Option<Recipe>> {
+    match settings.image.source {
+        ImageSource::Ecr | ImageSource::Registry(_) => Recipe::new(&settings.image).map(Some),
+        ImageSource::Published(_) | ImageSource::Unset => Ok(None),
+    }
 }
 
 async fn read_image(target: &Target, recipe: Option<&Recipe>, observed: &Observed) -> Result<DesiredImage> {

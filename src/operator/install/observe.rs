@@ -15,8 +15,7 @@ use super::record::Record;
 use super::resource::Resource;
 use crate::operator::aws::{Association, Repository, Role, Tags};
 use crate::operator::reading::Reading;
-use crate::operator::settings::ScheduleName;
-use crate::operator::settings::{ImageSource, Settings};
+use crate::operator::settings::{ImageSource, ScheduleName, Settings};
 use crate::operator::target::rules::LiveRules;
 use crate::operator::target::{Account, Target, pods};
 use crate::shared::kube::{Kube, KubeError, Object, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Select};
@@ -107,6 +106,10 @@ impl Observed {
     /// The claims on a role's pool, whoever made them.
     pub fn claims_of(&self, role: RoleName) -> impl Iterator<Item = &SandboxClaim> {
         self.claims.items().iter().filter(move |claim| claim.role() == Some(role))
+    }
+
+    pub fn live_run_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.items().iter().filter(|pod| pod.is_selected_by(names::RUN_SELECTOR) && !pods::has_ended(pod))
     }
 
     pub fn preview(&self, resource: Resource) -> Option<&DynamicObject> {

@@ -332,7 +332,8 @@ mod tests {
     fn everything_needs_the_namespace_and_the_brain_needs_all_that_setup_makes() {
         for resource in Resource::all([RoleName::DEFAULT, reader()]) {
             assert_eq!(resource.needs(Resource::Namespace), resource != Resource::Namespace, "{resource:?}");
-            let is_needed = !matches!(resource, Resource::Brain | Resource::Runs | Resource::Probes) && !resource.is_for_runs();
+            let is_needed =
+                !matches!(resource, Resource::Brain | Resource::Runs | Resource::Probes) && !resource.is_for_runs();
             assert_eq!(Resource::Brain.needs(resource), is_needed, "{resource:?}");
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::batch::v1::{CronJob, Job, JobCondition};
+use k8s_openapi::api::batch::v1::{CronJob, Job, JobCondition, JobSpec};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ObjectMeta;
 use serde_json::json;
@@ -22,6 +22,8 @@ use crate::shared::names;
 pub const MAX_QUEUE_TIME: Duration = Duration::from_secs(3 * 3600);
 /// This is for the start, the collection of the work, and a store that is down.
 const SPARE_TIME: Duration = Duration::from_secs(3 * 3600);
+/// No CronJob clears away a Job that was made from its pattern, so that goes this long after its end.
+const KEPT_SECONDS: i32 = 3 * 24 * 3600;
 /// The Job controller puts this on each pod.
 const JOB_LABEL: &str = "job-name";
 /// The id follows this in the name of a Job that `bh` has made. That of any other follows from its UID.
@@ -115,7 +117,8 @@ impl<'a> Jobs<'a> {
             namespace: Some(namespace.to_owned()),
             ..pattern.metadata.unwrap_or_default()
         };
-        Ok(Job { metadata, spec: pattern.spec, status: None })
+        let spec = pattern.spec.map(|spec| JobSpec { ttl_seconds_after_finished: Some(KEPT_SECONDS), ..spec });
+        Ok(Job { metadata, spec, status: None })
     }
 }
 

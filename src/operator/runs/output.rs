@@ -2,12 +2,18 @@
 
 use std::fs::File;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::id::RunId;
 use crate::operator::session::InstallFolder;
-use crate::operator::store::{Bucket, MAX_LOG_BYTES, OUTPUT, Store};
+use crate::operator::store::{Bucket, MAX_LOG_BYTES, OUTPUT, Store, Swap};
 use crate::operator::ui::{CopiedEvent, Printer};
+
+const MAX_POD_NAME_BYTES: u64 = 256;
+
+#[derive(Debug, thiserror::Error)]
+#[error("another pod has started this run")]
+pub struct StartedElsewhere;
 
 /// From here on the printer's events go to the store too, after those of any earlier pod of the run.
 pub async fn keep(store: &Store, install: &InstallFolder, run: &RunId, printer: &Printer) -> Result<()> {
@@ -29,7 +35,22 @@ pub async fn read(bucket: &Bucket, install: &InstallFolder, run: &RunId) -> Resu
 }
 
 pub async fn delete(bucket: &Bucket, install: &InstallFolder, run: &RunId) -> Result<()> {
-    bucket.delete(&key(install, run)).await
+    bucket.delete(&key(install, run)).await?;
+    bucket.delete(&start_key(install, run)).await
+}
+
+/// Fails unless `pod` is the first to ask. Two pods of a Job can be alive at once, and only one may run the turn.
+pub async fn claim_start(bucket: &Bucket, install: &InstallFolder, run: &RunId, pod: &str) -> Result<()> {
+    let key = start_key(install, run);
+    if let Swap::Refused = bucket.swap(&key, None, pod.into()).await? {
+        let first = bucket.read(&key, MAX_POD_NAME_BYTES).await?;
+        ensure!(first.is_some_and(|first| first.content == pod.as_bytes()), StartedElsewhere);
+    }
+    Ok(())
+}
+
+fn start_key(install: &InstallFolder, run: &RunId) -> String {
+    format!("{}/{run}.started", place(install))
 }
 
 fn key(install: &InstallFolder, run: &RunId) -> String {

@@ -2,6 +2,7 @@
 //!
 //! The Job's order has the parcel's digest, so whoever can write to the bucket can stop a run, but not change its task.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
@@ -17,6 +18,7 @@ use crate::operator::session::{InstallFolder, PackedElsewhere};
 use crate::operator::store::Bucket;
 use crate::shared::digest::sha256;
 
+const FOLDER: &str = "parcels";
 const CONTENTS: &str = "contents.json";
 const WORKSPACE: &str = "workspace.tar";
 const INPUT: &str = "input.tar";
@@ -60,7 +62,13 @@ pub struct ParcelPlace<'a> {
 
 impl<'a> ParcelPlace<'a> {
     pub fn new(bucket: &'a Bucket, install: &InstallFolder, run: &RunId) -> Self {
-        Self { bucket, folder: format!("parcels/{}/{run}", install.as_str()) }
+        Self { bucket, folder: format!("{FOLDER}/{}/{run}", install.as_str()) }
+    }
+
+    /// The runs that have a parcel, or a part of one.
+    pub async fn all(bucket: &Bucket, install: &InstallFolder) -> Result<BTreeSet<RunId>> {
+        let entries = bucket.list(&format!("{FOLDER}/{}", install.as_str())).await?;
+        Ok(entries.iter().filter_map(|entry| entry.name.split('/').next()?.parse().ok()).collect())
     }
 
     /// Returns the parcel's digest.

@@ -3,19 +3,19 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::Result;
 use k8s_openapi::api::batch::v1::Job;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::job::{Jobs, MAX_QUEUE_TIME, RunJob};
 use crate::operator::settings::ScheduleName;
 use crate::operator::ui::Printer;
 use crate::shared::kube::{Object, Select};
 use crate::shared::names;
-use crate::shared::text::count;
+use crate::shared::text::{causes, count};
 
 /// Jobs are dated in whole seconds. After this long, none can still be made that sorts before one which exists.
 const DATE_RESOLUTION: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
@@ -26,10 +26,10 @@ pub enum Obstacle {
 }
 
 /// Returns whether the run has got one of the `places` in time.
-pub async fn wait_for_place(jobs: &Jobs<'_>, own: &RunJob, places: usize, printer: &Printer) -> Result<bool> {
+pub async fn wait_for_place(jobs: &Jobs<'_>, own: &RunJob, places: usize, printer: &Printer) -> bool {
     sleep(DATE_RESOLUTION).await;
     let mut announced = None;
-    let has_place = |listed: &[Job]| {
+    let mut has_place = |listed: &[Job]| {
         let all: Vec<RunJob> = listed.iter().cloned().filter_map(RunJob::of).collect();
         let Some(obstacle) = obstacle(&all, own, places) else { return Some(()) };
         if announced.replace(obstacle) != Some(obstacle) {
@@ -40,7 +40,15 @@ pub async fn wait_for_place(jobs: &Jobs<'_>, own: &RunJob, places: usize, printe
         }
         None
     };
-    Ok(jobs.api().wait(Select::Labels(names::RUN_SELECTOR), MAX_QUEUE_TIME, has_place).await?.is_some())
+    let deadline = Instant::now() + MAX_QUEUE_TIME;
+    while let Some(time_left) = deadline.checked_duration_since(Instant::now()) {
+        match jobs.api().wait(Select::Labels(names::RUN_SELECTOR), time_left, &mut has_place).await {
+            Ok(place) => return place.is_some(),
+            Err(error) => printer.warn(format!("the queue cannot be seen: {}", causes(&error))),
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+    false
 }
 
 /// A run that has no obstacle never gets one, since Jobs only ever leave the queue ahead of it.

@@ -8,6 +8,7 @@ use super::id::RunId;
 use super::record::{FORMAT, RunRecord};
 use crate::operator::folders::read_versioned;
 use crate::operator::session::InstallFolder;
+use crate::operator::settings::parse::is_dns_label;
 use crate::operator::store::{Documents, READS_AT_ONCE, RECORDS, Store, unless_damaged};
 
 const MAX_PAGE: usize = 1000;
@@ -37,7 +38,8 @@ impl Records {
         let name = format!("the record of run {id}");
         let record: RunRecord = read_versioned(&json, FORMAT, &name)?;
         // The session's id says whose sandboxes are released after a crash.
-        let is_its_own = record.id == *id && (record.job.is_none() || record.session == Some(id.session()));
+        let is_its_job = |job: &str| job.split('.').all(is_dns_label) && record.session == Some(id.session());
+        let is_its_own = record.id == *id && record.job.as_deref().is_none_or(is_its_job);
         ensure!(is_its_own, "{name} is another run's");
         Ok(Some(record))
     }

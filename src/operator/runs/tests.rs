@@ -106,7 +106,8 @@ async fn a_record_waits_out_a_bucket_that_is_down_and_never_goes_back() {
 
 #[tokio::test]
 async fn a_record_cannot_name_another_session_for_release() {
-    let machine = Team::default().machine().await; let store = machine.open().await;
+    let machine = Team::default().machine().await;
+    let store = machine.open().await;
     let forged = RunRecord { job: Some("run".into()), session: Some("fix-1".parse().unwrap()), ..record(0) };
     records(&store).add(&forged).unwrap();
     store.send_all().await.unwrap();
@@ -219,7 +220,7 @@ async fn a_history_reaches_another_machine_with_only_its_own_lines() {
         ChainHead::default().seal(AuditRecord { decision: Decision::Allow, history, ..request })
     };
     let machines = [team.machine().await, team.machine().await, team.machine().await];
-let first = machines[0].open().await;
+    let first = machines[0].open().await;
     let shared = line(Some("checkout"));
     for text in [&shared, &line(None), &line(Some("other"))] {
         fetch(&first, 0).await.keep(&AuditLine::intact(text).unwrap()).unwrap();

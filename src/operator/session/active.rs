@@ -4,18 +4,17 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use tokio::io::AsyncRead;
 
-use super::briefing;
 use super::control::SandboxControl;
 use super::events::{Activity, ActivityGuard, SessionEvent};
 use super::guard::{self, Guard, GuardLink};
 use super::history::{self, AuditHealth, ConversationSource};
 use super::options::{Afterwards, SessionOptions, SessionServices, SessionStart, TurnLimits};
 use super::requirements::Requirements;
-use super::scheduling;
 use super::shell::Shell;
 use super::state::{Conversation, SessionState, Stage, TurnKind};
 use super::store::{LockedSession, TakenOver};
 use super::work::Work;
+use super::{briefing, scheduling};
 use crate::operator::changes::{LeftOut, Snapshot};
 use crate::operator::target::connection::{BrainConnection, Jobs};
 use crate::operator::turn::{self, Ending, Stop, TurnEvent, TurnReport};
@@ -121,7 +120,7 @@ impl<'a> ActiveSession<'a> {
     }
 
     /// Gives the brain what the store has of the session's shared history.
-    pub async fn join_history(&self, stored_lines: impl AsyncRead + Unpin) -> Result<()> {
+    pub async fn join_shared_history(&self, stored_lines: impl AsyncRead + Unpin) -> Result<()> {
         self.brain.require_shared_history()?;
         self.brain.jobs.exchange(JoinHistory, stored_lines, async |_, _| Ok(())).await
     }

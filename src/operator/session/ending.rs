@@ -164,6 +164,11 @@ impl ActiveSession<'_> {
             }
             outcome => outcome?,
         };
+        if collected.is_some()
+            && let Some(delivery) = self.services.delivery
+        {
+            delivery.until_stored().await?;
+        }
         if self.state.uncollected.take().is_some() {
             self.save()?;
         }

@@ -39,7 +39,7 @@ pub use ending::SessionEnd;
 pub use events::Observer;
 pub use history::{Forgotten, forget_conversation, sync_audit_log};
 pub use local_store::{InstallFolder, LocalStore};
-pub use options::{AgentChoice, PackedElsewhere, SessionKind, SessionOptions, SessionServices, TurnLimits};
+pub use options::{AgentChoice, Delivery, PackedElsewhere, SessionKind, SessionOptions, SessionServices, TurnLimits};
 pub use place::{SessionPlace, StoreKind, file_names};
 pub use record::SessionRecord;
 pub use requirements::Requirements;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -105,6 +106,13 @@ pub struct SessionServices<'a> {
     pub checkpoint_interval: Duration,
     /// How long a new sandbox may wait for the install to have room. Without this, it fails at once.
     pub queue_time: Option<Duration>,
+    /// Without this, work counts as safe once it is on this machine's disk.
+    pub delivery: Option<&'a dyn Delivery>,
+}
+
+/// A sandbox is kept until its collected work would outlast a machine whose disk does not last.
+pub trait Delivery {
+    fn until_stored(&self) -> LocalBoxFuture<'_, Result<()>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +140,7 @@ impl<'a> SessionServices<'a> {
             session_ttl: target.settings.session_ttl,
             checkpoint_interval: target.settings.checkpoint_interval,
             queue_time: None,
+            delivery: None,
         })
     }
 
@@ -185,6 +194,7 @@ impl SessionOptions<'_> {
                 SessionStart::new(state, None, Afterwards::Release)
             }
         };
+        start.state.history = self.history.clone().or(start.state.history);
         start.history = self.history;
         if self.role.is_some_and(|role| role != start.state.role) {
             let failure = Failure::usage(format!("this session has the role {}", start.state.role));

@@ -7,17 +7,15 @@ use jiff::Timestamp;
 use tokio::task::block_in_place;
 
 use super::active::ActiveSession;
-use super::baseline;
-use super::control;
 use super::events::{Activity, ActivityGuard, SessionEvent};
 use super::options::Afterwards;
 use super::requirements::Room;
-use super::scheduling;
 use super::shell::Shell;
 use super::state::{Disruption, Loss, Offers, Storage, Uncollected};
 use super::store::LockedSession;
 use super::work::{SentEdits, Work, project_folder};
 use super::workspace::Workspace;
+use super::{baseline, control, scheduling};
 use crate::operator::changes::{GitHistory, Snapshot};
 use crate::operator::ui::Failure;
 use crate::shared::link::jobs::ClaimSandbox;

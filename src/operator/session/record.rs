@@ -12,7 +12,7 @@ use super::state::{Conversation, Input, Loss, Offers, SessionState, Stage, Uncol
 use super::store::SessionName;
 use crate::operator::changes::{ChangeSetId, FileState, GitHistory};
 use crate::shared::agents::AgentName;
-use crate::shared::ids::{ClaimName, ConversationId, SessionId};
+use crate::shared::ids::{ClaimName, ConversationId, HistoryName, SessionId};
 use crate::shared::link::jobs::SandboxIdentity;
 use crate::shared::role::RoleName;
 
@@ -52,6 +52,8 @@ pub struct SessionRecord {
     agent: Option<AgentName>,
     #[serde(default, skip_serializing_if = "Not::not")]
     is_folder_elsewhere: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    history: Option<HistoryName>,
 }
 
 impl SessionRecord {
@@ -88,6 +90,7 @@ impl From<SessionState> for SessionRecord {
             git_history: state.git_history,
             role: state.role,
             agent: state.agent,
+            history: state.history,
             input: state.input,
             spent_usd: Some(state.conversation.spent_usd).filter(|spent| *spent != state.conversation.cost_usd),
         }
@@ -114,6 +117,7 @@ impl From<SessionRecord> for SessionState {
             git_history: record.git_history,
             role: record.role,
             agent: record.agent,
+            history: record.history,
             input: record.input,
             offers: Offers { pending_sets: record.offered, versions: record.offered_versions },
             uncollected: record.uncollected,

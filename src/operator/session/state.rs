@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::operator::changes::{Change, ChangeSetId, FileState, GitHistory};
 use crate::shared::agents::AgentName;
-use crate::shared::ids::{ClaimName, ConversationId, SessionId};
+use crate::shared::ids::{ClaimName, ConversationId, HistoryName, SessionId};
 use crate::shared::link::agent::Cost;
 use crate::shared::link::jobs::{Presence, SandboxIdentity};
 use crate::shared::role::RoleName;
@@ -30,6 +30,8 @@ pub struct SessionState {
     pub role: RoleName,
     /// A session without this has the built-in agent. No agent can continue the conversation of another.
     pub agent: Option<AgentName>,
+    /// The history that the session was last told to share.
+    pub history: Option<HistoryName>,
     pub conversation: Conversation,
     /// The sandbox as it was last seen. There is none before the first claim, and after a claim has expired.
     pub sandbox: Option<SandboxIdentity>,
@@ -225,6 +227,7 @@ impl SessionState {
             id,
             role: RoleName::DEFAULT,
             agent: None,
+            history: None,
             conversation: Conversation::new(conversation),
             sandbox: None,
             unreported_loss: None,

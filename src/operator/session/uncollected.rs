@@ -17,7 +17,7 @@ use super::store::{SessionName, SessionStore};
 use crate::operator::changes::{ChangeSet, ChangeSetStore};
 use crate::operator::folders::StateFolder;
 use crate::operator::ui::Failure;
-use crate::shared::ids::ClaimName;
+use crate::shared::ids::{ClaimName, SessionId};
 use crate::shared::kube::SandboxClaim;
 use crate::shared::signals::Signals;
 
@@ -77,6 +77,11 @@ impl UncollectedRun {
 
     pub fn place(&self) -> SessionPlace {
         self.store.place(&self.name_in_store)
+    }
+
+    /// Whether this is the run of a session that has no name.
+    pub fn is_of(&self, session: &SessionId) -> bool {
+        self.session.is_none() && self.name_in_store.as_str() == session.as_str()
     }
 
     pub fn belongs_to(&self, install: &InstallFolder) -> bool {

@@ -9,9 +9,9 @@ use k8s_openapi::api::core::v1::Toleration;
 use secrecy::SecretString;
 
 use super::brain_memory::BrainMemory;
-use super::choices::Switch;
 use super::choices::{
     AdmissionCheck, Arch, DenialMode, EgressMode, LogLevel, Platform, PolicyEnforcer, PullSecretMode, SharedKernel,
+    Switch,
 };
 use super::destinations::{destinations, hands_egress};
 use super::key::{Key, OptionalKey};

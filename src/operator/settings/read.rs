@@ -4,17 +4,15 @@
 
 use std::time::Duration;
 
-use super::choices::Switch;
-use super::choices::{EgressMode, Platform, PolicyEnforcer};
+use super::choices::{EgressMode, Platform, PolicyEnforcer, Switch};
 use super::declared::Declared;
 use super::error::SettingsError;
 use super::hands::{HandsWishes, cpu_share, limit_below_request};
 use super::key::OptionalKey;
 use super::keys;
-use super::model::RunnerSettings;
 use super::model::{
     AwsSettings, BrainEgress, BrainSettings, HandsSettings, ImageSettings, ImageSource, ModelKey, ModelSettings,
-    ProbeSettings, Provider, RoleSettings, Settings,
+    ProbeSettings, Provider, RoleSettings, RunnerSettings, Settings,
 };
 use super::placement::Placement;
 use super::reader::Reader;

@@ -68,6 +68,13 @@ pub enum Swap {
 #[error(transparent)]
 pub struct Unavailable(Error);
 
+impl Unavailable {
+    /// No wait mends this, unless the keys are renewed meanwhile.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.0, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
+    }
+}
+
 impl Bucket {
     pub fn new<S: ObjectStore + PaginatedListStore + Clone>(server: S, prefix: &str, address: String) -> Self {
         let objects = Arc::new(PrefixStore::new(server.clone(), prefix));
@@ -211,14 +218,14 @@ impl Bucket {
     }
 
     fn unavailable(&self, action: &str, key: &str, error: Error) -> anyhow::Error {
-        let hint = match error {
-            Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
-                "use credentials that may list, read, write and delete there; STORE_PROFILE can name them"
-            }
-            _ => "check STORE, STORE_REGION and STORE_ENDPOINT, and that the bucket exists and answers",
+        let error = Unavailable(error);
+        let hint = if error.is_refusal() {
+            "use credentials that may list, read, write and delete there; STORE_PROFILE can name them"
+        } else {
+            "check STORE, STORE_REGION and STORE_ENDPOINT, and that the bucket exists and answers"
         };
         let failure = Failure::undetermined(format!("{action} {}", self.describe(key))).hint(hint);
-        anyhow::Error::new(Unavailable(error)).context(failure)
+        anyhow::Error::new(error).context(failure)
     }
 }
 

@@ -116,7 +116,10 @@ impl LogMirror {
     }
 
     pub async fn fetch_all(&self) -> Result<()> {
-        self.fetch_each(self.bucket.list(&self.place).await?).await
+        for damaged in self.fetch_each(self.bucket.list(&self.place).await?).await? {
+            self.printer.warn(damaged);
+        }
+        Ok(())
     }
 
     /// Fetches the logs that were written within `reach`, and deletes those that nobody has written for `retention`.
@@ -127,10 +130,12 @@ impl LogMirror {
             self.bucket.delete(&self.key(&old.name)).await?;
         }
         entries.retain(|entry| entry.written > now - reach);
-        self.fetch_each(entries).await
+        self.fetch_each(entries).await?.pop().map_or(Ok(()), Err)
     }
 
-    async fn fetch_each(&self, mut changed: Vec<Entry>) -> Result<()> {
+    /// Returns why each log that is damaged was left out.
+    async fn fetch_each(&self, mut changed: Vec<Entry>) -> Result<Vec<anyhow::Error>> {
+        let mut damaged = Vec::new();
         let mut ledger = self.ledger().await?;
         for branch in changed.iter().filter(|entry| entry.name.ends_with(BRANCH_EXTENSION)) {
             let branch = self.bucket.describe(&self.key(&branch.name));
@@ -144,11 +149,12 @@ impl LogMirror {
         let fetches = changed.into_iter().map(async |entry| (self.fetch_log(&entry.name).await, entry.name));
         let mut fetches = stream::iter(fetches).buffer_unordered(READS_AT_ONCE);
         while let Some((fetched, name)) = fetches.next().await {
-            if let Some(known) = unless_damaged(fetched, |error| self.printer.warn(error))?.flatten() {
+            if let Some(known) = unless_damaged(fetched, |error| damaged.push(error))?.flatten() {
                 ledger.entries.insert(name, known);
             }
         }
-        ledger.save()
+        ledger.save()?;
+        Ok(damaged)
     }
 
     pub async fn fetch(&self, session: &SessionId) -> Result<()> {

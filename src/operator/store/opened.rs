@@ -129,6 +129,12 @@ impl Store {
         Ok(())
     }
 
+    /// Like `send_all`, but the sessions stay held, and what is written later is still sent as it comes.
+    pub async fn flush(&self) -> Result<()> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        shared.flush().await
+    }
+
     pub async fn send_what_is_intact(&self) -> Result<Vec<anyhow::Error>> {
         let Some(shared) = &self.shared else { return Ok(Vec::new()) };
         let _sending = self.printer.spinner("sending to the store");

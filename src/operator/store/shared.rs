@@ -134,6 +134,11 @@ impl SharedStore {
         Ok(damaged)
     }
 
+    /// Sends all but the sessions, which stay held.
+    pub async fn flush(&self) -> Result<()> {
+        self.sender().send().await.map(drop)
+    }
+
     fn sender(&self) -> Sender {
         Sender {
             bucket: self.bucket.clone(),

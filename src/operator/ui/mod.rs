@@ -6,7 +6,7 @@ mod line_editor;
 mod printer;
 mod stdout;
 mod table;
-mod terminal;
+pub mod terminal;
 
 pub use event::{Event, Requirement, Standing, TargetSummary};
 pub use failure::{Exit, Failure};

@@ -4,10 +4,16 @@ use std::io::{self, stdin};
 use std::time::Duration;
 
 use rustix::io::{ioctl_fionread, read};
-use rustix::termios::{QueueSelector, tcflush};
+use rustix::process::getpgrp;
+use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use tokio::time::sleep;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A background job that touches its terminal is stopped. A terminal that controls no job stops nobody.
+pub fn is_in_foreground() -> bool {
+    tcgetpgrp(stdin()).ok().is_none_or(|foreground| foreground == getpgrp())
+}
 
 pub fn drop_what_was_typed() -> io::Result<()> {
     Ok(tcflush(stdin(), QueueSelector::IFlush)?)

@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::shared::approval::{Answer, ApprovalList, ApprovalRequest};
@@ -18,6 +17,7 @@ use crate::shared::digest::sha256;
 const REQUESTS_FOLDER: &str = "/tmp/bh-approvals";
 const ANSWERS_FILE: &str = "/etc/bh/answers.json";
 const WAITING: &str = "waiting";
+const BODY: &str = "body";
 const ANSWERED: &str = "answered";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// An approver's `bh` looks within this time whether its answer was taken.
@@ -51,26 +51,25 @@ impl Content {
     }
 
     /// What people are asked about the call of `record`.
-    pub(super) fn request(self, record: &AuditRecord, reason: &str, wait: Duration) -> ApprovalRequest {
+    pub(super) fn request(&self, record: &AuditRecord, reason: &str, wait: Duration) -> ApprovalRequest {
         let Self { head, body } = self;
         let AuditRecord { call, session, tool, input, rule, .. } = record.clone();
-        let role = record.role();
-        let shown = &body[..body.len().min(MAX_SHOWN_BODY_BYTES)];
-        ApprovalRequest {
-            digest: sha256(json!([call, session, role, tool, input, head, sha256(&body)]).to_string()),
+        let request = ApprovalRequest {
+            digest: String::new(),
             id: call,
             session,
-            role,
+            role: record.role(),
             tool,
             input,
-            head,
-            body: String::from_utf8_lossy(shown).into_owned(),
+            head: head.clone(),
+            body: String::from_utf8_lossy(&body[..body.len().min(MAX_SHOWN_BODY_BYTES)]).into_owned(),
             body_bytes: body.len(),
-            is_body_cut: shown.len() < body.len(),
+            body_sha256: sha256(body),
             rule,
             reason: reason.to_owned(),
             expires: Timestamp::now() + wait,
-        }
+        };
+        ApprovalRequest { digest: request.digest_of_call(), ..request }
     }
 }
 
@@ -79,8 +78,9 @@ impl Approvals {
         Self { requests: REQUESTS_FOLDER.into(), answers: ANSWERS_FILE.into() }
     }
 
-    pub(super) fn post<'a>(&'a self, request: &'a ApprovalRequest) -> Result<Posted<'a>> {
+    pub(super) fn post<'a>(&'a self, request: &'a ApprovalRequest, body: &[u8]) -> Result<Posted<'a>> {
         fs::create_dir_all(&self.requests)?;
+        fs::write(self.path(&request.digest, BODY), body)?;
         // The file gets its name once it is whole and locked.
         let partial = self.path(&request.digest, "partial");
         let mut file = File::create(&partial)?;
@@ -104,13 +104,17 @@ impl Approvals {
         Ok(list)
     }
 
+    pub fn body(&self, digest: &str) -> io::Result<Vec<u8>> {
+        fs::read(self.path(digest, BODY))
+    }
+
     /// Removes the traces of old answers, and the requests of processes that were killed.
     pub fn forget_old(&self) {
         for path in self.files().unwrap_or_default() {
             let modified = fs::metadata(&path).and_then(|metadata| metadata.modified());
             let is_old = modified.is_ok_and(|modified| modified.elapsed().is_ok_and(|age| age > TRACE_LIFETIME));
             if is_old
-                && matches!(read_if_held(&path), Ok(None))
+                && matches!(read_if_held(&path.with_extension(WAITING)), Ok(None))
                 && let Err(error) = fs::remove_file(&path)
             {
                 tracing::warn!(%error, "cannot remove {}", path.display());
@@ -157,8 +161,10 @@ impl Posted<'_> {
 
 impl Drop for Posted<'_> {
     fn drop(&mut self) {
-        // A file that stays is no longer locked, so it is not listed.
-        let _ = fs::remove_file(self.approvals.path(self.digest, WAITING));
+        // A file that stays is no longer locked, so it is not listed, and goes with the old ones.
+        for extension in [WAITING, BODY] {
+            let _ = fs::remove_file(self.approvals.path(self.digest, extension));
+        }
     }
 }
 

@@ -83,13 +83,18 @@ impl Judge {
     }
 
     /// Asks the policy, and puts its answer into the record and into the log.
-    pub fn decide(&self, record: &mut AuditRecord, consent: Consent) -> Result<Ruling> {
+    pub fn decide(&self, record: &mut AuditRecord, mut consent: Consent) -> Result<Ruling> {
         record.time = Timestamp::now();
         self.with_state(|state| {
             let ruling = match self.enforcement {
                 Enforcement::Policed => self.decider(state)?.decide(record),
                 Enforcement::Unpoliced => Ruling::allow(UNPOLICED_RULE),
             };
+            let needs_other_approval = ruling.approval_wait.is_some() && ruling.rule != record.rule;
+            if consent == Consent::Given && needs_other_approval {
+                record.error = Some("Other rules ask for approval now. Make the call again.".into());
+                consent = Consent::Withheld;
+            }
             record.decision = decision(&ruling, consent);
             // A person's refusal is that of the rule which asked them, whatever the policy says by now.
             if consent != Consent::Withheld {

@@ -172,7 +172,12 @@ impl Gate {
     ) -> Result<Decided<'_>, ToolError> {
         let waiting = Waiting::begin(&self.judge, record, "cancelled before its turn");
         let mut turn = waiting.end(self.turns.take(&self.judge, record, kind).await)?;
-        let ruling = self.judge.decide(record, consent).map_err(unavailable)?;
+        let ruling = match self.judge.decide(record, consent) {
+            Ok(ruling) => ruling,
+            Err(error) if consent == Consent::NotAsked => return Err(unavailable(error)),
+            // The log says that this call waits, and must also say that it no longer does.
+            Err(error) => return Err(self.judge.refuse(record, unavailable(error))),
+        };
         turn.end_decision();
         Ok(Decided { ruling, _turn: turn })
     }
@@ -190,10 +195,11 @@ impl Gate {
                 let message = format!("{MAX_AWAITED_APPROVALS} calls wait for a person's approval already.");
                 return Err(ToolError::new(ErrorCode::Denied, message));
             };
-            let request = content.await?.request(record, reason, wait);
-            let approval = Approval { digest: request.digest.clone(), approver: None };
+            let content = content.await?;
+            let request = content.request(record, reason, wait);
+            let approval = Approval { digest: request.digest.clone(), approver: None, is_allowed: None };
             // Whoever reads this line asks for the request, so that is posted first.
-            let posted = self.approvals.post(&request).map_err(unavailable)?;
+            let posted = self.approvals.post(&request, &content.body).map_err(unavailable)?;
             self.judge
                 .note(&AuditRecord { approval: Some(approval.clone()), ..record.clone() })
                 .map_err(unavailable)?;
@@ -207,6 +213,7 @@ impl Gate {
             Some(Answer { is_allowed: false, .. }) => Some("A person has denied this call.".to_owned()),
             None => Some(format!("Nobody has approved this call within {}.", duration(wait.as_secs().cast_signed()))),
         };
+        approval.is_allowed = answer.as_ref().map(|answer| answer.is_allowed);
         approval.approver = answer.map(|answer| answer.approver);
         record.approval = Some(approval);
         Ok(if record.error.is_none() { Consent::Given } else { Consent::Withheld })

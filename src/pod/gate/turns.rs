@@ -25,6 +25,14 @@ pub enum CallKind {
     Other,
 }
 
+/// The locks of one role in a shared history, in the order in which a call takes them.
+#[derive(Clone, Copy, Debug)]
+enum SharedLock {
+    Programs,
+    Outcomes,
+    Decisions,
+}
+
 #[derive(Default)]
 pub struct Turns {
     /// A tool call holds this from decision to outcome. When rules read history, it does so alone.
@@ -58,14 +66,14 @@ impl Turns {
         // A call whose outcome no rule reads has all its effect on the history when it is decided.
         if judge.reads_outcome_of(request).map_err(unavailable)? {
             if kind == CallKind::RunsProgram {
-                turn._shared_outcome = among_sessions(judge, "programs").await?;
+                turn._shared_outcome = among_sessions(judge, SharedLock::Programs).await?;
             } else {
                 turn._outcome = Some(self.among_outcomes().await?);
-                turn._shared_outcome = among_sessions(judge, "outcomes").await?;
+                turn._shared_outcome = among_sessions(judge, SharedLock::Outcomes).await?;
             }
         }
         if judge.party.history.is_some() && judge.reads_history().map_err(unavailable)? {
-            turn.shared_decision = among_sessions(judge, "decisions").await?;
+            turn.shared_decision = among_sessions(judge, SharedLock::Decisions).await?;
         }
         Ok(turn)
     }
@@ -95,9 +103,9 @@ impl Turns {
 }
 
 /// The lock is on a file, so it ends with its process. A session that shares no history needs none.
-async fn among_sessions(judge: &Judge, purpose: &str) -> Result<Option<File>, ToolError> {
+async fn among_sessions(judge: &Judge, lock: SharedLock) -> Result<Option<File>, ToolError> {
     let Some(history) = &judge.party.history else { return Ok(None) };
-    let file = history.lock_file(&format!("{}.{purpose}", judge.party.role)).map_err(unavailable)?;
+    let file = history.lock_file(&format!("{}.{lock:?}", judge.party.role)).map_err(unavailable)?;
     let deadline = Instant::now() + OTHER_SESSIONS_TIMEOUT;
     loop {
         match file.try_lock() {

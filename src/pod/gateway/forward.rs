@@ -10,15 +10,15 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use serde::Serialize;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use url::Url;
 
 use super::admission::{Admission, admit};
-use super::push;
 use super::refusal::{MAX_URL_BYTES, Refusal};
-use super::response;
+use super::{push, response};
 use crate::pod::egress::{Body, Broker, Hop, PolicyInput, whole_body};
 use crate::pod::gate::{CallKind, Content, Gate, PolicyOutput, Summary};
 use crate::shared::config::EgressOrigin;
@@ -71,6 +71,7 @@ impl Forwarder {
     /// `on_leak` is called if a part of the answer has to be withheld.
     ///
     /// A request goes on if its program hangs up, which would otherwise hide its outcome from a rule that counts.
+    /// One that waits for approval ends instead, since its program takes it to have failed.
     pub async fn forward(
         self: Arc<Self>,
         claim: ClaimName,
@@ -79,9 +80,11 @@ impl Forwarder {
         on_leak: impl Fn() + Send + 'static,
     ) -> Result<Response<Body>, Refusal> {
         let place = self.unanswered.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let hung_up = CancellationToken::new();
+        let _while_connected = hung_up.clone().drop_guard();
         let exchange = async move {
             let _place = place;
-            self.exchange(&claim, &origin, request, on_leak).await
+            self.exchange(&claim, &origin, request, on_leak, hung_up).await
         };
         tokio::spawn(exchange.in_current_span()).await.map_err(anyhow::Error::from)?
     }
@@ -92,13 +95,19 @@ impl Forwarder {
         origin: &Url,
         request: Request<Incoming>,
         on_leak: impl Fn() + Send + 'static,
+        hung_up: CancellationToken,
     ) -> Result<Response<Body>, Refusal> {
         let rules = self.gate.rules.current()?;
         let Admitted { origin, hop, body, length } = Admitted::of(request, named(&rules, origin)?).await?;
         let credentials = self.broker.credentials(&rules)?;
         let body = Mutex::new(body);
-        let content = async { Ok(Content { head: hop.head(), body: read_ahead(&mut *body.lock().await).await? }) };
+        let awaits_approval = watch::Sender::new(false);
+        let content = async {
+            awaits_approval.send_replace(true);
+            Ok(Content { head: hop.head(), body: read_ahead(&mut *body.lock().await).await? })
+        };
         let send = async {
+            awaits_approval.send_replace(false);
             // The rules may have changed while the request waited for its turn.
             if !self.gate.rules.current().is_ok_and(|rules| rules.hands_egress.contains(&origin)) {
                 let message = format!("the operator has just changed the origin {}", hop.destination.origin());
@@ -113,7 +122,14 @@ impl Forwarder {
         };
         // The gate's part ends with the head, or a program that reads slowly would hold up those behind it.
         let input = SandboxRequestInput { sandbox_claim_name: claim, request: hop.policy_input(length) };
-        let answer = self.gate.pass_action(SANDBOX_REQUEST, CallKind::Request, input, content, send).await;
+        let abandoned = async {
+            hung_up.cancelled().await;
+            awaits_approval.subscribe().wait_for(|awaits| *awaits).await.map(drop)
+        };
+        let answer = tokio::select! {
+            answer = self.gate.pass_action(SANDBOX_REQUEST, CallKind::Request, input, content, send) => answer,
+            _ = abandoned => Err(ToolError::cancelled()),
+        };
         let answer = response::passed_on(answer.map_err(Refusal::AtGate)?);
         match hop.credential() {
             Some(_) => response::guarded(answer, credentials.redactor().clone(), on_leak),

@@ -98,16 +98,17 @@ impl SessionWriter<'_> {
         let mut chain = self.chain.lock().unwrap();
         let history = record.history.clone().filter(|_| record.was_policed());
         let lines = chain.append(audit::split(record)).context("store a record")?;
-        if let Some(history) = &history {
-            let text = lines.join("\n") + "\n";
-            self.log.histories.append(history, text.as_bytes()).context("add a record to the shared history")?;
-        }
+        // The lines are in the chain by now, so they must go out even if this fails.
+        let shared = match &history {
+            Some(history) => self.log.histories.append(history, (lines.join("\n") + "\n").as_bytes()),
+            None => Ok(()),
+        };
         for line in lines {
             // A line goes out in one write, so that no entry of the brain's own log can land inside it.
             let printed = self.log.container_log.lock().unwrap().write_all(format!("{line}\n").as_bytes());
             printed.context("print a record")?;
             forward(&line);
         }
-        Ok(())
+        shared.context("add a record to the shared history")
     }
 }

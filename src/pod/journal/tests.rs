@@ -8,8 +8,7 @@ use futures::FutureExt;
 use serde_json::json;
 use tokio::net::UnixListener;
 
-use super::Histories;
-use super::{AuditLog, AuditSink, CommandRecorder, Journal, SocketSink};
+use super::{AuditLog, AuditSink, CommandRecorder, Histories, Journal, SocketSink};
 use crate::shared::audit::{AuditRecord, ChainVerifier, Decision};
 use crate::shared::ids::SessionId;
 use crate::shared::link::greeting::LinkOptions;

@@ -40,23 +40,18 @@ pub async fn serve(socket: &Path, jobs_socket: &Path) -> Result<()> {
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
     loop {
         tokio::select! {
-                    accepted = operators.accept() => {
-                        tokio::spawn(serve_operator(server.clone(), accepted?.0));
-                    }
-                    accepted = recorders.accept() => {
-                        tokio::spawn(serve_recorder(server.clone(), audit_log.clone(), accepted?.0));
-                    }
-                    accepted = inquirers.accept() => {
-                        tokio::spawn(send_jobs(brain.workload.list(), accepted?.0));
-                    }
-                    _ = housekeeping.tick() => {
-                        Journal::in_pod().forget_old_sessions();
-                        brain.transcripts.remove_old();
-        brain.histories.forget_old_lines();
-        Approvals::in_pod().forget_old();
-                    }
-                    () = signals.next() => break,
-                }
+            accepted = operators.accept() => {
+                tokio::spawn(serve_operator(server.clone(), accepted?.0));
+            }
+            accepted = recorders.accept() => {
+                tokio::spawn(serve_recorder(server.clone(), audit_log.clone(), accepted?.0));
+            }
+            accepted = inquirers.accept() => {
+                tokio::spawn(send_jobs(brain.workload.list(), accepted?.0));
+            }
+            _ = housekeeping.tick() => forget_old_files(&brain),
+            () = signals.next() => break,
+        }
     }
     server.shut_down().await;
     Ok(())
@@ -69,6 +64,14 @@ fn brain_server(config: BrainConfig, brain: Arc<Brain>, audit_log: Arc<AuditLog>
         let session = Session { history: link.history.clone(), ..Session::supervised(link.session.clone(), link.role) };
         SessionJobs::new(config.clone(), session, link.agent, brain.clone(), recorder)
     })
+}
+
+fn forget_old_files(brain: &Brain) {
+    Journal::in_pod().forget_old_sessions();
+    brain.transcripts.remove_old();
+    Approvals::in_pod().forget_old();
+    let histories = brain.histories.clone();
+    tokio::task::spawn_blocking(move || histories.forget_old_lines());
 }
 
 fn listen(path: &Path) -> Result<UnixListener> {

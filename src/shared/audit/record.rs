@@ -118,6 +118,16 @@ pub struct Approval {
     /// The person who has allowed or denied the call, if anybody has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approver: Option<String>,
+    /// What that person has said. The policy can still deny a call that they have allowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_allowed: Option<bool>,
+}
+
+impl Approval {
+    /// Who has said what, if anybody has.
+    pub fn answer(&self) -> Option<String> {
+        Some(format!("{} by {}", if self.is_allowed? { "allowed" } else { "denied" }, self.approver.as_ref()?))
+    }
 }
 
 /// What the lines of one call have in common.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use dogwood_language::{Authorizer, DogwoodRuleRef, Event, EventBuilder, TemporalEngine, Value};
+use itertools::Itertools;
 
 use super::approval::{self, MarkedRules};
 use super::call::{PolicyCall, PolicyOutcome};
@@ -31,6 +32,16 @@ pub struct Ruling {
 impl Ruling {
     pub fn allow(rule: &str) -> Self {
         Self { allowed: true, ..Self::deny(rule, "") }
+    }
+
+    /// One answer lifts all these rules, so the person is shown them all.
+    fn awaiting_approval(labels: &[&RuleLabel]) -> Self {
+        let names = labels.iter().map(|label| &label.name).join(", ");
+        let reasons = labels.iter().map(|label| &label.description).filter(|text| !text.is_empty()).join(" ");
+        Self {
+            approval_wait: labels.iter().filter_map(|label| label.approval_wait).min(),
+            ..Self::deny(&names, &reasons)
+        }
     }
 
     fn deny(rule: &str, reason: &str) -> Self {
@@ -112,14 +123,11 @@ impl Engine {
         if let Some(error) = response.diagnostics().errors().next() {
             return Ruling::deny(EVALUATION_ERROR, error);
         }
-        let first_rule = response.diagnostics().reason().min_by_key(|rule| rule.rule_index);
-        match first_rule.and_then(|rule| self.labels.get(&rule.cedar_policy_id)) {
-            Some(label) => Ruling {
-                allowed: response.allowed() && label.approval_wait.is_none(),
-                rule: label.name.clone(),
-                reason: label.description.clone(),
-                approval_wait: label.approval_wait,
-            },
+        let rules = response.diagnostics().reason().sorted_by_key(|rule| rule.rule_index);
+        let labels = rules.filter_map(|rule| self.labels.get(&rule.cedar_policy_id)).collect_vec();
+        match labels.first() {
+            Some(first) if first.approval_wait.is_some() => Ruling::awaiting_approval(&labels),
+            Some(first) => Ruling { allowed: response.allowed(), ..Ruling::deny(&first.name, &first.description) },
             None => Ruling::deny(NO_RULE, "No rule permits this call."),
         }
     }

@@ -7,11 +7,10 @@ use cedar_policy_core::ast::{self, Effect};
 use dogwood_language::{LoweredPolicySet, PolicySchema, ServiceSchema, UNPINNED_EVENT_SCHEMA, Validator};
 use miette::Diagnostic;
 
-use super::approval;
 use super::error::{PolicyError, Problem};
-use super::schema;
 use super::shape::{self, TooComplex};
 use super::stack::with_room;
+use super::{approval, schema};
 use crate::shared::input::{self, KIB};
 use crate::shared::mcp_servers::McpServers;
 

@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{CANARY_CLAIM, CANARY_RULE, DEFAULT, EVALUATION_ERROR, NO_RULE};
-use super::{Engine, Policy, PolicyCall, PolicyError, PolicyOutcome, Ruling};
+use super::{
+    CANARY_CLAIM, CANARY_RULE, DEFAULT, EVALUATION_ERROR, Engine, NO_RULE, Policy, PolicyCall, PolicyError,
+    PolicyOutcome, Ruling,
+};
 
 const CHECK_BEFORE_DISPATCH: &str = include_str!("../../../policies/examples/check-before-dispatch.dw");
 const DEPLOYMENT_COOLDOWN: &str = include_str!("../../../policies/examples/deployment-cooldown.dw");

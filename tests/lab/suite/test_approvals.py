@@ -108,20 +108,29 @@ def test_the_body_of_a_programs_request_is_shown_and_then_sent(home, service):
     running = home.start("run", "--", "python3", "-c", send)
     request = waiting(home)
     assert (request["tool"], request["body"]) == ("sandbox_request", "v4")
+    assert home.bh("approvals", "body", request["id"]).out == "v4"
     home.bh("approvals", "allow", request["id"])
     assert f"bh approvals allow {request['id']}" in finish(running).expect(0).err
     assert [each["body"] for each in service.take_requests()] == ["v4"]
 
 
+def test_a_request_stops_waiting_when_its_program_gives_up(home, service):
+    send = f"import urllib.request as r; r.urlopen('{service.origin()}/rollbacks', b'v5', timeout=2)"
+    ran = home.bh("run", "--", "sh", "-c", f'python3 -c "{send}"; sleep 2')
+    assert "has had no answer, and does not run" in ran.err
+    assert service.take_requests() == []
+
+
 def test_a_history_on_one_machine_outlasts_the_brain(home):
     def is_denied(*flags):
-        prompt = script(call("create_sandbox"), call("list_files"))
+        prompt = script(call("create_sandbox"), call("list_files", path="."))
         return home.bh("drive", "--output", "json", *flags, prompt, STORE="").json["tool_calls"][1]["is_error"]
 
     assert not is_denied("--history", "shared")
+    home.bh("drive", "--session", "joined", "--history", "shared", script({"say": "Hello."}), STORE="")
     home.kubectl("delete", "pod", "-l", "app=brain")
     home.kubectl("rollout", "status", "deploy/brain")
-    assert is_denied("--history", "shared")
+    assert is_denied("--session", "joined")
     assert not is_denied("--history", "another")
     runs = home.bh("runs", "list", "--output", "json", STORE="").json["runs"]
-    assert [run["outcome"] for run in runs] == ["succeeded", "refused", "succeeded"]
+    assert [run["outcome"] for run in runs] == ["succeeded", "refused", "succeeded", "succeeded"]

@@ -60,7 +60,7 @@ def test_the_incident_is_handled_with_no_operator_attached_and_leaves_nothing(ne
     assert first.count("HTTP 503") == 2 and "deployment_cooldown" not in first
     assert re.search(r"HTTP 503.*rule: deployment_cooldown.*/status.*HTTP 200", second, re.DOTALL)
     assert re.findall(r"^POST (\S+)", done.stdout, re.MULTILINE) == ["/deployments"] * 3 + ["/rollbacks"]
-    assert re.search(r"allow +http_request POST \S+/rollbacks .* answered by \S", done.stdout)
+    assert re.search(r"allow +http_request POST \S+/rollbacks .* allowed by \S", done.stdout)
     assert re.search(r"the chain is whole in [34] sessions", done.stderr)
     assert done.stdout.endswith("Nothing is left behind.\n")
 

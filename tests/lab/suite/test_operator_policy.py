@@ -168,6 +168,7 @@ def use(operator):
     operator.bh("runs wait", record["id"])
     operator.bh("runs prune", "--older-than", "1s", "--yes")
     operator.bh("approvals list")
+    operator.bh("approvals body", "0123abcd", code=1)
     operator.bh("approvals allow", "0123abcd", code=1)
     operator.bh("approvals deny", "0123abcd", code=1)
     operator.bh("changes list")

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -211,7 +212,10 @@ def test_a_run_outlasts_a_store_that_fails_in_its_middle(home, relay, project, f
     if fault == "slow":
         relay.is_flowing.clear()
     try:
-        eventually("the turn's end", lambda: len(turn.requests()) == 4 and home.claims() == [])
+        eventually("the turn's end", lambda: "fetching the changes" in home.kubectl("logs", f"job/run-{id}"))
+        time.sleep(2)
+        # The pod's own disk is not enough to hold the work.
+        assert len(home.claims()) == 1
         assert home.bh("runs", "show", id, "--output", "json").json["status"] == "running"
     finally:
         relay.is_down = False
@@ -220,6 +224,7 @@ def test_a_run_outlasts_a_store_that_fails_in_its_middle(home, relay, project, f
     record = ended(home, id)
     assert record["outcome"] == "succeeded" and f"+{fault}" in patch(home, record)
     assert [line["event"] for line in audit_of(home, id)] == ["decision", "outcome"] * 3
+    assert home.claims() == []
 
 
 def test_twenty_runs_at_once_queue_within_the_ceiling_and_none_is_lost(home, tmp_path_factory):
@@ -236,6 +241,19 @@ def test_twenty_runs_at_once_queue_within_the_ceiling_and_none_is_lost(home, tmp
     assert 1 < max(at_once) <= MAX_SANDBOXES
     home.bh("sessions", "delete", "bystander")
     assert home.claims() == []
+
+
+def test_setup_keeps_the_identity_of_a_run_that_is_under_way(home, project):
+    id = detach(home, execute("echo kept > a"), execute("sleep 300"), flags=project)
+    await_output(home, id, "sleep 300")
+    (home.folder / "bh.toml").unlink()
+    assert "identity stays" in home.bh("setup", DETACHED_RUNS="off").err
+    assert home.get("cronjobs")["items"] == []
+    assert "+kept" in patch(home, home.bh("runs", "cancel", id, "--output", "json").json)
+    home.kubectl("wait", f"job/run-{id}", "--for=condition=Complete")
+    home.bh("setup", DETACHED_RUNS="off")
+    assert "runner" not in home.kubectl("get", "serviceaccounts,roles,rolebindings,secrets")
+    home.bh("setup")
 
 
 def test_cleanup_lets_a_run_store_its_work_and_only_prune_removes_records(home, project):

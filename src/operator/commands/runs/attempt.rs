@@ -4,6 +4,7 @@ use std::io::Seek;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
 use tempfile::TempDir;
 use tokio::task::block_in_place;
@@ -12,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 use super::patience;
 use super::registry::Registry;
 use crate::operator::approvals::Announcer;
-use crate::operator::commands::talk::{Mode, Talk, Terms, Verdict, stoppable};
+use crate::operator::commands::talk::{Conclusion, Mode, Talk, Terms, stoppable};
 use crate::operator::runs::budget::Day;
 use crate::operator::runs::{
-    Brief, MAX_QUEUE_TIME, Order, Parcel, Recorder, RunJob, StoredHistory, Task, queue, repository,
+    Brief, MAX_QUEUE_TIME, Order, Parcel, Recorder, RunJob, StoredHistory, Task, output, queue, repository,
 };
 use crate::operator::session::{
-    AgentChoice, PackedElsewhere, SessionKind, SessionOptions, SessionServices, SessionView,
+    AgentChoice, Delivery, PackedElsewhere, SessionKind, SessionOptions, SessionServices, SessionView,
 };
 use crate::operator::turn::{AnswerSchema, Ending};
 use crate::operator::ui::Failure;
@@ -28,6 +29,7 @@ use crate::shared::text::duration;
 pub struct Attempt<'a> {
     pub registry: &'a Registry<'a>,
     pub job: &'a RunJob,
+    pub pod: &'a str,
     pub places: usize,
     pub recorder: &'a Recorder,
     pub cancel: &'a CancellationToken,
@@ -36,7 +38,7 @@ pub struct Attempt<'a> {
 /// A run that a limit stops before it has started.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct OutOf(String);
+struct LimitReached(String);
 
 /// What the agent is given.
 #[derive(Default)]
@@ -45,29 +47,45 @@ struct Materials {
     packed_folder: Option<PackedElsewhere>,
     folder: Option<PathBuf>,
     input: Option<PathBuf>,
+    history: Option<StoredHistory>,
 }
 
 impl<'a> Attempt<'a> {
-    pub async fn run(&self, signals: &mut Signals) -> Verdict {
+    pub async fn run(&self, signals: &mut Signals) -> Conclusion {
         match self.try_to_run(signals).await {
-            Ok(verdict) => verdict,
-            Err(error) if error.is::<OutOf>() => Verdict::of_error(error, Ending::Limit),
-            Err(error) => Verdict::of_error(error, Ending::Failed),
+            Ok(conclusion) => conclusion,
+            Err(error) if error.is::<LimitReached>() => Conclusion::of_error(error, Ending::Limit),
+            Err(error) => Conclusion::of_error(error, Ending::Failed),
         }
     }
 
-    async fn try_to_run(&self, signals: &mut Signals) -> Result<Verdict> {
-        let Registry { target, store, printer, .. } = self.registry;
+    async fn try_to_run(&self, signals: &mut Signals) -> Result<Conclusion> {
         let mut order = self.job.order()?;
         let scratch = TempDir::new().context("make a folder for the run's files")?;
-        stoppable(signals, self.cancel, self.wait_for_place()).await?;
-        let materials = stoppable(signals, self.cancel, self.fetch_materials(&order, &scratch)).await?;
-        let Materials { brief: Brief { prompt, instructions, schema }, packed_folder, folder, input } = materials;
+        let materials = stoppable(signals, Some(self.cancel), Box::pin(self.get_ready(&order, &scratch))).await?;
+        let day = stoppable(signals, Some(self.cancel), self.book_money(&mut order)).await?;
+        let conclusion = Box::pin(self.talk(&order, materials, signals)).await;
+        if let Some(day) = day {
+            // Whatever has failed there came before the turn.
+            let spent_usd = if conclusion.is_err() { Some(0.0) } else { self.recorder.record().cost_usd };
+            self.correct_booking(&day, spent_usd).await;
+        }
+        conclusion
+    }
+
+    async fn get_ready(&self, order: &Order, scratch: &TempDir) -> Result<Materials> {
+        self.wait_for_place().await?;
+        let materials = self.fetch_materials(order, scratch).await?;
+        patience::for_brain(self.registry.target, self.registry.printer).await?;
+        Ok(Materials { history: self.fetch_history(order).await?, ..materials })
+    }
+
+    async fn talk(&self, order: &Order, materials: Materials, signals: &mut Signals) -> Result<Conclusion> {
+        let Registry { target, store, printer, .. } = *self.registry;
+        let Materials { brief: Brief { prompt, instructions, schema }, packed_folder, folder, input, history } =
+            materials;
         let schema = schema.as_deref().map(AnswerSchema::parse).transpose()?;
-        stoppable(signals, self.cancel, patience::for_brain(target, printer)).await?;
-        let history = stoppable(signals, self.cancel, self.fetch_history(&order)).await?;
-        let day = stoppable(signals, self.cancel, self.book_money(&mut order)).await?;
-        stoppable(signals, self.cancel, self.put_start_on_record(&prompt)).await?;
+        stoppable(signals, Some(self.cancel), self.put_start_on_record(&prompt)).await?;
 
         let options = SessionOptions {
             folder: folder.as_deref(),
@@ -81,6 +99,7 @@ impl<'a> Attempt<'a> {
         let services = SessionServices {
             checkpoint_interval: order.checkpoint_interval,
             queue_time: Some(MAX_QUEUE_TIME),
+            delivery: Some(self),
             ..store.services(target, &view)?
         };
         let talk = Talk {
@@ -88,22 +107,20 @@ impl<'a> Attempt<'a> {
             terms: Terms { limits: order.limits, instructions, schema },
             needs_own_sandbox: true,
             history,
-            cancel: self.cancel.clone(),
+            cancel: Some(self.cancel),
+            announcer: Announcer::new(target, printer)?,
             recorder: self.recorder,
             printer,
         };
-        let verdict = Box::pin(talk.run(options, services, Announcer::new(target, printer)?, signals)).await;
-        if let Some(day) = day {
-            self.correct_booking(&day).await;
-        }
-        Ok(verdict)
+        Ok(talk.run(options, services, signals).await)
     }
 
     async fn wait_for_place(&self) -> Result<()> {
-        if queue::wait_for_place(&self.registry.jobs()?, self.job, self.places, self.registry.printer).await? {
+        if queue::wait_for_place(&self.registry.jobs()?, self.job, self.places, self.registry.printer).await {
             return Ok(());
         }
-        Err(OutOf(format!("it was still queued after {}", duration(MAX_QUEUE_TIME.as_secs().cast_signed()))).into())
+        Err(LimitReached(format!("it was still queued after {}", duration(MAX_QUEUE_TIME.as_secs().cast_signed())))
+            .into())
     }
 
     async fn fetch_materials(&self, order: &Order, scratch: &TempDir) -> Result<Materials> {
@@ -147,26 +164,36 @@ impl<'a> Attempt<'a> {
         let day = Day::at(Timestamp::now(), budget, *name, &self.registry.install, self.registry.bucket()?)?;
         let wanted = order.limits.max_budget_usd.unwrap_or(budget.usd);
         let booked = patience::with_store(self.registry.printer, async || day.book(&self.job.id, wanted).await).await?;
-        let used_up = || OutOf(format!("schedule {name} has used up its ${} for today", budget.usd));
+        let used_up = || LimitReached(format!("schedule {name} has used up its ${} for today", budget.usd));
         order.limits.max_budget_usd = Some(booked.ok_or_else(used_up)?);
         Ok(Some(day))
     }
 
     /// The store must have this before anything is done, or a later pod could do it again.
     async fn put_start_on_record(&self, prompt: &str) -> Result<()> {
-        let Registry { store, printer, .. } = self.registry;
+        let Registry { install, printer, .. } = self.registry;
+        let bucket = self.registry.bucket()?;
+        patience::with_store(printer, async || output::claim_start(bucket, install, &self.job.id, self.pod).await)
+            .await?;
         self.recorder.try_update(|record| {
             record.started = Some(Timestamp::now());
             record.set_prompt(prompt);
         })?;
-        patience::with_store(printer, async || store.send_all().await).await
+        self.until_stored().await
     }
 
-    async fn correct_booking(&self, day: &Day<'_>) {
-        let Some(spent) = self.recorder.record().cost_usd else { return };
+    async fn correct_booking(&self, day: &Day<'_>, spent_usd: Option<f64>) {
+        let Some(spent) = spent_usd else { return };
         if let Err(error) = day.correct(&self.job.id, spent).await {
             let consequence = error.context("the day's budget counts all that this run was allowed");
             self.registry.printer.warn(Failure::of(&consequence).message);
         }
+    }
+}
+
+impl Delivery for Attempt<'_> {
+    fn until_stored(&self) -> LocalBoxFuture<'_, Result<()>> {
+        let Registry { store, printer, .. } = self.registry;
+        Box::pin(patience::with_store(printer, async || store.flush().await))
     }
 }

@@ -1,27 +1,29 @@
 //! `bh runs cancel`.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 
 use super::follow::{status_of, wait_for_end};
 use super::registry::{Registry, caller_of};
 use super::settle::{current_record, settle};
 use super::show;
-use crate::operator::runs::{RunId, RunJob, RunRecord};
+use crate::operator::runs::{RunId, RunRecord};
 use crate::operator::target::pods;
 use crate::operator::turn::Ending;
 use crate::operator::ui::Failure;
+
+/// A queued run that can read its Job ends well within this.
+const QUEUED_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn run(registry: &Registry<'_>, id: &RunId) -> Result<()> {
     let printer = registry.printer;
     let mut record = current_record(registry, id).await?;
     if record.outcome.is_none() {
-        let Some(job) = &record.job else {
+        let Some(job) = record.job.clone() else {
             bail!(Failure::usage(format!("run {id} is attended")).hint("press Ctrl-C where it runs"));
         };
-        if let Some(job) = registry.jobs()?.get(job).await? {
-            stop(registry, &job, record).await?;
-        }
-        record = wait_for_end(registry, id, registry.target.settings.wait_timeout).await?;
+        record = cancel(registry, &job, record).await?;
     }
     match record.outcome {
         Some(Ending::Cancelled) => printer.done(format!("run {id} is cancelled")),
@@ -31,18 +33,27 @@ pub async fn run(registry: &Registry<'_>, id: &RunId) -> Result<()> {
     Ok(())
 }
 
-async fn stop(registry: &Registry<'_>, job: &RunJob, mut record: RunRecord) -> Result<()> {
+async fn cancel(registry: &Registry<'_>, job_name: &str, record: RunRecord) -> Result<RunRecord> {
     let jobs = registry.jobs()?;
     let caller = caller_of(registry.target).await?;
-    jobs.ask_to_cancel(job, &caller).await?;
-
-    // A pod that starts from here on sees the request before it does anything. One may also never start.
-    let has_a_process = jobs.pods(job.name()).await?.iter().any(|pod| pods::phase(pod) == Some("Running"));
-    record = registry.records.read(&record.id).await?.unwrap_or(record);
-    if has_a_process || record.started.is_some() || record.outcome.is_some() {
-        return Ok(());
+    let job = jobs.get(job_name).await?;
+    if let Some(job) = &job {
+        jobs.ask_to_cancel(job, &caller).await?;
     }
-    settle(registry, &mut record, Ending::Cancelled, &format!("{caller} has cancelled it")).await?;
+    let has_process = jobs.pods(job_name).await?.iter().any(|pod| pods::phase(pod) == Some("Running"));
+    if has_process && let Ok(ended) = wait_for_end(registry, &record.id, QUEUED_PATIENCE).await {
+        return Ok(ended);
+    }
+
+    // A run that has started is left to store its work. One that has not may never get far enough to see the request.
+    let record = registry.records.read(&record.id).await?.unwrap_or(record);
+    if record.outcome.is_some() || (record.started.is_some() && (job.is_some() || has_process)) {
+        return wait_for_end(registry, &record.id, registry.target.settings.wait_timeout).await;
+    }
+    let record = settle(registry, record, Ending::Cancelled, &format!("{caller} has cancelled it")).await?;
     registry.store.send_all().await?;
-    Ok(jobs.api().delete(&job.job.metadata).await?)
+    if let Some(job) = job {
+        jobs.api().delete(&job.job.metadata).await?;
+    }
+    Ok(record)
 }

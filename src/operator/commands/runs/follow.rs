@@ -6,10 +6,9 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::patience;
 use super::registry::Registry;
 use super::settle::current_record;
-use super::show;
+use super::{patience, show};
 use crate::operator::runs::{RunId, RunRecord, Status, output};
 use crate::operator::turn::Ending;
 use crate::operator::ui::{CopiedEvent, Failure, Printer};

@@ -52,7 +52,7 @@ impl List {
         ids.truncate(limit);
         let mut records = registry.records.read_each(&ids, |error| printer.warn(error)).await?;
         let oldest = first_left_out.as_ref().map_or(since, |id| id.time());
-        compare_with_jobs(registry, &mut records, |id| id.time() >= oldest).await?;
+        compare_with_jobs(registry, &mut records, |job| job.id.time() >= oldest).await?;
         records.sort_by_key(|record| Reverse(record.id.clone()));
         let is_cut = first_left_out.is_some() || records.len() > limit;
         records.truncate(limit);

@@ -18,6 +18,12 @@ pub async fn with_store<T>(printer: &Printer, attempt: impl AsyncFn() -> Result<
     repeat(STORE_PATIENCE, "the store", printer, anyhow::Error::is::<Unavailable>, attempt).await
 }
 
+/// Like `with_store`, for the first use. Keys that have never worked are not going to.
+pub async fn for_store<T>(printer: &Printer, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let is_down = |error: &anyhow::Error| error.downcast_ref::<Unavailable>().is_some_and(|error| !error.is_refusal());
+    repeat(STORE_PATIENCE, "the store", printer, is_down, attempt).await
+}
+
 pub async fn for_brain(target: &Target, printer: &Printer) -> Result<()> {
     let find = async || brain_pod::find_for_new_work(target.kube()?, target.namespace()).await.map(drop);
     repeat(BRAIN_PATIENCE, "a brain", printer, |_| true, find).await

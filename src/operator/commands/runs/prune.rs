@@ -10,10 +10,13 @@ use serde::Serialize;
 use super::registry::Registry;
 use super::settle::compare_with_jobs;
 use crate::operator::commands::arguments::parse_duration;
-use crate::operator::runs::{RunId, RunRecord, Status, output};
+use crate::operator::runs::{ParcelPlace, RunId, RunRecord, Status, output};
 use crate::operator::store::READS_AT_ONCE;
 use crate::operator::ui::Failure;
 use crate::shared::text::count;
+
+/// A parcel that is younger than this may belong to a run that is about to be started.
+const MAX_UPLOAD_TIME: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Prune {
@@ -50,6 +53,7 @@ impl Prune {
         }
         let deletions = stream::iter(&records).map(|record| delete(registry, record));
         deletions.buffer_unordered(READS_AT_ONCE).try_collect::<()>().await?;
+        self.delete_parcels_without_run(registry).await?;
         printer.done(format!("deleted the records of {runs}; their change sets and audit logs stay"));
         printer.result(&pruned, String::new);
         Ok(())
@@ -62,7 +66,24 @@ impl Prune {
         let mut records = registry.records.read_each(&ids, |error| registry.printer.warn(error)).await?;
         compare_with_jobs(registry, &mut records, |_| false).await?;
         records.retain(|record| !matches!(record.status(now), Status::Queued | Status::Running));
+        if records.iter().any(|record| record.job.is_some()) {
+            // A Job that has failed and has no record would be put on record again.
+            let jobs = registry.jobs()?.list().await?;
+            records.retain(|record| jobs.iter().all(|job| job.id != record.id || job.is_complete()));
+        }
         Ok(records)
+    }
+
+    /// A `bh drive --detach` that is interrupted can leave its folders in the store, and no record.
+    async fn delete_parcels_without_run(&self, registry: &Registry<'_>) -> Result<()> {
+        let Some(bucket) = registry.store.bucket() else { return Ok(()) };
+        let cutoff = Timestamp::now() - self.older_than.max(MAX_UPLOAD_TIME);
+        for id in ParcelPlace::all(bucket, &registry.install).await? {
+            if id.time() < cutoff && registry.records.read(&id).await?.is_none() {
+                registry.parcel(&id)?.delete().await?;
+            }
+        }
+        Ok(())
     }
 }
 

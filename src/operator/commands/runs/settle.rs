@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
 use super::registry::Registry;
-use crate::operator::changes::ChangeSetId;
 use crate::operator::commands::recover::recover;
 use crate::operator::runs::{RunId, RunJob, RunRecord, StoredHistory};
 use crate::operator::session::{
     AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, UncollectedRun, sync_audit_log,
 };
+use crate::operator::store::unless_damaged;
 use crate::operator::target::connection::BrainConnection;
 use crate::operator::target::pods;
 use crate::operator::turn::Ending;
@@ -34,7 +35,7 @@ pub async fn current_record(registry: &Registry<'_>, id: &RunId) -> Result<RunRe
         return Ok(record.clone());
     }
     let mut records = Vec::from_iter(stored);
-    compare_with_jobs(registry, &mut records, |other| other == id).await?;
+    compare_with_jobs(registry, &mut records, |job| job.id == *id).await?;
     let unknown = || Failure::usage(format!("no run {id} is on record for this install")).hint("bh runs list");
     Ok(records.pop().ok_or_else(unknown)?)
 }
@@ -43,7 +44,7 @@ pub async fn current_record(registry: &Registry<'_>, id: &RunId) -> Result<RunRe
 pub async fn compare_with_jobs(
     registry: &Registry<'_>,
     records: &mut Vec<RunRecord>,
-    is_wanted: impl Fn(&RunId) -> bool,
+    is_wanted: impl Fn(&RunJob) -> bool,
 ) -> Result<()> {
     if !registry.store.is_shared() {
         return Ok(());
@@ -57,17 +58,20 @@ pub async fn compare_with_jobs(
             return Ok(());
         }
     };
-    for job in jobs.iter().filter(|job| !job.is_complete() && is_wanted(&job.id)) {
+    for job in jobs.iter().filter(|job| !job.is_complete() && is_wanted(job)) {
         // The Job of an install that uses another store is not this store's business.
         let is_ours = registry.jobs()?.require_same_store(&job.job).is_ok();
         if is_ours && !records.iter().any(|record| record.id == job.id) {
-            records.push(registry.records.read(&job.id).await?.unwrap_or_else(|| job.record()));
+            let stored = unless_damaged(registry.records.read(&job.id).await, |error| registry.printer.warn(error))?;
+            records.extend(stored.map(|stored| stored.unwrap_or_else(|| job.record())));
         }
     }
     for record in records.iter_mut().filter(|record| needs_a_look(record)) {
         let job = jobs.iter().find(|job| job.id == record.id);
-        if job.is_none_or(RunJob::is_finished) {
-            settle_unless_alive(registry, record, job).await?;
+        if job.is_none_or(RunJob::is_finished)
+            && let Err(error) = settle_unless_alive(registry, record, job).await
+        {
+            registry.printer.warn(Failure::of(&error.context(format!("run {} may have ended", record.id))).message);
         }
     }
     Ok(())
@@ -92,58 +96,67 @@ async fn settle_unless_alive(registry: &Registry<'_>, record: &mut RunRecord, jo
     }
     let mut reason = match job.and_then(RunJob::failure) {
         Some(failure) => format!("its Job has failed: {failure}"),
-        None => "its Job has gone".to_owned(),
+        None => {
+            // The same context and namespace can lead to another cluster, where a missing Job proves nothing.
+            let jobs = registry.jobs()?;
+            let is_its_install = jobs.detached_pattern().await.and_then(|pattern| jobs.require_same_store(&pattern));
+            is_its_install.context("its Job is not in this cluster; `bh runs cancel` ends its record")?;
+            "its Job has gone".to_owned()
+        }
     };
     if let Some(last) = of_job.last() {
         reason += &format!("; its last pod: {}", pods::how_it_ended(last));
     }
-    settle(registry, record, Ending::Crashed, &reason).await?;
+    *record = settle(registry, record.clone(), Ending::Crashed, &reason).await?;
     registry.store.send_all().await
 }
 
 /// A record that has an outcome keeps it, and only gains the work that its run could not collect.
-pub async fn settle(registry: &Registry<'_>, record: &mut RunRecord, ending: Ending, reason: &str) -> Result<()> {
+pub async fn settle(registry: &Registry<'_>, mut record: RunRecord, ending: Ending, reason: &str) -> Result<RunRecord> {
     let printer = registry.printer;
-    if record.started.is_some() {
-        printer.note(format!("run {} was cut off, so what is left of it is saved", record.id));
-        let session = record.id.session();
-        if let Some(set) = Box::pin(save_work(registry, &session)).await? {
-            record.change_set = Some(set);
-        }
-        if let Err(error) = save_audit_log(registry, record, &session).await {
-            printer.warn(Failure::of(&error.context("the run's last calls may be only in the brain's log")).message);
-        }
-    }
     if record.outcome.is_none() {
         record.end(ending, Some(reason));
     }
-    registry.records.save(record)?;
-    registry.parcel(&record.id)?.delete().await
+    if record.started.is_some() {
+        printer.note(format!("run {} was cut off, so what is left of it is saved", record.id));
+        let session = record.id.session();
+        Box::pin(save_work(registry, &mut record)).await?;
+        if let Err(error) = save_audit_log(registry, &record, &session).await {
+            printer.warn(Failure::of(&error.context("the run's last calls may be only in the brain's log")).message);
+        }
+    }
+    registry.records.save(&mut record)?;
+    registry.parcel(&record.id)?.delete().await?;
+    Ok(record)
 }
 
-/// Returns the change set with the latest of the work, and releases the sandboxes unless they hold more.
-async fn save_work(registry: &Registry<'_>, session: &SessionId) -> Result<Option<ChangeSetId>> {
+/// Notes the change set with the latest of the work, and releases the sandboxes unless they hold more.
+async fn save_work(registry: &Registry<'_>, record: &mut RunRecord) -> Result<()> {
     let Registry { target, store, printer, .. } = registry;
+    let session = &record.id.session();
     let Some(uncollected) = wait_for_hold_to_lapse(registry, session).await? else {
-        SandboxControl::of(target)?.release(session).await?;
-        return Ok(None);
+        return SandboxControl::of(target)?.release(session).await.map(drop);
     };
     let recovery = recover(&uncollected, target, store, &mut Signals::listen_unless_nohup()?, printer).await;
+    let mut latest = recovery.set;
     if let Err(error) = &recovery.outcome {
-        printer.warn(Failure::of(error).message);
+        let Failure { message, hint, .. } = Failure::of(error);
+        printer.warn(&message);
+        let lines = [record.reason.take(), Some(message), hint.map(|hint| format!("next: {hint}"))];
+        record.reason = Some(lines.into_iter().flatten().join("\n"));
+        if latest.is_none() {
+            latest = Checkpoints { sets: &store.change_sets().await?, session }.keep()?;
+        }
     }
-    if recovery.outcome.is_ok() || recovery.set.is_some() {
-        return Ok(recovery.set.map(|set| set.id));
-    }
-    let sets = store.change_sets().await?;
-    Ok(Checkpoints { sets: &sets, session }.keep()?.map(|checkpoint| checkpoint.id))
+    record.change_set = latest.map(|set| set.id).or(record.change_set.take());
+    Ok(())
 }
 
 async fn wait_for_hold_to_lapse(registry: &Registry<'_>, session: &SessionId) -> Result<Option<UncollectedRun>> {
     let deadline = Instant::now() + HOLD_PATIENCE;
     loop {
         let mut all = registry.store.uncollected_runs().await?.into_iter();
-        let found = all.find(|run| run.belongs_to(&registry.install) && run.place().name.as_str() == session.as_str());
+        let found = all.find(|run| run.belongs_to(&registry.install) && run.is_of(session));
         if found.as_ref().is_none_or(|run| !run.running) {
             return Ok(found);
         }

@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use k8s_openapi::api::batch::v1::Job;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -14,10 +14,12 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::Attempt;
 use super::patience;
 use super::registry::Registry;
-use super::settle::settle;
+use super::settle::{compare_with_jobs, settle};
 use crate::operator::commands::context::Context;
-use crate::operator::commands::talk::Verdict;
+use crate::operator::commands::talk::Conclusion;
+use crate::operator::runs::output::StartedElsewhere;
 use crate::operator::runs::{Jobs, Recorder, RunJob, RunRecord, Task, output};
+use crate::operator::session::UncollectedRun;
 use crate::operator::store::Store;
 use crate::operator::target::{Target, pods};
 use crate::operator::turn::Ending;
@@ -57,7 +59,7 @@ impl Work {
             output::keep(&store, &registry.install, &job.id, printer).await?;
             Ok((store, stored))
         };
-        let (store, stored) = signals.interrupt(patience::with_store(printer, open)).await?;
+        let (store, stored) = signals.interrupt(patience::for_store(printer, open)).await?;
         store.keep_sending();
         let registry = Registry::open(&target, &store, printer)?;
 
@@ -97,21 +99,28 @@ impl Work {
         let jobs = registry.jobs()?;
         let recorder = Recorder::new(registry.records.clone(), record, printer);
         recorder.try_update(|_| {})?;
+        // A Job whose pods never reached the store has no record, until somebody else sees it.
+        signals.interrupt(compare_with_jobs(registry, &mut Vec::new(), |job| job.failure().is_some())).await?;
+
         let cancel = CancellationToken::new();
-        let attempt = Attempt { registry, job, places: self.places, recorder: &recorder, cancel: &cancel };
-        let mut verdict = tokio::select! {
-            verdict = Box::pin(attempt.run(signals)) => verdict,
+        let attempt =
+            Attempt { registry, job, pod: &self.pod, places: self.places, recorder: &recorder, cancel: &cancel };
+        let mut conclusion = tokio::select! {
+            conclusion = Box::pin(attempt.run(signals)) => conclusion,
             never = watch_for_cancellation(&jobs, job, &cancel) => match never {},
         };
 
-        if verdict.ending == Ending::Cancelled {
-            verdict = why_it_was_stopped(&jobs, job).await;
+        if conclusion.outcome.as_ref().is_err_and(anyhow::Error::is::<StartedElsewhere>) {
+            return conclusion.outcome;
+        }
+        if conclusion.ending == Ending::Cancelled {
+            conclusion = why_it_was_stopped(&jobs, job).await;
             // The next pod can take up a run that has done nothing yet.
-            if verdict.ending == Ending::Crashed && recorder.record().started.is_none() {
-                return verdict.outcome;
+            if conclusion.ending == Ending::Crashed && recorder.record().started.is_none() {
+                return conclusion.outcome;
             }
         }
-        if let Err(error) = &verdict.outcome {
+        if let Err(error) = &conclusion.outcome {
             printer.failure(&Failure::of(error));
         }
         if job.order().is_ok_and(|order| matches!(order.task, Task::Parcel { .. }))
@@ -119,18 +128,23 @@ impl Work {
         {
             printer.warn(Failure::of(&error.context("the folders stay in the store until `bh runs prune`")).message);
         }
-        verdict.put_on_record(&recorder);
+        conclusion.put_on_record(&recorder);
+        let uncollected = UncollectedRun::all(&registry.store.folder, drop)?;
+        ensure!(
+            uncollected.iter().all(|run| !run.is_of(&job.id.session())),
+            "the next pod tries again to collect the work"
+        );
         Ok(())
     }
 }
 
-async fn take_over(registry: &Registry<'_>, mut record: RunRecord, last_words: &str) -> Result<()> {
+async fn take_over(registry: &Registry<'_>, record: RunRecord, last_words: &str) -> Result<()> {
     if record.started.is_some()
         && let Err(error) = patience::for_brain(registry.target, registry.printer).await
     {
         registry.printer.warn(error);
     }
-    settle(registry, &mut record, Ending::Crashed, &format!("its pod has died: {last_words}")).await
+    settle(registry, record, Ending::Crashed, &format!("its pod has died: {last_words}")).await.map(drop)
 }
 
 async fn watch_for_cancellation(jobs: &Jobs<'_>, own: &RunJob, cancel: &CancellationToken) -> Infallible {
@@ -144,15 +158,15 @@ async fn watch_for_cancellation(jobs: &Jobs<'_>, own: &RunJob, cancel: &Cancella
 }
 
 /// The same signal comes for an eviction as for a Job that somebody has deleted.
-async fn why_it_was_stopped(jobs: &Jobs<'_>, own: &RunJob) -> Verdict {
-    let verdict = |ending, reason: &str| Verdict { ending, outcome: Err(Failure::failed(reason).into()) };
+async fn why_it_was_stopped(jobs: &Jobs<'_>, own: &RunJob) -> Conclusion {
+    let conclusion = |ending, reason: &str| Conclusion { ending, outcome: Err(Failure::failed(reason).into()) };
     // Without an answer, the Job counts as unchanged.
     let current = jobs.get(own.name()).await.unwrap_or_else(|_| Some(own.clone()));
     let Some(current) = current.filter(|current| !current.job.is_terminating()) else {
-        return verdict(Ending::Cancelled, "its Job was deleted");
+        return conclusion(Ending::Cancelled, "its Job was deleted");
     };
     match current.cancelled_by() {
-        Some(caller) => verdict(Ending::Cancelled, &format!("{caller} has cancelled it")),
-        None => verdict(Ending::Crashed, "its pod was evicted or deleted"),
+        Some(caller) => conclusion(Ending::Cancelled, &format!("{caller} has cancelled it")),
+        None => conclusion(Ending::Crashed, "its pod was told to stop, as at an eviction"),
     }
 }

@@ -3,11 +3,10 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::operator::install::plan;
-use crate::operator::install::observe::Observed;
 use super::{Desired, EgressFacts, Runner, Token};
-use crate::operator::install::fixtures;
+use crate::operator::install::observe::Observed;
 use crate::operator::install::resource::Resource;
+use crate::operator::install::{fixtures, plan};
 use crate::operator::settings::Settings;
 
 /// Settings under which an install has every optional object.
@@ -72,9 +71,12 @@ fn no_field_of_a_manifest_is_dropped_by_the_type_of_its_kind() {
     let anthropic = fixtures::settings("PLATFORM=kubernetes\nANTHROPIC_API_KEY=key\nBRAIN_LOG=debug");
     let optional = fixtures::settings(EVERY_OPTION);
     let scheduled = Settings::from_files(&format!("{EVERY_OPTION}\n{RUNS}"), SCHEDULE).unwrap();
-let complete = with_runs(&scheduled, &Observed::default());
-assert_eq!(complete.manifests().count(), Resource::wanted(&scheduled).into_iter().filter(|each| each.is_object()).count());
-for desired in [fixtures::desired(&plain), fixtures::desired(&anthropic), with_every_option(&optional), complete] {
+    let complete = with_runs(&scheduled, &Observed::default());
+    assert_eq!(
+        complete.manifests().count(),
+        Resource::wanted(&scheduled).into_iter().filter(|each| each.is_object()).count()
+    );
+    for desired in [fixtures::desired(&plain), fixtures::desired(&anthropic), with_every_option(&optional), complete] {
         for manifest in desired.manifests() {
             assert_eq!(json!(manifest.object().unwrap()), json!(manifest));
         }
@@ -124,7 +126,8 @@ fn the_manifests_that_runs_add() {
     let settings = Settings::from_files(RUNS, SCHEDULE).unwrap();
     let desired = with_runs(&settings, &Observed::default());
     let for_runs = Resource::wanted(&settings).into_iter().filter(|resource| resource.is_for_runs());
-    let manifests = for_runs.filter(|resource| *resource != Resource::Runner).filter_map(|resource| desired.manifest(resource));
+    let manifests =
+        for_runs.filter(|resource| *resource != Resource::Runner).filter_map(|resource| desired.manifest(resource));
     insta::assert_snapshot!(manifests.map(|manifest| serde_saphyr::to_string(&manifest).unwrap()).join("---\n"));
 }
 

@@ -3,9 +3,8 @@
 use anyhow::{Context, Result};
 
 use super::context::RunContext;
-use super::runs;
 use super::schedule::{OnFailure, run_steps};
-use super::{aws, egress, enforcement, idle, objects, rules, wait};
+use super::{aws, egress, enforcement, idle, objects, rules, runs, wait};
 use crate::operator::image::{Builder, Recipe};
 use crate::operator::install::admission;
 use crate::operator::install::desired::Desired;

@@ -115,6 +115,8 @@ impl Planner<'_> {
             Resource::Association => return self.add_association(finding),
             // `setup` makes none of these, and leaves them to their sessions and to `cleanup`.
             Resource::Claims | Resource::Runs | Resource::Probes => return,
+            // The runs that are under way need their identity to store their work and release their sandboxes.
+            _ if self.retires_runner_part(resource) && self.observed.live_run_pods().next().is_some() => return,
             // The sandboxes of a role that has gone may hold work, and need the template's network policy.
             Resource::Template(role) if self.has_gone(role) && self.observed.claims_of(role).next().is_some() => return,
             Resource::Namespace
@@ -147,8 +149,9 @@ impl Planner<'_> {
             _ => Action::Update,
         };
         let mut step = self.change(action, finding, operation);
-        if self.deletes_secret(resource) {
-            let dependents = self.resources().filter(|other| other.needs(resource));
+        if self.deletes_prerequisite(resource) {
+            let all = self.observed.resources(self.desired.settings);
+            let dependents = all.into_iter().filter(|other| other.needs(resource));
             step = step.after(dependents.map(StepId::Change));
         }
         self.steps.push(step);
@@ -161,7 +164,7 @@ impl Planner<'_> {
 
     fn prerequisites(&self, resource: Resource) -> Vec<StepId> {
         let mut needed: Vec<Resource> = self.resources().filter(|&other| resource.needs(other)).collect();
-        needed.retain(|&other| !self.deletes_secret(other));
+        needed.retain(|&other| !self.deletes_prerequisite(other));
         if resource.role().is_some_and(|role| self.desired.settings.preset_in(role).is_some()) {
             needed.push(Resource::Image);
         }
@@ -203,9 +206,14 @@ impl Planner<'_> {
         self.observed.object(Resource::Pool(role)).is_some() && !self.changes(Resource::Pool(role))
     }
 
-    /// A Secret that is no longer needed goes after its users have changed, since their old pods cannot start without.
-    fn deletes_secret(&self, resource: Resource) -> bool {
-        OPTIONAL_SECRETS.contains(&resource) && self.desired.manifest(resource).is_none()
+    /// What is no longer needed goes after its users have changed, since their old pods cannot start without it.
+    fn deletes_prerequisite(&self, resource: Resource) -> bool {
+        self.retires_runner_part(resource)
+            || (OPTIONAL_SECRETS.contains(&resource) && self.desired.manifest(resource).is_none())
+    }
+
+    fn retires_runner_part(&self, resource: Resource) -> bool {
+        resource.is_for_runs() && !resource.is_cron_job() && self.desired.manifest(resource).is_none()
     }
 
     fn step(&mut self, resource: Resource) -> Option<&mut Step> {

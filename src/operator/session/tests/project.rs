@@ -116,6 +116,7 @@ impl Project {
             session_ttl: SESSION_TTL,
             checkpoint_interval: self.checkpoint_interval,
             queue_time: None,
+            delivery: None,
         }
     }
 

@@ -83,6 +83,7 @@ impl Rig {
             session_ttl: MINUTE,
             checkpoint_interval: MINUTE,
             queue_time: None,
+            delivery: None,
         };
         let start = SessionStart::new(state, Some(stored), Afterwards::Continue);
         ActiveSession::new(start, connection, services)

@@ -17,7 +17,7 @@ use crate::shared::names;
 
 pub const CHECKS: &[Check] = &[Check {
     id: "runs.rights",
-    claim: "A run has an identity of its own, which can reach the brain, and cannot approve, read a Secret or start a Job",
+    claim: "A run has an identity of its own, which may exec in the namespace, and may not approve or start a Job",
     fix: "Delete or narrow the binding that is named; `bh setup` restores the runs' own Role and their CronJobs.",
     subject: Subject::Install,
     needs: Needs::Nothing,

@@ -128,6 +128,27 @@ async fn other_calls_go_on_meanwhile_and_an_approval_does_not_outrank_their_cool
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_approval_lifts_only_the_rules_that_the_person_was_shown() {
+    let after_another = r#"@id("again") @approval forbid (principal, action, resource)
+        when temporal { formerly within 1h Bh::Action::"http_request"::response{} };"#;
+    let rig = Rig::new(&format!("{ALLOW_ALL}{after_another}"));
+    let meanwhile = async {
+        let request = rig.waiting_call().await;
+        deploy(&rig.gate, failing_deployment()).await.unwrap();
+        rig.answer(request, true);
+    };
+    let (outcome, ()) = tokio::join!(rig.post("v1", must_not_run()), meanwhile);
+    assert!(outcome.unwrap_err().message.ends_with("Make the call again."));
+
+    let person = async {
+        let request = rig.waiting_call().await;
+        assert_eq!(request.rule, "again, ask");
+        rig.answer(request, true);
+    };
+    tokio::join!(rig.post("v1", failing_deployment()), person).0.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_that_has_waited_is_in_the_history_once() {
     let twice = r#"@id("twice") forbid (principal, action, resource) when temporal {
         exists (n: Long). ((count_within(1h, Bh::Action::"http_request"::request{})) == n && n > 2)

@@ -40,7 +40,8 @@ pub async fn run(context: &ToolContext, call: EditFile) -> Result<Edit, ToolErro
     let edited = context.gate.pass(ToolName::DownloadFile, file.policy_input(), read_and_replace).await?;
     let replacements = edited.replacements;
     let input = UploadInput::new(&file, edited.content.len());
-    let content = Content::of_body(edited.content.clone());
+    let head = format!("edit {path}\n--- old\n{}\n--- new\n{}", call.old, call.new);
+    let content = Content { head, body: edited.content.clone() };
     context.gate.pass_with(ToolName::UploadFile, input, content, write_unless_changed(&file, edited)).await?;
     Ok(Edit { replacements })
 }
