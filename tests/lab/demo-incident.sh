@@ -25,7 +25,7 @@ sed -i "s|https://deploy.example.com|$service private|; s|\*/5 \*|* *|" bh.toml
 # request METHOD PATH [VERSION]: prints one step of a script for the lab's model.
 request() {
   jq -nc --arg method "$1" --arg url "$service$2" --arg version "${3:-}" '{tool: "http_request", input: {$method, $url}}
-    | if $version != "" then .input.body = ({$version} | tojson) end'
+    | if $version != "" then .input.body = ({$version} | tojson) else . end'
 }
 status=$(request GET /status)
 deploy=$(request POST /deployments v2.0.0)

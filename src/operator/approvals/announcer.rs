@@ -91,7 +91,9 @@ impl Announcer {
             self.in_background(async move { webhook::announce(&url, &namespace, &record).await });
         }
         let has_ended = CancellationToken::new();
-        if let Some(terminal) = self.terminal.clone().filter(|_| terminal::is_in_foreground()) {
+        if let Some(terminal) = self.terminal.clone()
+            && terminal::is_in_foreground()
+        {
             let question = Question { id: id.clone(), call, desk: self.desk.clone(), printer: self.printer.clone() };
             let has_ended = has_ended.clone();
             self.in_background(async move {

@@ -122,7 +122,7 @@ fn decide_again(engine: &mut Engine, record: AuditRecord) -> ReplayedCall {
     let decision = match ruling.approval_wait {
         // The person who was asked then would answer the same.
         Some(_) => match &record.approval {
-            Some(approval) if approval.is_allowed == Some(true) => Decision::Allow,
+            Some(approval) if approval.is_allowed == Some(true) && record.error.is_none() => Decision::Allow,
             Some(_) => Decision::Deny,
             None => Decision::Wait,
         },

@@ -126,7 +126,6 @@ impl Drive {
             record.started = Some(Timestamp::now());
             record.role = self.role.unwrap_or_default();
             record.agent = self.agent;
-
             if let Mode::OneTurn { prompt } = mode {
                 record.set_prompt(prompt);
             }
@@ -156,7 +155,6 @@ impl Drive {
         }
         let options = SessionOptions { agent: self.agent(target), ..self.folder.session(kind, self.role) };
         let view = SessionView::new(talk.printer);
-
         Ok(Box::pin(talk.run(options, store.services(target, &view)?, signals)).await)
     }
 

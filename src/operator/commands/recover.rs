@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use crate::operator::changes::{ChangeSet, ChangeSetReport, Review, review_changes};
-use crate::operator::session::{InstallFolder, SessionView, UncollectedRun};
+use crate::operator::session::{Delivery, InstallFolder, SessionServices, SessionView, UncollectedRun};
 use crate::operator::settings::StoreSettings;
 use crate::operator::store::Store;
 use crate::operator::target::Target;
@@ -18,6 +18,13 @@ use crate::shared::signals::Signals;
 pub struct Recover {
     /// The claim that `bh changes list` names. Without it, every such claim of the install
     claim: Option<String>,
+}
+
+pub(super) struct Recoverer<'a> {
+    pub target: &'a Target,
+    pub store: &'a Store,
+    pub printer: &'a Printer,
+    pub delivery: Option<&'a dyn Delivery>,
 }
 
 /// What came of one run. There can be a set although recovery failed, which is then the run's last checkpoint.
@@ -60,7 +67,7 @@ impl Recover {
 
         let mut recoveries = Vec::new();
         for run in &runs {
-            let recovery = recover(run, &target, store, signals, printer).await;
+            let recovery = Recoverer::new(&target, store, printer).recover(run, signals).await;
             let is_interrupted = recovery.was_interrupted();
             recoveries.push(recovery);
             if is_interrupted {
@@ -131,7 +138,7 @@ async fn recover_in_passing(
     let Ok(install) = InstallFolder::of(target) else { return Ok(()) };
     runs.retain(|run| !run.running && run.belongs_to(&install));
     for run in &runs {
-        let recovery = recover(run, target, store, &mut Signals::listen_unless_nohup()?, printer).await;
+        let recovery = Recoverer::new(target, store, printer).recover(run, &mut Signals::listen_unless_nohup()?).await;
         if recovery.was_interrupted() {
             return recovery.outcome;
         }
@@ -142,26 +149,28 @@ async fn recover_in_passing(
     Ok(())
 }
 
-/// Recovers one run, and announces its change set.
-pub(super) async fn recover(
-    run: &UncollectedRun,
-    target: &Target,
-    store: &Store,
-    signals: &mut Signals,
-    printer: &Printer,
-) -> Recovery {
-    printer.note(format!("recovering the work on {} from claim {}", run.folder.display(), run.claim));
-    let view = SessionView::without_conversation(printer);
-    let recovering = async {
-        signals.interrupt(store.hold(&run.place())).await?;
-        let mut end = run.recover(store.services(target, &view)?, signals).await?;
-        if let Some(collected) = &mut end.changes {
-            review_changes(collected, Review::Announce, printer).await?;
-        }
-        let set = end.changes.and_then(|collected| collected.set);
-        Ok(Recovery { set, outcome: printer.first_failure([end.collected, end.closed]) })
-    };
-    recovering.await.unwrap_or_else(|error| Recovery { set: None, outcome: Err(error) })
+impl<'a> Recoverer<'a> {
+    pub fn new(target: &'a Target, store: &'a Store, printer: &'a Printer) -> Self {
+        Self { target, store, printer, delivery: None }
+    }
+
+    /// Recovers one run, and announces its change set.
+    pub async fn recover(&self, run: &UncollectedRun, signals: &mut Signals) -> Recovery {
+        let Self { target, store, printer, delivery } = *self;
+        printer.note(format!("recovering the work on {} from claim {}", run.folder.display(), run.claim));
+        let view = SessionView::without_conversation(printer);
+        let recovering = async {
+            signals.interrupt(store.hold(&run.place())).await?;
+            let services = SessionServices { delivery, ..store.services(target, &view)? };
+            let mut end = run.recover(services, signals).await?;
+            if let Some(collected) = &mut end.changes {
+                review_changes(collected, Review::Announce, printer).await?;
+            }
+            let set = end.changes.and_then(|collected| collected.set);
+            Ok(Recovery { set, outcome: printer.first_failure([end.collected, end.closed]) })
+        };
+        recovering.await.unwrap_or_else(|error| Recovery { set: None, outcome: Err(error) })
+    }
 }
 
 impl Recovery {

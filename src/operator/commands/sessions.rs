@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use super::execution::Execution;
-use super::recover::recover;
+use super::recover::Recoverer;
 use crate::operator::approvals::Announcer;
 use crate::operator::session::{
     ActiveSession, Forgotten, LocalAuditLogs, LocalStore, LockedSession, SandboxControl, SessionKind, SessionName,
@@ -178,7 +178,7 @@ async fn collect_first(
 ) -> Result<()> {
     let sessions = LocalStore::of(target, &store.folder)?;
     let Some(run) = UncollectedRun::read(&sessions, name)?.filter(|run| !run.running) else { return Ok(()) };
-    let recovery = recover(&run, target, store, signals, printer).await;
+    let recovery = Recoverer::new(target, store, printer).recover(&run, signals).await;
     signals.interrupt(store.send_all()).await?;
     let Err(error) = recovery.outcome else { return Ok(()) };
     if UncollectedRun::read(&sessions, name)?.is_none() {

@@ -127,6 +127,10 @@ impl Talk<'_> {
         Ok(session)
     }
 
+    fn is_in_a_job(&self) -> bool {
+        self.cancel.is_some()
+    }
+
     async fn prepare(&self, session: &mut ActiveSession<'_>) -> Result<()> {
         session.require_agent(self.terms.limits)?;
         if let Some(history) = &self.history {
@@ -153,7 +157,7 @@ impl Talk<'_> {
             Mode::Chat => self.chat(&mut session, signals).await.map(|()| None),
         };
         // A pod is told to stop two minutes before it is killed, and that time is for the collection.
-        if self.cancel.is_some() {
+        if self.is_in_a_job() {
             signals.ignore();
         }
         let output = SessionOutput::of(&session);
@@ -221,7 +225,6 @@ impl Talk<'_> {
         signals: &mut Signals,
     ) -> Conclusion {
         let printer = self.printer;
-
         let mut reviewed = Ok(());
         if let Some(collected) = &mut end.changes {
             self.recorder.update(|record| record.change_set = collected.set.as_ref().map(|set| set.id.clone()));

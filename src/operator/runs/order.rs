@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::operator::folders::read_versioned;
 use crate::operator::session::TurnLimits;
-use crate::operator::settings::{DailyBudget, Repository, Schedule, ScheduleName};
+use crate::operator::settings::{DailyBudget, Repository, Schedule, ScheduleName, Settings};
 use crate::shared::agents::AgentName;
 use crate::shared::ids::HistoryName;
 use crate::shared::role::RoleName;
@@ -23,6 +23,7 @@ pub struct Order {
     pub history: Option<HistoryName>,
     pub limits: TurnLimits,
     pub checkpoint_interval: Duration,
+    pub session_ttl: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +42,7 @@ pub enum Task {
 }
 
 impl Order {
-    pub fn of_schedule(name: ScheduleName, schedule: &Schedule, prompt: String, checkpoint_interval: Duration) -> Self {
+    pub fn of_schedule(name: ScheduleName, schedule: &Schedule, prompt: String, settings: &Settings) -> Self {
         let Schedule { role, agent, history, repository, daily_budget, .. } = schedule.clone();
         let limits = TurnLimits {
             timeout: schedule.timeout,
@@ -50,7 +51,8 @@ impl Order {
             max_tokens: schedule.max_tokens,
         };
         let task = Task::Schedule { name, prompt, repository, daily_budget };
-        Self { format: FORMAT, task, role, agent, history: Some(history), limits, checkpoint_interval }
+        let Settings { checkpoint_interval, session_ttl, .. } = *settings;
+        Self { format: FORMAT, task, role, agent, history: Some(history), limits, checkpoint_interval, session_ttl }
     }
 
     pub fn from_json(json: &str) -> Result<Self> {

@@ -40,11 +40,26 @@ pub async fn delete(bucket: &Bucket, install: &InstallFolder, run: &RunId) -> Re
 }
 
 /// Fails unless `pod` is the first to ask. Two pods of a Job can be alive at once, and only one may run the turn.
-pub async fn claim_start(bucket: &Bucket, install: &InstallFolder, run: &RunId, pod: &str) -> Result<()> {
+///
+/// A pod that has `ended` without putting the start on record has done nothing, so it does not count.
+pub async fn claim_start(
+    bucket: &Bucket,
+    install: &InstallFolder,
+    run: &RunId,
+    pod: &str,
+    ended: &[String],
+) -> Result<()> {
     let key = start_key(install, run);
-    if let Swap::Refused = bucket.swap(&key, None, pod.into()).await? {
-        let first = bucket.read(&key, MAX_POD_NAME_BYTES).await?;
-        ensure!(first.is_some_and(|first| first.content == pod.as_bytes()), StartedElsewhere);
+    let mut version = None;
+    if let Some(mark) = bucket.read(&key, MAX_POD_NAME_BYTES).await? {
+        let first = String::from_utf8_lossy(&mark.content).into_owned();
+        ensure!(first == pod || ended.contains(&first), StartedElsewhere);
+        version = Some(mark.version);
+    }
+    if let Swap::Refused = bucket.swap(&key, version.as_ref(), pod.into()).await? {
+        // A write that was repeated is refused by its own first attempt.
+        let mark = bucket.read(&key, MAX_POD_NAME_BYTES).await?;
+        ensure!(mark.is_some_and(|mark| mark.content == pod.as_bytes()), StartedElsewhere);
     }
     Ok(())
 }

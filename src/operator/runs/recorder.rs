@@ -8,7 +8,6 @@ use tokio::time::sleep;
 
 use super::record::{HEARTBEAT, RunRecord};
 use super::records::Records;
-
 use crate::operator::ui::Printer;
 use crate::shared::audit::{AuditRecord, Decision, RecordKind};
 use crate::shared::policy::SANDBOX_REQUEST;
@@ -44,9 +43,10 @@ impl Recorder {
     }
 
     /// A program's request is not the agent's own call, and many a program goes on well without one.
+    /// It counts only if it was worth asking a person about.
     pub fn note_denial(&self, line: &AuditRecord) {
         let is_denial = line.event == RecordKind::Decision && line.decision == Decision::Deny;
-        if is_denial && line.tool != SANDBOX_REQUEST {
+        if is_denial && (line.tool != SANDBOX_REQUEST || line.approval.is_some()) {
             self.update(|record| record.denied_by.extend([line.rule.clone()]));
         }
     }

@@ -1,7 +1,5 @@
 //! Records, the queue, budgets, parcels and histories, over a bucket in memory.
 
-use std::time::Duration;
-
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::Job;
 use serde_json::json;
@@ -46,7 +44,7 @@ fn without_bucket(machine: &Machine) -> Store {
 fn job(second: i64, name: &str, schedule: &str) -> RunJob {
     let settings = Settings::from_files("", "[schedules.any]\nprompt = 'Look.'").unwrap();
     let (any, declared) = settings.schedules.first_key_value().unwrap();
-    let mut order = Order::of_schedule(schedule.parse().unwrap_or(*any), declared, "Look.".into(), Duration::ZERO);
+    let mut order = Order::of_schedule(schedule.parse().unwrap_or(*any), declared, "Look.".into(), &settings);
     if schedule.is_empty() {
         order.task = Task::Parcel { digest: String::new() };
     }
@@ -183,6 +181,21 @@ async fn a_day_gives_out_no_more_than_its_budget_and_a_crash_counts_in_full() {
     assert_eq!(day.book(&fourth, 1.5).await.unwrap(), None);
     let midnight_in_tokyo = noon() + SignedDuration::from_hours(3);
     assert_eq!(day_at(midnight_in_tokyo).book(&fourth, 1.5).await.unwrap(), Some(1.5));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_one_pod_starts_a_run_unless_it_is_seen_to_have_ended() {
+    let machine = Team::default().newcomer();
+    let store = machine.open().await;
+    let run = RunId::random();
+    let claim =
+        async |pod, ended: &[String]| output::claim_start(store.bucket().unwrap(), &install(), &run, pod, ended).await;
+    let is_beaten = |claimed: anyhow::Result<()>| claimed.unwrap_err().is::<output::StartedElsewhere>();
+    claim("first", &[]).await.unwrap();
+    claim("first", &[]).await.unwrap();
+    assert!(is_beaten(claim("second", &[]).await));
+    claim("second", &["first".into()]).await.unwrap();
+    assert!(is_beaten(claim("third", &["first".into()]).await));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,11 +9,11 @@ use tokio::task::block_in_place;
 
 use super::documents::Documents;
 use super::ledger::Ledger;
-use super::logs::is_log;
+use super::logs::{AUDIT, history_places, is_log};
 use super::opened::{RECORDS, Store};
 use crate::operator::changes::ChangeSetStore;
 use crate::operator::folders::{self, StateFolder, read_if_present};
-use crate::operator::session::{LocalStore, SessionName, SessionPlace, SessionStore, audit_log};
+use crate::operator::session::{LocalStore, SessionName, SessionPlace, SessionStore};
 
 /// The counts leave out what the store had already. The fields are part of `--output json`.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -34,7 +34,10 @@ pub async fn copy_into(store: &Store, source: &StateFolder) -> Result<Copied> {
     let mut earlier = Earlier::open(&store.folder.open("copied")?.join("ids.json")).await?;
     store.send_all().await?;
     copy_change_sets(store, source, &mut earlier, &mut copied).await?;
-    copy_audit_logs(store, source, &mut copied).await?;
+    copied.audit_logs = copy_logs(store, source, AUDIT, "audit log", &mut copied.refused).await?;
+    for place in history_places(source)? {
+        copy_logs(store, source, &place, "history", &mut copied.refused).await?;
+    }
     copy_records(store, source, &mut earlier, &mut copied).await?;
     store.send_all().await?;
     for sessions in LocalStore::all(source)? {
@@ -73,10 +76,20 @@ async fn copy_change_sets(
     earlier.save()
 }
 
-async fn copy_audit_logs(store: &Store, source: &StateFolder, copied: &mut Copied) -> Result<()> {
-    store.fetch_audit_logs().await?;
-    let shared = audit_log::folder(&store.folder)?;
-    for entry in fs::read_dir(audit_log::folder(source)?)? {
+/// Returns how many of the logs in the folder `place` the store has gained from.
+async fn copy_logs(
+    store: &Store,
+    source: &StateFolder,
+    place: &str,
+    kind: &str,
+    refused: &mut Vec<String>,
+) -> Result<usize> {
+    if let Some(logs) = store.logs(place)? {
+        logs.fetch_all().await?;
+    }
+    let shared = store.folder.open(place)?;
+    let mut copied = 0;
+    for entry in fs::read_dir(source.open(place)?)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         if !is_log(&name) {
@@ -89,12 +102,12 @@ async fn copy_audit_logs(store: &Store, source: &StateFolder, copied: &mut Copie
         }
         if own.starts_with(&stored) {
             folders::write_whole(&shared.join(&name), &own)?;
-            copied.audit_logs += 1;
+            copied += 1;
         } else {
-            copied.refused.push(format!("audit log {name}: the store's has other lines"));
+            refused.push(format!("{kind} {name}: the store's has other lines"));
         }
     }
-    Ok(())
+    Ok(copied)
 }
 
 async fn copy_records(store: &Store, source: &StateFolder, earlier: &mut Earlier, copied: &mut Copied) -> Result<()> {

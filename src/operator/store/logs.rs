@@ -17,7 +17,8 @@ use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
 
 /// The folders of logs, each with the number of names between it and a log, such as the install's.
-const FOLDERS: [(&str, usize); 3] = [(AUDIT, 0), (OUTPUT, 1), (HISTORIES, 2)];
+const FOLDERS: [(&str, usize); 3] = [(AUDIT, 0), (OUTPUT, 1), (HISTORIES, HISTORY_DEPTH)];
+const HISTORY_DEPTH: usize = 2;
 pub const AUDIT: &str = "audit";
 pub const OUTPUT: &str = "output";
 pub const HISTORIES: &str = "histories";
@@ -123,6 +124,8 @@ impl LogMirror {
     }
 
     /// Fetches the logs that were written within `reach`, and deletes those that nobody has written for `retention`.
+    ///
+    /// A damaged log is an error here, since a rule would count too few calls without it.
     pub async fn fetch_recent(&self, reach: Duration, retention: Duration) -> Result<()> {
         let mut entries = self.bucket.list(&self.place).await?;
         let now = self.bucket.now().await?;
@@ -130,7 +133,10 @@ impl LogMirror {
             self.bucket.delete(&self.key(&old.name)).await?;
         }
         entries.retain(|entry| entry.written > now - reach);
-        self.fetch_each(entries).await?.pop().map_or(Ok(()), Err)
+        match self.fetch_each(entries).await?.pop() {
+            Some(damaged) => Err(damaged),
+            None => Ok(()),
+        }
     }
 
     /// Returns why each log that is damaged was left out.
@@ -192,6 +198,10 @@ impl LogMirror {
     async fn ledger(&self) -> Result<Ledger<Entries>> {
         Ledger::open(&self.folder.join("sent.json")).await
     }
+}
+
+pub fn history_places(state: &StateFolder) -> Result<Vec<String>> {
+    places_below(state, HISTORIES, HISTORY_DEPTH)
 }
 
 fn places_below(state: &StateFolder, place: &str, depth: usize) -> Result<Vec<String>> {

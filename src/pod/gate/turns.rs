@@ -33,6 +33,16 @@ enum SharedLock {
     Decisions,
 }
 
+impl SharedLock {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Programs => "programs",
+            Self::Outcomes => "outcomes",
+            Self::Decisions => "decisions",
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Turns {
     /// A tool call holds this from decision to outcome. When rules read history, it does so alone.
@@ -105,7 +115,7 @@ impl Turns {
 /// The lock is on a file, so it ends with its process. A session that shares no history needs none.
 async fn among_sessions(judge: &Judge, lock: SharedLock) -> Result<Option<File>, ToolError> {
     let Some(history) = &judge.party.history else { return Ok(None) };
-    let file = history.lock_file(&format!("{}.{lock:?}", judge.party.role)).map_err(unavailable)?;
+    let file = history.lock_file(&format!("{}.{}", judge.party.role, lock.name())).map_err(unavailable)?;
     let deadline = Instant::now() + OTHER_SESSIONS_TIMEOUT;
     loop {
         match file.try_lock() {

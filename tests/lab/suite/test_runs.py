@@ -260,9 +260,14 @@ def test_cleanup_lets_a_run_store_its_work_and_only_prune_removes_records(home, 
     id = detach(home, execute("echo last > a"), execute("sleep 300"), flags=project)
     await_output(home, id, "sleep 300")
     assert id not in home.bh("runs", "prune", "--older-than", "1s", "--dry-run").out
+    home.kubectl("create", "quota", "no-more-pods", "--hard=pods=0")
+    stuck = home.bh("runs", "start", "frugal").out.strip()
     home.bh("cleanup", "--yes")
     assert home.leftovers() == []
 
+    # With the install gone, nothing shows that this is still the cluster of that run.
+    assert "`bh runs cancel` ends its record" in home.bh("runs", "wait", stuck, expect=3).err
+    home.bh("runs", "cancel", stuck)
     record = ended(home, id)
     assert (record["outcome"], record["reason"]) == ("cancelled", "its Job was deleted")
     assert home.bh("runs", "prune", "--older-than", "1h", "--yes", "--output", "json").json["runs"] == []

@@ -4,7 +4,7 @@ use std::io::Seek;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use futures::future::LocalBoxFuture;
+
 use jiff::Timestamp;
 use tempfile::TempDir;
 use tokio::task::block_in_place;
@@ -15,6 +15,7 @@ use super::registry::Registry;
 use crate::operator::approvals::Announcer;
 use crate::operator::commands::talk::{Conclusion, Mode, Talk, Terms, stoppable};
 use crate::operator::runs::budget::Day;
+use crate::operator::runs::output::StartedElsewhere;
 use crate::operator::runs::{
     Brief, MAX_QUEUE_TIME, Order, Parcel, Recorder, RunJob, StoredHistory, Task, output, queue, repository,
 };
@@ -30,6 +31,8 @@ pub struct Attempt<'a> {
     pub registry: &'a Registry<'a>,
     pub job: &'a RunJob,
     pub pod: &'a str,
+    /// The Job's pods that were seen to have ended before the record was read.
+    pub ended_pods: &'a [String],
     pub places: usize,
     pub recorder: &'a Recorder,
     pub cancel: &'a CancellationToken,
@@ -65,8 +68,12 @@ impl<'a> Attempt<'a> {
         let materials = stoppable(signals, Some(self.cancel), Box::pin(self.get_ready(&order, &scratch))).await?;
         let day = stoppable(signals, Some(self.cancel), self.book_money(&mut order)).await?;
         let conclusion = Box::pin(self.talk(&order, materials, signals)).await;
-        if let Some(day) = day {
-            // Whatever has failed there came before the turn.
+        // A pod that another has beaten to the start must leave that one's booking alone.
+        let is_started_elsewhere = conclusion.as_ref().is_err_and(anyhow::Error::is::<StartedElsewhere>);
+        if let Some(day) = day
+            && !is_started_elsewhere
+        {
+            // An error in place of a conclusion has come before the turn.
             let spent_usd = if conclusion.is_err() { Some(0.0) } else { self.recorder.record().cost_usd };
             self.correct_booking(&day, spent_usd).await;
         }
@@ -97,9 +104,8 @@ impl<'a> Attempt<'a> {
         };
         let view = SessionView::new(printer);
         let services = SessionServices {
-            checkpoint_interval: order.checkpoint_interval,
             queue_time: Some(MAX_QUEUE_TIME),
-            delivery: Some(self),
+            delivery: Some(self.registry),
             ..store.services(target, &view)?
         };
         let talk = Talk {
@@ -173,13 +179,13 @@ impl<'a> Attempt<'a> {
     async fn put_start_on_record(&self, prompt: &str) -> Result<()> {
         let Registry { install, printer, .. } = self.registry;
         let bucket = self.registry.bucket()?;
-        patience::with_store(printer, async || output::claim_start(bucket, install, &self.job.id, self.pod).await)
-            .await?;
+        let claim = async || output::claim_start(bucket, install, &self.job.id, self.pod, self.ended_pods).await;
+        patience::with_store(printer, claim).await?;
         self.recorder.try_update(|record| {
             record.started = Some(Timestamp::now());
             record.set_prompt(prompt);
         })?;
-        self.until_stored().await
+        self.registry.until_stored().await
     }
 
     async fn correct_booking(&self, day: &Day<'_>, spent_usd: Option<f64>) {
@@ -188,12 +194,5 @@ impl<'a> Attempt<'a> {
             let consequence = error.context("the day's budget counts all that this run was allowed");
             self.registry.printer.warn(Failure::of(&consequence).message);
         }
-    }
-}
-
-impl Delivery for Attempt<'_> {
-    fn until_stored(&self) -> LocalBoxFuture<'_, Result<()>> {
-        let Registry { store, printer, .. } = self.registry;
-        Box::pin(patience::with_store(printer, async || store.flush().await))
     }
 }

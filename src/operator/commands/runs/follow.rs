@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::registry::Registry;
-use super::settle::current_record;
+use super::settle::{JobNotHere, Look, current_record, look_at, warn_of};
 use super::{patience, show};
 use crate::operator::runs::{RunId, RunRecord, Status, output};
 use crate::operator::turn::Ending;
@@ -71,9 +71,18 @@ async fn until_ended(
     mut after_each_look: impl AsyncFnMut() -> Result<()>,
 ) -> Result<RunRecord> {
     let mut explain_at = Some(Instant::now() + USUAL_START_TIME);
+    let mut was_in_doubt = false;
     loop {
-        let record = patience::with_store(registry.printer, async || current_record(registry, id).await).await?;
+        let Look { record, doubts } =
+            patience::with_store(registry.printer, async || look_at(registry, id).await).await?;
         after_each_look().await?;
+        if let Some(lasting) = doubts.iter().find(|doubt| doubt.is::<JobNotHere>()) {
+            bail!(Failure::undetermined(Failure::of(lasting).message));
+        }
+        if !was_in_doubt {
+            warn_of(&doubts, registry.printer);
+        }
+        was_in_doubt = !doubts.is_empty();
         if !matches!(record.status(Timestamp::now()), Status::Queued | Status::Running) {
             return Ok(record);
         }

@@ -19,7 +19,7 @@ pub async fn with_store<T>(printer: &Printer, attempt: impl AsyncFn() -> Result<
 }
 
 /// Like `with_store`, for the first use. Keys that have never worked are not going to.
-pub async fn for_store<T>(printer: &Printer, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+pub async fn at_first_contact<T>(printer: &Printer, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     let is_down = |error: &anyhow::Error| error.downcast_ref::<Unavailable>().is_some_and(|error| !error.is_refusal());
     repeat(STORE_PATIENCE, "the store", printer, is_down, attempt).await
 }

@@ -5,12 +5,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
 use super::registry::Registry;
-use crate::operator::commands::recover::recover;
+use crate::operator::commands::recover::Recoverer;
 use crate::operator::runs::{RunId, RunJob, RunRecord, StoredHistory};
 use crate::operator::session::{
     AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, UncollectedRun, sync_audit_log,
@@ -19,7 +19,7 @@ use crate::operator::store::unless_damaged;
 use crate::operator::target::connection::BrainConnection;
 use crate::operator::target::pods;
 use crate::operator::turn::Ending;
-use crate::operator::ui::Failure;
+use crate::operator::ui::{Failure, Printer};
 use crate::shared::ids::SessionId;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::signals::Signals;
@@ -28,16 +28,35 @@ use crate::shared::signals::Signals;
 const HOLD_PATIENCE: Duration = Duration::from_secs(90);
 const HOLD_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The record of one run, as it stands once its Job has been looked at.
-pub async fn current_record(registry: &Registry<'_>, id: &RunId) -> Result<RunRecord> {
+#[derive(Debug, thiserror::Error)]
+#[error("its Job is not in this cluster; `bh runs cancel` ends its record")]
+pub struct JobNotHere;
+
+/// A record as it stands once its Job has been looked at.
+pub struct Look {
+    pub record: RunRecord,
+    /// Why the record may be out of date.
+    pub doubts: Vec<anyhow::Error>,
+}
+
+pub async fn look_at(registry: &Registry<'_>, id: &RunId) -> Result<Look> {
     let stored = registry.records.read(id).await?;
     if let Some(record) = stored.as_ref().filter(|record| !needs_a_look(record)) {
-        return Ok(record.clone());
+        return Ok(Look { record: record.clone(), doubts: Vec::new() });
     }
     let mut records = Vec::from_iter(stored);
-    compare_with_jobs(registry, &mut records, |job| job.id == *id).await?;
-    let unknown = || Failure::usage(format!("no run {id} is on record for this install")).hint("bh runs list");
-    Ok(records.pop().ok_or_else(unknown)?)
+    let doubts = compare(registry, &mut records, |job| job.id == *id).await?;
+    let Some(record) = records.pop() else {
+        warn_of(&doubts, registry.printer);
+        bail!(Failure::usage(format!("no run {id} is on record for this install")).hint("bh runs list"));
+    };
+    Ok(Look { record, doubts })
+}
+
+pub async fn current_record(registry: &Registry<'_>, id: &RunId) -> Result<RunRecord> {
+    let Look { record, doubts } = look_at(registry, id).await?;
+    warn_of(&doubts, registry.printer);
+    Ok(record)
 }
 
 /// Adds the wanted runs that have only a Job so far, and settles those whose Job has ended without them.
@@ -46,16 +65,31 @@ pub async fn compare_with_jobs(
     records: &mut Vec<RunRecord>,
     is_wanted: impl Fn(&RunJob) -> bool,
 ) -> Result<()> {
+    let doubts = compare(registry, records, is_wanted).await?;
+    warn_of(&doubts, registry.printer);
+    Ok(())
+}
+
+pub fn warn_of(doubts: &[anyhow::Error], printer: &Printer) {
+    for doubt in doubts {
+        printer.warn(Failure::of(doubt).message);
+    }
+}
+
+/// Returns why any of the records may still be out of date.
+async fn compare(
+    registry: &Registry<'_>,
+    records: &mut Vec<RunRecord>,
+    is_wanted: impl Fn(&RunJob) -> bool,
+) -> Result<Vec<anyhow::Error>> {
     if !registry.store.is_shared() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let listing = async { registry.jobs()?.list().await };
     let jobs = match listing.await {
         Ok(jobs) => jobs,
         Err(error) => {
-            let doubt = error.context("a run may have died, or not have started, without its record saying so");
-            registry.printer.warn(Failure::of(&doubt).message);
-            return Ok(());
+            return Ok(vec![error.context("a run may have died, or not have started, without its record saying so")]);
         }
     };
     for job in jobs.iter().filter(|job| !job.is_complete() && is_wanted(job)) {
@@ -66,15 +100,16 @@ pub async fn compare_with_jobs(
             records.extend(stored.map(|stored| stored.unwrap_or_else(|| job.record())));
         }
     }
+    let mut doubts = Vec::new();
     for record in records.iter_mut().filter(|record| needs_a_look(record)) {
         let job = jobs.iter().find(|job| job.id == record.id);
         if job.is_none_or(RunJob::is_finished)
             && let Err(error) = settle_unless_alive(registry, record, job).await
         {
-            registry.printer.warn(Failure::of(&error.context(format!("run {} may have ended", record.id))).message);
+            doubts.push(error.context(format!("run {} may have ended", record.id)));
         }
     }
-    Ok(())
+    Ok(doubts)
 }
 
 fn needs_a_look(record: &RunRecord) -> bool {
@@ -100,7 +135,7 @@ async fn settle_unless_alive(registry: &Registry<'_>, record: &mut RunRecord, jo
             // The same context and namespace can lead to another cluster, where a missing Job proves nothing.
             let jobs = registry.jobs()?;
             let is_its_install = jobs.detached_pattern().await.and_then(|pattern| jobs.require_same_store(&pattern));
-            is_its_install.context("its Job is not in this cluster; `bh runs cancel` ends its record")?;
+            is_its_install.context(JobNotHere)?;
             "its Job has gone".to_owned()
         }
     };
@@ -137,7 +172,8 @@ async fn save_work(registry: &Registry<'_>, record: &mut RunRecord) -> Result<()
     let Some(uncollected) = wait_for_hold_to_lapse(registry, session).await? else {
         return SandboxControl::of(target)?.release(session).await.map(drop);
     };
-    let recovery = recover(&uncollected, target, store, &mut Signals::listen_unless_nohup()?, printer).await;
+    let recoverer = Recoverer { target, store, printer, delivery: Some(registry) };
+    let recovery = recoverer.recover(&uncollected, &mut Signals::listen_unless_nohup()?).await;
     let mut latest = recovery.set;
     if let Err(error) = &recovery.outcome {
         let Failure { message, hint, .. } = Failure::of(error);
@@ -148,7 +184,11 @@ async fn save_work(registry: &Registry<'_>, record: &mut RunRecord) -> Result<()
             latest = Checkpoints { sets: &store.change_sets().await?, session }.keep()?;
         }
     }
-    record.change_set = latest.map(|set| set.id).or(record.change_set.take());
+    if let Some(set) = latest {
+        record.change_set = Some(set.id);
+        // Another `bh` may be settling the run too. It finds the work gone, and its record must not replace this one.
+        record.revision += 1;
+    }
     Ok(())
 }
 

@@ -88,6 +88,7 @@ impl Detachment<'_> {
             history: self.history,
             limits: self.terms.limits,
             checkpoint_interval: target.settings.checkpoint_interval,
+            session_ttl: target.settings.session_ttl,
         };
         give_order(&mut job, &order);
         launch(&registry, job, &id, Some(&self.prompt)).await

@@ -7,7 +7,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use futures::FutureExt;
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -47,10 +49,15 @@ pub struct Work {
 impl Work {
     pub(super) async fn run(self, context: &Context, signals: &mut Signals) -> Result<()> {
         let printer = &context.printer;
-        let target = Target::in_cluster(context.settings()?)?;
-        let jobs = Jobs::of(&target)?;
-        let job = signals.interrupt(jobs.get(&self.job)).await?.context("this pod's Job is gone, or has no order")?;
-        let last_words = signals.interrupt(self.wait_for_earlier_pods(&jobs)).await?;
+        let mut target = Target::in_cluster(context.settings()?)?;
+        let job = signals.interrupt(Jobs::of(&target)?.get(&self.job)).await?;
+        let job = job.context("this pod's Job is gone, or has no order")?;
+        // An order that cannot be read fails the run later, when that can be put on record.
+        if let Ok(order) = job.order() {
+            target.settings.checkpoint_interval = order.checkpoint_interval;
+            target.settings.session_ttl = order.session_ttl;
+        }
+        let earlier_pods = signals.interrupt(self.wait_for_earlier_pods(&Jobs::of(&target)?)).await?;
 
         let open = async || {
             let store = Store::open(target.settings.store.as_ref(), printer).await?;
@@ -59,30 +66,31 @@ impl Work {
             output::keep(&store, &registry.install, &job.id, printer).await?;
             Ok((store, stored))
         };
-        let (store, stored) = signals.interrupt(patience::for_store(printer, open)).await?;
+        let (store, stored) = signals.interrupt(patience::at_first_contact(printer, open)).await?;
         store.keep_sending();
         let registry = Registry::open(&target, &store, printer)?;
 
         let worked = match stored {
             Some(record) if record.started.is_some() || record.outcome.is_some() => {
-                signals.interrupt(take_over(&registry, record, &last_words)).await
+                signals.interrupt(take_over(&registry, record, &earlier_pods)).await
             }
-            stored => self.carry_out(&registry, &job, stored.unwrap_or_else(|| job.record()), signals).await,
+            stored => {
+                let record = stored.unwrap_or_else(|| job.record());
+                self.carry_out(&registry, &job, record, &earlier_pods, signals).await
+            }
         };
         // This pod's disk has the only copy of what is unsent, so no signal ends the attempt.
         patience::with_store(printer, async || store.send_all().await).await?;
         worked
     }
 
-    /// Returns how the last of them ended, as far as that is known.
-    async fn wait_for_earlier_pods(&self, jobs: &Jobs<'_>) -> Result<String> {
+    async fn wait_for_earlier_pods(&self, jobs: &Jobs<'_>) -> Result<Vec<Pod>> {
         let deadline = Instant::now() + EARLIER_POD_PATIENCE;
         loop {
             let mut others = jobs.pods(&self.job).await?;
             others.retain(|pod| pod.name() != self.pod);
             if others.iter().all(pods::has_ended) || Instant::now() >= deadline {
-                let last = others.iter().max_by_key(|pod| pod.created());
-                return Ok(last.map_or("it is gone".to_owned(), pods::how_it_ended));
+                return Ok(others);
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -93,18 +101,27 @@ impl Work {
         registry: &Registry<'_>,
         job: &RunJob,
         record: RunRecord,
+        earlier_pods: &[Pod],
         signals: &mut Signals,
     ) -> Result<()> {
         let printer = registry.printer;
         let jobs = registry.jobs()?;
         let recorder = Recorder::new(registry.records.clone(), record, printer);
         recorder.try_update(|_| {})?;
-        // A Job whose pods never reached the store has no record, until somebody else sees it.
-        signals.interrupt(compare_with_jobs(registry, &mut Vec::new(), |job| job.failure().is_some())).await?;
+        signals.interrupt(settle_failed_jobs(registry).map(Ok)).await?;
 
         let cancel = CancellationToken::new();
-        let attempt =
-            Attempt { registry, job, pod: &self.pod, places: self.places, recorder: &recorder, cancel: &cancel };
+        let ended = earlier_pods.iter().filter(|pod| pods::has_ended(pod));
+        let ended_pods: Vec<String> = ended.map(|pod| pod.name().to_owned()).collect();
+        let attempt = Attempt {
+            registry,
+            job,
+            pod: &self.pod,
+            ended_pods: &ended_pods,
+            places: self.places,
+            recorder: &recorder,
+            cancel: &cancel,
+        };
         let mut conclusion = tokio::select! {
             conclusion = Box::pin(attempt.run(signals)) => conclusion,
             never = watch_for_cancellation(&jobs, job, &cancel) => match never {},
@@ -132,18 +149,30 @@ impl Work {
         let uncollected = UncollectedRun::all(&registry.store.folder, drop)?;
         ensure!(
             uncollected.iter().all(|run| !run.is_of(&job.id.session())),
-            "the next pod tries again to collect the work"
+            "the work is not collected; the next pod tries again"
         );
         Ok(())
     }
 }
 
-async fn take_over(registry: &Registry<'_>, record: RunRecord, last_words: &str) -> Result<()> {
+/// A Job that Kubernetes has given up has no pod left to end its record, and nobody may be looking at it.
+async fn settle_failed_jobs(registry: &Registry<'_>) {
+    let mut failed = Vec::new();
+    if let Err(error) = compare_with_jobs(registry, &mut failed, |job| job.failure().is_some()).await {
+        registry.printer.warn(Failure::of(&error.context("the records of failed Jobs were not ended")).message);
+    }
+    // Settling a run ends the sending in the background.
+    registry.store.keep_sending();
+}
+
+async fn take_over(registry: &Registry<'_>, record: RunRecord, earlier_pods: &[Pod]) -> Result<()> {
     if record.started.is_some()
         && let Err(error) = patience::for_brain(registry.target, registry.printer).await
     {
         registry.printer.warn(error);
     }
+    let last = earlier_pods.iter().max_by_key(|pod| pod.created());
+    let last_words = last.map_or("it is gone".to_owned(), pods::how_it_ended);
     settle(registry, record, Ending::Crashed, &format!("its pod has died: {last_words}")).await.map(drop)
 }
 

@@ -89,7 +89,7 @@ impl<'a> Runner<'a> {
             if prompt.is_empty() {
                 bail!(Failure::usage(format!("the prompt of schedule {name} is empty")));
             }
-            orders.insert(*name, Order::of_schedule(*name, schedule, prompt, settings.checkpoint_interval));
+            orders.insert(*name, Order::of_schedule(*name, schedule, prompt, settings));
         }
         Ok(Some(Self { settings, own, store, secrets, orders, cluster_id }))
     }

@@ -41,6 +41,19 @@ async fn a_second_copy_adds_nothing_and_a_session_of_the_same_name_is_refused() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_shared_history_is_copied_so_that_a_cooldown_still_holds() {
+    const PLACE: &str = "histories/team/deploy";
+    let team = Team::default();
+    let [own, machine, reader] = [(); 3].map(|()| team.newcomer());
+    std::fs::write(own.state().open(PLACE).unwrap().join("run-1.jsonl"), "failed\n").unwrap();
+    copy_into(&machine.open().await, &own.state()).await.unwrap();
+
+    let store = reader.open().await;
+    store.logs(PLACE).unwrap().unwrap().fetch_all().await.unwrap();
+    assert_eq!(std::fs::read(store.folder.open(PLACE).unwrap().join("run-1.jsonl")).unwrap(), b"failed\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_a_released_bh_has_stored_opens_whole_on_another_machine() {
     let released = tempfile::tempdir().unwrap();
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/format-1/bh");

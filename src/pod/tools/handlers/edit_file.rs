@@ -9,6 +9,7 @@ use super::file_call::FileCall;
 use super::upload_file::UploadInput;
 use crate::pod::gate::{Content, NoInput, Sizes, Summary};
 use crate::pod::tools::context::ToolContext;
+use crate::shared::text::count;
 use crate::shared::tools::limits::MAX_EDITED_BYTES;
 use crate::shared::tools::{Edit, EditFile, ErrorCode, ToolError, ToolName, Upload};
 
@@ -40,7 +41,8 @@ pub async fn run(context: &ToolContext, call: EditFile) -> Result<Edit, ToolErro
     let edited = context.gate.pass(ToolName::DownloadFile, file.policy_input(), read_and_replace).await?;
     let replacements = edited.replacements;
     let input = UploadInput::new(&file, edited.content.len());
-    let head = format!("edit {path}\n--- old\n{}\n--- new\n{}", call.old, call.new);
+    let places = count(replacements, "place");
+    let head = format!("edit {path} of {} in {places}\n--- old\n{}\n--- new\n{}", call.claim, call.old, call.new);
     let content = Content { head, body: edited.content.clone() };
     context.gate.pass_with(ToolName::UploadFile, input, content, write_unless_changed(&file, edited)).await?;
     Ok(Edit { replacements })
