@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 
 use crate::operator::ui::Failure;
+use crate::shared::audit::AuditRecord;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
 /// The brain's lines are far shorter, but an older brain wrote whatever the model had sent in one line.
@@ -17,7 +19,7 @@ const MAX_LINE_MIB: u64 = 64;
 /// Audit logs on this machine.
 pub enum LogFiles {
     File(PathBuf),
-    /// Every log in a folder, the least recently written first.
+    /// Every log in a folder, in the order in which their sessions began.
     Folder(PathBuf),
 }
 
@@ -53,9 +55,16 @@ impl LogFiles {
         }
         // A copy that is being replaced has a second, temporary file, whose lines would look repeated.
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
-        paths.sort_by_cached_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
+        paths.sort_by_cached_key(|path| time_of_first_line(path));
         Ok(paths)
     }
+}
+
+/// The file's own time would only say when it was fetched from a store.
+fn time_of_first_line(path: &Path) -> Option<Timestamp> {
+    let line = next_line(&mut BufReader::new(File::open(path).ok()?)).ok()?;
+    let record: AuditRecord = serde_json::from_slice(&line).ok()?;
+    Some(record.time)
 }
 
 fn unreadable(path: &Path) -> Failure {

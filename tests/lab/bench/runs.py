@@ -24,7 +24,7 @@ BACKWARDS = str.maketrans("0123456789", "9876543210")
 
 
 def copies(record: Path, count: int) -> Iterator[tuple[str, str]]:
-    """The name and the content of a real record's copies, a second apart. They are thus nearly all of one day."""
+    """The name and the content of a real record's copies, a second apart, and so nearly all of one day."""
     fields = json.loads(record.read_text())
     for age in range(1, count + 1):
         time = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%Y%m%d-%H%M%S")
@@ -48,7 +48,9 @@ def in_bucket(rig: Rig, top: Path, record: Path, count: int) -> Install:
 
     def put(copy: tuple[str, str]) -> None:
         name, content = copy
-        client.put_object(Bucket=store.BUCKET, Key=f"{prefix}/records/{record.parent.name}/{name}", Body=content)
+        client.put_object(
+            Bucket=store.BUCKET, Key=f"{prefix}/records/{record.parent.name}/{name}", Body=content
+        )
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(put, copies(record, count)))

@@ -124,7 +124,9 @@ def test_a_request_stops_waiting_when_its_program_gives_up(home, service):
 def test_a_history_on_one_machine_outlasts_the_brain(home):
     def is_denied(*flags):
         prompt = script(call("create_sandbox"), call("list_files", path="."))
-        return home.bh("drive", "--output", "json", *flags, prompt, STORE="").json["tool_calls"][1]["is_error"]
+        return home.bh("drive", "--output", "json", *flags, prompt, STORE="").json["tool_calls"][1][
+            "is_error"
+        ]
 
     assert not is_denied("--history", "shared")
     home.bh("drive", "--session", "joined", "--history", "shared", script({"say": "Hello."}), STORE="")

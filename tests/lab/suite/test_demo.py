@@ -62,6 +62,8 @@ def test_the_incident_is_handled_with_no_operator_attached_and_leaves_nothing(ne
     assert re.findall(r"^POST (\S+)", done.stdout, re.MULTILINE) == ["/deployments"] * 3 + ["/rollbacks"]
     assert re.search(r"allow +http_request POST \S+/rollbacks .* allowed by \S", done.stdout)
     assert re.search(r"the chain is whole in [34] sessions", done.stderr)
+    audited = re.findall(r"^\S+Z (\S+) (?:allow|deny) ", done.stdout, re.MULTILINE)
+    assert len(set(audited)) >= 3 and audited == sorted(audited)
     assert done.stdout.endswith("Nothing is left behind.\n")
 
 

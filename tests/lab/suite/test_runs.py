@@ -95,7 +95,8 @@ def test_a_detached_run_works_on_the_stored_folders_and_is_reviewed_elsewhere(
     steps = [execute("cp /input/note a; mkdir build; touch build/junk"), {"say": "Done."}]
     id = detach(home, *steps, flags=(*project, "--input", str(given)))
 
-    assert "→ execute_command cp /input/note a" in other.bh("runs", "logs", "--follow", id).out
+    log = other.bh("runs", "logs", "--follow", id).out
+    assert "→ execute_command cp /input/note a" in log and "\nDone." in log
     record = ended(other, id)
     assert (record["outcome"], record["prompt"]) == ("succeeded", script(*steps))
     assert record["answer"].startswith("Done.")
@@ -236,7 +237,9 @@ def test_twenty_runs_at_once_queue_within_the_ceiling_and_none_is_lost(home, tmp
 
     by_id = {record["id"]: record for record in listed(home, "--since", "1h")["runs"]}
     records = [by_id[id] for id in ids]
-    assert [record["answer"].splitlines()[0] for record in records] == [f"Run {number}." for number in range(20)]
+    assert [record["answer"].splitlines()[0] for record in records] == [
+        f"Run {number}." for number in range(20)
+    ]
     at_once = [sum(each["started"] <= one["started"] < each["ended"] for each in records) for one in records]
     assert 1 < max(at_once) <= MAX_SANDBOXES
     home.bh("sessions", "delete", "bystander")
@@ -261,12 +264,12 @@ def test_cleanup_lets_a_run_store_its_work_and_only_prune_removes_records(home, 
     await_output(home, id, "sleep 300")
     assert id not in home.bh("runs", "prune", "--older-than", "1s", "--dry-run").out
     home.kubectl("create", "quota", "no-more-pods", "--hard=pods=0")
-    stuck = home.bh("runs", "start", "frugal").out.strip()
+    stuck = detach(home, execute("true"))
     home.bh("cleanup", "--yes")
     assert home.leftovers() == []
 
     # With the install gone, nothing shows that this is still the cluster of that run.
-    assert "`bh runs cancel` ends its record" in home.bh("runs", "wait", stuck, expect=3).err
+    assert "`bh runs cancel` ends its record" in home.bh("runs", "wait", stuck, code=3).err
     home.bh("runs", "cancel", stuck)
     record = ended(home, id)
     assert (record["outcome"], record["reason"]) == ("cancelled", "its Job was deleted")

@@ -36,12 +36,16 @@ pub async fn logs(registry: &Registry<'_>, id: &RunId, follow: bool) -> Result<(
         Ok(())
     };
     if !follow {
-        return print_new().await;
+        print_new().await?;
+        print_answer(&record, printer);
+        return Ok(());
     }
-    tokio::select! {
-        ended = until_ended(registry, id, print_new) => printer.note(format!("run {id}: {}", status_of(&ended?))),
-        () = printer.stdout().failed() => {}
-    }
+    let ended = tokio::select! {
+        ended = until_ended(registry, id, print_new) => ended?,
+        () = printer.stdout().failed() => return Ok(()),
+    };
+    print_answer(&ended, printer);
+    printer.note(format!("run {id}: {}", status_of(&ended)));
     Ok(())
 }
 
@@ -100,6 +104,15 @@ fn print_event(event: &CopiedEvent, printer: &Printer) {
         printer.styled_data(terminal_safe_json(&serde_json::to_string(event).expect("an event is plain data")));
     } else {
         printer.data(&event.text);
+    }
+}
+
+/// The answer is no event, so only the record has it.
+fn print_answer(record: &RunRecord, printer: &Printer) {
+    if let Some(answer) = &record.answer
+        && !printer.is_json()
+    {
+        printer.data(answer);
     }
 }
 
