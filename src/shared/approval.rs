@@ -1,7 +1,7 @@
 //! A call that waits for a person, and that person's answer.
 //!
-//! An answer travels as an annotation of the brain's pod, which the kubelet mounts read-only. To give one thus takes the
-//! right to patch that pod, which neither the brain nor a run has.
+//! An answer travels as an annotation of the brain's pod, which the kubelet mounts read-only. To give one thus takes
+//! the right to patch that pod, which neither the brain nor a run has.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! Takes a session through one turn or a chat to its end, and keeps the run's record. A Job does this as `bh drive` does.
+//! Takes a session through one turn or a chat to its end, and keeps the run's record, for `bh drive` and for a Job.
 
 use std::future::pending;
 

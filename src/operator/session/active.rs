@@ -279,7 +279,9 @@ impl<'a> ActiveSession<'a> {
             let warn = |message: &str| services.observer.observe(SessionEvent::RenewalFailed(message));
             tokio::select! {
                 threat = guard::watch(guard) => threat.into(),
-                () = services.taken_over.cancelled() => Stop { ending: Ending::Failed, failure: Failure::failed(TakenOver) },
+                () = services.taken_over.cancelled() => {
+                    Stop { ending: Ending::Failed, failure: Failure::failed(TakenOver) }
+                }
                 never = brain.lease.warn_of_failures(warn) => match never {},
                 never = waits => match never {},
             }

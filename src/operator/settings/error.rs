@@ -50,7 +50,9 @@ impl SettingsError {
         let hint = match self {
             Self::Unreadable { .. } => "correct the file, or name another with --env-file",
             Self::UnreadableToml { .. } => "correct the file, or name another with TOML_FILE",
-            Self::InvalidToml(_) => "correct the file; docs/roles.md, own-tools.md and agents.md describe every key",
+            Self::InvalidToml(_) => {
+                "correct the file; docs/roles.md, own-tools.md, agents.md and runs.md describe every key"
+            }
             Self::ServerIsDestination(_) => "give the server a host name or a port of its own",
             Self::ToolFile { variable, .. } => &format!("correct {variable}, or unset it"),
             Self::Invalid { may_be_another_programs: true, .. } => {

@@ -1,4 +1,4 @@
-//! Reads a line from the terminal in a way that can be given up. A thread that waits in a read would keep the next line.
+//! Reads a line from the terminal in a way that can be given up. A thread that waits in a read would keep the line.
 
 use std::io::{self, stdin};
 use std::time::Duration;

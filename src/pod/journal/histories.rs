@@ -1,4 +1,4 @@
-//! The histories that sessions share. Each is one file, with a copy of every line of theirs on which a policy has decided.
+//! The histories that sessions share. Each is one file, with a copy of their lines on which a policy has decided.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
