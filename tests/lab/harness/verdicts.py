@@ -10,7 +10,7 @@ BETWEEN_ROLES = "roles.sandboxes roles.destinations"
 MCP_SERVERS = "mcp.tools mcp.direct"
 AGENTS = "agents.model agents.placeholder"
 # An install with no bh.toml skips these.
-OF_BH_TOML = f"{BETWEEN_ROLES} {MCP_SERVERS} {AGENTS}"
+OF_BH_TOML = f"{BETWEEN_ROLES} {MCP_SERVERS} {AGENTS} runs.rights"
 
 
 @dataclass

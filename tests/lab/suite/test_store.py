@@ -143,7 +143,8 @@ def test_a_bucket_that_is_missing_or_refuses_the_key_is_not_taken_for_an_empty_o
 
 def test_a_machines_own_work_is_copied_in_and_cleanup_leaves_the_store_alone(home, other):
     drive(home, "echo new > a", "--session", "own", "--workspace", str(project(home)), STORE="")
-    assert listed(home, "store", "copy") == {"sessions": 1, "change_sets": 1, "audit_logs": 1, "refused": []}
+    copied = listed(home, "store", "copy")
+    assert copied == {"sessions": 1, "change_sets": 1, "audit_logs": 1, "runs": 1, "refused": []}
     assert "new" in other.bh("sessions", "exec", "own", "--", "cat", "a").out
     before = store.keys(other)
     other.bh("cleanup", "--yes")
