@@ -25,7 +25,9 @@ class Mcp:
     def in_brain(cls, install: Install, *variables: str) -> "Mcp":
         """`bh mcp` as a bare `claude -p` would start it."""
         server = ["env", *variables, "bh", "mcp"]
-        command = ["kubectl", "-n", install.namespace, "exec", "-i", "deploy/brain", "--", *server]
+        # Over a WebSocket, kubectl cannot close a stdin that has been idle for a minute, and then hangs.
+        kubectl = ["env", "KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false", "kubectl", "-n", install.namespace]
+        command = [*kubectl, "exec", "-i", "deploy/brain", "--", *server]
         return cls(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
 
     def write(self, message: dict[str, Any]) -> None:
