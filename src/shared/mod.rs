@@ -28,5 +28,6 @@ pub mod runtime;
 pub mod secrets;
 pub mod signals;
 pub mod text;
+pub mod time;
 pub mod tools;
 pub mod uptime;

@@ -1,6 +1,7 @@
 //! Text helpers. Whatever came from the model, the hands or a server passes `printable` on its way to a terminal.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use encoding_rs::{Decoder, DecoderResult, UTF_8};
 
@@ -147,13 +148,14 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// A length of time, rounded to the largest unit of which it has at least two.
-pub fn duration(seconds: i64) -> String {
-    const MINUTE: i64 = 60;
-    const HOUR: i64 = 60 * MINUTE;
-    const DAY: i64 = 24 * HOUR;
+pub fn duration(time: Duration) -> String {
+    const MINUTE: u64 = 60;
+    const HOUR: u64 = 60 * MINUTE;
+    const DAY: u64 = 24 * HOUR;
+    let seconds = time.as_secs();
     for (unit, symbol) in [(DAY, 'd'), (HOUR, 'h'), (MINUTE, 'm')] {
         if seconds >= 2 * unit {
-            return format!("{}{symbol}", (seconds + unit / 2) / unit);
+            return format!("{}{symbol}", seconds.saturating_add(unit / 2) / unit);
         }
     }
     format!("{seconds}s")
@@ -196,7 +198,8 @@ mod tests {
 
     #[test]
     fn a_duration_has_at_least_two_of_its_unit() {
-        assert_eq!([119, 120, 7199, 7200, 172_799, 172_800].map(duration), ["119s", "2m", "120m", "2h", "48h", "2d"]);
+        let times = [119, 120, 7199, 7200, 172_799, 172_800].map(Duration::from_secs);
+        assert_eq!(times.map(duration), ["119s", "2m", "120m", "2h", "48h", "2d"]);
     }
 
     #[test]

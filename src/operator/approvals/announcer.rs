@@ -14,7 +14,7 @@ use super::webhook;
 use crate::operator::audit::subject;
 use crate::operator::session::SessionServices;
 use crate::operator::target::Target;
-use crate::operator::ui::{Event, Failure, Printer, terminal};
+use crate::operator::ui::{Event, Printer, terminal};
 use crate::shared::audit::{Approval, AuditRecord, Decision, RecordKind};
 use crate::shared::text::one_line;
 
@@ -109,7 +109,7 @@ impl Announcer {
         let printer = self.printer.clone();
         tokio::spawn(async move {
             if let Err(error) = work.await {
-                printer.warn(Failure::of(&error).message);
+                printer.warn_of(&error);
             }
         });
     }

@@ -7,10 +7,11 @@ use serde_json::Value;
 use crate::shared::approval::ApprovalRequest;
 use crate::shared::mcp_servers::ALL_ARGUMENTS;
 use crate::shared::text::{count, duration, one_line, revealing};
+use crate::shared::time::elapsed;
 
 pub fn describe(request: &ApprovalRequest, now: Timestamp) -> String {
     let ApprovalRequest { id, tool, session, role, rule, reason, .. } = request;
-    let time_left = duration(request.expires.duration_since(now).as_secs().max(0));
+    let time_left = duration(elapsed(now, request.expires));
     let mut lines = vec![
         format!("{id}  {tool}, in session {session} as {role}; it is denied in {time_left}"),
         one_line(format!("  rule {rule}: {reason}").trim_end_matches([':', ' '])),

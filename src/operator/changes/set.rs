@@ -20,6 +20,7 @@ use crate::operator::folders::{read_versioned, write_json};
 use crate::operator::ui::Failure;
 use crate::shared::ids::SessionId;
 use crate::shared::text::{count, duration};
+use crate::shared::time::elapsed;
 
 const FORMAT: u32 = 1;
 pub const MANIFEST_FILE: &str = "manifest.json";
@@ -237,8 +238,7 @@ impl ChangeSet {
 
     /// How long ago the set was made, such as `40s`.
     pub fn age(&self) -> String {
-        let age = self.metadata.created.map(|created| Timestamp::now().duration_since(created));
-        age.map_or_else(|| "?".to_owned(), |age| duration(age.as_secs()))
+        self.metadata.created.map_or_else(|| "?".to_owned(), |created| duration(elapsed(created, Timestamp::now())))
     }
 
     pub fn summary(&self) -> String {

@@ -161,7 +161,7 @@ async fn keep_fetching(store: &Store, printer: &Printer) -> Infallible {
         tokio::time::sleep(FETCH_INTERVAL).await;
         let fetched = store.fetch_audit_logs().await;
         if !was_failing && let Err(error) = &fetched {
-            printer.warn(Failure::of(error).message);
+            printer.warn_of(error);
         }
         was_failing = fetched.is_err();
     }

@@ -19,6 +19,7 @@ use crate::operator::store::Store;
 use crate::operator::ui::{Failure, Printer, table};
 use crate::shared::ids::ClaimName;
 use crate::shared::text::duration;
+use crate::shared::time::elapsed;
 
 #[derive(clap::Subcommand)]
 pub enum Changes {
@@ -136,7 +137,7 @@ async fn open_for(prefix: &str, context: &Context) -> Result<Store> {
     if load(&offline, prefix).await.and_then(|set| set.check_content()).is_err() {
         return Err(error);
     }
-    printer.warn(Failure::of(&error.context("this machine's copy is used")).message);
+    printer.warn_of(&error.context("this machine's copy is used"));
     Ok(offline)
 }
 
@@ -155,7 +156,7 @@ async fn list(store: &Store, printer: &Printer) -> Result<()> {
     for id in stored.ids()? {
         match stored.load(&id) {
             Ok(set) => sets.push(set),
-            Err(error) => printer.warn(error),
+            Err(error) => printer.warn_of(&error),
         }
     }
     sets.sort_by_key(|set| set.metadata.created);
@@ -194,7 +195,7 @@ fn render_runs(runs: &[UncollectedRun]) -> String {
     }
     let mut rows = vec![["CLAIM", "AGE", "STATE", "NAMESPACE", "FOLDER"].map(String::from)];
     for run in runs {
-        let age = duration(Timestamp::now().duration_since(run.since).as_secs());
+        let age = duration(elapsed(run.since, Timestamp::now()));
         let state = if run.running { "running" } else { "uncollected" };
         let folder = run.folder.display().to_string();
         rows.push([run.claim.to_string(), age, state.to_owned(), run.namespace.clone(), folder]);

@@ -1,5 +1,7 @@
 //! `bh installs`: the installs of an account and a cluster. `prune` has a module of its own.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -32,7 +34,7 @@ struct Report<'a> {
 struct Listed<'a> {
     #[serde(flatten)]
     entry: &'a Entry,
-    age_seconds: Option<i64>,
+    age_seconds: Option<u64>,
 }
 
 impl Installs {
@@ -75,7 +77,7 @@ impl Listed<'_> {
             ClusterState::Undetermined => format!("{cluster} (not read)"),
         };
         let region = id.region.as_deref().unwrap_or("-").to_owned();
-        let age = self.age_seconds.map_or("unknown".into(), duration);
+        let age = self.age_seconds.map(Duration::from_secs).map_or("unknown".into(), duration);
         [id.namespace.clone(), cluster, region, age, self.resources()]
     }
 

@@ -16,6 +16,7 @@ use crate::operator::install::fleet::{Candidate, Fleet, InstallId, Place, Select
 use crate::operator::install::removal::RemovalReport;
 use crate::operator::ui::{Exit, Failure, Printer};
 use crate::shared::text::{count, duration, join};
+use crate::shared::time::elapsed;
 
 /// A removal mostly waits for pods and a namespace to go, and more at once would meet IAM's rate limit.
 const MAX_CONCURRENT_INSTALLS: usize = 6;
@@ -162,8 +163,8 @@ fn plan_text(candidates: &[Candidate]) -> String {
 }
 
 fn describe(candidate: &Candidate, now: Timestamp) -> String {
-    let title = match candidate.entry.age_seconds(now) {
-        Some(age) => format!("{} ({} old)", candidate.entry.id, duration(age)),
+    let title = match candidate.entry.created {
+        Some(created) => format!("{} ({} old)", candidate.entry.id, duration(elapsed(created, now))),
         None => candidate.entry.id.to_string(),
     };
     let text = match &candidate.state {

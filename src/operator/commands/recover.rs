@@ -116,7 +116,7 @@ async fn recover_for_team(settings: &StoreSettings, target: &Target, printer: &P
     let (runs, store) = match read.await {
         Ok(read) => read,
         Err(error) => {
-            printer.warn(Failure::of(&error.context("only this machine's uncollected work can be saved")).message);
+            printer.warn_of(&error.context("only this machine's uncollected work can be saved"));
             let Some(offline) = Store::offline(settings, printer) else { return Ok(Vec::new()) };
             let mut runs = offline.uncollected_runs().await.unwrap_or_default();
             runs.retain(|run| !run.is_from_elsewhere);
@@ -143,7 +143,7 @@ async fn recover_in_passing(
             return recovery.outcome;
         }
         if let Err(error) = recovery.outcome {
-            printer.warn(error);
+            printer.warn_of(&error);
         }
     }
     Ok(())

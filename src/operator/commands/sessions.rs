@@ -29,6 +29,7 @@ use crate::shared::link::greeting::LinkOptions;
 use crate::shared::role::RoleName;
 use crate::shared::signals::Signals;
 use crate::shared::text::{count, duration};
+use crate::shared::time::elapsed;
 
 #[derive(clap::Subcommand)]
 pub enum Sessions {
@@ -182,7 +183,7 @@ async fn collect_first(
     signals.interrupt(store.send_all()).await?;
     let Err(error) = recovery.outcome else { return Ok(()) };
     if UncollectedRun::read(&sessions, name)?.is_none() {
-        printer.warn(error);
+        printer.warn_of(&error);
         return Ok(());
     }
     let failure = Failure::of(&error.context(format!("session {name} was not deleted")));
@@ -202,7 +203,7 @@ fn list_text(sessions: &[ListedSession], now: Timestamp) -> String {
     }
     let mut rows = vec![["NAME", "ROLE", "STATE", "EXPIRES IN", "CLAIM", "FOLDER"].map(String::from)];
     for session in sessions {
-        let time_left = session.expires.map(|expires| duration(expires.duration_since(now).as_secs().max(0)));
+        let time_left = session.expires.map(|expires| duration(elapsed(now, expires)));
         rows.push([
             session.name.to_string(),
             session.role.to_string(),

@@ -1,6 +1,7 @@
 //! `bh status`: the state of each resource, the brain, the pool and the live claims.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
@@ -17,6 +18,7 @@ use crate::shared::kube::{HasConditions, Object, SandboxClaim, SandboxWarmPool};
 use crate::shared::names;
 use crate::shared::role::RoleName;
 use crate::shared::text::duration;
+use crate::shared::time::elapsed;
 
 #[derive(Serialize)]
 struct Report {
@@ -53,8 +55,8 @@ struct ClaimStatus {
     role: Option<RoleName>,
     pod: Option<String>,
     state: String,
-    age_seconds: Option<i64>,
-    expires_in_seconds: Option<i64>,
+    age_seconds: Option<u64>,
+    expires_in_seconds: Option<u64>,
 }
 
 pub(super) async fn run(context: &Context) -> Result<()> {
@@ -160,14 +162,13 @@ impl ClaimStatus {
             role: claim.role(),
             pod: claim.sandbox_name().map(Into::into),
             state: state.into(),
-            // The cluster's clock can differ from this machine's, so either span can come out negative.
-            age_seconds: claim.created().map(|created| now.duration_since(created).as_secs().max(0)),
-            expires_in_seconds: claim.expiry().map(|expiry| expiry.duration_since(now).as_secs().max(0)),
+            age_seconds: claim.created().map(|created| elapsed(created, now).as_secs()),
+            expires_in_seconds: claim.expiry().map(|expiry| elapsed(now, expiry).as_secs()),
         }
     }
 
     fn row(&self) -> [String; 7] {
-        let span = |seconds: Option<i64>| seconds.map_or("never".into(), duration);
+        let span = |seconds: Option<u64>| seconds.map(Duration::from_secs).map_or("never".into(), duration);
         [
             self.name.clone(),
             self.state.clone(),

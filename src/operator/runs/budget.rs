@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +13,10 @@ use super::id::RunId;
 use crate::operator::folders::read_versioned;
 use crate::operator::session::InstallFolder;
 use crate::operator::settings::{DailyBudget, ScheduleName};
-use crate::operator::store::{Bucket, Swap};
+use crate::operator::store::Bucket;
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 16 << 20;
-const MAX_ATTEMPTS: usize = 8;
 /// What is left below this would pay for no model call.
 const MIN_USD: f64 = 1e-6;
 
@@ -57,20 +56,19 @@ impl<'a> Day<'a> {
 
     /// `amount` is given what all other runs have booked, and says what this one books.
     async fn change(&self, run: &RunId, amount: impl Fn(f64) -> Option<f64>) -> Result<Option<f64>> {
-        for _ in 0..MAX_ATTEMPTS {
-            let stored = self.bucket.read(&self.key, MAX_BYTES).await?;
-            let mut bookings = match &stored {
-                Some(stored) => read_versioned(&stored.content, FORMAT, &self.bucket.describe(&self.key))?,
+        let mut booked = None;
+        let rebook = |stored: Option<&[u8]>| {
+            let mut bookings = match stored {
+                Some(stored) => read_versioned(stored, FORMAT, &self.bucket.describe(&self.key))?,
                 None => Bookings { format: FORMAT, usd_by_run: BTreeMap::new() },
             };
             bookings.usd_by_run.remove(run);
-            let Some(usd) = amount(bookings.usd_by_run.values().map(|usd| usd.max(0.0)).sum()) else { return Ok(None) };
+            booked = amount(bookings.usd_by_run.values().map(|usd| usd.max(0.0)).sum());
+            let Some(usd) = booked else { return Ok(None) };
             bookings.usd_by_run.insert(run.clone(), usd);
-            let expected = stored.as_ref().map(|stored| &stored.version);
-            if let Swap::Written(_) = self.bucket.swap(&self.key, expected, serde_json::to_vec(&bookings)?).await? {
-                return Ok(Some(usd));
-            }
-        }
-        bail!("{} keeps changing", self.bucket.describe(&self.key))
+            Ok(Some(serde_json::to_vec(&bookings)?))
+        };
+        self.bucket.update(&self.key, MAX_BYTES, rebook).await?;
+        Ok(booked)
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::id::RunId;
 use crate::operator::session::InstallFolder;
-use crate::operator::store::{Bucket, MAX_LOG_BYTES, OUTPUT, Store, Swap};
+use crate::operator::store::{Bucket, MAX_LOG_BYTES, OUTPUT, Store, Swap, Version};
 use crate::operator::ui::{CopiedEvent, Printer};
 
 const MAX_POD_NAME_BYTES: u64 = 256;
@@ -27,11 +27,32 @@ pub async fn keep(store: &Store, install: &InstallFolder, run: &RunId, printer: 
     Ok(())
 }
 
-pub async fn read(bucket: &Bucket, install: &InstallFolder, run: &RunId) -> Result<Vec<CopiedEvent>> {
-    let key = key(install, run);
-    let Some(found) = bucket.read(&key, MAX_LOG_BYTES).await? else { return Ok(Vec::new()) };
-    let events: Result<_, _> = serde_json::Deserializer::from_slice(&found.content).into_iter().collect();
-    events.with_context(|| format!("{} is damaged", bucket.describe(&key)))
+/// Reads a run's output as it grows.
+pub struct Reader<'a> {
+    bucket: &'a Bucket,
+    key: String,
+    version: Option<Version>,
+    events_read: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(bucket: &'a Bucket, install: &InstallFolder, run: &RunId) -> Self {
+        Self { bucket, key: key(install, run), version: None, events_read: 0 }
+    }
+
+    /// The events that have come since the last call. Output that has not changed is not fetched again.
+    pub async fn new_events(&mut self) -> Result<Vec<CopiedEvent>> {
+        if self.version.is_some() && self.bucket.version_of(&self.key).await? == self.version {
+            return Ok(Vec::new());
+        }
+        let Some(found) = self.bucket.read(&self.key, MAX_LOG_BYTES).await? else { return Ok(Vec::new()) };
+        let events: Result<Vec<_>, _> = serde_json::Deserializer::from_slice(&found.content).into_iter().collect();
+        let events = events.with_context(|| format!("{} is damaged", self.bucket.describe(&self.key)))?;
+        let new_events: Vec<_> = events.into_iter().skip(self.events_read).collect();
+        self.events_read += new_events.len();
+        self.version = Some(found.version);
+        Ok(new_events)
+    }
 }
 
 pub async fn delete(bucket: &Bucket, install: &InstallFolder, run: &RunId) -> Result<()> {

@@ -38,7 +38,7 @@ impl Recorder {
     /// Work that is under way matters more than its record, so a failure to write is only a warning.
     pub fn update(&self, change: impl FnOnce(&mut RunRecord)) {
         if let Err(error) = self.try_update(change) {
-            self.printer.warn(error.context("the run's record is not up to date"));
+            self.printer.warn_of(&error.context("the run's record is not up to date"));
         }
     }
 

@@ -198,6 +198,23 @@ async fn only_one_pod_starts_a_run_unless_it_is_seen_to_have_ended() {
     assert!(is_beaten(claim("third", &["first".into()]).await));
 }
 
+#[tokio::test]
+async fn a_reader_of_a_runs_output_gets_each_event_once() {
+    let store = Team::default().machine().await.open().await;
+    let run = RunId::random();
+    let printer = Printer::new(Format::Json);
+    output::keep(&store, &install(), &run, &printer).await.unwrap();
+    let mut reader = output::Reader::new(store.bucket().unwrap(), &install(), &run);
+    for notes in [&[][..], &["one", "two"], &[], &["three"]] {
+        for note in notes {
+            printer.note(note);
+        }
+        store.flush().await.unwrap();
+        let texts: Vec<_> = reader.new_events().await.unwrap().into_iter().map(|event| event.text).collect();
+        assert_eq!(texts, notes);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_parcel_arrives_as_it_was_sent_or_not_at_all() {
     let team = Team::default();

@@ -49,7 +49,7 @@ pub struct OptionalAuditLogs {
 impl AuditReceiver for OptionalAuditLogs {
     fn append(&self, session: &SessionId, line: &str) -> Result<()> {
         if let Err(error) = self.logs.append(session, line) {
-            self.printer.warn(error.context("only the brain has this audit line"));
+            self.printer.warn_of(&error.context("only the brain has this audit line"));
         }
         Ok(())
     }

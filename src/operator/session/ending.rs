@@ -22,6 +22,7 @@ use crate::shared::kube::SandboxClaim;
 use crate::shared::link::jobs::ClaimSandbox;
 use crate::shared::signals::Signals;
 use crate::shared::text::{causes, duration};
+use crate::shared::time::elapsed;
 
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// A pod that is being ended is not ready, and the brain would wait for it.
@@ -271,5 +272,5 @@ impl ActiveSession<'_> {
 
 fn for_how_long(claim: &SandboxClaim) -> String {
     let Some(expiry) = claim.expiry() else { return String::new() };
-    format!(" for {}", duration(expiry.duration_since(Timestamp::now()).as_secs().max(0)))
+    format!(" for {}", duration(elapsed(Timestamp::now(), expiry)))
 }

@@ -159,7 +159,7 @@ impl Observer for SessionView<'_> {
                 printer.note(format!("continue with `bh drive --session {name}`; `bh sessions list` shows its expiry"));
             }
             SessionEvent::Kept(lease) => {
-                let lease = duration(lease.as_secs() as i64);
+                let lease = duration(lease);
                 printer.note(format!(
                     "any sandbox is kept for about {lease}, or as long as the agent asked; see `bh status`"
                 ));

@@ -19,6 +19,7 @@ use crate::operator::ui::Failure;
 /// This is the least that S3 allows. A part must be sent within one request's time.
 const PART_BYTES: usize = 5 << 20;
 const PARTS_AT_ONCE: usize = 2;
+const MAX_UPDATE_ATTEMPTS: usize = 8;
 /// How many objects are fetched side by side.
 pub const READS_AT_ONCE: usize = 16;
 /// This object is written only to learn the server's time.
@@ -155,6 +156,25 @@ impl Bucket {
         }
     }
 
+    /// Replaces an object with what `change` makes of it, and starts over if another writer has come between.
+    ///
+    /// `change` is given `None` if there is no object, and returns `None` to leave things as they are.
+    pub async fn update(
+        &self,
+        key: &str,
+        max_bytes: u64,
+        mut change: impl FnMut(Option<&[u8]>) -> Result<Option<Vec<u8>>>,
+    ) -> Result<()> {
+        for _ in 0..MAX_UPDATE_ATTEMPTS {
+            let stored = self.read(key, max_bytes).await?;
+            let Some(content) = change(stored.as_ref().map(|stored| stored.content.as_slice()))? else { return Ok(()) };
+            if let Swap::Written(_) = self.swap(key, stored.as_ref().map(|stored| &stored.version), content).await? {
+                return Ok(());
+            }
+        }
+        bail!("{} keeps changing", self.describe(key))
+    }
+
     /// Like `swap`, but an object that needs several requests is compared first, and then written whatever is there.
     pub async fn swap_any_size(&self, key: &str, expected: Option<&Version>, content: &[u8]) -> Result<Swap> {
         if content.len() <= PART_BYTES {
@@ -167,7 +187,7 @@ impl Bucket {
         Ok(self.version_of(key).await?.map_or(Swap::Refused, Swap::Written))
     }
 
-    async fn version_of(&self, key: &str) -> Result<Option<Version>> {
+    pub async fn version_of(&self, key: &str) -> Result<Option<Version>> {
         match self.objects.head(&Path::from(key)).await {
             Ok(found) => version(found.e_tag).map(Some),
             Err(Error::NotFound { .. }) => self.confirm_absence(key).await.map(|()| None),

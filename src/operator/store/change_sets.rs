@@ -165,7 +165,7 @@ impl ChangeSetMirror {
         let mut fetches = stream::iter(fetches).buffer_unordered(READS_AT_ONCE);
         while let Some((fetched, id)) = fetches.next().await {
             let fetched = fetched.with_context(|| format!("fetch {}", self.bucket.describe(&key(&id, ""))));
-            if let Some(known) = unless_damaged(fetched, |error| self.printer.warn(error))?.flatten() {
+            if let Some(known) = unless_damaged(fetched, |error| self.printer.warn_of(&error))?.flatten() {
                 ledger.entries.insert(id, known);
             }
         }

@@ -118,7 +118,7 @@ impl LogMirror {
 
     pub async fn fetch_all(&self) -> Result<()> {
         for damaged in self.fetch_each(self.bucket.list(&self.place).await?).await? {
-            self.printer.warn(damaged);
+            self.printer.warn_of(&damaged);
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ mod shared;
 #[cfg(test)]
 pub mod tests;
 
-pub use bucket::{Bucket, READS_AT_ONCE, Swap, Unavailable, unless_damaged};
+pub use bucket::{Bucket, READS_AT_ONCE, Swap, Unavailable, Version, unless_damaged};
 pub use copy::copy_into;
 pub use documents::Documents;
 pub use logs::{HISTORIES, MAX_LOG_BYTES, OUTPUT};

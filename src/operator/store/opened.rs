@@ -124,7 +124,7 @@ impl Store {
     /// No session is held afterwards.
     pub async fn send_all(&self) -> Result<()> {
         for damaged in self.send_what_is_intact().await? {
-            self.printer.warn(Failure::of(&damaged).message);
+            self.printer.warn_of(&damaged);
         }
         Ok(())
     }
@@ -144,7 +144,7 @@ impl Store {
     /// Sends what earlier commands have left, before a command reads. That can go on even if this fails.
     pub async fn catch_up(&self) {
         if let Err(error) = self.send_all().await {
-            self.printer.warn(Failure::of(&error).message);
+            self.printer.warn_of(&error);
         }
     }
 
@@ -193,7 +193,7 @@ impl Store {
     /// The runs of every install whose work is still in a sandbox, oldest first.
     pub async fn uncollected_runs(&self) -> Result<Vec<UncollectedRun>> {
         self.fetch_sessions().await?;
-        UncollectedRun::all(&self.folder, |error| self.printer.warn(error))
+        UncollectedRun::all(&self.folder, |error| self.printer.warn_of(&error))
     }
 
     /// Fetches the list of change sets. `fetch_content` makes one of them whole.

@@ -3,17 +3,16 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::bucket::{Bucket, Swap};
+use super::bucket::Bucket;
 use crate::operator::folders::{self, StateFolder, read_if_present, remove_if_present};
 use crate::shared::random::random_hex;
 
 pub const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
 const EXTENSION: &str = "json";
-const MAX_ATTEMPTS: usize = 4;
 
 #[derive(Clone)]
 pub struct Outbox {
@@ -75,17 +74,11 @@ impl Outbox {
     }
 
     async fn send_unless_outdated(&self, Unsent { key, revision, json, .. }: &Unsent) -> Result<()> {
-        for _ in 0..MAX_ATTEMPTS {
-            let stored = self.bucket.read(key, MAX_DOCUMENT_BYTES).await?;
-            let theirs = stored.as_ref().and_then(|stored| serde_json::from_slice::<Revised>(&stored.content).ok());
-            if theirs.is_some_and(|theirs| theirs.revision > *revision) {
-                return Ok(());
-            }
-            let expected = stored.as_ref().map(|stored| &stored.version);
-            if let Swap::Written(_) = self.bucket.swap(key, expected, json.clone().into()).await? {
-                return Ok(());
-            }
-        }
-        bail!("{} keeps changing", self.bucket.describe(key))
+        let replace = |stored: Option<&[u8]>| {
+            let theirs = stored.and_then(|stored| serde_json::from_slice::<Revised>(stored).ok());
+            let is_outdated = theirs.is_some_and(|theirs| theirs.revision > *revision);
+            Ok(if is_outdated { None } else { Some(json.clone().into_bytes()) })
+        };
+        self.bucket.update(key, MAX_DOCUMENT_BYTES, replace).await
     }
 }

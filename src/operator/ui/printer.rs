@@ -18,7 +18,7 @@ use super::event::{Event, Mark};
 use super::failure::{Exit, Failure};
 use super::stdout::Stdout;
 use super::terminal;
-use crate::shared::text::{indent_under, one_line, printable, terminal_safe_json};
+use crate::shared::text::{causes, indent_under, one_line, printable, terminal_safe_json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -121,6 +121,11 @@ impl Printer {
 
     pub fn warn(&self, text: impl Display) {
         self.event(Event::Warning, text);
+    }
+
+    /// Warns of an error that the command goes on after.
+    pub fn warn_of(&self, error: &anyhow::Error) {
+        self.warn(causes(error.as_ref()));
     }
 
     pub fn failure(&self, failure: &Failure) {

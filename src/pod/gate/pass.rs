@@ -211,7 +211,7 @@ impl Gate {
         record.error = match &answer {
             Some(Answer { is_allowed: true, .. }) => None,
             Some(Answer { is_allowed: false, .. }) => Some("A person has denied this call.".to_owned()),
-            None => Some(format!("Nobody has approved this call within {}.", duration(wait.as_secs().cast_signed()))),
+            None => Some(format!("Nobody has approved this call within {}.", duration(wait))),
         };
         approval.is_allowed = answer.as_ref().map(|answer| answer.is_allowed);
         approval.approver = answer.map(|answer| answer.approver);

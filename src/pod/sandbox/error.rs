@@ -18,7 +18,7 @@ pub enum SandboxError {
     #[error(
         "Sandbox claim '{claim}' is not found in namespace '{namespace}'. It has expired (a sandbox lives at most {}), \
          was deleted, or is not this session's. Create a new sandbox.",
-        duration(lifetime_seconds.cast_signed())
+        duration(Duration::from_secs(*lifetime_seconds))
     )]
     NotFound { claim: String, namespace: String, lifetime_seconds: u64 },
     #[error("The operator allows {max} sandboxes per session. Reuse or delete one of: {}", held.iter().join(", "))]

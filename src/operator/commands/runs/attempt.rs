@@ -23,7 +23,6 @@ use crate::operator::session::{
     AgentChoice, Delivery, PackedElsewhere, SessionKind, SessionOptions, SessionServices, SessionView,
 };
 use crate::operator::turn::{AnswerSchema, Ending};
-use crate::operator::ui::Failure;
 use crate::shared::signals::Signals;
 use crate::shared::text::duration;
 
@@ -125,8 +124,7 @@ impl<'a> Attempt<'a> {
         if queue::wait_for_place(&self.registry.jobs()?, self.job, self.places, self.registry.printer).await {
             return Ok(());
         }
-        Err(LimitReached(format!("it was still queued after {}", duration(MAX_QUEUE_TIME.as_secs().cast_signed())))
-            .into())
+        Err(LimitReached(format!("it was still queued after {}", duration(MAX_QUEUE_TIME))).into())
     }
 
     async fn fetch_materials(&self, order: &Order, scratch: &TempDir) -> Result<Materials> {
@@ -192,7 +190,7 @@ impl<'a> Attempt<'a> {
         let Some(spent) = spent_usd else { return };
         if let Err(error) = day.correct(&self.job.id, spent).await {
             let consequence = error.context("the day's budget counts all that this run was allowed");
-            self.registry.printer.warn(Failure::of(&consequence).message);
+            self.registry.printer.warn_of(&consequence);
         }
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::registry::Registry;
-use super::settle::{JobNotHere, Look, current_record, look_at, warn_of};
+use super::settle::{JobNotHere, Look, current_record, look_at, warn_of_doubts};
 use super::{patience, show};
 use crate::operator::runs::{RunId, RunRecord, Status, output};
 use crate::operator::turn::Ending;
@@ -26,13 +26,11 @@ pub async fn logs(registry: &Registry<'_>, id: &RunId, follow: bool) -> Result<(
         let failure = Failure::usage(format!("run {id} was attended, so only its own terminal has had its output"));
         bail!(Failure { hint: calls, ..failure });
     }
-    let mut printed = 0;
+    let mut output = output::Reader::new(registry.bucket()?, &registry.install, id);
     let mut print_new = async || {
-        let events = output::read(registry.bucket()?, &registry.install, id).await?;
-        for event in events.iter().skip(printed) {
-            print_event(event, printer);
+        for event in output.new_events().await? {
+            print_event(&event, printer);
         }
-        printed = printed.max(events.len());
         Ok(())
     };
     if !follow {
@@ -62,7 +60,7 @@ pub async fn wait(registry: &Registry<'_>, id: &RunId, limit: Duration) -> Resul
 pub async fn wait_for_end(registry: &Registry<'_>, id: &RunId, limit: Duration) -> Result<RunRecord> {
     let _waiting = registry.printer.spinner(format!("waiting for run {id}"));
     let Ok(ended) = timeout(limit, until_ended(registry, id, async || Ok(()))).await else {
-        let message = format!("run {id} has not ended after {}", duration(limit.as_secs().cast_signed()));
+        let message = format!("run {id} has not ended after {}", duration(limit));
         bail!(Failure::undetermined(message).hint(format!("bh runs show {id}")));
     };
     ended
@@ -84,7 +82,7 @@ async fn until_ended(
             bail!(Failure::undetermined(Failure::of(lasting).message));
         }
         if !was_in_doubt {
-            warn_of(&doubts, registry.printer);
+            warn_of_doubts(&doubts, registry.printer);
         }
         was_in_doubt = !doubts.is_empty();
         if !matches!(record.status(Timestamp::now()), Status::Queued | Status::Running) {

@@ -50,7 +50,7 @@ impl List {
         let mut ids = registry.records.newest(limit.saturating_add(1), since).await?;
         let first_left_out = ids.get(limit).cloned();
         ids.truncate(limit);
-        let mut records = registry.records.read_each(&ids, |error| printer.warn(error)).await?;
+        let mut records = registry.records.read_each(&ids, |error| printer.warn_of(&error)).await?;
         let oldest = first_left_out.as_ref().map_or(since, |id| id.time());
         compare_with_jobs(registry, &mut records, |job| job.id.time() >= oldest).await?;
         records.sort_by_key(|record| Reverse(record.id.clone()));

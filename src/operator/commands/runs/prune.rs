@@ -63,7 +63,7 @@ impl Prune {
         let now = Timestamp::now();
         let mut ids = registry.records.newest(usize::MAX, Timestamp::MIN).await?;
         ids.retain(|id| id.time() < now - self.older_than);
-        let mut records = registry.records.read_each(&ids, |error| registry.printer.warn(error)).await?;
+        let mut records = registry.records.read_each(&ids, |error| registry.printer.warn_of(&error)).await?;
         compare_with_jobs(registry, &mut records, |_| false).await?;
         records.retain(|record| !matches!(record.status(now), Status::Queued | Status::Running));
         if records.iter().any(|record| record.job.is_some()) {

@@ -47,7 +47,7 @@ pub async fn look_at(registry: &Registry<'_>, id: &RunId) -> Result<Look> {
     let mut records = Vec::from_iter(stored);
     let doubts = compare(registry, &mut records, |job| job.id == *id).await?;
     let Some(record) = records.pop() else {
-        warn_of(&doubts, registry.printer);
+        warn_of_doubts(&doubts, registry.printer);
         bail!(Failure::usage(format!("no run {id} is on record for this install")).hint("bh runs list"));
     };
     Ok(Look { record, doubts })
@@ -55,7 +55,7 @@ pub async fn look_at(registry: &Registry<'_>, id: &RunId) -> Result<Look> {
 
 pub async fn current_record(registry: &Registry<'_>, id: &RunId) -> Result<RunRecord> {
     let Look { record, doubts } = look_at(registry, id).await?;
-    warn_of(&doubts, registry.printer);
+    warn_of_doubts(&doubts, registry.printer);
     Ok(record)
 }
 
@@ -66,13 +66,13 @@ pub async fn compare_with_jobs(
     is_wanted: impl Fn(&RunJob) -> bool,
 ) -> Result<()> {
     let doubts = compare(registry, records, is_wanted).await?;
-    warn_of(&doubts, registry.printer);
+    warn_of_doubts(&doubts, registry.printer);
     Ok(())
 }
 
-pub fn warn_of(doubts: &[anyhow::Error], printer: &Printer) {
+pub fn warn_of_doubts(doubts: &[anyhow::Error], printer: &Printer) {
     for doubt in doubts {
-        printer.warn(Failure::of(doubt).message);
+        printer.warn_of(doubt);
     }
 }
 
@@ -96,7 +96,8 @@ async fn compare(
         // The Job of an install that uses another store is not this store's business.
         let is_ours = registry.jobs()?.require_same_store(&job.job).is_ok();
         if is_ours && !records.iter().any(|record| record.id == job.id) {
-            let stored = unless_damaged(registry.records.read(&job.id).await, |error| registry.printer.warn(error))?;
+            let stored =
+                unless_damaged(registry.records.read(&job.id).await, |error| registry.printer.warn_of(&error))?;
             records.extend(stored.map(|stored| stored.unwrap_or_else(|| job.record())));
         }
     }
@@ -157,7 +158,7 @@ pub async fn settle(registry: &Registry<'_>, mut record: RunRecord, ending: Endi
         let session = record.id.session();
         Box::pin(save_work(registry, &mut record)).await?;
         if let Err(error) = save_audit_log(registry, &record, &session).await {
-            printer.warn(Failure::of(&error.context("the run's last calls may be only in the brain's log")).message);
+            printer.warn_of(&error.context("the run's last calls may be only in the brain's log"));
         }
     }
     registry.records.save(&mut record)?;

@@ -143,7 +143,7 @@ impl Work {
         if job.order().is_ok_and(|order| matches!(order.task, Task::Parcel { .. }))
             && let Err(error) = registry.parcel(&job.id)?.delete().await
         {
-            printer.warn(Failure::of(&error.context("the folders stay in the store until `bh runs prune`")).message);
+            printer.warn_of(&error.context("the folders stay in the store until `bh runs prune`"));
         }
         conclusion.put_on_record(&recorder);
         let uncollected = UncollectedRun::all(&registry.store.folder, drop)?;
@@ -159,7 +159,7 @@ impl Work {
 async fn settle_failed_jobs(registry: &Registry<'_>) {
     let mut failed = Vec::new();
     if let Err(error) = compare_with_jobs(registry, &mut failed, |job| job.failure().is_some()).await {
-        registry.printer.warn(Failure::of(&error.context("the records of failed Jobs were not ended")).message);
+        registry.printer.warn_of(&error.context("the records of failed Jobs were not ended"));
     }
     // Settling a run ends the sending in the background.
     registry.store.keep_sending();
@@ -169,7 +169,7 @@ async fn take_over(registry: &Registry<'_>, record: RunRecord, earlier_pods: &[P
     if record.started.is_some()
         && let Err(error) = patience::for_brain(registry.target, registry.printer).await
     {
-        registry.printer.warn(error);
+        registry.printer.warn_of(&error);
     }
     let last = earlier_pods.iter().max_by_key(|pod| pod.created());
     let last_words = last.map_or("it is gone".to_owned(), pods::how_it_ended);

@@ -10,6 +10,7 @@ use crate::operator::aws::Tags;
 use crate::operator::install::record::Record;
 use crate::operator::settings::{ImageSource, Platform, Settings, parse};
 use crate::shared::names;
+use crate::shared::time::elapsed;
 
 /// Outside EKS, an install has only a namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -114,8 +115,8 @@ impl Entry {
         self.created = created;
     }
 
-    pub fn age_seconds(&self, now: Timestamp) -> Option<i64> {
-        Some(now.duration_since(self.created?).as_secs().max(0))
+    pub fn age_seconds(&self, now: Timestamp) -> Option<u64> {
+        Some(elapsed(self.created?, now).as_secs())
     }
 
     /// The settings with which `cleanup` would remove this install. `base` gives the credentials and the deadlines.

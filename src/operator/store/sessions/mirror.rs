@@ -58,7 +58,7 @@ impl SessionMirror {
         });
         let mut fetches = stream::iter(fetches).buffer_unordered(READS_AT_ONCE);
         while let Some(fetched) = fetches.next().await {
-            unless_damaged(fetched, |error| self.printer.warn(error))?;
+            unless_damaged(fetched, |error| self.printer.warn_of(&error))?;
         }
         Ok(())
     }
@@ -154,7 +154,7 @@ impl SessionMirror {
         }
         let user = head.content.holder.user.as_ref().map(|user| format!(", of {}", shorten(user, MAX_USER_CHARS)));
         let message = format!("the session {} is in use by another bh{}", place.name, user.unwrap_or_default());
-        let lapse = duration(self.term.as_secs().try_into()?);
+        let lapse = duration(self.term);
         bail!(Failure::failed(message).hint(format!("wait for that one; if it has died, its hold lapses in {lapse}")))
     }
 
