@@ -48,6 +48,13 @@ watch_run() {
     jq -er --argjson number "$1" '[.runs[] | select(.schedule == "checkout-watch")] | reverse | .[$number - 1].id'
 }
 
+no_run_is_under_way() { bh runs list --output json 2>/dev/null | jq -e 'all(.runs[]; .outcome != null)'; }
+
+# hold_schedule true|false: on a slow machine the next minute could come before the demo is ready for it.
+hold_schedule() {
+  kubectl -n "$namespace" patch cronjob schedule-checkout-watch -p "{\"spec\": {\"suspend\": $1}}" >/dev/null
+}
+
 waiting_call() { bh approvals list --output json 2>/dev/null | jq -er '.[0].id'; }
 
 step bh prepare --yes --manifest "$LAB_CACHE/agent-sandbox.yaml"
@@ -55,16 +62,20 @@ HTTP_CREDENTIAL_DEPLOY="Authorization: Bearer $token" step bh setup
 
 heading "The schedule fires by itself, here every minute. The lab's model is scripted, and tries twice to deploy."
 await 120 "the first run" watch_run 1
+hold_schedule true
 step bh runs logs --follow "$(watch_run 1)"
 
 heading "The brain is replaced, and its memory of those two failures goes with it."
 step kubectl -n "$namespace" delete pod -l app=brain
+hold_schedule false
 
 heading "In the next run the third attempt fails. The cooldown stops the fourth, and the status can still be read."
 await 120 "the second run" watch_run 2
+hold_schedule true
 step bh runs logs --follow "$(watch_run 2)"
 sed -i '/^cron = /a suspend = true' bh.toml
 step bh setup
+await 300 "the schedule's last run" no_run_is_under_way
 
 heading "An alert starts the other schedule. Its rollback waits until a second machine allows it."
 printf '\n$ bh runs start checkout-alert --input alert.json\n'

@@ -7,10 +7,11 @@ use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 
 use super::arguments::{WorkspaceArguments, parse_duration};
+use super::conclusion::Conclusion;
 use super::context::Context;
 use super::prompt;
 use super::runs::{Detachment, caller_of};
-use super::talk::{Conclusion, Mode, Talk, Terms};
+use super::talk::{Mode, Talk, Terms};
 use crate::operator::approvals::Announcer;
 use crate::operator::runs::{Recorder, Records, RunId, RunRecord, StoredHistory};
 use crate::operator::session::{AgentChoice, InstallFolder, SessionKind, SessionOptions, SessionView, TurnLimits};
@@ -115,7 +116,7 @@ impl Drive {
             never = recorder.show_signs_of_life() => match never {},
         };
         let conclusion = conclusion.unwrap_or_else(|error| Conclusion::of_error(error, Ending::Failed));
-        conclusion.put_on_record(&recorder);
+        recorder.update(|record| conclusion.write_to(record));
         conclusion.outcome
     }
 

@@ -6,6 +6,7 @@ mod audit;
 mod changes;
 mod cleanup;
 mod cli;
+mod conclusion;
 mod context;
 mod dispatch;
 mod doctor;

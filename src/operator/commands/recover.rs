@@ -156,11 +156,18 @@ impl<'a> Recoverer<'a> {
 
     /// Recovers one run, and announces its change set.
     pub async fn recover(&self, run: &UncollectedRun, signals: &mut Signals) -> Recovery {
+        match signals.interrupt(self.store.hold(&run.place())).await {
+            Ok(()) => self.recover_held(run, signals).await,
+            Err(error) => Recovery { set: None, outcome: Err(error) },
+        }
+    }
+
+    /// Like `recover`, for a run whose session this process holds already.
+    pub async fn recover_held(&self, run: &UncollectedRun, signals: &mut Signals) -> Recovery {
         let Self { target, store, printer, delivery } = *self;
         printer.note(format!("recovering the work on {} from claim {}", run.folder.display(), run.claim));
         let view = SessionView::without_conversation(printer);
         let recovering = async {
-            signals.interrupt(store.hold(&run.place())).await?;
             let services = SessionServices { delivery, ..store.services(target, &view)? };
             let mut end = run.recover(services, signals).await?;
             if let Some(collected) = &mut end.changes {
@@ -174,7 +181,7 @@ impl<'a> Recoverer<'a> {
 }
 
 impl Recovery {
-    fn was_interrupted(&self) -> bool {
+    pub fn was_interrupted(&self) -> bool {
         self.outcome.as_ref().is_err_and(|error| Failure::of(error).exit == Exit::Interrupted)
     }
 

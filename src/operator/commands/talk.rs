@@ -7,6 +7,7 @@ use futures::FutureExt;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use super::conclusion::Conclusion;
 use super::prompt;
 use super::session_output::{SessionOutput, close_unused};
 use crate::operator::approvals::Announcer;
@@ -14,7 +15,7 @@ use crate::operator::changes::{Review, review_changes};
 use crate::operator::runs::{Recorder, RunId, StoredHistory};
 use crate::operator::session::{ActiveSession, SessionEnd, SessionOptions, SessionServices, TakenOver, TurnLimits};
 use crate::operator::turn::{AnswerSchema, Ending, TurnReport};
-use crate::operator::ui::{Exit, Failure, LineEditor, Printer};
+use crate::operator::ui::{Failure, LineEditor, Printer};
 use crate::shared::signals::{Interrupted, Signals};
 
 pub enum Mode {
@@ -40,25 +41,6 @@ pub struct Talk<'a> {
     pub announcer: Announcer,
     pub recorder: &'a Recorder,
     pub printer: &'a Printer,
-}
-
-/// How a run has ended. It can succeed and still have an error, as when a sandbox was not released.
-pub struct Conclusion {
-    pub ending: Ending,
-    pub outcome: Result<()>,
-}
-
-impl Conclusion {
-    /// The ending is `otherwise` unless the error is an interrupt.
-    pub fn of_error(error: anyhow::Error, otherwise: Ending) -> Self {
-        let is_interrupt = Failure::of(&error).exit == Exit::Interrupted;
-        Self { ending: if is_interrupt { Ending::Cancelled } else { otherwise }, outcome: Err(error) }
-    }
-
-    pub fn put_on_record(&self, recorder: &Recorder) {
-        let reason = self.outcome.as_ref().err().map(|error| Failure::of(error).message);
-        recorder.update(|record| record.end(self.ending, reason.as_deref()));
-    }
 }
 
 /// The result of one turn with `--output json`.
@@ -108,7 +90,7 @@ impl Talk<'_> {
         let recorder = self.recorder.clone();
         let history = self.history.clone();
         services.watch_audit(move |line| {
-            recorder.note_denial(&line.record);
+            recorder.note_decision(&line.record);
             history.as_ref().map_or(Ok(()), |history| history.keep(line))
         });
         let options = SessionOptions { history: self.history.as_ref().map(|history| history.name.clone()), ..options };
@@ -171,6 +153,7 @@ impl Talk<'_> {
         let interrupted = stoppable(signals, self.cancel, pending::<Result<()>>()).map(drop);
         let report = session.turn(prompt, instructions, *limits, interrupted).await;
         self.announcer.withdraw_questions();
+        self.recorder.note_unanswered_calls();
         let mut report = report?;
         if let Some(schema) = schema {
             report.require(schema);
@@ -232,22 +215,27 @@ impl Talk<'_> {
             let review = if talked.is_ok() && !signals.must_exit() { Review::Ask } else { Review::Announce };
             reviewed = signals.interrupt(review_changes(collected, review, printer)).await;
         }
-        let Conclusion { mut ending, outcome } = match talked {
+        let Conclusion { mut ending, outcome, .. } = match talked {
             Ok(Some(report)) => {
                 if printer.is_json() && reviewed.is_ok() {
                     let session = output.with(end.changes.as_ref());
                     printer.json(&DriveOutput { report: &report, session, run: self.recorder.record().id });
                 }
-                Conclusion { ending: report.ending, outcome: report.outcome.map(drop).map_err(Into::into) }
+                Conclusion::new(report.ending, report.outcome.map(drop).map_err(Into::into))
             }
-            Ok(None) => Conclusion { ending: Ending::Succeeded, outcome: Ok(()) },
+            Ok(None) => Conclusion::new(Ending::Succeeded, Ok(())),
             // The brain has given no account of the turn.
             Err(error) => Conclusion::of_error(error, Ending::Crashed),
         };
-        if ending == Ending::Succeeded && end.collected.is_err() {
+        let uncollected = end.collected.as_ref().err().map(Failure::of);
+        if ending == Ending::Succeeded && uncollected.is_some() {
             ending = Ending::Failed;
         }
-        Conclusion { ending, outcome: printer.first_failure([reviewed, outcome, end.collected, end.closed]) }
+        Conclusion {
+            ending,
+            outcome: printer.first_failure([reviewed, outcome, end.collected, end.closed]),
+            uncollected,
+        }
     }
 }
 

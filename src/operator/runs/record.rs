@@ -10,6 +10,7 @@ use super::id::RunId;
 use crate::operator::changes::ChangeSetId;
 use crate::operator::settings::ScheduleName;
 use crate::operator::turn::{Ending, TurnReport};
+use crate::operator::ui::Failure;
 use crate::shared::agents::AgentName;
 use crate::shared::ids::{HistoryName, SessionId};
 use crate::shared::link::agent::Tokens;
@@ -139,6 +140,23 @@ impl RunRecord {
         } else {
             self.outcome = Some(ending);
             self.reason = reason.map(|reason| shorten(reason, MAX_TEXT_CHARS));
+        }
+    }
+
+    /// Adds what has become of the run's work to the reason, with what to do about it.
+    pub fn add_failure(&mut self, failure: &Failure) {
+        self.add_to_reason(&failure.message);
+        if let Some(hint) = &failure.hint {
+            self.add_to_reason(&format!("next: {hint}"));
+        }
+    }
+
+    pub fn add_to_reason(&mut self, line: &str) {
+        let line = shorten(line, MAX_TEXT_CHARS);
+        match &mut self.reason {
+            Some(reason) if reason.contains(&line) => {}
+            Some(reason) => *reason = format!("{reason}\n{line}"),
+            None => self.reason = Some(line),
         }
     }
 }

@@ -13,7 +13,8 @@ use crate::operator::store::Store;
 use crate::operator::store::tests::team::{Fault, Machine, Team};
 use crate::operator::turn::Ending;
 use crate::operator::ui::{Format, Printer};
-use crate::shared::audit::{AuditLine, AuditRecord, ChainHead, Decision};
+use crate::shared::audit::{AuditLine, AuditRecord, ChainHead, Decision, REFUSED_RULE};
+use crate::shared::policy::SANDBOX_REQUEST;
 
 const NOON: &str = "2030-01-31T12:00:00Z";
 
@@ -127,6 +128,27 @@ fn a_denial_is_a_refusal_only_if_nothing_worse_has_happened() {
 }
 
 #[test]
+fn a_programs_request_counts_as_denied_only_if_it_needed_an_approval_and_got_none() {
+    let machine = Team::default().newcomer();
+    let store = without_bucket(&machine);
+    let recorder = Recorder::new(records(&store), record(0), &Printer::new(Format::Json));
+    let call = |lines: &[(Decision, &str)]| {
+        let request = AuditRecord::request(&"chat".parse().unwrap(), SANDBOX_REQUEST, json!({}));
+        for &(decision, rule) in lines {
+            recorder.note_decision(&AuditRecord { decision, rule: rule.into(), ..request.clone() });
+        }
+    };
+    call(&[(Decision::Deny, "plain")]);
+    call(&[(Decision::Refuse, REFUSED_RULE)]);
+    call(&[(Decision::Wait, "approved"), (Decision::Allow, "approved")]);
+    call(&[(Decision::Wait, "hung_up"), (Decision::Refuse, "hung_up")]);
+    call(&[(Decision::Refuse, "too_large")]);
+    call(&[(Decision::Wait, "killed")]);
+    recorder.note_unanswered_calls();
+    assert_eq!(Vec::from_iter(recorder.record().denied_by), ["hung_up", "killed", "too_large"]);
+}
+
+#[test]
 fn only_an_attended_run_that_has_gone_silent_is_lost() {
     let attended = RunRecord { started: Some(noon()), ..record(0) };
     let later = noon() + SignedDuration::from_mins(3);
@@ -200,7 +222,8 @@ async fn only_one_pod_starts_a_run_unless_it_is_seen_to_have_ended() {
 
 #[tokio::test]
 async fn a_reader_of_a_runs_output_gets_each_event_once() {
-    let store = Team::default().machine().await.open().await;
+    let machine = Team::default().machine().await;
+    let store = machine.open().await;
     let run = RunId::random();
     let printer = Printer::new(Format::Json);
     output::keep(&store, &install(), &run, &printer).await.unwrap();

@@ -165,10 +165,10 @@ impl ActiveSession<'_> {
             }
             outcome => outcome?,
         };
-        if collected.is_some()
+        if let Some(collected) = &collected
             && let Some(delivery) = self.services.delivery
         {
-            delivery.until_stored().await?;
+            delivery.until_stored(collected.set.as_ref()).await?;
         }
         if self.state.uncollected.take().is_some() {
             self.save()?;

@@ -51,7 +51,7 @@ impl InstallFolder {
     }
 
     /// One of the install's stores in a state folder.
-    pub(super) fn store(&self, state: &StateFolder, kind: StoreKind) -> Result<LocalStore> {
+    pub fn store(&self, state: &StateFolder, kind: StoreKind) -> Result<LocalStore> {
         let folder = state.open(&format!("{}/{}", kind.folder_name(), self.0))?;
         Ok(LocalStore::new(folder, kind))
     }

@@ -16,7 +16,7 @@ use super::local_store::{InstallFolder, LocalStore};
 use super::place::{SessionPlace, StoreKind};
 use super::state::{FolderConflict, Input, SessionState, Stage};
 use super::store::{AuditLogs, LockedSession, SessionStore};
-use crate::operator::changes::{ChangeSetStore, GitHistory, Snapshot};
+use crate::operator::changes::{ChangeSet, ChangeSetStore, GitHistory, Snapshot};
 use crate::operator::folders::{self, StateFolder};
 use crate::operator::target::Target;
 use crate::operator::turn::new_conversation;
@@ -110,9 +110,13 @@ pub struct SessionServices<'a> {
     pub delivery: Option<&'a dyn Delivery>,
 }
 
-/// A sandbox is kept until its collected work would outlast a machine whose disk does not last.
+/// Makes work outlast a machine whose disk does not last.
 pub trait Delivery {
-    fn until_stored(&self) -> LocalBoxFuture<'_, Result<()>>;
+    /// Returns once another machine could collect the work. None is done before that.
+    fn until_recoverable(&self) -> LocalBoxFuture<'_, Result<()>>;
+
+    /// Returns once the collected work is safe. Its sandbox is kept until then.
+    fn until_stored(&self, set: Option<&ChangeSet>) -> LocalBoxFuture<'_, Result<()>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tokio::task::block_in_place;
+use tokio::time::Instant;
 
 use super::active::ActiveSession;
 use super::events::{Activity, ActivityGuard, SessionEvent};
@@ -17,8 +18,10 @@ use super::work::{SentEdits, Work, project_folder};
 use super::workspace::Workspace;
 use super::{baseline, control, scheduling};
 use crate::operator::changes::{GitHistory, Snapshot};
+use crate::operator::turn::LimitReached;
 use crate::operator::ui::Failure;
 use crate::shared::link::jobs::ClaimSandbox;
+use crate::shared::text::duration;
 
 impl ActiveSession<'_> {
     pub async fn prepare(&mut self) -> Result<()> {
@@ -130,9 +133,16 @@ impl ActiveSession<'_> {
         let queue_seconds = self.services.queue_time.map(|time| time.as_secs());
         let job = ClaimSandbox { claim: self.state.claim().cloned(), ready_seconds, queue_seconds };
         let waits = scheduling::report_waits(&self.services.control, self.state.id.clone(), self.services.observer);
+        let asked = Instant::now();
         let found = tokio::select! {
-            found = self.brain.jobs.call(job) => found?,
+            found = self.brain.jobs.call(job) => found,
             never = Box::pin(waits) => match never {},
+        };
+        let found = match self.services.queue_time {
+            Some(limit) if asked.elapsed() >= limit => {
+                found.with_context(|| LimitReached(format!("it had no sandbox after {}", duration(limit))))?
+            }
+            _ => found?,
         };
         if let Some(disruption) = self.state.sandbox_seen(found, storage, Timestamp::now()) {
             self.report(SessionEvent::SandboxDisrupted(disruption));
@@ -249,7 +259,11 @@ impl ActiveSession<'_> {
             keep: self.afterwards == Afterwards::Keep,
             on_volume: sandbox.ok().flatten().is_some_and(|sandbox| control::storage(&sandbox) == Storage::Volume),
         });
-        self.save()
+        self.save()?;
+        if let Some(delivery) = self.services.delivery {
+            delivery.until_recoverable().await?;
+        }
+        Ok(())
     }
 
     fn workspace_bytes(&self) -> u64 {

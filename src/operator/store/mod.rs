@@ -23,5 +23,5 @@ pub use bucket::{Bucket, READS_AT_ONCE, Swap, Unavailable, Version, unless_damag
 pub use copy::copy_into;
 pub use documents::Documents;
 pub use logs::{HISTORIES, MAX_LOG_BYTES, OUTPUT};
-pub use opened::RECORDS;
-pub use opened::Store;
+pub use opened::{RECORDS, Store};
+pub use sessions::InUse;

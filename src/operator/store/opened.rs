@@ -135,6 +135,12 @@ impl Store {
         shared.flush().await
     }
 
+    /// Returns once the bucket has each session that this process holds, as it is saved now.
+    pub async fn flush_sessions(&self) -> Result<()> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        shared.flush_sessions().await
+    }
+
     pub async fn send_what_is_intact(&self) -> Result<Vec<anyhow::Error>> {
         let Some(shared) = &self.shared else { return Ok(Vec::new()) };
         let _sending = self.printer.spinner("sending to the store");

@@ -13,7 +13,7 @@ use super::bucket::{Bucket, Unavailable};
 use super::change_sets::ChangeSetMirror;
 use super::logs::{AUDIT, LogMirror};
 use super::outbox::Outbox;
-use super::sessions::{Hold, SessionMirror};
+use super::sessions::{Hold, Keeper, KeeperHandle, SessionMirror};
 use crate::operator::changes::ChangeSetStore;
 use crate::operator::folders::StateFolder;
 use crate::operator::session::{SessionPlace, TakenOver};
@@ -50,6 +50,7 @@ struct Sender {
 struct Background {
     sender: Option<AbortOnDropHandle<()>>,
     holds: JoinSet<Result<()>>,
+    keepers: Vec<KeeperHandle>,
     /// This tells the holds to let go.
     release: CancellationToken,
 }
@@ -96,13 +97,13 @@ impl SharedStore {
 
     fn keep(&self, hold: impl Future<Output = Result<Hold>> + Send + 'static) {
         let taken_over = self.taken_over.clone();
-        let printer = self.printer.clone();
         let mut background = self.background();
-        let release = background.release.clone();
+        let (keeper, handle) = Keeper::new(&background.release, &self.printer);
+        background.keepers.push(handle);
         background.holds.spawn(async move {
             let hold = hold.await?;
             let name = hold.place().name.clone();
-            let kept = keep_until(&release, hold, &printer).await;
+            let kept = keeper.keep(hold).await;
             if kept.as_ref().is_err_and(anyhow::Error::is::<TakenOver>) {
                 taken_over.cancel();
                 let message =
@@ -117,7 +118,7 @@ impl SharedStore {
     ///
     /// The sessions come last, so that whoever takes one next finds its change sets and its whole audit log.
     pub async fn send_all(&self) -> Result<Vec<anyhow::Error>> {
-        let Background { sender, mut holds, release } = std::mem::take(&mut *self.background());
+        let Background { sender, mut holds, release, .. } = std::mem::take(&mut *self.background());
         // The background task may have the ledgers open.
         drop(sender);
         let mut damaged = match self.sender().send().await {
@@ -137,6 +138,15 @@ impl SharedStore {
     /// Sends all but the sessions, which stay held.
     pub async fn flush(&self) -> Result<()> {
         self.sender().send().await.map(drop)
+    }
+
+    /// Sends the sessions that this process holds, which stay held.
+    pub async fn flush_sessions(&self) -> Result<()> {
+        let keepers = self.background().keepers.clone();
+        for keeper in keepers {
+            keeper.send_now().await?;
+        }
+        Ok(())
     }
 
     fn sender(&self) -> Sender {
@@ -196,24 +206,6 @@ async fn keep_sending(sender: Sender) {
         pause =
             if is_failing { SEND_INTERVAL } else { (started.elapsed() * PAUSE_FACTOR).clamp(SEND_INTERVAL, MAX_PAUSE) };
     }
-}
-
-async fn keep_until(release: &CancellationToken, mut hold: Hold, printer: &Printer) -> Result<()> {
-    let mut has_warned = false;
-    while !release.is_cancelled() {
-        match hold.send().await {
-            Ok(()) => {}
-            Err(error) if error.is::<TakenOver>() => return Err(error),
-            Err(error) => tracing::info!(error = causes(error.as_ref()), "store: the session was not sent"),
-        }
-        if hold.may_have_lapsed() && !has_warned {
-            printer
-                .warn(format!("the hold on {} was not renewed, so another machine could take it", hold.place().name));
-        }
-        has_warned = hold.may_have_lapsed();
-        release.run_until_cancelled(sleep(SEND_INTERVAL)).await;
-    }
-    hold.release().await
 }
 
 fn unsent(error: anyhow::Error) -> anyhow::Error {

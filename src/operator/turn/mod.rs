@@ -13,7 +13,7 @@ mod view;
 
 pub use answer_schema::AnswerSchema;
 pub use past::PastTurn;
-pub use report::{Ending, Stop, TurnReport};
+pub use report::{Ending, LimitReached, Stop, TurnReport};
 pub use run::{new_conversation, run};
 pub use transcript::TurnEvent;
 pub use view::TurnView;

@@ -29,6 +29,11 @@ pub enum Ending {
     Cancelled,
 }
 
+/// A limit has stopped a run before its turn.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct LimitReached(pub String);
+
 /// Why the operator's side interrupts the agent.
 #[derive(Debug)]
 pub struct Stop {

@@ -9,15 +9,13 @@ use serde_json::Value;
 use super::decider::{Decider, Party};
 use crate::pod::journal::{AuditSink, AuditWriter};
 use crate::pod::rules::RulesSource;
-use crate::shared::audit::{AuditRecord, Decision, UNPOLICED_RULE};
+use crate::shared::audit::{AuditRecord, Decision, REFUSED_RULE, UNPOLICED_RULE};
 use crate::shared::policy::Ruling;
 use crate::shared::text::{causes, shorten};
 use crate::shared::tools::{ErrorCode, ToolError};
 
 pub const DENIED: &str = "Denied by the operator's policy";
 pub const MAX_ERROR_CHARS: usize = 300;
-/// This stands in a record in place of a rule, when the policy was not asked.
-const REFUSED_RULE: &str = "refused";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Enforcement {
@@ -131,10 +129,12 @@ impl Judge {
 
     /// Records that a call is turned down without the policy, and returns the error for the caller.
     pub fn refuse(&self, request: &AuditRecord, error: ToolError) -> ToolError {
+        // A call that needed approval keeps the rule which asked for that.
+        let rule = if request.decision == Decision::Wait { &request.rule } else { REFUSED_RULE };
         let record = AuditRecord {
             time: Timestamp::now(),
             decision: Decision::Refuse,
-            rule: REFUSED_RULE.into(),
+            rule: rule.into(),
             error: Some(shorten(&error.message, MAX_ERROR_CHARS)),
             ..request.clone()
         };

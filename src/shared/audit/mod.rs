@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use chain::{AuditLine, ChainHead, ChainVerifier, LINE_START};
 pub use pieces::{InputJoiner, split};
-pub use record::{Approval, AuditRecord, Decision, RUN_TOOL, RecordKind, UNPOLICED_RULE};
+pub use record::{Approval, AuditRecord, Decision, REFUSED_RULE, RUN_TOOL, RecordKind, UNPOLICED_RULE};
 
 /// Where the brain keeps its journal, which has a file of lines for each session.
 pub const JOURNAL_FOLDER: &str = "/tmp/bh-audit";

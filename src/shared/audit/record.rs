@@ -20,6 +20,8 @@ pub(super) const FORMAT: u32 = 1;
 pub const RUN_TOOL: &str = "run";
 /// Stands in place of a rule's name for the calls of `bh verify` that skip the policy.
 pub const UNPOLICED_RULE: &str = "verify";
+/// Stands in place of a rule's name for a call that never reached the policy.
+pub const REFUSED_RULE: &str = "refused";
 
 /// Which of a call's lines a record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ from typing import Any
 from standins.control import ModelRequest
 from standins.conversation import Conversation, ToolCall
 
-from .install import Install, script
+from .install import Install, call, script
 from .mcp import Mcp
 from .shell import eventually
 
@@ -23,6 +23,9 @@ TOOLS = {
     "list_files",
     "upload_file",
 }
+# This step holds a turn for as long as a test needs, however busy the machine is.
+WAIT_COMMAND = "until test -e /tmp/go; do sleep 0.5; done"
+WAIT = call("execute_command", command=WAIT_COMMAND, timeout=600)
 
 
 def in_brain(install: Install, *command: str, stdin: str = "") -> str:
@@ -49,6 +52,14 @@ def named_session(install: Install, session: str) -> Mcp:
 
 def pod_of(install: Install, claim: str) -> str:
     return str(install.get("sandboxclaim", claim)["status"]["sandbox"]["name"])
+
+
+def go_on(install: Install) -> None:
+    """Ends the step `WAIT` in the install's newest sandbox."""
+    newest = max(
+        (claim["metadata"] for claim in install.claims()), key=lambda each: each["creationTimestamp"]
+    )
+    install.kubectl("exec", pod_of(install, newest["name"]), "-c", "hands", "--", "touch", "/tmp/go")
 
 
 def crash(install: Install, claim: str) -> None:

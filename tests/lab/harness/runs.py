@@ -2,9 +2,10 @@
 
 import copy
 import json
+from pathlib import Path
 from typing import Any
 
-from .install import Install, script
+from .install import Install, call, script
 from .shell import eventually, kubectl
 
 
@@ -22,6 +23,25 @@ def ended(operator: Install, run: str) -> Any:
 
 def await_output(operator: Install, run: str, words: str) -> None:
     eventually(f"{words!r} from run {run}", lambda: words in operator.bh("runs", "logs", run).out)
+
+
+def await_job(operator: Install, run: str, condition: str = "Complete") -> None:
+    operator.kubectl("wait", f"job/run-{run}", f"--for=condition={condition}", "--timeout=500s")
+
+
+def patch(operator: Install, record: Any) -> str:
+    return operator.bh("changes", "show", record["change_set"], "--patch").out
+
+
+def execute(command: str) -> Any:
+    return call("execute_command", command=command)
+
+
+def workspace(folder: Path) -> tuple[str, ...]:
+    """Makes a small project, and returns the flags that give it to a run."""
+    (folder / "a").write_text("old\n")
+    (folder / ".gitignore").write_text("build/\n")
+    return ("--workspace", str(folder))
 
 
 def audit_of(operator: Install, session: str) -> list[Any]:

@@ -7,6 +7,7 @@ import pytest
 
 from harness import service as api
 from harness import store
+from harness.brain import WAIT_COMMAND, await_message, go_on
 from harness.install import call, finish, script
 from harness.runs import as_account, audit_of, detach, ended
 from harness.shell import eventually
@@ -115,10 +116,26 @@ def test_the_body_of_a_programs_request_is_shown_and_then_sent(home, service):
 
 
 def test_a_request_stops_waiting_when_its_program_gives_up(home, service):
-    send = f"import urllib.request as r; r.urlopen('{service.origin()}/rollbacks', b'v5', timeout=2)"
-    ran = home.bh("run", "--", "sh", "-c", f'python3 -c "{send}"; sleep 2')
-    assert "has had no answer, and does not run" in ran.err
+    send = f"import urllib.request as r; r.urlopen('{service.origin()}/rollbacks', b'v5')"
+    command = f'python3 -c "{send}" & read -r _; kill $!; cat'
+    running = home.start("run", "--output", "json", "--", "sh", "-c", command)
+    waiting(home)
+    print(file=running.stdin, flush=True)
+    await_message(running, "has had no answer, and does not run")
+    finish(running).expect(0)
     assert service.take_requests() == []
+
+
+def test_a_run_is_refused_if_its_command_ends_before_the_approval_comes(home, service):
+    send = f"import urllib.request as r; r.urlopen('{service.origin()}/rollbacks', b'v6')"
+    id = detach(
+        home, call("execute_command", command=f'python3 -c "{send}" & {WAIT_COMMAND}; kill $!', timeout=600)
+    )
+    waiting(home)
+    go_on(home)
+    record = ended(home, id)
+    assert (record["outcome"], record["denied_by"]) == ("refused", ["ask_too"])
+    assert "/rollbacks" not in [each["path"] for each in service.take_requests()]
 
 
 def test_a_history_on_one_machine_outlasts_the_brain(home):
@@ -131,7 +148,7 @@ def test_a_history_on_one_machine_outlasts_the_brain(home):
     assert not is_denied("--history", "shared")
     home.bh("drive", "--session", "joined", "--history", "shared", script({"say": "Hello."}), STORE="")
     home.kubectl("delete", "pod", "-l", "app=brain")
-    home.kubectl("rollout", "status", "deploy/brain")
+    home.bh("setup")
     assert is_denied("--session", "joined")
     assert not is_denied("--history", "another")
     runs = home.bh("runs", "list", "--output", "json", STORE="").json["runs"]

@@ -1,34 +1,20 @@
 """Runs that a Job carries out, with a real S3 server as their store."""
 
 import json
-import os
-import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import origins, store
-from harness.brain import Turn
-from harness.install import call, script
-from harness.runs import audit_of, await_output, detach, ended
+from harness.brain import WAIT, WAIT_COMMAND
+from harness.install import script
+from harness.runs import audit_of, await_job, await_output, detach, ended, execute, patch, workspace
 from harness.shell import eventually, run
 from standins.conversation import Conversation
 
 pytestmark = pytest.mark.ordinary_hands
 
 MAX_SANDBOXES = 3
-
-
-def execute(command):
-    return call("execute_command", command=command)
-
-
-@pytest.fixture(scope="module")
-def relay():
-    relay = store.Relay(store.NODE)
-    yield relay
-    relay.close()
 
 
 @pytest.fixture(scope="module")
@@ -48,9 +34,9 @@ def team(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def home(new_shared_install, team, relay, git_server, repository):
-    """Only the runs reach the store through the relay."""
-    install = new_shared_install(MAX_SANDBOXES=str(MAX_SANDBOXES), HANDS_INPUT_SIZE="1Mi")
+def home(new_shared_install, team, git_server, repository):
+    """The brain gets more than the lab's usual share, since it greets twenty operators at once."""
+    install = new_shared_install(MAX_SANDBOXES=str(MAX_SANDBOXES), HANDS_INPUT_SIZE="1Mi", BRAIN_CPU="100m")
     home = store.with_runs(store.machine(install, team / "home"))
     (home.folder / "bh.toml").write_text(f"""
         [schedules.fix]
@@ -63,7 +49,7 @@ def home(new_shared_install, team, relay, git_server, repository):
         budget_per_run = 0.000002
         budget_per_day = 0.00001
     """)
-    home.bh("setup", STORE_ENDPOINT=relay.url, HTTP_CREDENTIAL_GIT=origins.GIT_HEADER)
+    home.bh("setup", HTTP_CREDENTIAL_GIT=origins.GIT_HEADER)
     return home
 
 
@@ -74,13 +60,7 @@ def other(home, team):
 
 @pytest.fixture
 def project(tmp_path):
-    (tmp_path / "a").write_text("old\n")
-    (tmp_path / ".gitignore").write_text("build/\n")
-    return ("--workspace", str(tmp_path))
-
-
-def patch(operator, record):
-    return operator.bh("changes", "show", record["change_set"], "--patch").out
+    return workspace(tmp_path)
 
 
 def listed(operator, *flags):
@@ -105,6 +85,7 @@ def test_a_detached_run_works_on_the_stored_folders_and_is_reviewed_elsewhere(
     lines = audit_of(other, id)
     assert {line["caller"] for line in lines} == {f"system:serviceaccount:{home.namespace}:runner"}
     assert home.claims() == []
+    await_job(home, id)
     assert not [key for key in store.keys(home) if key.startswith(("parcels/", "runs/"))]
 
     home.bh("drive", script({"say": "Hello."}))
@@ -157,9 +138,9 @@ def test_a_schedule_stops_at_its_budget_for_a_run_and_for_a_day(home):
 
 
 def test_a_run_that_is_cancelled_or_evicted_keeps_its_work_and_says_which(home, project):
-    ids = [detach(home, execute(f"echo {word} > a"), execute("sleep 300"), flags=project) for word in "xy"]
+    ids = [detach(home, execute(f"echo {word} > a"), WAIT, flags=project) for word in "xy"]
     for id in ids:
-        await_output(home, id, "sleep 300")
+        await_output(home, id, WAIT_COMMAND)
     home.bh("runs", "cancel", ids[0])
     home.kubectl("delete", "pod", "-l", f"job-name=run-{ids[1]}")
 
@@ -167,26 +148,6 @@ def test_a_run_that_is_cancelled_or_evicted_keeps_its_work_and_says_which(home, 
     assert (cancelled["outcome"], evicted["outcome"]) == ("cancelled", "crashed")
     assert "+x" in patch(home, cancelled) and "+y" in patch(home, evicted)
     assert home.claims() == []
-
-
-def test_the_next_pod_of_a_killed_run_saves_its_checkpoint_and_repeats_nothing(home, project):
-    turn = Turn(home, execute("echo new > a"), execute("sleep 300"))
-    id = home.bh("drive", "--detach", *project, turn.prompt, WORKSPACE_CHECKPOINT="2s").out.strip()
-    await_output(home, id, "checkpoint")
-    await_output(home, id, "sleep 300")
-    os.kill(int(run("pgrep", "-f", f"runs work --job run-{id}")), signal.SIGKILL)
-    # The node has taken the sandbox with it.
-    home.kubectl("delete", "sandboxclaims", "--all")
-
-    home.kubectl("wait", f"job/run-{id}", "--for=condition=Complete", "--timeout=180s")
-    record = ended(home, id)
-    assert (record["outcome"], record["cost_usd"]) == ("crashed", None)
-    assert "exit code 137" in record["reason"]
-    assert "+new" in patch(home, record)
-    sets = home.bh("changes", "list", "--output", "json").json
-    assert not any(each["checkpoint"] for each in sets if each["id"] == record["change_set"])
-    assert [line["event"] for line in audit_of(home, id)].count("decision") == 2
-    assert len(turn.requests()) == 2
 
 
 def test_a_run_whose_pod_never_starts_is_on_record_and_can_be_cancelled(home):
@@ -204,36 +165,13 @@ def test_a_run_whose_pod_never_starts_is_on_record_and_can_be_cancelled(home):
     assert record["outcome"] == "crashed" and "deadline" in record["reason"]
 
 
-@pytest.mark.parametrize("fault", ["down", "slow"])
-def test_a_run_outlasts_a_store_that_fails_in_its_middle(home, relay, project, fault):
-    turn = Turn(home, execute("sleep 4"), execute(f"echo {fault} > a"), execute("true"))
-    id = home.bh("drive", "--detach", *project, turn.prompt).out.strip()
-    await_output(home, id, "sleep 4")
-    relay.is_down = fault == "down"
-    if fault == "slow":
-        relay.is_flowing.clear()
-    try:
-        eventually("the turn's end", lambda: "fetching the changes" in home.kubectl("logs", f"job/run-{id}"))
-        time.sleep(2)
-        # The pod's own disk is not enough to hold the work.
-        assert len(home.claims()) == 1
-        assert home.bh("runs", "show", id, "--output", "json").json["status"] == "running"
-    finally:
-        relay.is_down = False
-        relay.is_flowing.set()
-
-    record = ended(home, id)
-    assert record["outcome"] == "succeeded" and f"+{fault}" in patch(home, record)
-    assert [line["event"] for line in audit_of(home, id)] == ["decision", "outcome"] * 3
-    assert home.claims() == []
-
-
 def test_twenty_runs_at_once_queue_within_the_ceiling_and_none_is_lost(home, tmp_path_factory):
     # This session holds one of the sandboxes, so a run that has a place must still wait for room.
     home.bh("drive", "--session", "bystander", script({"say": "Hello."}))
     with ThreadPoolExecutor(20) as pool:
         ids = list(pool.map(lambda number: detach(home, {"say": f"Run {number}."}), range(20)))
-    home.kubectl("wait", *(f"job/run-{id}" for id in ids), "--for=condition=Complete", "--timeout=500s")
+    for id in ids:
+        await_job(home, id)
 
     by_id = {record["id"]: record for record in listed(home, "--since", "1h")["runs"]}
     records = [by_id[id] for id in ids]
@@ -247,23 +185,24 @@ def test_twenty_runs_at_once_queue_within_the_ceiling_and_none_is_lost(home, tmp
 
 
 def test_setup_keeps_the_identity_of_a_run_that_is_under_way(home, project):
-    id = detach(home, execute("echo kept > a"), execute("sleep 300"), flags=project)
-    await_output(home, id, "sleep 300")
+    id = detach(home, execute("echo kept > a"), WAIT, flags=project)
+    await_output(home, id, WAIT_COMMAND)
     (home.folder / "bh.toml").unlink()
     assert "identity stays" in home.bh("setup", DETACHED_RUNS="off").err
     assert home.get("cronjobs")["items"] == []
     assert "+kept" in patch(home, home.bh("runs", "cancel", id, "--output", "json").json)
-    home.kubectl("wait", f"job/run-{id}", "--for=condition=Complete")
+    await_job(home, id)
     home.bh("setup", DETACHED_RUNS="off")
     assert "runner" not in home.kubectl("get", "serviceaccounts,roles,rolebindings,secrets")
     home.bh("setup")
 
 
 def test_cleanup_lets_a_run_store_its_work_and_only_prune_removes_records(home, project):
-    id = detach(home, execute("echo last > a"), execute("sleep 300"), flags=project)
-    await_output(home, id, "sleep 300")
+    id = detach(home, execute("echo last > a"), WAIT, flags=project)
+    await_output(home, id, WAIT_COMMAND)
     assert id not in home.bh("runs", "prune", "--older-than", "1s", "--dry-run").out
     home.kubectl("create", "quota", "no-more-pods", "--hard=pods=0")
+    eventually("the quota to hold", lambda: home.get("quota", "no-more-pods")["status"].get("hard"))
     stuck = detach(home, execute("true"))
     home.bh("cleanup", "--yes")
     assert home.leftovers() == []

@@ -32,6 +32,14 @@ class Sandbox:
 
 
 @pytest.fixture(scope="module")
+def healthy(new_shared_install):
+    """With the lab's usual CPU share, a sandbox can miss the 3 s for starting a spare reader."""
+    install = new_shared_install(HANDS_CPU="100m")
+    install.bh("setup")
+    return install
+
+
+@pytest.fixture(scope="module")
 def box(healthy):
     with Mcp.in_brain(healthy) as mcp:
         yield Sandbox(mcp)

@@ -4,25 +4,26 @@ use std::io::Seek;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-
 use jiff::Timestamp;
 use tempfile::TempDir;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
+use super::delivery::RunDelivery;
 use super::patience;
 use super::registry::Registry;
 use crate::operator::approvals::Announcer;
-use crate::operator::commands::talk::{Conclusion, Mode, Talk, Terms, stoppable};
+use crate::operator::commands::conclusion::Conclusion;
+use crate::operator::commands::talk::{Mode, Talk, Terms, stoppable};
 use crate::operator::runs::budget::Day;
 use crate::operator::runs::output::StartedElsewhere;
 use crate::operator::runs::{
     Brief, MAX_QUEUE_TIME, Order, Parcel, Recorder, RunJob, StoredHistory, Task, output, queue, repository,
 };
 use crate::operator::session::{
-    AgentChoice, Delivery, PackedElsewhere, SessionKind, SessionOptions, SessionServices, SessionView,
+    AgentChoice, PackedElsewhere, SessionKind, SessionOptions, SessionServices, SessionView,
 };
-use crate::operator::turn::{AnswerSchema, Ending};
+use crate::operator::turn::{AnswerSchema, Ending, LimitReached};
 use crate::shared::signals::Signals;
 use crate::shared::text::duration;
 
@@ -37,11 +38,6 @@ pub struct Attempt<'a> {
     pub cancel: &'a CancellationToken,
 }
 
-/// A run that a limit stops before it has started.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct LimitReached(String);
-
 /// What the agent is given.
 #[derive(Default)]
 struct Materials {
@@ -54,11 +50,7 @@ struct Materials {
 
 impl<'a> Attempt<'a> {
     pub async fn run(&self, signals: &mut Signals) -> Conclusion {
-        match self.try_to_run(signals).await {
-            Ok(conclusion) => conclusion,
-            Err(error) if error.is::<LimitReached>() => Conclusion::of_error(error, Ending::Limit),
-            Err(error) => Conclusion::of_error(error, Ending::Failed),
-        }
+        self.try_to_run(signals).await.unwrap_or_else(|error| Conclusion::of_error(error, Ending::Failed))
     }
 
     async fn try_to_run(&self, signals: &mut Signals) -> Result<Conclusion> {
@@ -102,9 +94,10 @@ impl<'a> Attempt<'a> {
             ..SessionOptions::new(SessionKind::Unattended(self.job.id.session()))
         };
         let view = SessionView::new(printer);
+        let delivery = RunDelivery { registry: self.registry, recorder: self.recorder };
         let services = SessionServices {
             queue_time: Some(MAX_QUEUE_TIME),
-            delivery: Some(self.registry),
+            delivery: Some(&delivery),
             ..store.services(target, &view)?
         };
         let talk = Talk {

@@ -3,11 +3,13 @@
 mod attempt;
 mod cancel;
 mod command;
+mod delivery;
 mod follow;
 mod list;
 mod patience;
 mod prune;
 mod registry;
+mod salvage;
 mod settle;
 mod show;
 mod start;

@@ -1,11 +1,10 @@
 //! What the commands of `bh runs` work with: one install's records in the store, and its Jobs in the cluster.
 
 use anyhow::{Result, bail};
-use futures::future::LocalBoxFuture;
 
 use super::patience;
 use crate::operator::runs::{Jobs, ParcelPlace, Records, RunId};
-use crate::operator::session::{Delivery, InstallFolder};
+use crate::operator::session::InstallFolder;
 use crate::operator::store::{Bucket, Store};
 use crate::operator::target::{Target, caller};
 use crate::operator::ui::{Failure, Printer};
@@ -43,10 +42,9 @@ impl<'a> Registry<'a> {
     pub fn parcel(&self, run: &RunId) -> Result<ParcelPlace<'a>> {
         Ok(ParcelPlace::new(self.bucket()?, &self.install, run))
     }
-}
 
-impl Delivery for Registry<'_> {
-    fn until_stored(&self) -> LocalBoxFuture<'_, Result<()>> {
-        Box::pin(patience::with_store(self.printer, async || self.store.flush().await))
+    /// Returns once the bucket has the records, logs and change sets that were written here.
+    pub async fn until_stored(&self) -> Result<()> {
+        patience::with_store(self.printer, async || self.store.flush().await).await
     }
 }

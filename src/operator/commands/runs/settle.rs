@@ -1,32 +1,16 @@
-//! Ends the record of a run whose pod has died, and saves what is left of its work. The turn is never repeated.
+//! Finds the runs whose pod has died, and ends their records. The turn is never repeated.
 //!
 //! The Job's next pod does this. If the Job has none, the next command that reads the record does.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail, ensure};
-use itertools::Itertools;
-use tokio::time::{Instant, sleep};
+use anyhow::{Context, Result, bail};
 
 use super::registry::Registry;
-use crate::operator::commands::recover::Recoverer;
-use crate::operator::runs::{RunId, RunJob, RunRecord, StoredHistory};
-use crate::operator::session::{
-    AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, UncollectedRun, sync_audit_log,
-};
+use super::salvage;
+use crate::operator::runs::{Jobs, Recorder, RunId, RunJob, RunRecord};
 use crate::operator::store::unless_damaged;
-use crate::operator::target::connection::BrainConnection;
 use crate::operator::target::pods;
 use crate::operator::turn::Ending;
 use crate::operator::ui::{Failure, Printer};
-use crate::shared::ids::SessionId;
-use crate::shared::link::greeting::LinkOptions;
-use crate::shared::signals::Signals;
-
-/// The hold of a pod that has died lapses well within this.
-const HOLD_PATIENCE: Duration = Duration::from_secs(90);
-const HOLD_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error("its Job is not in this cluster; `bh runs cancel` ends its record")]
@@ -44,8 +28,9 @@ pub async fn look_at(registry: &Registry<'_>, id: &RunId) -> Result<Look> {
     if let Some(record) = stored.as_ref().filter(|record| !needs_a_look(record)) {
         return Ok(Look { record: record.clone(), doubts: Vec::new() });
     }
+    let job_name = stored.as_ref().and_then(|record| record.job.clone());
     let mut records = Vec::from_iter(stored);
-    let doubts = compare(registry, &mut records, |job| job.id == *id).await?;
+    let doubts = compare(registry, &mut records, job_name.as_deref(), |job| job.id == *id).await?;
     let Some(record) = records.pop() else {
         warn_of_doubts(&doubts, registry.printer);
         bail!(Failure::usage(format!("no run {id} is on record for this install")).hint("bh runs list"));
@@ -65,7 +50,7 @@ pub async fn compare_with_jobs(
     records: &mut Vec<RunRecord>,
     is_wanted: impl Fn(&RunJob) -> bool,
 ) -> Result<()> {
-    let doubts = compare(registry, records, is_wanted).await?;
+    let doubts = compare(registry, records, None, is_wanted).await?;
     warn_of_doubts(&doubts, registry.printer);
     Ok(())
 }
@@ -76,25 +61,32 @@ pub fn warn_of_doubts(doubts: &[anyhow::Error], printer: &Printer) {
     }
 }
 
-/// Returns why any of the records may still be out of date.
+/// Returns why any of the records may still be out of date. With `only_job`, no other Job is looked at.
 async fn compare(
     registry: &Registry<'_>,
     records: &mut Vec<RunRecord>,
+    only_job: Option<&str>,
     is_wanted: impl Fn(&RunJob) -> bool,
 ) -> Result<Vec<anyhow::Error>> {
     if !registry.store.is_shared() {
         return Ok(Vec::new());
     }
-    let listing = async { registry.jobs()?.list().await };
-    let jobs = match listing.await {
+    let finding = async {
+        match only_job {
+            Some(name) => registry.jobs()?.get(name).await.map(Vec::from_iter),
+            None => registry.jobs()?.list().await,
+        }
+    };
+    let jobs = match finding.await {
         Ok(jobs) => jobs,
         Err(error) => {
             return Ok(vec![error.context("a run may have died, or not have started, without its record saying so")]);
         }
     };
+    let cluster = registry.jobs()?;
     for job in jobs.iter().filter(|job| !job.is_complete() && is_wanted(job)) {
         // The Job of an install that uses another store is not this store's business.
-        let is_ours = registry.jobs()?.require_same_store(&job.job).is_ok();
+        let is_ours = cluster.require_same_store(&job.job).is_ok();
         if is_ours && !records.iter().any(|record| record.id == job.id) {
             let stored =
                 unless_damaged(registry.records.read(&job.id).await, |error| registry.printer.warn_of(&error))?;
@@ -105,7 +97,7 @@ async fn compare(
     for record in records.iter_mut().filter(|record| needs_a_look(record)) {
         let job = jobs.iter().find(|job| job.id == record.id);
         if job.is_none_or(RunJob::is_finished)
-            && let Err(error) = settle_unless_alive(registry, record, job).await
+            && let Err(error) = settle_unless_alive(registry, &cluster, record, job).await
         {
             doubts.push(error.context(format!("run {} may have ended", record.id)));
         }
@@ -117,9 +109,14 @@ fn needs_a_look(record: &RunRecord) -> bool {
     record.job.is_some() && record.outcome.is_none()
 }
 
-async fn settle_unless_alive(registry: &Registry<'_>, record: &mut RunRecord, job: Option<&RunJob>) -> Result<()> {
+async fn settle_unless_alive(
+    registry: &Registry<'_>,
+    jobs: &Jobs<'_>,
+    record: &mut RunRecord,
+    job: Option<&RunJob>,
+) -> Result<()> {
     // The pod of a Job that has been deleted still has time to store its work.
-    let of_job = registry.jobs()?.pods(record.job.as_deref().unwrap_or_default()).await?;
+    let of_job = jobs.pods(record.job.as_deref().unwrap_or_default()).await?;
     if !of_job.iter().all(pods::has_ended) {
         return Ok(());
     }
@@ -134,7 +131,6 @@ async fn settle_unless_alive(registry: &Registry<'_>, record: &mut RunRecord, jo
         Some(failure) => format!("its Job has failed: {failure}"),
         None => {
             // The same context and namespace can lead to another cluster, where a missing Job proves nothing.
-            let jobs = registry.jobs()?;
             let is_its_install = jobs.detached_pattern().await.and_then(|pattern| jobs.require_same_store(&pattern));
             is_its_install.context(JobNotHere)?;
             "its Job has gone".to_owned()
@@ -143,81 +139,33 @@ async fn settle_unless_alive(registry: &Registry<'_>, record: &mut RunRecord, jo
     if let Some(last) = of_job.last() {
         reason += &format!("; its last pod: {}", pods::how_it_ended(last));
     }
-    *record = settle(registry, record.clone(), Ending::Crashed, &reason).await?;
-    registry.store.send_all().await
+    let settled = settle(registry, record.clone(), Ending::Crashed, &reason).await;
+    // This lets go of the run's session, which the next look must be able to take if settling has failed.
+    let sent = registry.store.send_all().await;
+    *record = settled?;
+    sent
 }
 
 /// A record that has an outcome keeps it, and only gains the work that its run could not collect.
-pub async fn settle(registry: &Registry<'_>, mut record: RunRecord, ending: Ending, reason: &str) -> Result<RunRecord> {
+pub async fn settle(registry: &Registry<'_>, record: RunRecord, ending: Ending, reason: &str) -> Result<RunRecord> {
     let printer = registry.printer;
-    if record.outcome.is_none() {
-        record.end(ending, Some(reason));
-    }
+    let recorder = Recorder::new(registry.records.clone(), record.clone(), printer);
     if record.started.is_some() {
         printer.note(format!("run {} was cut off, so what is left of it is saved", record.id));
-        let session = record.id.session();
-        Box::pin(save_work(registry, &mut record)).await?;
-        if let Err(error) = save_audit_log(registry, &record, &session).await {
-            printer.warn_of(&error.context("the run's last calls may be only in the brain's log"));
-        }
+        Box::pin(salvage::save_work(registry, &recorder)).await?;
+        salvage::complete_audit_log(registry, &recorder.record()).await;
     }
-    registry.records.save(&mut record)?;
+    // The outcome comes last, so a run whose settling is cut off too is settled again.
+    recorder.try_update(|record| {
+        if record.outcome.is_some() {
+            return;
+        }
+        let loss = record.reason.take();
+        record.end(ending, Some(reason));
+        if let Some(loss) = loss {
+            record.add_to_reason(&loss);
+        }
+    })?;
     registry.parcel(&record.id)?.delete().await?;
-    Ok(record)
-}
-
-/// Notes the change set with the latest of the work, and releases the sandboxes unless they hold more.
-async fn save_work(registry: &Registry<'_>, record: &mut RunRecord) -> Result<()> {
-    let Registry { target, store, printer, .. } = registry;
-    let session = &record.id.session();
-    let Some(uncollected) = wait_for_hold_to_lapse(registry, session).await? else {
-        return SandboxControl::of(target)?.release(session).await.map(drop);
-    };
-    let recoverer = Recoverer { target, store, printer, delivery: Some(registry) };
-    let recovery = recoverer.recover(&uncollected, &mut Signals::listen_unless_nohup()?).await;
-    let mut latest = recovery.set;
-    if let Err(error) = &recovery.outcome {
-        let Failure { message, hint, .. } = Failure::of(error);
-        printer.warn(&message);
-        let lines = [record.reason.take(), Some(message), hint.map(|hint| format!("next: {hint}"))];
-        record.reason = Some(lines.into_iter().flatten().join("\n"));
-        if latest.is_none() {
-            latest = Checkpoints { sets: &store.change_sets().await?, session }.keep()?;
-        }
-    }
-    if let Some(set) = latest {
-        record.change_set = Some(set.id);
-        // Another `bh` may be settling the run too. It finds the work gone, and its record must not replace this one.
-        record.revision += 1;
-    }
-    Ok(())
-}
-
-async fn wait_for_hold_to_lapse(registry: &Registry<'_>, session: &SessionId) -> Result<Option<UncollectedRun>> {
-    let deadline = Instant::now() + HOLD_PATIENCE;
-    loop {
-        let mut all = registry.store.uncollected_runs().await?.into_iter();
-        let found = all.find(|run| run.belongs_to(&registry.install) && run.is_of(session));
-        if found.as_ref().is_none_or(|run| !run.running) {
-            return Ok(found);
-        }
-        ensure!(Instant::now() < deadline, "another bh is still at work on run {session}");
-        sleep(HOLD_POLL_INTERVAL).await;
-    }
-}
-
-/// The brain has recorded the calls that the pod was too late to hear of, or to store.
-async fn save_audit_log(registry: &Registry<'_>, record: &RunRecord, session: &SessionId) -> Result<()> {
-    let Registry { target, store, install, .. } = registry;
-    store.fetch_audit_log(session).await?;
-    let logs = Arc::new(LocalAuditLogs(store.folder.clone()));
-    let options = LinkOptions { keep: true, ..LinkOptions::temporary(session.clone()) };
-    let brain = BrainConnection::open(target.kube()?, target.namespace(), options, logs.clone()).await?;
-    let synced = sync_audit_log(&brain.jobs, &*logs, session).await;
-    brain.jobs.hang_up().await;
-    synced?;
-
-    let Some(name) = record.history.clone() else { return Ok(()) };
-    let lines = String::from_utf8(logs.read(session)?).context("read the run's audit log")?;
-    StoredHistory::fetch(store, install, name, &record.id).await?.complete_from(&lines)
+    Ok(recorder.record())
 }

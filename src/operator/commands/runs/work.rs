@@ -16,9 +16,10 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::Attempt;
 use super::patience;
 use super::registry::Registry;
+use super::salvage::complete_audit_log;
 use super::settle::{compare_with_jobs, settle};
+use crate::operator::commands::conclusion::Conclusion;
 use crate::operator::commands::context::Context;
-use crate::operator::commands::talk::Conclusion;
 use crate::operator::runs::output::StartedElsewhere;
 use crate::operator::runs::{Jobs, Recorder, RunJob, RunRecord, Task, output};
 use crate::operator::session::UncollectedRun;
@@ -130,8 +131,11 @@ impl Work {
         if conclusion.outcome.as_ref().is_err_and(anyhow::Error::is::<StartedElsewhere>) {
             return conclusion.outcome;
         }
+        if conclusion.ending == Ending::Crashed {
+            Box::pin(complete_audit_log(registry, &recorder.record())).await;
+        }
         if conclusion.ending == Ending::Cancelled {
-            conclusion = why_it_was_stopped(&jobs, job).await;
+            conclusion = Conclusion { uncollected: conclusion.uncollected, ..why_it_was_stopped(&jobs, job).await };
             // The next pod can take up a run that has done nothing yet.
             if conclusion.ending == Ending::Crashed && recorder.record().started.is_none() {
                 return conclusion.outcome;
@@ -145,7 +149,7 @@ impl Work {
         {
             printer.warn_of(&error.context("the folders stay in the store until `bh runs prune`"));
         }
-        conclusion.put_on_record(&recorder);
+        recorder.update(|record| conclusion.write_to(record));
         let uncollected = UncollectedRun::all(&registry.store.folder, drop)?;
         ensure!(
             uncollected.iter().all(|run| !run.is_of(&job.id.session())),
@@ -188,7 +192,7 @@ async fn watch_for_cancellation(jobs: &Jobs<'_>, own: &RunJob, cancel: &Cancella
 
 /// The same signal comes for an eviction as for a Job that somebody has deleted.
 async fn why_it_was_stopped(jobs: &Jobs<'_>, own: &RunJob) -> Conclusion {
-    let conclusion = |ending, reason: &str| Conclusion { ending, outcome: Err(Failure::failed(reason).into()) };
+    let conclusion = |ending, reason: &str| Conclusion::new(ending, Err(Failure::failed(reason).into()));
     // Without an answer, the Job counts as unchanged.
     let current = jobs.get(own.name()).await.unwrap_or_else(|_| Some(own.clone()));
     let Some(current) = current.filter(|current| !current.job.is_terminating()) else {

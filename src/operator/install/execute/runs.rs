@@ -6,9 +6,11 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::context::RunContext;
+use crate::operator::runs::RunJob;
 use crate::operator::target::exec::{Container, ExecError};
 use crate::operator::target::{brain_pod, pods};
 use crate::operator::ui::Failure;
+use crate::shared::claims;
 use crate::shared::kube::{Object, Select};
 use crate::shared::names;
 use crate::shared::text::join;
@@ -30,10 +32,30 @@ pub async fn stop(context: &RunContext<'_>) -> Result<()> {
     let kube = context.target.kube()?;
     let namespace = context.target.namespace();
     let jobs = kube.namespaced::<Job>(namespace);
-    let listed = jobs.list(Select::Labels(names::RUN_SELECTOR)).await?;
-    let ours = listed.iter().filter(|job| context.owner.labelled(*job).is_ours());
-    try_join_all(ours.map(|job| jobs.delete(&job.metadata))).await?;
+    let mut ours = jobs.list(Select::Labels(names::RUN_SELECTOR)).await?;
+    ours.retain(|job| context.owner.labelled(job).is_ours());
+    try_join_all(ours.iter().map(|job| jobs.delete(&job.metadata))).await?;
+    wait_for_pods_to_end(context).await?;
 
+    // A run releases its sandboxes only once the store has its work.
+    let mut unsaved = Vec::new();
+    for run in ours.into_iter().filter_map(RunJob::of).filter(|run| !run.is_finished()) {
+        let claims = claims::of_session(kube, namespace, &run.id.session()).await?;
+        if claims.iter().any(|claim| !claim.is_terminating()) {
+            unsaved.push(run.id.to_string());
+        }
+    }
+    if !unsaved.is_empty() {
+        let message = format!("these runs were cut off, and their sandboxes may hold work: {}", join(unsaved));
+        let hint = "`bh changes list --uncollected` and `bh changes recover CLAIM`; the next `bh cleanup` deletes them";
+        bail!(Failure::failed(message).hint(hint));
+    }
+    Ok(())
+}
+
+async fn wait_for_pods_to_end(context: &RunContext<'_>) -> Result<()> {
+    let kube = context.target.kube()?;
+    let namespace = context.target.namespace();
     let _progress = context.printer.step("waiting for the runs to store their work");
     let limit = context.settings.wait_timeout;
     let mut remaining = String::new();

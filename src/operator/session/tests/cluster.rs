@@ -40,6 +40,8 @@ pub struct Facts {
     pub created: Timestamp,
     pub expiry: Timestamp,
     pub has_volume: bool,
+    /// The brain has no room for another sandbox.
+    pub is_full: bool,
     /// The API server refuses the operator, and no new link can be opened.
     pub credentials_expired: bool,
     /// How much commands have printed.
@@ -57,6 +59,7 @@ impl FakeCluster {
             created: Timestamp::now(),
             expiry: Timestamp::now() + SignedDuration::from_secs(400),
             has_volume: false,
+            is_full: false,
             credentials_expired: false,
             output_bytes: 0,
             input_bytes: 0,
@@ -171,6 +174,9 @@ impl FakeCluster {
         let mut job = None;
         loop {
             match brain.link.receive().await.unwrap() {
+                Incoming::Message(Request::Start(Job::Sandbox(_))) if self.facts().is_full => {
+                    brain.link.send(&Reply::Failed("all are in use".into()));
+                }
                 Incoming::Message(Request::Start(Job::Sandbox(_))) => {
                     let pod_uid = self.facts().pod.to_string();
                     let found = SandboxIdentity { claim: CLAIM.parse().unwrap(), pod_uid, started: None };

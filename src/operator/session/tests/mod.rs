@@ -8,6 +8,8 @@ mod cluster;
 mod collecting;
 mod control;
 #[cfg(target_os = "linux")]
+mod delivering;
+#[cfg(target_os = "linux")]
 mod editing;
 #[cfg(target_os = "linux")]
 mod faults;

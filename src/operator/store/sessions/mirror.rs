@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -25,6 +25,11 @@ use crate::shared::text::{duration, shorten};
 /// Another command of this machine may just be finishing for a holder that has died.
 const LEDGER_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_USER_CHARS: usize = 64;
+
+/// A session cannot be taken now. This passes when its holder lets go, or has been dead for a term.
+#[derive(Debug, thiserror::Error)]
+#[error("in use by another bh")]
+pub struct InUse;
 
 #[derive(Clone)]
 pub struct SessionMirror {
@@ -84,7 +89,9 @@ impl SessionMirror {
 
     /// Takes a name, which need not have a session yet. Fails if another run of `bh` holds it.
     pub async fn take(&self, place: &SessionPlace) -> Result<Hold> {
-        let Some(mut ledger) = self.ledger(place, LEDGER_PATIENCE).await? else { bail!(place.in_use()) };
+        let Some(mut ledger) = self.ledger(place, LEDGER_PATIENCE).await? else {
+            return Err(InUse).context(place.in_use());
+        };
         let head = Head::read(&self.bucket, place).await?;
         if !is_own(&ledger.entries, head.as_ref()) {
             self.require_free(place, head.as_ref()).await?;
@@ -92,7 +99,7 @@ impl SessionMirror {
         }
         let mut hold = self.hold(place, ledger, head)?;
         match hold.lease.write(hold.lease.contents.clone(), true).await {
-            Err(error) if error.is::<TakenOver>() => bail!(place.in_use()),
+            Err(error) if error.is::<TakenOver>() => return Err(InUse).context(place.in_use()),
             written => written?,
         }
         remove_if_present(&place.file(file_names::HELD_ELSEWHERE))?;
@@ -155,7 +162,8 @@ impl SessionMirror {
         let user = head.content.holder.user.as_ref().map(|user| format!(", of {}", shorten(user, MAX_USER_CHARS)));
         let message = format!("the session {} is in use by another bh{}", place.name, user.unwrap_or_default());
         let lapse = duration(self.term);
-        bail!(Failure::failed(message).hint(format!("wait for that one; if it has died, its hold lapses in {lapse}")))
+        let hint = format!("wait for that one; if it has died, its hold lapses in {lapse}");
+        Err(InUse).context(Failure::failed(message).hint(hint))
     }
 
     async fn bring_up_to_date(

@@ -7,9 +7,10 @@
 mod files;
 mod head;
 mod hold;
+mod keeper;
 mod lease;
 mod mirror;
 
 pub use hold::Hold;
-
-pub use mirror::{Detail, SessionMirror};
+pub use keeper::{Keeper, KeeperHandle};
+pub use mirror::{Detail, InUse, SessionMirror};

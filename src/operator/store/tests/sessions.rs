@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::team::{Fault, Machine, Team, until};
 use crate::operator::changes::GitHistory;
 use crate::operator::session::{LocalStore, LockedSession, SessionPlace, SessionState, SessionStore};
-use crate::operator::store::Store;
+use crate::operator::store::{InUse, Store, Unavailable};
 use crate::operator::turn::new_conversation;
 use crate::operator::ui::Failure;
 
@@ -225,4 +225,19 @@ async fn a_session_whose_baseline_has_moved_elsewhere_needs_its_folder_again() {
     assert_eq!(state.local_folder(), None);
     state.attach_folder(home.project()).unwrap();
     assert_eq!(state.local_folder(), Some(home.project().as_path()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flush_succeeds_only_once_the_bucket_has_the_session_which_stays_held() {
+    let team = Team::default();
+    let [home, other] = [team.machine().await, team.machine().await];
+    let store = hold(&home).await;
+    home.suffer(Fault::Down);
+    begin(&home, "fix-1", "one");
+    assert!(store.flush_sessions().await.unwrap_err().is::<Unavailable>());
+
+    home.suffer(Fault::None);
+    store.flush_sessions().await.unwrap();
+    assert!(team.read(HEAD).await.contains("fix-1"));
+    assert!(other.open().await.hold(&place(&other)).await.unwrap_err().is::<InUse>());
 }

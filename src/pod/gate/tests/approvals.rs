@@ -168,5 +168,6 @@ async fn a_call_that_is_cancelled_while_it_waits_is_recorded_and_no_longer_liste
         _ = rig.waiting_call() => {}
     }
     assert_eq!(log(&rig.sink), ["Decision wait -", "Decision refuse cancelled while it waited for approval"]);
+    assert_eq!(rig.sink.records()[1].rule, "ask");
     assert_eq!(rig.approvals.list().unwrap().waiting, []);
 }

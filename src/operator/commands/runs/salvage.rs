@@ -1,0 +1,122 @@
+//! Saves what is left of a run that was cut off: its work, and the end of its audit log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::{Instant, sleep};
+
+use super::delivery::RunDelivery;
+use super::registry::Registry;
+use crate::operator::changes::ChangeSet;
+use crate::operator::commands::recover::{Recoverer, Recovery};
+use crate::operator::runs::{Recorder, RunRecord, StoredHistory};
+use crate::operator::session::{
+    AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, StoreKind, UncollectedRun, sync_audit_log,
+};
+use crate::operator::store::{InUse, Unavailable};
+use crate::operator::target::connection::BrainConnection;
+use crate::operator::ui::Failure;
+use crate::shared::ids::SessionId;
+use crate::shared::link::greeting::LinkOptions;
+use crate::shared::signals::{Interrupted, Signals};
+
+/// The hold of a pod that has died lapses well within this.
+const HOLD_PATIENCE: Duration = Duration::from_secs(90);
+const HOLD_POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Puts the set with the latest of the work on record, and releases the sandboxes unless they may hold more.
+///
+/// If that set may not be all of the work, the record's reason says why. The session stays held until `send_all`.
+pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<()> {
+    let session = &recorder.record().id.session();
+    let found = hold_session(registry, session).await;
+    recorder.catch_up().await?;
+    let had_set = recorder.record().change_set.is_some();
+    let recovery = match found {
+        Ok(Some(uncollected)) => recover(registry, recorder, &uncollected).await?,
+        // A run does no work until the store has it as uncollected, so there is none to lose here.
+        Ok(None) => return SandboxControl::of(registry.target)?.release(session).await.map(drop),
+        Err(error) if error.is::<InUse>() || error.is::<Unavailable>() => return Err(error),
+        Err(damaged) => {
+            Recovery { set: None, outcome: Err(damaged.context("its work cannot be collected, so its sandbox stays")) }
+        }
+    };
+    match recovery.outcome {
+        // `RunDelivery` has put the set on record.
+        Ok(()) if recorder.record().outcome.is_some() => {
+            recorder.try_update(|record| record.add_to_reason("its work was collected later"))
+        }
+        Ok(()) => Ok(()),
+        // A run can die after it has stored its set and released its sandbox, and before its session says so.
+        Err(_) if had_set => Ok(()),
+        Err(error) => note_loss(registry, recorder, &error, recovery.set).await,
+    }
+}
+
+/// Without a `salvaged` set, the newest checkpoint stands in for the work.
+async fn note_loss(
+    registry: &Registry<'_>,
+    recorder: &Recorder,
+    error: &anyhow::Error,
+    mut salvaged: Option<ChangeSet>,
+) -> Result<()> {
+    registry.printer.warn_of(error);
+    if salvaged.is_none() {
+        let session = &recorder.record().id.session();
+        salvaged = Checkpoints { sets: &registry.store.change_sets().await?, session }.keep()?;
+    }
+    recorder.try_update(|record| {
+        record.add_failure(&Failure::of(error));
+        if let Some(set) = salvaged {
+            record.change_set = Some(set.id);
+        }
+    })
+}
+
+/// Only the holder of a run's session settles it, so two commands that find it dead take turns.
+async fn hold_session(registry: &Registry<'_>, session: &SessionId) -> Result<Option<UncollectedRun>> {
+    let Registry { store, install, .. } = registry;
+    let runs = install.store(&store.folder, StoreKind::Runs)?;
+    let name = session.as_str().parse()?;
+    let deadline = Instant::now() + HOLD_PATIENCE;
+    while let Err(error) = store.hold(&runs.place(&name)).await {
+        if !error.is::<InUse>() || Instant::now() >= deadline {
+            return Err(error);
+        }
+        sleep(HOLD_POLL_INTERVAL).await;
+    }
+    UncollectedRun::read(&runs, &name)
+}
+
+/// An interrupt is an error here, so that the run is settled by whoever comes next.
+async fn recover(registry: &Registry<'_>, recorder: &Recorder, run: &UncollectedRun) -> Result<Recovery> {
+    let Registry { target, store, printer, .. } = registry;
+    let recoverer = Recoverer { target, store, printer, delivery: Some(&RunDelivery { registry, recorder }) };
+    let recovery = recoverer.recover_held(run, &mut Signals::listen_unless_nohup()?).await;
+    ensure!(!recovery.was_interrupted(), Interrupted);
+    Ok(recovery)
+}
+
+/// The brain has recorded the calls that the run was too late to hear of, or to store.
+pub async fn complete_audit_log(registry: &Registry<'_>, record: &RunRecord) {
+    if let Err(error) = fetch_from_brain(registry, record).await {
+        registry.printer.warn_of(&error.context("the run's last calls may be only in the brain's log"));
+    }
+}
+
+async fn fetch_from_brain(registry: &Registry<'_>, record: &RunRecord) -> Result<()> {
+    let Registry { target, store, install, .. } = registry;
+    let session = &record.id.session();
+    store.fetch_audit_log(session).await?;
+    let logs = Arc::new(LocalAuditLogs(store.folder.clone()));
+    let options = LinkOptions { keep: true, ..LinkOptions::temporary(session.clone()) };
+    let brain = BrainConnection::open(target.kube()?, target.namespace(), options, logs.clone()).await?;
+    let synced = sync_audit_log(&brain.jobs, &*logs, session).await;
+    brain.jobs.hang_up().await;
+    synced?;
+
+    let Some(name) = record.history.clone() else { return Ok(()) };
+    let lines = String::from_utf8(logs.read(session)?).context("read the run's audit log")?;
+    StoredHistory::fetch(store, install, name, &record.id).await?.complete_from(&lines)
+}
