@@ -60,6 +60,6 @@ impl<'a> SessionOutput<'a> {
 /// Ends a session that could not be prepared. That failure is the one to report, so another is only a warning.
 pub async fn close_unused(session: ActiveSession<'_>, signals: &mut Signals, printer: &Printer) {
     if let Err(unclosed) = signals.interrupt(session.close()).await {
-        printer.warn(unclosed);
+        printer.warn_of(&unclosed);
     }
 }

@@ -306,6 +306,15 @@ impl<'a> ActiveSession<'a> {
         }
     }
 
+    /// Saves a state that says whether there is work to collect, which whoever finds this process dead must know.
+    pub(super) async fn save_and_deliver(&self) -> Result<()> {
+        self.save()?;
+        match self.services.delivery {
+            Some(delivery) => delivery.deliver_session().await,
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn report(&self, event: SessionEvent) {
         self.services.observer.observe(event);
     }

@@ -168,10 +168,10 @@ impl ActiveSession<'_> {
         if let Some(collected) = &collected
             && let Some(delivery) = self.services.delivery
         {
-            delivery.until_stored(collected.set.as_ref()).await?;
+            delivery.deliver_changes(collected.set.as_ref()).await?;
         }
         if self.state.uncollected.take().is_some() {
-            self.save()?;
+            self.save_and_deliver().await?;
         }
         Ok(collected)
     }

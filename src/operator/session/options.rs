@@ -112,11 +112,11 @@ pub struct SessionServices<'a> {
 
 /// Makes work outlast a machine whose disk does not last.
 pub trait Delivery {
-    /// Returns once another machine could collect the work. None is done before that.
-    fn until_recoverable(&self) -> LocalBoxFuture<'_, Result<()>>;
+    /// Returns once another machine would find the session as it is saved now.
+    fn deliver_session(&self) -> LocalBoxFuture<'_, Result<()>>;
 
     /// Returns once the collected work is safe. Its sandbox is kept until then.
-    fn until_stored(&self, set: Option<&ChangeSet>) -> LocalBoxFuture<'_, Result<()>>;
+    fn deliver_changes(&self, set: Option<&ChangeSet>) -> LocalBoxFuture<'_, Result<()>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

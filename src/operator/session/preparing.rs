@@ -259,11 +259,7 @@ impl ActiveSession<'_> {
             keep: self.afterwards == Afterwards::Keep,
             on_volume: sandbox.ok().flatten().is_some_and(|sandbox| control::storage(&sandbox) == Storage::Volume),
         });
-        self.save()?;
-        if let Some(delivery) = self.services.delivery {
-            delivery.until_recoverable().await?;
-        }
-        Ok(())
+        self.save_and_deliver().await
     }
 
     fn workspace_bytes(&self) -> u64 {

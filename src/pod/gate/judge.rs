@@ -129,8 +129,9 @@ impl Judge {
 
     /// Records that a call is turned down without the policy, and returns the error for the caller.
     pub fn refuse(&self, request: &AuditRecord, error: ToolError) -> ToolError {
-        // A call that needed approval keeps the rule which asked for that.
-        let rule = if request.decision == Decision::Wait { &request.rule } else { REFUSED_RULE };
+        // A call that lacks its approval keeps the rule which asked for that.
+        let is_approved = request.approval.as_ref().is_some_and(|approval| approval.is_allowed == Some(true));
+        let rule = if request.decision == Decision::Wait && !is_approved { &request.rule } else { REFUSED_RULE };
         let record = AuditRecord {
             time: Timestamp::now(),
             decision: Decision::Refuse,

@@ -42,6 +42,13 @@ def process_of(id):
     return int(run("pgrep", "-f", f"runs work --job run-{id}"))
 
 
+def kill_for_good(home, id):
+    """Kills a run's pod, and has Kubernetes start no other."""
+    home.kubectl("patch", f"job/run-{id}", "-p", '{"spec": {"backoffLimit": 0}}')
+    os.kill(process_of(id), signal.SIGKILL)
+    await_job(home, id, "Failed")
+
+
 def await_pod_log(home, id, words):
     eventually(words, lambda: words in home.kubectl("logs", f"job/run-{id}"))
 
@@ -75,9 +82,7 @@ def test_the_next_pod_of_a_killed_run_saves_its_checkpoint_and_repeats_nothing(h
 def test_two_machines_that_find_a_run_dead_agree_on_its_record(home, project):
     id = detach(home, EDIT, WAIT, flags=project)
     await_output(home, id, WAIT_COMMAND)
-    home.kubectl("patch", f"job/run-{id}", "-p", '{"spec": {"backoffLimit": 0}}')
-    os.kill(process_of(id), signal.SIGKILL)
-    await_job(home, id, "Failed")
+    kill_for_good(home, id)
 
     machines = [store.machine(home, home.folder.parent / name) for name in ("first", "second")]
     waits = [each.start("runs", "wait", id, "--output", "json") for each in machines]
@@ -87,6 +92,21 @@ def test_two_machines_that_find_a_run_dead_agree_on_its_record(home, project):
     assert "+new" in patch(home, records[0]) and checkpoints(home) == []
     assert home.claims() == []
     assert not [key for key in store.keys(home) if key.startswith("runs/")]
+
+
+def test_the_record_says_how_to_recover_work_that_no_brain_was_there_to_collect(home, relay, project):
+    id = detach(home, EDIT, WAIT, flags=project)
+    await_output(home, id, WAIT_COMMAND)
+    [claim] = [each["metadata"]["name"] for each in home.claims()]
+    kill_for_good(home, id)
+    home.kubectl("scale", "deploy/brain", "--replicas=0")
+    eventually("the brain to go", lambda: not home.get("pods", "-l", "app=brain")["items"])
+    record = ended(home, id)
+
+    home.bh("setup", STORE_ENDPOINT=relay.url)
+    [recovered] = home.bh("changes", "recover", claim, "--output", "json").json
+    assert record["outcome"] == "crashed" and f"next: bh changes recover {claim}" in record["reason"]
+    assert [change["path"] for change in recovered["change_set"]["changes"]] == ["a"]
 
 
 def test_a_turn_does_not_begin_until_another_pod_could_collect_its_work(home, relay, project):
@@ -138,9 +158,7 @@ def test_cleanup_spares_the_sandbox_of_a_run_that_dies_before_it_has_stored_its_
     os.kill(process, signal.SIGKILL)
     assert f"their sandboxes may hold work: {id}" in finish(cleanup).expect(1).err
 
-    [recovered] = eventually(
-        "the hold to lapse", lambda: home.bh("changes", "recover", "--output", "json").json
-    )
-    assert [change["path"] for change in recovered["change_set"]["changes"]] == ["a"]
+    record = home.bh("runs", "cancel", id, "--output", "json").json
+    assert record["outcome"] == "cancelled" and "+new" in patch(home, record)
     home.bh("cleanup", "--yes")
     assert home.leftovers() == []

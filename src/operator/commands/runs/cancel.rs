@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::follow::{status_of, wait_for_end};
 use super::registry::{Registry, caller_of};
-use super::settle::{current_record, settle};
+use super::settle::{current_record, settle_and_send};
 use super::show;
 use crate::operator::runs::{RunId, RunRecord};
 use crate::operator::target::pods;
@@ -44,14 +44,15 @@ async fn cancel(registry: &Registry<'_>, job_name: &str, record: RunRecord) -> R
     if has_process && let Ok(ended) = wait_for_end(registry, &record.id, QUEUED_PATIENCE).await {
         return Ok(ended);
     }
+    // That wait may have been cut off while it held the run's session.
+    registry.store.catch_up().await;
 
     // A run that has started is left to store its work. One that has not may never get far enough to see the request.
     let record = registry.records.read(&record.id).await?.unwrap_or(record);
     if record.outcome.is_some() || (record.started.is_some() && (job.is_some() || has_process)) {
         return wait_for_end(registry, &record.id, registry.target.settings.wait_timeout).await;
     }
-    let record = settle(registry, record, Ending::Cancelled, &format!("{caller} has cancelled it")).await?;
-    registry.store.send_all().await?;
+    let record = settle_and_send(registry, record, Ending::Cancelled, &format!("{caller} has cancelled it")).await?;
     if let Some(job) = job {
         jobs.api().delete(&job.job.metadata).await?;
     }

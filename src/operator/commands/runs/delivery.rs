@@ -15,16 +15,18 @@ pub struct RunDelivery<'a> {
 }
 
 impl Delivery for RunDelivery<'_> {
-    fn until_recoverable(&self) -> LocalBoxFuture<'_, Result<()>> {
+    fn deliver_session(&self) -> LocalBoxFuture<'_, Result<()>> {
         let Registry { store, printer, .. } = self.registry;
         Box::pin(patience::with_store(printer, async || store.flush_sessions().await))
     }
 
     /// Once the sandbox is released, only the record leads from the run to its set.
-    fn until_stored(&self, set: Option<&ChangeSet>) -> LocalBoxFuture<'_, Result<()>> {
-        let noted = self.recorder.try_update(|record| record.change_set = set.map(|set| set.id.clone()));
+    fn deliver_changes(&self, set: Option<&ChangeSet>) -> LocalBoxFuture<'_, Result<()>> {
+        let id = set.map(|set| set.id.clone());
         Box::pin(async {
-            noted?;
+            if id.is_some() {
+                self.recorder.try_update(|record| record.change_set = id)?;
+            }
             self.registry.until_stored().await
         })
     }

@@ -12,12 +12,12 @@ use crate::operator::changes::ChangeSet;
 use crate::operator::commands::recover::{Recoverer, Recovery};
 use crate::operator::runs::{Recorder, RunRecord, StoredHistory};
 use crate::operator::session::{
-    AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, StoreKind, UncollectedRun, sync_audit_log,
+    AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, SessionPlace, SessionStore, StoreKind, UncollectedRun,
+    sync_audit_log,
 };
 use crate::operator::store::{InUse, Unavailable};
 use crate::operator::target::connection::BrainConnection;
 use crate::operator::ui::Failure;
-use crate::shared::ids::SessionId;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::signals::{Interrupted, Signals};
 
@@ -30,28 +30,35 @@ const HOLD_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// If that set may not be all of the work, the record's reason says why. The session stays held until `send_all`.
 pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<()> {
     let session = &recorder.record().id.session();
-    let found = hold_session(registry, session).await;
+    let runs = registry.install.store(&registry.store.folder, StoreKind::Runs)?;
+    let name = session.as_str().parse()?;
+    let found = hold(registry, &runs.place(&name)).await.and_then(|()| UncollectedRun::read(&runs, &name));
     recorder.catch_up().await?;
-    let had_set = recorder.record().change_set.is_some();
-    let recovery = match found {
-        Ok(Some(uncollected)) => recover(registry, recorder, &uncollected).await?,
-        // A run does no work until the store has it as uncollected, so there is none to lose here.
-        Ok(None) => return SandboxControl::of(registry.target)?.release(session).await.map(drop),
+    let uncollected = match found {
+        Ok(Some(uncollected)) => uncollected,
+        // The store has a run as uncollected from before its first call until its set is there.
+        Ok(None) => {
+            SandboxControl::of(registry.target)?.release(session).await?;
+            return runs.lock(&name)?.remove();
+        }
         Err(error) if error.is::<InUse>() || error.is::<Unavailable>() => return Err(error),
         Err(damaged) => {
-            Recovery { set: None, outcome: Err(damaged.context("its work cannot be collected, so its sandbox stays")) }
+            let error = damaged.context("its work cannot be collected, so its sandbox stays");
+            return note_loss(registry, recorder, &error, None).await;
         }
     };
-    match recovery.outcome {
-        // `RunDelivery` has put the set on record.
-        Ok(()) if recorder.record().outcome.is_some() => {
-            recorder.try_update(|record| record.add_to_reason("its work was collected later"))
-        }
-        Ok(()) => Ok(()),
-        // A run can die after it has stored its set and released its sandbox, and before its session says so.
-        Err(_) if had_set => Ok(()),
-        Err(error) => note_loss(registry, recorder, &error, recovery.set).await,
+
+    let Recovery { set, outcome } = recover(registry, recorder, &uncollected).await?;
+    if let Err(error) = outcome {
+        note_loss(registry, recorder, &error, set).await?;
+    } else if recorder.record().outcome.is_some() {
+        recorder.try_update(|record| record.add_to_reason("its work was collected later"))?;
     }
+    if UncollectedRun::read(&runs, &name)?.is_some() {
+        recorder
+            .try_update(|record| record.add_to_reason(&format!("next: bh changes recover {}", uncollected.claim)))?;
+    }
+    Ok(())
 }
 
 /// Without a `salvaged` set, the newest checkpoint stands in for the work.
@@ -75,18 +82,14 @@ async fn note_loss(
 }
 
 /// Only the holder of a run's session settles it, so two commands that find it dead take turns.
-async fn hold_session(registry: &Registry<'_>, session: &SessionId) -> Result<Option<UncollectedRun>> {
-    let Registry { store, install, .. } = registry;
-    let runs = install.store(&store.folder, StoreKind::Runs)?;
-    let name = session.as_str().parse()?;
+async fn hold(registry: &Registry<'_>, session: &SessionPlace) -> Result<()> {
     let deadline = Instant::now() + HOLD_PATIENCE;
-    while let Err(error) = store.hold(&runs.place(&name)).await {
-        if !error.is::<InUse>() || Instant::now() >= deadline {
-            return Err(error);
+    loop {
+        match registry.store.hold(session).await {
+            Err(error) if error.is::<InUse>() && Instant::now() < deadline => sleep(HOLD_POLL_INTERVAL).await,
+            held => return held,
         }
-        sleep(HOLD_POLL_INTERVAL).await;
     }
-    UncollectedRun::read(&runs, &name)
 }
 
 /// An interrupt is an error here, so that the run is settled by whoever comes next.

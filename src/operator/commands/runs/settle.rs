@@ -139,11 +139,21 @@ async fn settle_unless_alive(
     if let Some(last) = of_job.last() {
         reason += &format!("; its last pod: {}", pods::how_it_ended(last));
     }
-    let settled = settle(registry, record.clone(), Ending::Crashed, &reason).await;
-    // This lets go of the run's session, which the next look must be able to take if settling has failed.
+    *record = settle_and_send(registry, record.clone(), Ending::Crashed, &reason).await?;
+    Ok(())
+}
+
+pub async fn settle_and_send(
+    registry: &Registry<'_>,
+    record: RunRecord,
+    ending: Ending,
+    reason: &str,
+) -> Result<RunRecord> {
+    let settled = settle(registry, record, ending, reason).await;
+    // Sending lets go of the run's session, which the next attempt must be able to take if this one has failed.
     let sent = registry.store.send_all().await;
-    *record = settled?;
-    sent
+    let record = settled?;
+    sent.map(|()| record)
 }
 
 /// A record that has an outcome keeps it, and only gains the work that its run could not collect.

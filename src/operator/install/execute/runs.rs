@@ -1,17 +1,18 @@
 //! The operations that concern an install's runs.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::context::RunContext;
-use crate::operator::runs::RunJob;
+use crate::operator::runs::RunId;
 use crate::operator::target::exec::{Container, ExecError};
 use crate::operator::target::{brain_pod, pods};
 use crate::operator::ui::Failure;
-use crate::shared::claims;
-use crate::shared::kube::{Object, Select};
+use crate::shared::kube::{Object, SandboxClaim, Select};
 use crate::shared::names;
 use crate::shared::text::join;
 
@@ -28,45 +29,54 @@ pub async fn probe_image(context: &RunContext<'_>) -> Result<()> {
     }
 }
 
+/// Fails if a run that was at work has left a sandbox, which it does only while the store lacks its work.
 pub async fn stop(context: &RunContext<'_>) -> Result<()> {
     let kube = context.target.kube()?;
     let namespace = context.target.namespace();
-    let jobs = kube.namespaced::<Job>(namespace);
-    let mut ours = jobs.list(Select::Labels(names::RUN_SELECTOR)).await?;
-    ours.retain(|job| context.owner.labelled(job).is_ours());
-    try_join_all(ours.iter().map(|job| jobs.delete(&job.metadata))).await?;
-    wait_for_pods_to_end(context).await?;
+    // The Jobs of a schedule may have gone with its CronJob already, so only the pods show what is at work.
+    let run_pods = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::RUN_SELECTOR)).await?;
+    let any_was_at_work = run_pods.iter().any(|pod| is_at_work(context, pod));
 
-    // A run releases its sandboxes only once the store has its work.
-    let mut unsaved = Vec::new();
-    for run in ours.into_iter().filter_map(RunJob::of).filter(|run| !run.is_finished()) {
-        let claims = claims::of_session(kube, namespace, &run.id.session()).await?;
-        if claims.iter().any(|claim| !claim.is_terminating()) {
-            unsaved.push(run.id.to_string());
-        }
-    }
-    if !unsaved.is_empty() {
-        let message = format!("these runs were cut off, and their sandboxes may hold work: {}", join(unsaved));
-        let hint = "`bh changes list --uncollected` and `bh changes recover CLAIM`; the next `bh cleanup` deletes them";
-        bail!(Failure::failed(message).hint(hint));
+    let jobs = kube.namespaced::<Job>(namespace);
+    let listed = jobs.list(Select::Labels(names::RUN_SELECTOR)).await?;
+    let ours = listed.iter().filter(|job| context.owner.labelled(*job).is_ours());
+    try_join_all(ours.map(|job| jobs.delete(&job.metadata))).await?;
+    wait_for_pods_to_end(context).await?;
+    if any_was_at_work {
+        require_no_sandbox_of_a_run(context).await?;
     }
     Ok(())
 }
 
+fn is_at_work(context: &RunContext<'_>, pod: &Pod) -> bool {
+    context.owner.labelled(pod).is_ours() && !pods::has_ended(pod)
+}
+
 async fn wait_for_pods_to_end(context: &RunContext<'_>) -> Result<()> {
-    let kube = context.target.kube()?;
-    let namespace = context.target.namespace();
     let _progress = context.printer.step("waiting for the runs to store their work");
+    let pods = context.target.kube()?.namespaced::<Pod>(context.target.namespace());
     let limit = context.settings.wait_timeout;
     let mut remaining = String::new();
     let have_ended = |found: &[Pod]| {
-        let live = found.iter().filter(|pod| context.owner.labelled(*pod).is_ours() && !pods::has_ended(pod));
-        remaining = join(live.map(Object::name));
+        remaining = join(found.iter().filter(|pod| is_at_work(context, pod)).map(Object::name));
         remaining.is_empty().then_some(())
     };
-    if kube.namespaced::<Pod>(namespace).wait(Select::Labels(names::RUN_SELECTOR), limit, have_ended).await?.is_none() {
+    if pods.wait(Select::Labels(names::RUN_SELECTOR), limit, have_ended).await?.is_none() {
         let message = format!("after {} s, the pods of these runs remain: {remaining}", limit.as_secs());
         bail!(Failure::failed(message).hint("see what holds them, then run `bh cleanup` again"));
     }
     Ok(())
+}
+
+async fn require_no_sandbox_of_a_run(context: &RunContext<'_>) -> Result<()> {
+    let api = context.target.kube()?.namespaced::<SandboxClaim>(context.target.namespace());
+    let claims = api.list(Select::Labels(names::SESSION_LABEL)).await?;
+    let live = claims.iter().filter(|claim| !claim.is_terminating());
+    let sessions = live.filter_map(|claim| claim.label(names::SESSION_LABEL));
+    let runs: BTreeSet<&str> = sessions.filter(|session| session.parse::<RunId>().is_ok()).collect();
+    if runs.is_empty() {
+        return Ok(());
+    }
+    let message = format!("these runs were cut off, and their sandboxes may hold work: {}", join(runs));
+    bail!(Failure::failed(message).hint("`bh runs cancel ID` saves a run's work; then run `bh cleanup` again"))
 }

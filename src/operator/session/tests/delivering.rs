@@ -26,11 +26,11 @@ impl FakeStore {
 }
 
 impl Delivery for FakeStore {
-    fn until_recoverable(&self) -> LocalBoxFuture<'_, Result<()>> {
+    fn deliver_session(&self) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(ready(self.answer()))
     }
 
-    fn until_stored(&self, set: Option<&ChangeSet>) -> LocalBoxFuture<'_, Result<()>> {
+    fn deliver_changes(&self, set: Option<&ChangeSet>) -> LocalBoxFuture<'_, Result<()>> {
         self.set.replace(set.map(|set| set.id.clone()));
         Box::pin(ready(self.answer()))
     }

@@ -89,15 +89,16 @@ impl Hold {
         let bucket = self.lease.bucket.clone();
         let place = self.place().clone();
         let files = bucket.list(&place.path()).await?;
+        // Somebody may take a session's name again at any moment. A run's head goes, and stays held until it has gone.
+        let head_goes = place.kind == StoreKind::Runs;
         // The answer to a first write may have been lost.
         if self.lease.version.is_some() || Head::read(&bucket, &place).await?.is_some() {
-            self.lease.write(Contents::default(), false).await?;
+            self.lease.write(Contents::default(), head_goes).await?;
         }
         for file in files {
             bucket.delete(&format!("{}/{}", place.path(), file.name)).await?;
         }
-        // Somebody may take a session's name again at any moment, but nobody takes a run's.
-        if place.kind == StoreKind::Runs {
+        if head_goes {
             bucket.delete(&Head::key(&place)).await?;
         }
         Ok(())
