@@ -21,10 +21,9 @@ pub struct Recover {
 }
 
 pub(super) struct Recoverer<'a> {
-    pub target: &'a Target,
-    pub store: &'a Store,
-    pub printer: &'a Printer,
-    pub delivery: Option<&'a dyn Delivery>,
+    target: &'a Target,
+    store: &'a Store,
+    printer: &'a Printer,
 }
 
 /// What came of one run. There can be a set although recovery failed, which is then the run's last checkpoint.
@@ -151,20 +150,25 @@ async fn recover_in_passing(
 
 impl<'a> Recoverer<'a> {
     pub fn new(target: &'a Target, store: &'a Store, printer: &'a Printer) -> Self {
-        Self { target, store, printer, delivery: None }
+        Self { target, store, printer }
     }
 
     /// Recovers one run, and announces its change set.
     pub async fn recover(&self, run: &UncollectedRun, signals: &mut Signals) -> Recovery {
         match signals.interrupt(self.store.hold(&run.place())).await {
-            Ok(()) => self.recover_held(run, signals).await,
+            Ok(()) => self.recover_held(run, None, signals).await,
             Err(error) => Recovery { set: None, outcome: Err(error) },
         }
     }
 
     /// Like `recover`, for a run whose session this process holds already.
-    pub async fn recover_held(&self, run: &UncollectedRun, signals: &mut Signals) -> Recovery {
-        let Self { target, store, printer, delivery } = *self;
+    pub async fn recover_held(
+        &self,
+        run: &UncollectedRun,
+        delivery: Option<&dyn Delivery>,
+        signals: &mut Signals,
+    ) -> Recovery {
+        let Self { target, store, printer } = *self;
         printer.note(format!("recovering the work on {} from claim {}", run.folder.display(), run.claim));
         let view = SessionView::without_conversation(printer);
         let recovering = async {

@@ -147,8 +147,12 @@ impl RunRecord {
     pub fn add_failure(&mut self, failure: &Failure) {
         self.add_to_reason(&failure.message);
         if let Some(hint) = &failure.hint {
-            self.add_to_reason(&format!("next: {hint}"));
+            self.add_hint(hint);
         }
+    }
+
+    pub fn add_hint(&mut self, hint: &str) {
+        self.add_to_reason(&format!("next: {hint}"));
     }
 
     pub fn add_to_reason(&mut self, line: &str) {

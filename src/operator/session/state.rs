@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::Not;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,6 +13,7 @@ use crate::shared::ids::{ClaimName, ConversationId, HistoryName, SessionId};
 use crate::shared::link::agent::Cost;
 use crate::shared::link::jobs::{Presence, SandboxIdentity};
 use crate::shared::role::RoleName;
+use crate::shared::time::elapsed;
 use crate::shared::uptime::restarted_since;
 
 #[cfg(test)]
@@ -348,7 +348,7 @@ impl SessionState {
 }
 
 fn has_restarted(known: &SandboxIdentity, found: &SandboxIdentity, now: Timestamp) -> bool {
-    let age = |time| Duration::try_from(now.duration_since(time)).unwrap_or_default();
+    let age = |time| elapsed(time, now);
     match (known.started, found.started) {
         (Some(known), Some(found)) => restarted_since(age(found), age(known)),
         _ => false,

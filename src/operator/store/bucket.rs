@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
@@ -22,6 +23,8 @@ const PARTS_AT_ONCE: usize = 2;
 const MAX_UPDATE_ATTEMPTS: usize = 8;
 /// How many objects are fetched side by side.
 pub const READS_AT_ONCE: usize = 16;
+/// How often what has changed is sent in the background.
+pub const SEND_INTERVAL: Duration = Duration::from_secs(1);
 /// This object is written only to learn the server's time.
 const CLOCK_KEY: &str = "clock";
 /// Every store has this object.

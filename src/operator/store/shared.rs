@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::bucket::{Bucket, Unavailable};
+use super::bucket::{Bucket, SEND_INTERVAL, Unavailable};
 use super::change_sets::ChangeSetMirror;
 use super::logs::{AUDIT, LogMirror};
 use super::outbox::Outbox;
@@ -20,7 +20,6 @@ use crate::operator::session::{SessionPlace, TakenOver};
 use crate::operator::ui::{Failure, Printer};
 use crate::shared::text::causes;
 
-const SEND_INTERVAL: Duration = Duration::from_secs(1);
 /// A log is sent whole, so a long one is sent less often: the pause is this many times as long as the sending.
 const PAUSE_FACTOR: u32 = 4;
 const MAX_PAUSE: Duration = Duration::from_secs(30);

@@ -7,6 +7,7 @@ import pytest
 from harness import store
 from harness.brain import WAIT, Turn, await_event, await_message, go_on
 from harness.install import call, finish, script
+from harness.runs import execute
 from harness.shell import eventually
 
 pytestmark = pytest.mark.ordinary_hands
@@ -37,12 +38,8 @@ def project(operator):
     return folder
 
 
-def run(command):
-    return call("execute_command", command=command)
-
-
 def drive(operator, command, *flags, **settings):
-    return operator.bh("drive", "--output", "json", *flags, script(run(command)), **settings).json
+    return operator.bh("drive", "--output", "json", *flags, script(execute(command)), **settings).json
 
 
 def listed(operator, *command):
@@ -85,7 +82,7 @@ def test_a_session_goes_on_from_another_machine_on_a_new_brain_and_is_reviewed_t
 
 
 def test_a_killed_runs_work_is_recovered_by_another_machine_once_its_hold_has_lapsed(home, other):
-    running = Turn(home, run("echo new > a"), WAIT).start(
+    running = Turn(home, execute("echo new > a"), WAIT).start(
         "--workspace", str(project(home)), WORKSPACE_CHECKPOINT="1s"
     )
     eventually("a checkpoint in the store", lambda: listed(other, "changes", "list"))
@@ -103,7 +100,7 @@ def test_a_killed_runs_work_is_recovered_by_another_machine_once_its_hold_has_la
 
 
 def test_a_store_that_stalls_in_mid_run_holds_up_no_call_and_gets_everything(home, other, relay):
-    turn = Turn(home, WAIT, run("echo new > a"), call("file_exists", path="a"))
+    turn = Turn(home, WAIT, execute("echo new > a"), call("file_exists", path="a"))
     running = turn.start("--workspace", str(project(home)))
     await_event(running, "tool_call", "execute_command")
     relay.is_flowing.clear()
@@ -118,7 +115,7 @@ def test_a_store_that_stalls_in_mid_run_holds_up_no_call_and_gets_everything(hom
 
 def test_what_a_store_misses_while_it_is_down_stays_usable_and_is_sent_later(home, other, relay):
     folder = project(home)
-    running = Turn(home, WAIT, run("echo new > a")).start("--session", "down", "--workspace", str(folder))
+    running = Turn(home, WAIT, execute("echo new > a")).start("--session", "down", "--workspace", str(folder))
     await_event(running, "tool_call", "execute_command")
     relay.is_down = True
     go_on(home)

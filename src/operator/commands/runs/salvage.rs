@@ -55,8 +55,7 @@ pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<(
         recorder.try_update(|record| record.add_to_reason("its work was collected later"))?;
     }
     if UncollectedRun::read(&runs, &name)?.is_some() {
-        recorder
-            .try_update(|record| record.add_to_reason(&format!("next: bh changes recover {}", uncollected.claim)))?;
+        recorder.try_update(|record| record.add_hint(&format!("bh changes recover {}", uncollected.claim)))?;
     }
     Ok(())
 }
@@ -95,8 +94,9 @@ async fn hold(registry: &Registry<'_>, session: &SessionPlace) -> Result<()> {
 /// An interrupt is an error here, so that the run is settled by whoever comes next.
 async fn recover(registry: &Registry<'_>, recorder: &Recorder, run: &UncollectedRun) -> Result<Recovery> {
     let Registry { target, store, printer, .. } = registry;
-    let recoverer = Recoverer { target, store, printer, delivery: Some(&RunDelivery { registry, recorder }) };
-    let recovery = recoverer.recover_held(run, &mut Signals::listen_unless_nohup()?).await;
+    let delivery = RunDelivery { registry, recorder };
+    let mut signals = Signals::listen_unless_nohup()?;
+    let recovery = Recoverer::new(target, store, printer).recover_held(run, Some(&delivery), &mut signals).await;
     ensure!(!recovery.was_interrupted(), Interrupted);
     Ok(recovery)
 }

@@ -1,7 +1,5 @@
 //! Keeps a hold alive in the background, and sends its session as that changes.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
@@ -9,10 +7,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::hold::Hold;
 use crate::operator::session::TakenOver;
+use crate::operator::store::bucket::SEND_INTERVAL;
 use crate::operator::ui::Printer;
 use crate::shared::text::causes;
-
-const SEND_INTERVAL: Duration = Duration::from_secs(1);
 
 type Reply = oneshot::Sender<Result<()>>;
 

@@ -15,6 +15,7 @@ use crate::shared::config::BrainConfig;
 use crate::shared::ids::{ClaimName, SessionId};
 use crate::shared::kube::{Kube, KubeError, Object, Objects, SandboxClaim};
 use crate::shared::text::causes;
+use crate::shared::time::elapsed;
 use crate::shared::{claims, names};
 
 /// Several renewals in a row can fail before a claim expires.
@@ -149,7 +150,7 @@ impl Lease {
     /// How long a claim has left, going by what the API server last said of it.
     fn time_left(&self, claim: &ClaimName) -> Option<Duration> {
         let expiry = *self.expiries.borrow().get(claim.as_str())?;
-        Some(expiry.duration_since(self.now()).try_into().unwrap_or_default())
+        Some(elapsed(self.now(), expiry))
     }
 
     /// Waits until a claim has only just enough time left to save its work.
