@@ -14,6 +14,7 @@ use crate::operator::changes::{
     write_diff, write_patch,
 };
 use crate::operator::folders::StateFolder;
+use crate::operator::runs::WorkFate;
 use crate::operator::session::UncollectedRun;
 use crate::operator::store::Store;
 use crate::operator::ui::{Failure, Printer, table};
@@ -283,6 +284,7 @@ async fn remove(store: &Store, prefix: &str, printer: &Printer) -> Result<()> {
 async fn forget(store: &Store, run: &UncollectedRun, printer: &Printer) -> Result<()> {
     store.hold(&run.place()).await?;
     let checkpoint = run.forget(&ChangeSetStore::open(&store.folder)?)?;
+    WorkFate { set: checkpoint.as_ref(), is_whole: false }.put_on_record(run, store, printer).await;
     store.send_all().await?;
     if printer.is_json() {
         printer.json(&ForgetReport { claim: &run.claim, change_set: checkpoint.as_ref().map(ChangeSet::report) });

@@ -11,7 +11,7 @@ pub struct Conclusion {
     pub ending: Ending,
     pub outcome: Result<()>,
     /// Why the work was not collected whole. The record says this whatever else has gone wrong.
-    pub uncollected: Option<Failure>,
+    pub uncollected: Option<String>,
 }
 
 impl Conclusion {
@@ -34,8 +34,8 @@ impl Conclusion {
     pub fn write_to(&self, record: &mut RunRecord) {
         let reason = self.outcome.as_ref().err().map(|error| Failure::of(error).message);
         record.end(self.ending, reason.as_deref());
-        if let Some(failure) = &self.uncollected {
-            record.add_failure(failure);
+        if let Some(why) = &self.uncollected {
+            record.add_to_reason(why);
         }
     }
 }
@@ -48,16 +48,16 @@ mod tests {
     use crate::operator::runs::RunId;
 
     fn reason(outcome: &'static str) -> String {
-        let uncollected = Some(Failure::failed("not collected").hint("bh changes recover c"));
+        let uncollected = Some("not collected".into());
         let mut record = RunRecord::new(RunId::random(), "on-call".into());
         Conclusion { ending: Ending::Failed, outcome: Err(anyhow!(outcome)), uncollected }.write_to(&mut record);
         record.reason.unwrap()
     }
 
     #[test]
-    fn the_record_says_once_how_to_recover_work_whatever_has_ended_the_run() {
-        assert_eq!(reason("its Job was deleted"), "its Job was deleted\nnot collected\nnext: bh changes recover c");
-        assert_eq!(reason("not collected"), "not collected\nnext: bh changes recover c");
+    fn the_record_says_once_that_work_was_not_collected_whatever_has_ended_the_run() {
+        assert_eq!(reason("its Job was deleted"), "its Job was deleted\nnot collected");
+        assert_eq!(reason("not collected"), "not collected");
     }
 
     #[test]

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use crate::operator::changes::{ChangeSet, ChangeSetReport, Review, review_changes};
+use crate::operator::runs::WorkFate;
 use crate::operator::session::{Delivery, InstallFolder, SessionServices, SessionView, UncollectedRun};
 use crate::operator::settings::StoreSettings;
 use crate::operator::store::Store;
@@ -56,7 +57,7 @@ impl Recover {
 
         let target = signals.interrupt(context.target()).await?;
         let install = InstallFolder::of(&target)?;
-        for run in runs.extract_if(.., |run| !run.belongs_to(&install)) {
+        for run in runs.extract_if(.., |run| run.install() != install) {
             let elsewhere = format!("claim {} is in another install, whose namespace is {}", run.claim, run.namespace);
             if self.claim.is_some() {
                 bail!(Failure::usage(elsewhere).hint("run this with the settings of that install"));
@@ -135,7 +136,7 @@ async fn recover_in_passing(
     printer: &Printer,
 ) -> Result<()> {
     let Ok(install) = InstallFolder::of(target) else { return Ok(()) };
-    runs.retain(|run| !run.running && run.belongs_to(&install));
+    runs.retain(|run| !run.running && run.install() == install);
     for run in &runs {
         let recovery = Recoverer::new(target, store, printer).recover(run, &mut Signals::listen_unless_nohup()?).await;
         if recovery.was_interrupted() {
@@ -153,15 +154,18 @@ impl<'a> Recoverer<'a> {
         Self { target, store, printer }
     }
 
-    /// Recovers one run, and announces its change set.
+    /// Recovers one run, announces its change set, and tells a detached run's record.
     pub async fn recover(&self, run: &UncollectedRun, signals: &mut Signals) -> Recovery {
-        match signals.interrupt(self.store.hold(&run.place())).await {
-            Ok(()) => self.recover_held(run, None, signals).await,
-            Err(error) => Recovery { set: None, outcome: Err(error) },
+        if let Err(error) = signals.interrupt(self.store.hold(&run.place())).await {
+            return Recovery { set: None, outcome: Err(error) };
         }
+        let recovery = self.recover_held(run, None, signals).await;
+        let fate = WorkFate { set: recovery.set.as_ref(), is_whole: recovery.outcome.is_ok() };
+        fate.put_on_record(run, self.store, self.printer).await;
+        recovery
     }
 
-    /// Like `recover`, for a run whose session this process holds already.
+    /// Like `recover`, for a caller that holds the run's session and keeps its record.
     pub async fn recover_held(
         &self,
         run: &UncollectedRun,

@@ -178,11 +178,11 @@ async fn collect_first(
     printer: &Printer,
 ) -> Result<()> {
     let sessions = LocalStore::of(target, &store.folder)?;
-    let Some(run) = UncollectedRun::read(&sessions, name)?.filter(|run| !run.running) else { return Ok(()) };
+    let Some(run) = UncollectedRun::at(&sessions.place(name))?.filter(|run| !run.running) else { return Ok(()) };
     let recovery = Recoverer::new(target, store, printer).recover(&run, signals).await;
     signals.interrupt(store.send_all()).await?;
     let Err(error) = recovery.outcome else { return Ok(()) };
-    if UncollectedRun::read(&sessions, name)?.is_none() {
+    if UncollectedRun::at(&sessions.place(name))?.is_none() {
         printer.warn_of(&error);
         return Ok(());
     }
@@ -284,7 +284,7 @@ impl<'a> HeldSession<'a> {
     async fn delete(self, target: &Target, printer: &Printer) -> Result<()> {
         let name = self.stored.name().clone();
         // Its holder was still at work when the work would have been collected.
-        if UncollectedRun::read(&LocalStore::of(target, &self.store.folder)?, &name)?.is_some() {
+        if UncollectedRun::at(&LocalStore::of(target, &self.store.folder)?.place(&name))?.is_some() {
             bail!(Failure::failed(format!("session {name} has uncollected work")).hint("bh changes recover"));
         }
         let released = self.control.release(&self.state.id).await?;

@@ -227,7 +227,7 @@ impl Talk<'_> {
             // The brain has given no account of the turn.
             Err(error) => Conclusion::of_error(error, Ending::Crashed),
         };
-        let uncollected = end.collected.as_ref().err().map(Failure::of);
+        let uncollected = end.collected.as_ref().err().map(|error| Failure::of(error).message);
         if ending == Ending::Succeeded && uncollected.is_some() {
             ending = Ending::Failed;
         }

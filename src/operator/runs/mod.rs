@@ -3,6 +3,7 @@
 //! There is no controller. A Job holds its own order, finds its own place in the queue, and keeps its own record.
 
 pub mod budget;
+mod fate;
 mod history;
 mod id;
 mod job;
@@ -18,6 +19,7 @@ pub mod repository;
 mod tests;
 mod totals;
 
+pub use fate::WorkFate;
 pub use history::StoredHistory;
 pub use id::RunId;
 pub use job::{Jobs, MAX_QUEUE_TIME, RunJob, give_input, give_order, job_deadline_seconds};

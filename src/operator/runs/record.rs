@@ -10,9 +10,9 @@ use super::id::RunId;
 use crate::operator::changes::ChangeSetId;
 use crate::operator::settings::ScheduleName;
 use crate::operator::turn::{Ending, TurnReport};
-use crate::operator::ui::Failure;
+
 use crate::shared::agents::AgentName;
-use crate::shared::ids::{HistoryName, SessionId};
+use crate::shared::ids::{ClaimName, HistoryName, SessionId};
 use crate::shared::link::agent::Tokens;
 use crate::shared::role::RoleName;
 use crate::shared::text::{join, shorten};
@@ -56,6 +56,8 @@ pub struct RunRecord {
     /// This is `None` if the agent has not said, as after a crash.
     pub cost_usd: Option<f64>,
     pub change_set: Option<ChangeSetId>,
+    /// The claim that a detached run has left its work in, for `bh changes recover`.
+    pub uncollected_claim: Option<ClaimName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -104,6 +106,7 @@ impl RunRecord {
             tokens: Tokens::default(),
             cost_usd: None,
             change_set: None,
+            uncollected_claim: None,
         }
     }
 
@@ -131,9 +134,11 @@ impl RunRecord {
         }
     }
 
-    /// An agent that was denied a call ends its turn as usual, but may not have done what it was asked.
+    /// The `reason` for the ending goes before what the record already says of the run's work.
     pub fn end(&mut self, ending: Ending, reason: Option<&str>) {
+        let of_its_work = self.reason.take();
         self.ended = Some(Timestamp::now());
+        // An agent that was denied a call ends its turn as usual, but may not have done what it was asked.
         if ending == Ending::Succeeded && !self.denied_by.is_empty() {
             self.outcome = Some(Ending::Refused);
             self.reason = Some(format!("a call was denied by: {}", join(&self.denied_by)));
@@ -141,18 +146,9 @@ impl RunRecord {
             self.outcome = Some(ending);
             self.reason = reason.map(|reason| shorten(reason, MAX_TEXT_CHARS));
         }
-    }
-
-    /// Adds what has become of the run's work to the reason, with what to do about it.
-    pub fn add_failure(&mut self, failure: &Failure) {
-        self.add_to_reason(&failure.message);
-        if let Some(hint) = &failure.hint {
-            self.add_hint(hint);
+        if let Some(line) = of_its_work {
+            self.add_to_reason(&line);
         }
-    }
-
-    pub fn add_hint(&mut self, hint: &str) {
-        self.add_to_reason(&format!("next: {hint}"));
     }
 
     pub fn add_to_reason(&mut self, line: &str) {

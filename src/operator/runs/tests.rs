@@ -118,6 +118,33 @@ fn the_fields_of_a_record_are_pinned() {
     insta::assert_json_snapshot!(job(0, "schedule-nightly-1", "nightly").record());
 }
 
+#[tokio::test]
+async fn a_recorder_goes_on_from_what_another_machine_has_written_since() {
+    let team = Team::default();
+    let machines = [team.machine().await, team.machine().await];
+    let [first, second] = [machines[0].open().await, machines[1].open().await];
+    let [early, late] =
+        [&first, &second].map(|store| Recorder::new(records(store), record(0), &Printer::new(Format::Json)));
+    early.try_update(|record| record.end(Ending::Crashed, Some("its pod has died"))).unwrap();
+    first.send_all().await.unwrap();
+    late.catch_up().await.unwrap();
+    assert_eq!(late.record(), early.record());
+}
+
+#[test]
+fn a_record_stops_pointing_to_a_claim_once_its_work_is_collected_or_given_up() {
+    let set = Team::default().newcomer().collect("new", None);
+    for (is_whole, last_line) in [(true, "its work was collected later"), (false, "no brain answers")] {
+        let mut record = RunRecord { uncollected_claim: Some("claim".parse().unwrap()), ..record(0) };
+        record.add_to_reason("no brain answers");
+        record.end(Ending::Crashed, Some("its pod has died"));
+        WorkFate { set: Some(&set), is_whole }.write_to(&mut record, None);
+        assert_eq!((record.uncollected_claim, record.change_set), (None, Some(set.id.clone())));
+        let reason = record.reason.unwrap();
+        assert!(reason.starts_with("its pod has died\nno brain answers") && reason.ends_with(last_line), "{reason}");
+    }
+}
+
 #[test]
 fn a_denial_is_a_refusal_only_if_nothing_worse_has_happened() {
     for (ending, outcome) in [(Ending::Succeeded, Ending::Refused), (Ending::Limit, Ending::Limit)] {

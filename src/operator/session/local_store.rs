@@ -29,7 +29,7 @@ pub struct LocalStore {
 }
 
 /// The name of the folders that hold one install's sessions and runs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstallFolder(String);
 
 struct LocalSession {
@@ -89,8 +89,8 @@ impl LocalStore {
         self.kind
     }
 
-    pub(super) fn belongs_to(&self, install: &InstallFolder) -> bool {
-        self.folder.ends_with(&install.0)
+    pub(super) fn install(&self) -> InstallFolder {
+        InstallFolder(self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned())
     }
 
     /// The names that have a folder, in order. Not each of them has a session.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::local_store::LocalStore;
 use super::record::{FORMAT, SessionRecord};
 use super::state::{Offers, SessionState};
 use super::store::SessionName;
@@ -66,6 +67,10 @@ impl SessionPlace {
     pub fn path(&self) -> String {
         let install = self.install.file_name().unwrap_or_default().display();
         format!("{}/{install}/{}", self.kind.folder_name(), self.name)
+    }
+
+    pub fn store(&self) -> LocalStore {
+        LocalStore::new(self.install.clone(), self.kind)
     }
 
     pub fn folder(&self) -> PathBuf {

@@ -17,7 +17,7 @@ use super::store::{SessionName, SessionStore};
 use crate::operator::changes::{ChangeSet, ChangeSetStore};
 use crate::operator::folders::StateFolder;
 use crate::operator::ui::Failure;
-use crate::shared::ids::{ClaimName, SessionId};
+use crate::shared::ids::ClaimName;
 use crate::shared::kube::SandboxClaim;
 use crate::shared::signals::Signals;
 
@@ -47,7 +47,7 @@ impl UncollectedRun {
         let mut runs = Vec::new();
         for store in LocalStore::all(state)? {
             for name in store.names()? {
-                match Self::read(&store, &name) {
+                match Self::at(&store.place(&name)) {
                     Ok(run) => runs.extend(run),
                     Err(error) => warn(error),
                 }
@@ -57,7 +57,9 @@ impl UncollectedRun {
         Ok(runs)
     }
 
-    pub fn read(store: &LocalStore, name: &SessionName) -> Result<Option<Self>> {
+    pub fn at(place: &SessionPlace) -> Result<Option<Self>> {
+        let store = place.store();
+        let name = &place.name;
         let Some(state) = store.read(name)? else { return Ok(None) };
         let (Some(sandbox), Some(folder), Some(uncollected)) = (state.sandbox, state.folder, state.uncollected) else {
             return Ok(None);
@@ -70,7 +72,7 @@ impl UncollectedRun {
             running: store.is_locked(name)?,
             session: (store.kind() == StoreKind::Sessions).then(|| name.clone()),
             is_from_elsewhere: state.is_folder_elsewhere,
-            store: store.clone(),
+            store,
             name_in_store: name.clone(),
         }))
     }
@@ -79,13 +81,8 @@ impl UncollectedRun {
         self.store.place(&self.name_in_store)
     }
 
-    /// Whether this is the run of a session that has no name.
-    pub fn is_of(&self, session: &SessionId) -> bool {
-        self.session.is_none() && self.name_in_store.as_str() == session.as_str()
-    }
-
-    pub fn belongs_to(&self, install: &InstallFolder) -> bool {
-        self.store.belongs_to(install)
+    pub fn install(&self) -> InstallFolder {
+        self.store.install()
     }
 
     /// Collects the work, and ends the run as it would have ended itself.

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 
 use crate::operator::ui::Failure;
+use crate::shared::text::duration;
 
 /// This is the least that S3 allows. A part must be sent within one request's time.
 const PART_BYTES: usize = 5 << 20;
@@ -69,13 +70,17 @@ pub enum Swap {
 
 /// The bucket gave no answer to rely on. This is not the failure of an object that is damaged.
 #[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Unavailable(Error);
+pub enum Unavailable {
+    #[error(transparent)]
+    Failed(Error),
+    #[error("no answer came in {}", duration(*.0))]
+    Silent(Duration),
+}
 
 impl Unavailable {
     /// No wait mends this, unless the keys are renewed meanwhile.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.0, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
+        matches!(self, Self::Failed(Error::PermissionDenied { .. } | Error::Unauthenticated { .. }))
     }
 }
 
@@ -240,8 +245,16 @@ impl Bucket {
         format!("{}/{key}", self.address)
     }
 
+    /// The error for a write that its caller has stopped waiting for.
+    pub fn unanswered(&self, key: &str, waited: Duration) -> anyhow::Error {
+        self.explain("write", key, Unavailable::Silent(waited))
+    }
+
     fn unavailable(&self, action: &str, key: &str, error: Error) -> anyhow::Error {
-        let error = Unavailable(error);
+        self.explain(action, key, Unavailable::Failed(error))
+    }
+
+    fn explain(&self, action: &str, key: &str, error: Unavailable) -> anyhow::Error {
         let hint = if error.is_refusal() {
             "use credentials that may list, read, write and delete there; STORE_PROFILE can name them"
         } else {

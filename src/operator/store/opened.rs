@@ -166,7 +166,7 @@ impl Store {
         let mut services = SessionServices::of(target, &self.folder, observer)?;
         self.keep_sending();
         if let Some(shared) = self.shared.clone() {
-            services.taken_over = shared.taken_over.clone();
+            services.taken_over = shared.taken_over();
             services.announce_run = Box::new(move |place| shared.hold_new(place));
         }
         Ok(services)

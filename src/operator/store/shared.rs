@@ -30,8 +30,6 @@ pub struct SharedStore {
     pub audit: LogMirror,
     pub change_sets: ChangeSetMirror,
     pub sessions: SessionMirror,
-    /// This is cancelled once a session of this process has been lost to another.
-    pub taken_over: CancellationToken,
     printer: Printer,
     background: Mutex<Background>,
 }
@@ -52,6 +50,7 @@ struct Background {
     keepers: Vec<KeeperHandle>,
     /// This tells the holds to let go.
     release: CancellationToken,
+    taken_over: CancellationToken,
 }
 
 impl SharedStore {
@@ -64,7 +63,7 @@ impl SharedStore {
             audit: LogMirror::new(&bucket, folder, AUDIT, printer)?,
             change_sets: ChangeSetMirror { bucket: bucket.clone(), sets, printer: printer.clone() },
             sessions: SessionMirror { bucket, folder: folder.clone(), term, printer: printer.clone() },
-            taken_over: CancellationToken::new(),
+
             printer: printer.clone(),
             background: Mutex::default(),
         })
@@ -74,6 +73,11 @@ impl SharedStore {
     pub fn keep_sending(&self) {
         let start = || AbortOnDropHandle::new(tokio::spawn(keep_sending(self.sender())));
         self.background().sender.get_or_insert_with(start);
+    }
+
+    /// This is cancelled once a session that is held before the next `send_all` has been lost to another process.
+    pub fn taken_over(&self) -> CancellationToken {
+        self.background().taken_over.clone()
     }
 
     /// Holds a session until `send_all`, and fetches all that is needed to go on with it.
@@ -95,8 +99,8 @@ impl SharedStore {
     }
 
     fn keep(&self, hold: impl Future<Output = Result<Hold>> + Send + 'static) {
-        let taken_over = self.taken_over.clone();
         let mut background = self.background();
+        let taken_over = background.taken_over.clone();
         let (keeper, handle) = Keeper::new(&background.release, &self.printer);
         background.keepers.push(handle);
         background.holds.spawn(async move {

@@ -49,6 +49,11 @@ def kill_for_good(home, id):
     await_job(home, id, "Failed")
 
 
+def remove_brain(home):
+    home.kubectl("scale", "deploy/brain", "--replicas=0")
+    eventually("the brain to go", lambda: not home.get("pods", "-l", "app=brain")["items"])
+
+
 def await_pod_log(home, id, words):
     eventually(words, lambda: words in home.kubectl("logs", f"job/run-{id}"))
 
@@ -99,14 +104,18 @@ def test_the_record_says_how_to_recover_work_that_no_brain_was_there_to_collect(
     await_output(home, id, WAIT_COMMAND)
     [claim] = [each["metadata"]["name"] for each in home.claims()]
     kill_for_good(home, id)
-    home.kubectl("scale", "deploy/brain", "--replicas=0")
-    eventually("the brain to go", lambda: not home.get("pods", "-l", "app=brain")["items"])
+    remove_brain(home)
     record = ended(home, id)
+    shown = home.bh("runs", "show", id)
 
     home.bh("setup", STORE_ENDPOINT=relay.url)
     [recovered] = home.bh("changes", "recover", claim, "--output", "json").json
-    assert record["outcome"] == "crashed" and f"next: bh changes recover {claim}" in record["reason"]
+    assert (record["outcome"], record["uncollected_claim"]) == ("crashed", claim)
+    assert f"next: bh changes recover {claim}" in shown.err
     assert [change["path"] for change in recovered["change_set"]["changes"]] == ["a"]
+    record = ended(home, id)
+    assert (record["change_set"], record["uncollected_claim"]) == (recovered["change_set"]["id"], None)
+    assert record["reason"].endswith("its work was collected later")
 
 
 def test_a_turn_does_not_begin_until_another_pod_could_collect_its_work(home, relay, project):
@@ -147,7 +156,7 @@ def test_a_run_outlasts_a_store_that_fails_in_its_middle(home, relay, project, f
     assert home.claims() == []
 
 
-def test_cleanup_spares_the_sandbox_of_a_run_that_dies_before_it_has_stored_its_work(home, project):
+def test_cleanup_spares_the_sandbox_of_a_dead_run_until_its_work_is_saved(home, relay, project):
     id = detach(home, EDIT, WAIT, flags=project)
     await_output(home, id, WAIT_COMMAND)
     process = process_of(id)
@@ -158,7 +167,14 @@ def test_cleanup_spares_the_sandbox_of_a_run_that_dies_before_it_has_stored_its_
     os.kill(process, signal.SIGKILL)
     assert f"their sandboxes may hold work: {id}" in finish(cleanup).expect(1).err
 
+    remove_brain(home)
     record = home.bh("runs", "cancel", id, "--output", "json").json
-    assert record["outcome"] == "cancelled" and "+new" in patch(home, record)
+    assert record["outcome"] == "cancelled" and record["uncollected_claim"]
+    # The run has neither a Job nor a pod by now.
+    assert f"their sandboxes may hold work: {id}" in home.bh("cleanup", "--yes", code=1).err
+
+    home.bh("setup", STORE_ENDPOINT=relay.url)
+    record = home.bh("runs", "cancel", id, "--output", "json").json
+    assert record["uncollected_claim"] is None and "+new" in patch(home, record)
     home.bh("cleanup", "--yes")
     assert home.leftovers() == []

@@ -12,6 +12,7 @@ use crate::operator::runs::{RunId, RunRecord};
 use crate::operator::target::pods;
 use crate::operator::turn::Ending;
 use crate::operator::ui::Failure;
+use crate::shared::claims;
 
 /// A queued run that can read its Job ends well within this.
 const QUEUED_PATIENCE: Duration = Duration::from_secs(10);
@@ -24,6 +25,8 @@ pub async fn run(registry: &Registry<'_>, id: &RunId) -> Result<()> {
             bail!(Failure::usage(format!("run {id} is attended")).hint("press Ctrl-C where it runs"));
         };
         record = cancel(registry, &job, record).await?;
+    } else if has_left_a_sandbox(registry, &record).await? {
+        record = settle_and_send(registry, record, Ending::Cancelled, "it was cancelled").await?;
     }
     match record.outcome {
         Some(Ending::Cancelled) => printer.done(format!("run {id} is cancelled")),
@@ -31,6 +34,15 @@ pub async fn run(registry: &Registry<'_>, id: &RunId) -> Result<()> {
     }
     show::print(&record, printer);
     Ok(())
+}
+
+/// A detached run that has ended keeps a sandbox only if it could not collect its work, or not release that sandbox.
+async fn has_left_a_sandbox(registry: &Registry<'_>, record: &RunRecord) -> Result<bool> {
+    if record.job.is_none() {
+        return Ok(false);
+    }
+    let target = registry.target;
+    Ok(!claims::of_session(target.kube()?, target.namespace(), &record.id.session()).await?.is_empty())
 }
 
 async fn cancel(registry: &Registry<'_>, job_name: &str, record: RunRecord) -> Result<RunRecord> {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::patience;
 use crate::operator::runs::{Jobs, ParcelPlace, Records, RunId};
-use crate::operator::session::InstallFolder;
+use crate::operator::session::{InstallFolder, SessionPlace, StoreKind};
 use crate::operator::store::{Bucket, Store};
 use crate::operator::target::{Target, caller};
 use crate::operator::ui::{Failure, Printer};
@@ -41,6 +41,12 @@ impl<'a> Registry<'a> {
 
     pub fn parcel(&self, run: &RunId) -> Result<ParcelPlace<'a>> {
         Ok(ParcelPlace::new(self.bucket()?, &self.install, run))
+    }
+
+    /// Where the working copy has a detached run's session.
+    pub fn session_place(&self, run: &RunId) -> Result<SessionPlace> {
+        let runs = self.install.store(&self.store.folder, StoreKind::Runs)?;
+        Ok(runs.place(&run.session().as_str().parse()?))
     }
 
     /// Returns once the bucket has the records, logs and change sets that were written here.

@@ -1,5 +1,6 @@
 //! Saves what is left of a run that was cut off: its work, and the end of its audit log.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +9,11 @@ use tokio::time::{Instant, sleep};
 
 use super::delivery::RunDelivery;
 use super::registry::Registry;
-use crate::operator::changes::ChangeSet;
+
 use crate::operator::commands::recover::{Recoverer, Recovery};
-use crate::operator::runs::{Recorder, RunRecord, StoredHistory};
+use crate::operator::runs::{Recorder, RunRecord, StoredHistory, WorkFate};
 use crate::operator::session::{
-    AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, SessionPlace, SessionStore, StoreKind, UncollectedRun,
-    sync_audit_log,
+    AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, SessionPlace, SessionStore, UncollectedRun, sync_audit_log,
 };
 use crate::operator::store::{InUse, Unavailable};
 use crate::operator::target::connection::BrainConnection;
@@ -29,54 +29,49 @@ const HOLD_POLL_INTERVAL: Duration = Duration::from_secs(2);
 ///
 /// If that set may not be all of the work, the record's reason says why. The session stays held until `send_all`.
 pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<()> {
-    let session = &recorder.record().id.session();
-    let runs = registry.install.store(&registry.store.folder, StoreKind::Runs)?;
-    let name = session.as_str().parse()?;
-    let found = hold(registry, &runs.place(&name)).await.and_then(|()| UncollectedRun::read(&runs, &name));
+    let id = recorder.record().id;
+
+    let place = registry.session_place(&id)?;
+    let found = hold(registry, &place).await.and_then(|()| UncollectedRun::at(&place));
     recorder.catch_up().await?;
     let uncollected = match found {
         Ok(Some(uncollected)) => uncollected,
         // The store has a run as uncollected from before its first call until its set is there.
         Ok(None) => {
-            SandboxControl::of(registry.target)?.release(session).await?;
-            return runs.lock(&name)?.remove();
+            SandboxControl::of(registry.target)?.release(&id.session()).await?;
+            return place.store().lock(&place.name)?.remove();
         }
-        Err(error) if error.is::<InUse>() || error.is::<Unavailable>() => return Err(error),
+        // Another attempt, or another machine, may get past these.
+        Err(error) if error.is::<InUse>() || error.is::<Unavailable>() || error.is::<io::Error>() => return Err(error),
         Err(damaged) => {
-            let error = damaged.context("its work cannot be collected, so its sandbox stays");
-            return note_loss(registry, recorder, &error, None).await;
+            let error = damaged.context("its work cannot be collected, so its sandbox was not released");
+            return note_recovery(registry, recorder, Recovery { set: None, outcome: Err(error) }, None).await;
         }
     };
-
-    let Recovery { set, outcome } = recover(registry, recorder, &uncollected).await?;
-    if let Err(error) = outcome {
-        note_loss(registry, recorder, &error, set).await?;
-    } else if recorder.record().outcome.is_some() {
-        recorder.try_update(|record| record.add_to_reason("its work was collected later"))?;
-    }
-    if UncollectedRun::read(&runs, &name)?.is_some() {
-        recorder.try_update(|record| record.add_hint(&format!("bh changes recover {}", uncollected.claim)))?;
-    }
-    Ok(())
+    let recovery = recover(registry, recorder, &uncollected).await?;
+    note_recovery(registry, recorder, recovery, UncollectedRun::at(&place)?).await
 }
 
-/// Without a `salvaged` set, the newest checkpoint stands in for the work.
-async fn note_loss(
+/// If the recovery has failed without a set, the newest checkpoint stands in for the work.
+async fn note_recovery(
     registry: &Registry<'_>,
     recorder: &Recorder,
-    error: &anyhow::Error,
-    mut salvaged: Option<ChangeSet>,
+    recovery: Recovery,
+    remaining: Option<UncollectedRun>,
 ) -> Result<()> {
-    registry.printer.warn_of(error);
-    if salvaged.is_none() {
-        let session = &recorder.record().id.session();
-        salvaged = Checkpoints { sets: &registry.store.change_sets().await?, session }.keep()?;
+    let Recovery { mut set, outcome } = recovery;
+    if let Err(error) = &outcome {
+        registry.printer.warn_of(error);
+        if set.is_none() {
+            let session = &recorder.record().id.session();
+            set = Checkpoints { sets: &registry.store.change_sets().await?, session }.keep()?;
+        }
     }
     recorder.try_update(|record| {
-        record.add_failure(&Failure::of(error));
-        if let Some(set) = salvaged {
-            record.change_set = Some(set.id);
+        if let Err(error) = &outcome {
+            record.add_to_reason(&Failure::of(error).message);
         }
+        WorkFate { set: set.as_ref(), is_whole: outcome.is_ok() }.write_to(record, remaining);
     })
 }
 

@@ -72,18 +72,19 @@ async fn compare(
         return Ok(Vec::new());
     }
     let finding = async {
-        match only_job {
-            Some(name) => registry.jobs()?.get(name).await.map(Vec::from_iter),
-            None => registry.jobs()?.list().await,
-        }
+        let cluster = registry.jobs()?;
+        let jobs = match only_job {
+            Some(name) => Vec::from_iter(cluster.get(name).await?),
+            None => cluster.list().await?,
+        };
+        anyhow::Ok((cluster, jobs))
     };
-    let jobs = match finding.await {
-        Ok(jobs) => jobs,
+    let (cluster, jobs) = match finding.await {
+        Ok(found) => found,
         Err(error) => {
             return Ok(vec![error.context("a run may have died, or not have started, without its record saying so")]);
         }
     };
-    let cluster = registry.jobs()?;
     for job in jobs.iter().filter(|job| !job.is_complete() && is_wanted(job)) {
         // The Job of an install that uses another store is not this store's business.
         let is_ours = cluster.require_same_store(&job.job).is_ok();
@@ -167,13 +168,8 @@ pub async fn settle(registry: &Registry<'_>, record: RunRecord, ending: Ending, 
     }
     // The outcome comes last, so a run whose settling is cut off too is settled again.
     recorder.try_update(|record| {
-        if record.outcome.is_some() {
-            return;
-        }
-        let loss = record.reason.take();
-        record.end(ending, Some(reason));
-        if let Some(loss) = loss {
-            record.add_to_reason(&loss);
+        if record.outcome.is_none() {
+            record.end(ending, Some(reason));
         }
     })?;
     registry.parcel(&record.id)?.delete().await?;

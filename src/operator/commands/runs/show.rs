@@ -31,7 +31,9 @@ pub async fn run(registry: &Registry<'_>, id: &RunId) -> Result<()> {
 pub fn print(record: &RunRecord, printer: &Printer) {
     let shown = ShownRun::of(record, Timestamp::now());
     printer.result(&shown, || shown.text());
-    if let Some(set) = record.change_set.as_ref().map(|set| set.short()) {
+    if let Some(claim) = &record.uncollected_claim {
+        printer.note(format!("next: bh changes recover {claim}"));
+    } else if let Some(set) = record.change_set.as_ref().map(|set| set.short()) {
         printer.note(format!("next: bh changes show {set}, then in your clone bh changes apply {set} --branch NAME"));
     }
 }
@@ -80,6 +82,7 @@ impl<'a> ShownRun<'a> {
             ("tokens", (record.tokens.total() > 0).then_some(tokens)),
             ("cost", record.cost_usd.map(dollars)),
             ("change set", record.change_set.as_ref().map(|set| set.short().to_owned())),
+            ("uncollected", record.uncollected_claim.as_ref().map(ToString::to_string)),
         ];
         let rows: Vec<_> = fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])).collect();
 

@@ -149,12 +149,12 @@ impl Work {
         {
             printer.warn_of(&error.context("the folders stay in the store until `bh runs prune`"));
         }
-        recorder.update(|record| conclusion.write_to(record));
-        let uncollected = UncollectedRun::all(&registry.store.folder, drop)?;
-        ensure!(
-            uncollected.iter().all(|run| !run.is_of(&job.id.session())),
-            "the work is not collected; the next pod tries again"
-        );
+        let uncollected = UncollectedRun::at(&registry.session_place(&job.id)?)?;
+        recorder.update(|record| {
+            conclusion.write_to(record);
+            record.uncollected_claim = uncollected.as_ref().map(|run| run.claim.clone());
+        });
+        ensure!(uncollected.is_none(), "the work is not collected; the next pod tries again");
         Ok(())
     }
 }

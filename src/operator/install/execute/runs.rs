@@ -29,27 +29,14 @@ pub async fn probe_image(context: &RunContext<'_>) -> Result<()> {
     }
 }
 
-/// Fails if a run that was at work has left a sandbox, which it does only while the store lacks its work.
+/// Fails if a run has left a sandbox, which it does only while the store lacks its work.
 pub async fn stop(context: &RunContext<'_>) -> Result<()> {
-    let kube = context.target.kube()?;
-    let namespace = context.target.namespace();
-    // The Jobs of a schedule may have gone with its CronJob already, so only the pods show what is at work.
-    let run_pods = kube.namespaced::<Pod>(namespace).list(Select::Labels(names::RUN_SELECTOR)).await?;
-    let any_was_at_work = run_pods.iter().any(|pod| is_at_work(context, pod));
-
-    let jobs = kube.namespaced::<Job>(namespace);
+    let jobs = context.target.kube()?.namespaced::<Job>(context.target.namespace());
     let listed = jobs.list(Select::Labels(names::RUN_SELECTOR)).await?;
     let ours = listed.iter().filter(|job| context.owner.labelled(*job).is_ours());
     try_join_all(ours.map(|job| jobs.delete(&job.metadata))).await?;
     wait_for_pods_to_end(context).await?;
-    if any_was_at_work {
-        require_no_sandbox_of_a_run(context).await?;
-    }
-    Ok(())
-}
-
-fn is_at_work(context: &RunContext<'_>, pod: &Pod) -> bool {
-    context.owner.labelled(pod).is_ours() && !pods::has_ended(pod)
+    require_no_sandbox_of_a_run(context).await
 }
 
 async fn wait_for_pods_to_end(context: &RunContext<'_>) -> Result<()> {
@@ -58,7 +45,8 @@ async fn wait_for_pods_to_end(context: &RunContext<'_>) -> Result<()> {
     let limit = context.settings.wait_timeout;
     let mut remaining = String::new();
     let have_ended = |found: &[Pod]| {
-        remaining = join(found.iter().filter(|pod| is_at_work(context, pod)).map(Object::name));
+        let live = found.iter().filter(|pod| context.owner.labelled(*pod).is_ours() && !pods::has_ended(pod));
+        remaining = join(live.map(Object::name));
         remaining.is_empty().then_some(())
     };
     if pods.wait(Select::Labels(names::RUN_SELECTOR), limit, have_ended).await?.is_none() {
@@ -69,14 +57,17 @@ async fn wait_for_pods_to_end(context: &RunContext<'_>) -> Result<()> {
 }
 
 async fn require_no_sandbox_of_a_run(context: &RunContext<'_>) -> Result<()> {
-    let api = context.target.kube()?.namespaced::<SandboxClaim>(context.target.namespace());
+    let namespace = context.target.namespace();
+    let api = context.target.kube()?.namespaced::<SandboxClaim>(namespace);
     let claims = api.list(Select::Labels(names::SESSION_LABEL)).await?;
-    let live = claims.iter().filter(|claim| !claim.is_terminating());
+    let live = claims.iter().filter(|claim| context.owner.claim(claim).is_ours() && !claim.is_terminating());
     let sessions = live.filter_map(|claim| claim.label(names::SESSION_LABEL));
     let runs: BTreeSet<&str> = sessions.filter(|session| session.parse::<RunId>().is_ok()).collect();
     if runs.is_empty() {
         return Ok(());
     }
     let message = format!("these runs were cut off, and their sandboxes may hold work: {}", join(runs));
-    bail!(Failure::failed(message).hint("`bh runs cancel ID` saves a run's work; then run `bh cleanup` again"))
+    let give_up = format!("kubectl -n {namespace} delete sandboxclaims -l {}", names::session_selector("ID"));
+    let hint = format!("`bh runs cancel ID` saves a run's work, and `{give_up}` gives it up; then run this again");
+    bail!(Failure::failed(message).hint(hint))
 }

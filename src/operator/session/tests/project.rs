@@ -98,7 +98,7 @@ impl Project {
     /// The unnamed run that is on record, if there is one.
     pub fn uncollected(&self) -> Option<UncollectedRun> {
         let name = self.runs().names().unwrap().pop()?;
-        UncollectedRun::read(&self.runs(), &name).unwrap()
+        UncollectedRun::at(&self.runs().place(&name)).unwrap()
     }
 
     pub fn services(&self) -> SessionServices<'_> {

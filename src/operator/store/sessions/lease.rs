@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::head::{Contents, FORMAT, Head, Holder, RandomId};
@@ -36,7 +36,11 @@ impl Lease {
 
     /// One request that hangs must not use up the term.
     pub async fn renew(&mut self) -> Result<()> {
-        timeout(self.term / 3, self.write(self.contents.clone(), true)).await.context("renew the hold")?
+        let limit = self.term / 3;
+        match timeout(limit, self.write(self.contents.clone(), true)).await {
+            Ok(written) => written,
+            Err(_) => Err(self.bucket.unanswered(&Head::key(&self.place), limit)),
+        }
     }
 
     /// Renews the lease until it is lost.

@@ -121,8 +121,10 @@ async fn a_holder_that_was_cut_off_cannot_write_over_its_successor_and_keeps_wha
     successor.send_all().await.unwrap();
 
     home.suffer(Fault::None);
-    until(async || cut_off.shared.as_ref().unwrap().taken_over.is_cancelled()).await;
+    let is_taken_over = || cut_off.shared.as_ref().unwrap().taken_over().is_cancelled();
+    until(async || is_taken_over()).await;
     assert!(cut_off.send_all().await.unwrap_err().to_string().contains("as another bh went on with it"));
+    assert!(!is_taken_over(), "the loss would stop the next session too");
     let _store = hold(&home).await;
     assert_eq!(conversation(&home), "elsewhere");
     let aside = fs::read_dir(home.state().open("unsent").unwrap()).unwrap().next().unwrap().unwrap().path();
@@ -240,4 +242,16 @@ async fn a_flush_succeeds_only_once_the_bucket_has_the_session_which_stays_held(
     store.flush_sessions().await.unwrap();
     assert!(team.read(HEAD).await.contains("fix-1"));
     assert!(other.open().await.hold(&place(&other)).await.unwrap_err().is::<InUse>());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_renewal_that_gets_no_answer_is_a_bucket_to_wait_for() {
+    let mut home = Team::default().machine().await;
+    home.term = Duration::from_millis(300);
+    let store = hold(&home).await;
+    home.suffer(Fault::Stalls);
+    until(async || store.flush_sessions().await.is_err_and(|error| error.is::<Unavailable>())).await;
+
+    home.suffer(Fault::None);
+    until(async || store.flush_sessions().await.is_ok()).await;
 }

@@ -36,6 +36,8 @@ pub enum Fault {
     #[default]
     None,
     Down,
+    /// No write gets an answer.
+    Stalls,
     /// Each conditional write is carried out, and then fails.
     LosesAnswers,
     IgnoresConditions,
@@ -182,6 +184,9 @@ impl ObjectStore for Connection {
         mut options: PutOptions,
     ) -> object_store::Result<PutResult> {
         self.fail_if(Fault::Down)?;
+        if *self.fault.lock().unwrap() == Fault::Stalls {
+            std::future::pending::<()>().await;
+        }
         if *self.fault.lock().unwrap() == Fault::IgnoresConditions {
             options.mode = PutMode::Overwrite;
         }
