@@ -284,7 +284,8 @@ async fn remove(store: &Store, prefix: &str, printer: &Printer) -> Result<()> {
 async fn forget(store: &Store, run: &UncollectedRun, printer: &Printer) -> Result<()> {
     store.hold(&run.place()).await?;
     let checkpoint = run.forget(&ChangeSetStore::open(&store.folder)?)?;
-    WorkFate { set: checkpoint.as_ref(), is_whole: false }.put_on_record(run, store, printer).await;
+    let fate = WorkFate { set: checkpoint.as_ref(), loss: Some("the work in its sandbox was given up".into()) };
+    fate.put_on_record(run, store, printer).await;
     store.send_all().await?;
     if printer.is_json() {
         printer.json(&ForgetReport { claim: &run.claim, change_set: checkpoint.as_ref().map(ChangeSet::report) });

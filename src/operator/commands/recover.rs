@@ -160,8 +160,7 @@ impl<'a> Recoverer<'a> {
             return Recovery { set: None, outcome: Err(error) };
         }
         let recovery = self.recover_held(run, None, signals).await;
-        let fate = WorkFate { set: recovery.set.as_ref(), is_whole: recovery.outcome.is_ok() };
-        fate.put_on_record(run, self.store, self.printer).await;
+        recovery.fate().put_on_record(run, self.store, self.printer).await;
         recovery
     }
 
@@ -191,6 +190,11 @@ impl<'a> Recoverer<'a> {
 impl Recovery {
     pub fn was_interrupted(&self) -> bool {
         self.outcome.as_ref().is_err_and(|error| Failure::of(error).exit == Exit::Interrupted)
+    }
+
+    pub fn fate(&self) -> WorkFate<'_> {
+        let loss = self.outcome.as_ref().err().map(|error| Failure::of(error).message);
+        WorkFate { set: self.set.as_ref(), loss }
     }
 
     fn report<'a>(&'a self, run: &'a UncollectedRun) -> RecoveryReport<'a> {

@@ -9,6 +9,7 @@ use super::ownership::{Owner, Ownership};
 use super::resource::Resource;
 use super::{drift, rules};
 use crate::operator::reading::Reading;
+use crate::operator::runs::RunId;
 use crate::operator::settings::Settings;
 use crate::shared::kube::Object;
 use crate::shared::names;
@@ -157,8 +158,10 @@ fn runs_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {
     let live_pods = observed.live_run_pods().filter(|pod| owner.labelled(*pod).is_ours()).count();
     let has_identity =
         observed.object(Resource::RunnerAccount).is_some_and(|account| owner.labelled(account).is_ours());
+    let mut claims = observed.claims.items().iter().filter(|claim| owner.claim(claim).is_ours());
+    let has_sandbox = claims.any(|claim| RunId::of_claim(claim).is_some());
     let name = format!("({})", count(live_pods, "live pod"));
-    (has_identity || live_pods > 0).then(|| Finding::new(Resource::Runs, name, State::Present))
+    (has_identity || has_sandbox || live_pods > 0).then(|| Finding::new(Resource::Runs, name, State::Present))
 }
 
 fn probes_finding(observed: &Observed, owner: &Owner) -> Option<Finding> {

@@ -98,7 +98,9 @@ impl Removal {
     }
 
     pub fn warn_of_losses(&self, printer: &Printer) {
-        if let Some(claims) = self.plan.change(Resource::Claims) {
+        if let Some(claims) = self.plan.change(Resource::Claims)
+            && !claims.reason.is_empty()
+        {
             printer.warn(format!("cleanup destroys {}", claims.reason));
         }
         if let Some(cause) = &self.activity.unanswered {

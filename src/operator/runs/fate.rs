@@ -8,19 +8,20 @@ use crate::operator::changes::ChangeSet;
 use crate::operator::session::{StoreKind, UncollectedRun};
 use crate::operator::store::Store;
 use crate::operator::ui::Printer;
+use crate::shared::ids::ClaimName;
 
 /// What came of recovering a run's work, or of giving it up.
 pub struct WorkFate<'a> {
     pub set: Option<&'a ChangeSet>,
-    /// Otherwise the set is only a checkpoint.
-    pub is_whole: bool,
+    /// Why the set may not be all of the work.
+    pub loss: Option<String>,
 }
 
 impl WorkFate<'_> {
     /// The caller must hold the run's session. The work matters more than its record, so a failure is only a warning.
     pub async fn put_on_record(&self, run: &UncollectedRun, store: &Store, printer: &Printer) {
         if let Err(error) = self.update_record(run, store).await {
-            printer.warn_of(&error.context("the run's record is not up to date"));
+            printer.warn_of(&error.context("the run's record does not say what has become of its work"));
         }
     }
 
@@ -30,18 +31,20 @@ impl WorkFate<'_> {
         let (StoreKind::Runs, Ok(id)) = (place.kind, place.name.as_str().parse()) else { return Ok(()) };
         let records = Records::open(store, &run.install())?;
         let Some(mut record) = records.read(&id).await? else { return Ok(()) };
-        self.write_to(&mut record, UncollectedRun::at(&place)?);
+        self.write_to(&mut record, UncollectedRun::at(&place)?.map(|run| run.claim));
         records.save(&mut record)
     }
 
-    /// `remaining` is the run, if there is still work to recover.
-    pub fn write_to(&self, record: &mut RunRecord, remaining: Option<UncollectedRun>) {
+    /// `remaining` is the claim that still has work to recover.
+    pub fn write_to(&self, record: &mut RunRecord, remaining: Option<ClaimName>) {
         if let Some(set) = self.set {
             record.change_set = Some(set.id.clone());
         }
-        if self.is_whole && record.uncollected_claim.is_some() {
+        if let Some(loss) = &self.loss {
+            record.add_to_reason(loss);
+        } else if record.uncollected_claim.is_some() {
             record.add_to_reason("its work was collected later");
         }
-        record.uncollected_claim = remaining.map(|run| run.claim);
+        record.uncollected_claim = remaining;
     }
 }

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::shared::digest::sha256;
 use crate::shared::ids::SessionId;
+use crate::shared::kube::{Object, SandboxClaim};
+use crate::shared::names;
 use crate::shared::random::random_hex;
 
 const TIME_FORMAT: &str = "%Y%m%d-%H%M%S";
@@ -46,6 +48,11 @@ impl RunId {
     /// The session of a run that nobody attends.
     pub fn session(&self) -> SessionId {
         self.to_string().try_into().expect("an id has only digits, letters and dashes")
+    }
+
+    /// The detached run that has made a claim, if one has.
+    pub fn of_claim(claim: &SandboxClaim) -> Option<Self> {
+        claim.label(names::SESSION_LABEL)?.parse().ok()
     }
 
     /// The name of the run's record. A bucket lists in one order only, so these names put the newest run first.

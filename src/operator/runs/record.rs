@@ -10,7 +10,6 @@ use super::id::RunId;
 use crate::operator::changes::ChangeSetId;
 use crate::operator::settings::ScheduleName;
 use crate::operator::turn::{Ending, TurnReport};
-
 use crate::shared::agents::AgentName;
 use crate::shared::ids::{ClaimName, HistoryName, SessionId};
 use crate::shared::link::agent::Tokens;

@@ -134,14 +134,14 @@ async fn a_recorder_goes_on_from_what_another_machine_has_written_since() {
 #[test]
 fn a_record_stops_pointing_to_a_claim_once_its_work_is_collected_or_given_up() {
     let set = Team::default().newcomer().collect("new", None);
-    for (is_whole, last_line) in [(true, "its work was collected later"), (false, "no brain answers")] {
+    for loss in [None, Some("it was given up")] {
         let mut record = RunRecord { uncollected_claim: Some("claim".parse().unwrap()), ..record(0) };
         record.add_to_reason("no brain answers");
         record.end(Ending::Crashed, Some("its pod has died"));
-        WorkFate { set: Some(&set), is_whole }.write_to(&mut record, None);
+        WorkFate { set: Some(&set), loss: loss.map(Into::into) }.write_to(&mut record, None);
         assert_eq!((record.uncollected_claim, record.change_set), (None, Some(set.id.clone())));
-        let reason = record.reason.unwrap();
-        assert!(reason.starts_with("its pod has died\nno brain answers") && reason.ends_with(last_line), "{reason}");
+        let last_line = loss.unwrap_or("its work was collected later");
+        assert_eq!(record.reason.unwrap(), format!("its pod has died\nno brain answers\n{last_line}"));
     }
 }
 

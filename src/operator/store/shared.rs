@@ -63,7 +63,6 @@ impl SharedStore {
             audit: LogMirror::new(&bucket, folder, AUDIT, printer)?,
             change_sets: ChangeSetMirror { bucket: bucket.clone(), sets, printer: printer.clone() },
             sessions: SessionMirror { bucket, folder: folder.clone(), term, printer: printer.clone() },
-
             printer: printer.clone(),
             background: Mutex::default(),
         })

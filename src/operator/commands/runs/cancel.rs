@@ -25,7 +25,7 @@ pub async fn run(registry: &Registry<'_>, id: &RunId) -> Result<()> {
             bail!(Failure::usage(format!("run {id} is attended")).hint("press Ctrl-C where it runs"));
         };
         record = cancel(registry, &job, record).await?;
-    } else if has_left_a_sandbox(registry, &record).await? {
+    } else if record.uncollected_claim.is_some() || has_left_a_sandbox(registry, &record).await? {
         record = settle_and_send(registry, record, Ending::Cancelled, "it was cancelled").await?;
     }
     match record.outcome {

@@ -9,15 +9,14 @@ use tokio::time::{Instant, sleep};
 
 use super::delivery::RunDelivery;
 use super::registry::Registry;
-
 use crate::operator::commands::recover::{Recoverer, Recovery};
-use crate::operator::runs::{Recorder, RunRecord, StoredHistory, WorkFate};
+use crate::operator::runs::{Recorder, RunRecord, StoredHistory};
 use crate::operator::session::{
     AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, SessionPlace, SessionStore, UncollectedRun, sync_audit_log,
 };
 use crate::operator::store::{InUse, Unavailable};
 use crate::operator::target::connection::BrainConnection;
-use crate::operator::ui::Failure;
+use crate::shared::ids::ClaimName;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::signals::{Interrupted, Signals};
 
@@ -30,7 +29,6 @@ const HOLD_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// If that set may not be all of the work, the record's reason says why. The session stays held until `send_all`.
 pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<()> {
     let id = recorder.record().id;
-
     let place = registry.session_place(&id)?;
     let found = hold(registry, &place).await.and_then(|()| UncollectedRun::at(&place));
     recorder.catch_up().await?;
@@ -39,40 +37,37 @@ pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<(
         // The store has a run as uncollected from before its first call until its set is there.
         Ok(None) => {
             SandboxControl::of(registry.target)?.release(&id.session()).await?;
+            recorder.try_update(|record| record.uncollected_claim = None)?;
             return place.store().lock(&place.name)?.remove();
         }
         // Another attempt, or another machine, may get past these.
         Err(error) if error.is::<InUse>() || error.is::<Unavailable>() || error.is::<io::Error>() => return Err(error),
         Err(damaged) => {
             let error = damaged.context("its work cannot be collected, so its sandbox was not released");
-            return note_recovery(registry, recorder, Recovery { set: None, outcome: Err(error) }, None).await;
+            let recovery = Recovery { set: None, outcome: Err(error) };
+            return note_recovery(registry, recorder, recovery, recorder.record().uncollected_claim).await;
         }
     };
     let recovery = recover(registry, recorder, &uncollected).await?;
-    note_recovery(registry, recorder, recovery, UncollectedRun::at(&place)?).await
+    let remaining = UncollectedRun::at(&place)?.map(|run| run.claim);
+    note_recovery(registry, recorder, recovery, remaining).await
 }
 
 /// If the recovery has failed without a set, the newest checkpoint stands in for the work.
 async fn note_recovery(
     registry: &Registry<'_>,
     recorder: &Recorder,
-    recovery: Recovery,
-    remaining: Option<UncollectedRun>,
+    mut recovery: Recovery,
+    remaining: Option<ClaimName>,
 ) -> Result<()> {
-    let Recovery { mut set, outcome } = recovery;
-    if let Err(error) = &outcome {
+    if let Err(error) = &recovery.outcome {
         registry.printer.warn_of(error);
-        if set.is_none() {
+        if recovery.set.is_none() {
             let session = &recorder.record().id.session();
-            set = Checkpoints { sets: &registry.store.change_sets().await?, session }.keep()?;
+            recovery.set = Checkpoints { sets: &registry.store.change_sets().await?, session }.keep()?;
         }
     }
-    recorder.try_update(|record| {
-        if let Err(error) = &outcome {
-            record.add_to_reason(&Failure::of(error).message);
-        }
-        WorkFate { set: set.as_ref(), is_whole: outcome.is_ok() }.write_to(record, remaining);
-    })
+    recorder.try_update(|record| recovery.fate().write_to(record, remaining))
 }
 
 /// Only the holder of a run's session settles it, so two commands that find it dead take turns.

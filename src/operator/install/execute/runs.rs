@@ -61,12 +61,12 @@ async fn require_no_sandbox_of_a_run(context: &RunContext<'_>) -> Result<()> {
     let api = context.target.kube()?.namespaced::<SandboxClaim>(namespace);
     let claims = api.list(Select::Labels(names::SESSION_LABEL)).await?;
     let live = claims.iter().filter(|claim| context.owner.claim(claim).is_ours() && !claim.is_terminating());
-    let sessions = live.filter_map(|claim| claim.label(names::SESSION_LABEL));
-    let runs: BTreeSet<&str> = sessions.filter(|session| session.parse::<RunId>().is_ok()).collect();
+    let runs: BTreeSet<RunId> = live.filter_map(RunId::of_claim).collect();
     if runs.is_empty() {
         return Ok(());
     }
-    let message = format!("these runs were cut off, and their sandboxes may hold work: {}", join(runs));
+    let message =
+        format!("these runs were cut off, and their sandboxes may hold work: {}", itertools::join(runs, ", "));
     let give_up = format!("kubectl -n {namespace} delete sandboxclaims -l {}", names::session_selector("ID"));
     let hint = format!("`bh runs cancel ID` saves a run's work, and `{give_up}` gives it up; then run this again");
     bail!(Failure::failed(message).hint(hint))

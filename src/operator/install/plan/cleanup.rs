@@ -10,6 +10,7 @@ use crate::operator::install::observe::Observed;
 use crate::operator::install::ownership::Owner;
 use crate::operator::install::resource::{ObjectId, Resource};
 use crate::operator::reading::Reading;
+use crate::operator::runs::RunId;
 use crate::operator::settings::Settings;
 use crate::shared::kube::{Object, SandboxClaim};
 use crate::shared::names;
@@ -191,7 +192,7 @@ impl Planner<'_> {
     /// Names the sandboxes, since only their sessions know whether their work has been collected.
     fn what_is_lost(&self, resource: Resource) -> String {
         if resource == Resource::Runs {
-            return "each is cancelled, and first stores its work".into();
+            return "each is cancelled and first stores its work, or cleanup stops here".into();
         }
         if resource != Resource::Claims {
             return String::new();
@@ -201,7 +202,9 @@ impl Planner<'_> {
             None => claim.name().to_owned(),
         };
         let ours = self.observed.claims.items().iter().filter(|claim| self.owner.claim(claim).is_ours());
-        format!("any uncollected work in {}", join(ours.map(describe)))
+        // No step deletes a claim while a run has one.
+        let at_risk = join(ours.filter(|claim| RunId::of_claim(claim).is_none()).map(describe));
+        if at_risk.is_empty() { at_risk } else { format!("any uncollected work in {at_risk}") }
     }
 
     /// An install from before the record loses its role's name with its association. If `cleanup` were then cut off,

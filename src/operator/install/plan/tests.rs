@@ -207,6 +207,20 @@ fn what_appears_after_a_confirmation_is_reported_as_left_unless_it_is_a_claim() 
 }
 
 #[test]
+fn the_sandbox_of_a_run_is_looked_for_before_any_claim_goes_though_runs_and_brain_are_off() {
+    let settings = fixtures::settings("");
+    let mut observed = fixtures::healthy(&fixtures::desired(&settings));
+    let mut labels = names::install_labels("ns");
+    labels.insert(names::SESSION_LABEL.into(), "20300131-120000-19b25856".into());
+    observed.claims = Reading::Present(vec![claim(labels)]);
+    observed.objects.insert(Resource::Brain, Reading::Absent);
+    let plan = cleanup_all(&settings, &observed);
+    let deletion = plan.change(Resource::Claims).unwrap();
+    assert!(deletion.after.contains(&StepId::Change(Resource::Runs)));
+    assert_eq!(deletion.reason, "");
+}
+
+#[test]
 fn what_was_never_read_permits_no_step() {
     let settings = fixtures::settings("");
     let desired = fixtures::desired(&settings);

@@ -114,7 +114,7 @@ impl SessionFiles<'_> {
         }
         match stored {
             Some(id) => {
-                self.download(id, MAX_CONVERSATION_BYTES).await?.persist(&path)?;
+                self.download(id, MAX_CONVERSATION_BYTES).await?.persist(&path).map_err(io::Error::from)?;
             }
             None => remove_if_present(&path)?,
         }
@@ -133,7 +133,7 @@ impl SessionFiles<'_> {
             let archive = self.download(&stored.archive, MAX_ARCHIVE_BYTES).await?;
             let index = fs::read(self.download(&stored.index, MAX_DOCUMENT_BYTES).await?)?;
             block_in_place(|| check_baseline(&archive, &index)).context("its baseline is damaged")?;
-            archive.persist(self.place.file(file_names::BASELINE_ARCHIVE))?;
+            archive.persist(self.place.file(file_names::BASELINE_ARCHIVE)).map_err(io::Error::from)?;
             folders::write_whole(&index_path, &index)?;
         }
         mirrored.contents.baseline = stored.cloned();
