@@ -14,7 +14,7 @@ use crate::operator::changes::{
     write_diff, write_patch,
 };
 use crate::operator::folders::StateFolder;
-use crate::operator::runs::WorkFate;
+use crate::operator::runs::{PendingRecord, WorkFate};
 use crate::operator::session::UncollectedRun;
 use crate::operator::store::Store;
 use crate::operator::ui::{Failure, Printer, table};
@@ -283,9 +283,12 @@ async fn remove(store: &Store, prefix: &str, printer: &Printer) -> Result<()> {
 
 async fn forget(store: &Store, run: &UncollectedRun, printer: &Printer) -> Result<()> {
     store.hold(&run.place()).await?;
+    let record = PendingRecord::read(run, store, printer).await?;
     let checkpoint = run.forget(&ChangeSetStore::open(&store.folder)?)?;
-    let fate = WorkFate { set: checkpoint.as_ref(), loss: Some("the work in its sandbox was given up".into()) };
-    fate.put_on_record(run, store, printer).await;
+    if let Some(record) = record {
+        let fate = WorkFate { set: checkpoint.as_ref(), loss: Some("the work in its sandbox was given up") };
+        record.update(&fate, printer);
+    }
     store.send_all().await?;
     if printer.is_json() {
         printer.json(&ForgetReport { claim: &run.claim, change_set: checkpoint.as_ref().map(ChangeSet::report) });

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use crate::operator::changes::{ChangeSet, ChangeSetReport, Review, review_changes};
-use crate::operator::runs::WorkFate;
+use crate::operator::runs::{PendingRecord, WorkFate};
 use crate::operator::session::{Delivery, InstallFolder, SessionServices, SessionView, UncollectedRun};
 use crate::operator::settings::StoreSettings;
 use crate::operator::store::Store;
@@ -30,6 +30,8 @@ pub(super) struct Recoverer<'a> {
 /// What came of one run. There can be a set although recovery failed, which is then the run's last checkpoint.
 pub(super) struct Recovery {
     pub set: Option<ChangeSet>,
+    /// Why the set may not be all of the work. A sandbox that cannot be released fails the outcome, but loses nothing.
+    loss: Option<String>,
     pub outcome: Result<()>,
 }
 
@@ -156,11 +158,18 @@ impl<'a> Recoverer<'a> {
 
     /// Recovers one run, announces its change set, and tells a detached run's record.
     pub async fn recover(&self, run: &UncollectedRun, signals: &mut Signals) -> Recovery {
-        if let Err(error) = signals.interrupt(self.store.hold(&run.place())).await {
-            return Recovery { set: None, outcome: Err(error) };
-        }
+        let holding = async {
+            self.store.hold(&run.place()).await?;
+            PendingRecord::read(run, self.store, self.printer).await
+        };
+        let record = match signals.interrupt(holding).await {
+            Ok(record) => record,
+            Err(error) => return Recovery::failed(error),
+        };
         let recovery = self.recover_held(run, None, signals).await;
-        recovery.fate().put_on_record(run, self.store, self.printer).await;
+        if let Some(record) = record {
+            record.update(&recovery.fate(), self.printer);
+        }
         recovery
     }
 
@@ -181,24 +190,37 @@ impl<'a> Recoverer<'a> {
                 review_changes(collected, Review::Announce, printer).await?;
             }
             let set = end.changes.and_then(|collected| collected.set);
-            Ok(Recovery { set, outcome: printer.first_failure([end.collected, end.closed]) })
+            let loss = end.collected.as_ref().err().map(describe_loss);
+            Ok(Recovery { set, loss, outcome: printer.first_failure([end.collected, end.closed]) })
         };
-        recovering.await.unwrap_or_else(|error| Recovery { set: None, outcome: Err(error) })
+        recovering.await.unwrap_or_else(Recovery::failed)
     }
 }
 
 impl Recovery {
+    pub fn failed(error: anyhow::Error) -> Self {
+        Self { set: None, loss: Some(describe_loss(&error)), outcome: Err(error) }
+    }
+
     pub fn was_interrupted(&self) -> bool {
         self.outcome.as_ref().is_err_and(|error| Failure::of(error).exit == Exit::Interrupted)
     }
 
     pub fn fate(&self) -> WorkFate<'_> {
-        let loss = self.outcome.as_ref().err().map(|error| Failure::of(error).message);
-        WorkFate { set: self.set.as_ref(), loss }
+        WorkFate { set: self.set.as_ref(), loss: self.loss.as_deref() }
     }
 
     fn report<'a>(&'a self, run: &'a UncollectedRun) -> RecoveryReport<'a> {
         let change_set = self.set.as_ref().map(ChangeSet::report);
         RecoveryReport { claim: &run.claim, recovered: self.outcome.is_ok(), change_set }
     }
+}
+
+/// In a run's record, a bare "interrupted" would seem to be about the run.
+fn describe_loss(error: &anyhow::Error) -> String {
+    let failure = Failure::of(error);
+    if failure.exit == Exit::Interrupted {
+        return "an attempt to collect its work was interrupted".to_owned();
+    }
+    failure.message
 }

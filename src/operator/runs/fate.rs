@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::record::RunRecord;
 use super::records::Records;
-use crate::operator::changes::ChangeSet;
-use crate::operator::session::{StoreKind, UncollectedRun};
-use crate::operator::store::Store;
+use crate::operator::changes::{ChangeSet, ChangeSetStore};
+use crate::operator::session::{SessionPlace, StoreKind, UncollectedRun};
+use crate::operator::store::{Store, unless_damaged};
 use crate::operator::ui::Printer;
 use crate::shared::ids::ClaimName;
 
@@ -14,37 +14,58 @@ use crate::shared::ids::ClaimName;
 pub struct WorkFate<'a> {
     pub set: Option<&'a ChangeSet>,
     /// Why the set may not be all of the work.
-    pub loss: Option<String>,
+    pub loss: Option<&'a str>,
+}
+
+/// The record of a detached run whose work is about to be recovered or given up.
+///
+/// It is read beforehand, so that a store which fails meanwhile gets it later, together with the change set.
+pub struct PendingRecord {
+    record: RunRecord,
+    records: Records,
+    sets: ChangeSetStore,
+    session: SessionPlace,
 }
 
 impl WorkFate<'_> {
-    /// The caller must hold the run's session. The work matters more than its record, so a failure is only a warning.
-    pub async fn put_on_record(&self, run: &UncollectedRun, store: &Store, printer: &Printer) {
-        if let Err(error) = self.update_record(run, store).await {
+    /// `remaining` is the claim that still has work to recover.
+    pub fn write_to(&self, record: &mut RunRecord, remaining: Option<ClaimName>, sets: &ChangeSetStore) {
+        if let Some(set) = self.set {
+            record.change_set = Some(set.id.clone());
+        }
+        if let Some(loss) = self.loss {
+            record.add_to_reason(loss);
+        } else if record.uncollected_claim.is_some() {
+            record.add_to_reason("its work was collected later");
+            // A collection that finds no changes removes the checkpoint which has stood in for them.
+            record.change_set.take_if(|id| !sets.has(id));
+        }
+        record.uncollected_claim = remaining;
+    }
+}
+
+impl PendingRecord {
+    /// The caller must hold the run's session. A record that is damaged keeps nobody from the work.
+    pub async fn read(run: &UncollectedRun, store: &Store, printer: &Printer) -> Result<Option<Self>> {
+        let session = run.place();
+        // Only a detached run's session has the run's id for a name.
+        let (StoreKind::Runs, Ok(id)) = (session.kind, session.name.as_str().parse()) else { return Ok(None) };
+        let records = Records::open(store, &run.install())?;
+        let stored = unless_damaged(records.read(&id).await, |error| printer.warn_of(&error))?;
+        let Some(record) = stored.flatten() else { return Ok(None) };
+        Ok(Some(Self { record, records, sets: ChangeSetStore::open(&store.folder)?, session }))
+    }
+
+    /// The work matters more than its record, so a failure is only a warning.
+    pub fn update(self, fate: &WorkFate<'_>, printer: &Printer) {
+        if let Err(error) = self.try_update(fate) {
             printer.warn_of(&error.context("the run's record does not say what has become of its work"));
         }
     }
 
-    async fn update_record(&self, run: &UncollectedRun, store: &Store) -> Result<()> {
-        let place = run.place();
-        // Only a detached run's session has the run's id for a name.
-        let (StoreKind::Runs, Ok(id)) = (place.kind, place.name.as_str().parse()) else { return Ok(()) };
-        let records = Records::open(store, &run.install())?;
-        let Some(mut record) = records.read(&id).await? else { return Ok(()) };
-        self.write_to(&mut record, UncollectedRun::at(&place)?.map(|run| run.claim));
-        records.save(&mut record)
-    }
-
-    /// `remaining` is the claim that still has work to recover.
-    pub fn write_to(&self, record: &mut RunRecord, remaining: Option<ClaimName>) {
-        if let Some(set) = self.set {
-            record.change_set = Some(set.id.clone());
-        }
-        if let Some(loss) = &self.loss {
-            record.add_to_reason(loss);
-        } else if record.uncollected_claim.is_some() {
-            record.add_to_reason("its work was collected later");
-        }
-        record.uncollected_claim = remaining;
+    fn try_update(mut self, fate: &WorkFate<'_>) -> Result<()> {
+        let remaining = UncollectedRun::at(&self.session)?.map(|run| run.claim);
+        fate.write_to(&mut self.record, remaining, &self.sets);
+        self.records.save(&mut self.record)
     }
 }

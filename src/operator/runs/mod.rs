@@ -19,7 +19,7 @@ pub mod repository;
 mod tests;
 mod totals;
 
-pub use fate::WorkFate;
+pub use fate::{PendingRecord, WorkFate};
 pub use history::StoredHistory;
 pub use id::RunId;
 pub use job::{Jobs, MAX_QUEUE_TIME, RunJob, give_input, give_order, job_deadline_seconds};

@@ -133,15 +133,30 @@ async fn a_recorder_goes_on_from_what_another_machine_has_written_since() {
 
 #[test]
 fn a_record_stops_pointing_to_a_claim_once_its_work_is_collected_or_given_up() {
-    let set = Team::default().newcomer().collect("new", None);
+    let machine = Team::default().newcomer();
+    let set = machine.collect("new", None);
     for loss in [None, Some("it was given up")] {
         let mut record = RunRecord { uncollected_claim: Some("claim".parse().unwrap()), ..record(0) };
         record.add_to_reason("no brain answers");
         record.end(Ending::Crashed, Some("its pod has died"));
-        WorkFate { set: Some(&set), loss: loss.map(Into::into) }.write_to(&mut record, None);
+        WorkFate { set: Some(&set), loss }.write_to(&mut record, None, &machine.sets());
         assert_eq!((record.uncollected_claim, record.change_set), (None, Some(set.id.clone())));
         let last_line = loss.unwrap_or("its work was collected later");
         assert_eq!(record.reason.unwrap(), format!("its pod has died\nno brain answers\n{last_line}"));
+    }
+}
+
+#[test]
+fn a_collection_that_finds_no_changes_takes_a_set_off_the_record_only_if_that_set_has_gone() {
+    let machine = Team::default().newcomer();
+    let sets = machine.sets();
+    let [lasting, outdated] = ["lasting", "outdated"].map(|content| machine.collect(content, None).id);
+    sets.remove(&outdated).unwrap();
+    for (before, after) in [(lasting.clone(), Some(lasting)), (outdated, None)] {
+        let uncollected_claim = Some("claim".parse().unwrap());
+        let mut record = RunRecord { uncollected_claim, change_set: Some(before), ..record(0) };
+        WorkFate { set: None, loss: None }.write_to(&mut record, None, &sets);
+        assert_eq!(record.change_set, after);
     }
 }
 

@@ -74,7 +74,7 @@ impl SharedStore {
         self.background().sender.get_or_insert_with(start);
     }
 
-    /// This is cancelled once a session that is held before the next `send_all` has been lost to another process.
+    /// This is cancelled once another process has taken the session that was held last, or one that is made up next.
     pub fn taken_over(&self) -> CancellationToken {
         self.background().taken_over.clone()
     }
@@ -82,6 +82,8 @@ impl SharedStore {
     /// Holds a session until `send_all`, and fetches all that is needed to go on with it.
     pub async fn hold(&self, place: &SessionPlace) -> Result<()> {
         let hold = self.sessions.take(place).await?;
+        // The loss of an earlier session must not stop the work on this one.
+        self.background().taken_over = CancellationToken::new();
         self.keep(async { Ok(hold) });
         let Some(state) = place.state()? else { return Ok(()) };
         self.audit.fetch(&state.id).await?;

@@ -118,6 +118,23 @@ def test_the_record_says_how_to_recover_work_that_no_brain_was_there_to_collect(
     assert record["reason"].endswith("its work was collected later")
 
 
+@pytest.mark.slow
+def test_a_checkpoint_that_stands_in_for_the_work_is_kept_once_the_sandbox_has_gone(home, relay, project):
+    id = home.bh("drive", "--detach", *project, script(EDIT, WAIT), WORKSPACE_CHECKPOINT="2s").out.strip()
+    [checkpoint] = eventually("a checkpoint in the store", lambda: checkpoints(home))
+    kill_for_good(home, id)
+    remove_brain(home)
+    before = ended(home, id)
+
+    home.kubectl("delete", "sandboxclaims", "--all")
+    home.bh("setup", STORE_ENDPOINT=relay.url)
+    home.bh("changes", "recover", before["uncollected_claim"], code=1)
+    record = ended(home, id)
+    assert before["change_set"] == record["change_set"] == checkpoint["id"]
+    assert "has the work as it was" in record["reason"] and record["uncollected_claim"] is None
+    assert "+new" in patch(home, record) and checkpoints(home) == []
+
+
 def test_a_turn_does_not_begin_until_another_pod_could_collect_its_work(home, relay, project):
     home.bh("drive", "--session", "bystander", script({"say": "Hello."}))
     turn = Turn(home, EDIT)

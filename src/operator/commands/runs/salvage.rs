@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::delivery::RunDelivery;
 use super::registry::Registry;
+use crate::operator::changes::ChangeSetStore;
 use crate::operator::commands::recover::{Recoverer, Recovery};
 use crate::operator::runs::{Recorder, RunRecord, StoredHistory};
 use crate::operator::session::{
@@ -44,7 +45,7 @@ pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<(
         Err(error) if error.is::<InUse>() || error.is::<Unavailable>() || error.is::<io::Error>() => return Err(error),
         Err(damaged) => {
             let error = damaged.context("its work cannot be collected, so its sandbox was not released");
-            let recovery = Recovery { set: None, outcome: Err(error) };
+            let recovery = Recovery::failed(error);
             return note_recovery(registry, recorder, recovery, recorder.record().uncollected_claim).await;
         }
     };
@@ -54,20 +55,23 @@ pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<(
 }
 
 /// If the recovery has failed without a set, the newest checkpoint stands in for the work.
+///
+/// It stays a checkpoint, so that a later recovery finds it, and replaces or keeps it.
 async fn note_recovery(
     registry: &Registry<'_>,
     recorder: &Recorder,
     mut recovery: Recovery,
     remaining: Option<ClaimName>,
 ) -> Result<()> {
+    let sets = ChangeSetStore::open(&registry.store.folder)?;
     if let Err(error) = &recovery.outcome {
         registry.printer.warn_of(error);
         if recovery.set.is_none() {
             let session = &recorder.record().id.session();
-            recovery.set = Checkpoints { sets: &registry.store.change_sets().await?, session }.keep()?;
+            recovery.set = Checkpoints { sets: &registry.store.change_sets().await?, session }.newest()?;
         }
     }
-    recorder.try_update(|record| recovery.fate().write_to(record, remaining))
+    recorder.try_update(|record| recovery.fate().write_to(record, remaining, &sets))
 }
 
 /// Only the holder of a run's session settles it, so two commands that find it dead take turns.

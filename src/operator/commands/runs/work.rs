@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, ensure};
 use futures::FutureExt;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
@@ -149,11 +149,13 @@ impl Work {
         {
             printer.warn_of(&error.context("the folders stay in the store until `bh runs prune`"));
         }
-        recorder.update(|record| conclusion.write_to(record));
-        if let Some(uncollected) = UncollectedRun::at(&registry.session_place(&job.id)?)? {
-            recorder.update(|record| record.uncollected_claim = Some(uncollected.claim));
-            bail!("the work is not collected; the next pod tries again");
-        }
+        let uncollected = UncollectedRun::at(&registry.session_place(&job.id)?)?;
+        // One write has both, so that nobody sees the run's end without the claim that has its work.
+        recorder.update(|record| {
+            conclusion.write_to(record);
+            record.uncollected_claim = uncollected.as_ref().map(|run| run.claim.clone());
+        });
+        ensure!(uncollected.is_none(), "the work is not collected; the next pod tries again");
         Ok(())
     }
 }

@@ -107,24 +107,44 @@ async fn the_hold_of_a_killed_run_lapses_and_its_own_machine_need_not_wait() {
     assert_eq!(conversation(&other), "never sent");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_holder_that_was_cut_off_cannot_write_over_its_successor_and_keeps_what_it_had() {
-    let team = Team::default();
-    let [home, mut other] = [team.machine().await, team.machine().await];
-    stored_by(&home).await;
-    let cut_off = hold(&home).await;
+fn is_taken_over(store: &Store) -> bool {
+    store.shared.as_ref().unwrap().taken_over().is_cancelled()
+}
+
+/// Returns the store of `home`, once it has noticed that another machine has gone on with its session.
+async fn lose_session(home: &Machine, team: &Team) -> Store {
+    let mut other = team.machine().await;
+    stored_by(home).await;
+    let cut_off = hold(home).await;
     home.suffer(Fault::Down);
-    say(&home, "at home");
+    say(home, "at home");
     other.term = Duration::ZERO;
     let successor = hold(&other).await;
     say(&other, "elsewhere");
     successor.send_all().await.unwrap();
 
     home.suffer(Fault::None);
-    let is_taken_over = || cut_off.shared.as_ref().unwrap().taken_over().is_cancelled();
-    until(async || is_taken_over()).await;
+    until(async || is_taken_over(&cut_off)).await;
+    cut_off
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_loss_of_one_session_does_not_stop_the_work_on_the_next() {
+    let team = Team::default();
+    let home = team.machine().await;
+    let store = lose_session(&home, &team).await;
+    let next = SessionPlace::at(&home.state(), "sessions/install/next").unwrap().unwrap();
+    store.hold(&next).await.unwrap();
+    assert!(!is_taken_over(&store));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_that_was_cut_off_cannot_write_over_its_successor_and_keeps_what_it_had() {
+    let team = Team::default();
+    let home = team.machine().await;
+    let cut_off = lose_session(&home, &team).await;
     assert!(cut_off.send_all().await.unwrap_err().to_string().contains("as another bh went on with it"));
-    assert!(!is_taken_over(), "the loss would stop the next session too");
+    assert!(!is_taken_over(&cut_off), "the loss would stop the next session too");
     let _store = hold(&home).await;
     assert_eq!(conversation(&home), "elsewhere");
     let aside = fs::read_dir(home.state().open("unsent").unwrap()).unwrap().next().unwrap().unwrap().path();
