@@ -106,8 +106,8 @@ impl ChangeSetStore {
     ) -> Result<ChangeSet> {
         let manifest_text = serde_json::to_vec(manifest)?;
         let id = ChangeSetId::of_manifest(&manifest_text);
-        // A lasting set never becomes a checkpoint, since the next checkpoint would remove it.
-        if self.has(&id) && self.metadata(&id).unwrap_or_default().checkpoint_of.is_none() {
+        // A set that is lasting, or another session's too, must not be removed by this session's next checkpoint.
+        if self.has(&id) && self.metadata(&id).unwrap_or_default().checkpoint_of != metadata.checkpoint_of {
             metadata.checkpoint_of = None;
         }
         if let Some(mut earlier) = self.load_intact(&id) {

@@ -37,8 +37,7 @@ impl WorkFate<'_> {
             record.add_to_reason(loss);
         } else if record.uncollected_claim.is_some() {
             record.add_to_reason("its work was collected later");
-            // A collection that finds no changes removes the checkpoint which has stood in for them.
-            record.change_set.take_if(|id| !sets.has(id));
+            record.forget_claim(sets);
         }
         record.uncollected_claim = remaining;
     }
@@ -65,6 +64,10 @@ impl PendingRecord {
 
     fn try_update(mut self, fate: &WorkFate<'_>) -> Result<()> {
         let remaining = UncollectedRun::at(&self.session)?.map(|run| run.claim);
+        // An attempt that has changed nothing may have lost the store too, and must not overwrite a later one's news.
+        if fate.set.is_none() && remaining.is_some() {
+            return Ok(());
+        }
         fate.write_to(&mut self.record, remaining, &self.sets);
         self.records.save(&mut self.record)
     }

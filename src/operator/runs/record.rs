@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::id::RunId;
-use crate::operator::changes::ChangeSetId;
+use crate::operator::changes::{ChangeSetId, ChangeSetStore};
 use crate::operator::settings::ScheduleName;
 use crate::operator::turn::{Ending, TurnReport};
 use crate::shared::agents::AgentName;
@@ -156,6 +156,13 @@ impl RunRecord {
             Some(reason) if reason.contains(&line) => {}
             Some(reason) => *reason = format!("{reason}\n{line}"),
             None => self.reason = Some(line),
+        }
+    }
+
+    /// A collection that finds no changes removes the checkpoint which has stood in for the claim's work.
+    pub fn forget_claim(&mut self, sets: &ChangeSetStore) {
+        if self.uncollected_claim.take().is_some() {
+            self.change_set.take_if(|id| !sets.has(id));
         }
     }
 }

@@ -231,8 +231,8 @@ fn digest(metadata: &ChangeSetMetadata) -> String {
 /// Only the machine that made a set has the set's own folder, so only it can say what was applied there.
 fn merge(ours: ChangeSetMetadata, theirs: ChangeSetMetadata) -> ChangeSetMetadata {
     let mut applied_elsewhere = ours.applied_elsewhere.max(theirs.applied_elsewhere);
-    // A lasting set never becomes a checkpoint again.
-    let checkpoint_of = if theirs.checkpoint_of.is_some() { ours.checkpoint_of.clone() } else { None };
+    // A lasting set never becomes a checkpoint again, and a checkpoint of two sessions is neither's to remove.
+    let checkpoint_of = if theirs.checkpoint_of == ours.checkpoint_of { ours.checkpoint_of.clone() } else { None };
     if !ours.imported {
         return ChangeSetMetadata { applied_elsewhere, checkpoint_of, ..ours };
     }

@@ -74,7 +74,7 @@ impl SharedStore {
         self.background().sender.get_or_insert_with(start);
     }
 
-    /// This is cancelled once another process has taken the session that was held last, or one that is made up next.
+    /// This is cancelled once another process has taken the session of the last `hold`, or of a `hold_new` since.
     pub fn taken_over(&self) -> CancellationToken {
         self.background().taken_over.clone()
     }

@@ -9,7 +9,6 @@ use tokio::time::{Instant, sleep};
 
 use super::delivery::RunDelivery;
 use super::registry::Registry;
-use crate::operator::changes::ChangeSetStore;
 use crate::operator::commands::recover::{Recoverer, Recovery};
 use crate::operator::runs::{Recorder, RunRecord, StoredHistory};
 use crate::operator::session::{
@@ -38,7 +37,8 @@ pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<(
         // The store has a run as uncollected from before its first call until its set is there.
         Ok(None) => {
             SandboxControl::of(registry.target)?.release(&id.session()).await?;
-            recorder.try_update(|record| record.uncollected_claim = None)?;
+            let sets = registry.store.change_sets().await?;
+            recorder.try_update(|record| record.forget_claim(&sets))?;
             return place.store().lock(&place.name)?.remove();
         }
         // Another attempt, or another machine, may get past these.
@@ -63,12 +63,12 @@ async fn note_recovery(
     mut recovery: Recovery,
     remaining: Option<ClaimName>,
 ) -> Result<()> {
-    let sets = ChangeSetStore::open(&registry.store.folder)?;
+    let sets = registry.store.change_sets().await?;
     if let Err(error) = &recovery.outcome {
         registry.printer.warn_of(error);
         if recovery.set.is_none() {
             let session = &recorder.record().id.session();
-            recovery.set = Checkpoints { sets: &registry.store.change_sets().await?, session }.newest()?;
+            recovery.set = Checkpoints { sets: &sets, session }.newest()?;
         }
     }
     recorder.try_update(|record| recovery.fate().write_to(record, remaining, &sets))

@@ -149,13 +149,15 @@ impl Work {
         {
             printer.warn_of(&error.context("the folders stay in the store until `bh runs prune`"));
         }
-        let uncollected = UncollectedRun::at(&registry.session_place(&job.id)?)?;
+        let uncollected = UncollectedRun::at(&registry.session_place(&job.id)?);
         // One write has both, so that nobody sees the run's end without the claim that has its work.
         recorder.update(|record| {
             conclusion.write_to(record);
-            record.uncollected_claim = uncollected.as_ref().map(|run| run.claim.clone());
+            if let Ok(Some(run)) = &uncollected {
+                record.uncollected_claim = Some(run.claim.clone());
+            }
         });
-        ensure!(uncollected.is_none(), "the work is not collected; the next pod tries again");
+        ensure!(uncollected?.is_none(), "the work is not collected; the next pod tries again");
         Ok(())
     }
 }

@@ -164,6 +164,23 @@ async fn a_checkpoint_that_was_made_to_last_elsewhere_outlives_its_successor() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_checkpoint_that_two_sessions_have_made_lasts() {
+    let team = Team::default();
+    let machine = team.machine().await;
+    let [first, second] = ["s-1", "s-2"].map(|id| id.parse().unwrap());
+    machine.collect("on one machine", Some(&first));
+    assert!(!machine.collect("on one machine", Some(&second)).is_checkpoint());
+
+    let id = machine.collect("on two machines", Some(&first)).id;
+    send(&machine).await;
+    team.tamper(&key(&id, "about.json"), "s-1", "s-2").await;
+    machine.collect("on two machines", Some(&first));
+    send(&machine).await;
+    let sets = listed(&team.machine().await).await;
+    assert_eq!(sets.iter().map(ChangeSet::is_checkpoint).collect::<Vec<_>>(), [false, false]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_lasting_set_that_is_only_listed_here_does_not_become_a_checkpoint() {
     let team = Team::default();
     let machine = team.machine().await;
