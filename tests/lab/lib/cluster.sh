@@ -47,17 +47,30 @@ start_kubernetes() {
   start_apiserver
   await_daemon apiserver api_ready
 
-  local client=(--kubeconfig="$etc/kubeconfig.yaml" --kube-api-qps=500 --kube-api-burst=1000
-    --leader-elect=false --secure-port=0)
   # The EKS stand-in reports Auto Mode, so the node has the label of Auto Mode's nodes.
   daemon kubelet "$KUBE_BIN/kubelet" --config="$etc/kubelet.yaml" --kubeconfig="$etc/kubeconfig.yaml" \
     --node-ip=10.244.0.1,fd00:244::1 --node-labels=eks.amazonaws.com/compute-type=auto
+  start_controllers
+}
+
+start_controllers() {
+  local etc=$LAB_STATE/etc
+  local client=(--kubeconfig="$etc/kubeconfig.yaml" --kube-api-qps=500 --kube-api-burst=1000
+    --leader-elect=false --secure-port=0)
   daemon controller-manager "$KUBE_BIN/kube-controller-manager" "${client[@]}" \
     --root-ca-file="$LAB_STATE/pki/ca.crt" --service-account-private-key-file="$LAB_STATE/pki/sa.key" \
     --concurrent-namespace-syncs=30 --concurrent-gc-syncs=50 --node-monitor-grace-period=10m \
     --pvclaimbinder-sync-period=2s
   daemon scheduler "$KUBE_BIN/kube-scheduler" "${client[@]}"
   daemon kube-proxy "$KUBE_BIN/kube-proxy" --config="$etc/kube-proxy.yaml"
+}
+
+restart_controllers() {
+  local name
+  for name in controller-manager scheduler kube-proxy; do
+    kill_daemon "$name"
+  done
+  start_controllers
 }
 
 local_volumes() {

@@ -34,6 +34,11 @@ enforcement_on() {
   await 120 "the NetworkPolicy enforcer" enforcer_listens
 }
 
+restart_enforcer() {
+  kubectl -n kube-system delete pod -l app=enforcer --timeout=120s >/dev/null
+  await 120 "the NetworkPolicy enforcer" enforcer_listens
+}
+
 # Lets every pod reach the node, as the VPC CNI does. That judges a packet by its first address, so a NodePort is
 # open too. The API server and the registry stay closed, since on EKS they are not on the node.
 open_node() {

@@ -106,6 +106,7 @@ def test_a_turn_keeps_its_sandbox_through_restarts_of_the_api_server_and_the_con
     # The new controller would otherwise wait for the old one's lease to run out.
     kubectl(*controller, "delete", "leases", "--all")
     eventually("a new controller to lead", lambda: leader() not in ("", old))
+    kubectl(*controller, "wait", "--for=condition=Available", "--timeout=120s", "deployment", "--all")
 
     healthy.kubectl("exec", pod_of(healthy, claim), "-c", "hands", "--", "touch", "/workspace/go")
     _, waited, note, status = (each["result"] for each in finish(drive).expect(0).json["tool_calls"])
