@@ -231,9 +231,10 @@ impl ChangeSetStore {
         self.removed.as_deref().map_or(Ok(Vec::new()), ids_in)
     }
 
-    pub fn was_removed_as_checkpoint(&self, id: &ChangeSetId) -> bool {
-        let metadata = self.removed.as_ref().and_then(|removed| read_metadata(&removed.join(id.as_str())).ok());
-        metadata.is_some_and(|metadata| metadata.checkpoint_of.is_some())
+    /// The session whose checkpoint the set was when it was removed.
+    pub fn removed_checkpoint_of(&self, id: &ChangeSetId) -> Option<SessionId> {
+        let location = self.removed.as_ref()?.join(id.as_str());
+        read_metadata(&location).ok()?.checkpoint_of
     }
 
     pub fn forget_removed(&self, id: &ChangeSetId) -> Result<()> {

@@ -2,22 +2,22 @@
 
 use anyhow::Result;
 
+use super::state::SessionState;
 use crate::operator::changes::{ChangeSet, ChangeSetStore};
-use crate::shared::ids::SessionId;
 
 pub struct Checkpoints<'a> {
     pub sets: &'a ChangeSetStore,
-    pub session: &'a SessionId,
+    pub state: &'a SessionState,
 }
 
 impl Checkpoints<'_> {
     pub fn newest(&self) -> Result<Option<ChangeSet>> {
-        Ok(self.sets.checkpoints_of(self.session)?.pop())
+        Ok(self.all()?.pop())
     }
 
     /// Makes the checkpoints last, because the work that they hold can no longer be fetched. Returns the newest.
     pub fn keep(&self) -> Result<Option<ChangeSet>> {
-        let mut checkpoints = self.sets.checkpoints_of(self.session)?;
+        let mut checkpoints = self.all()?;
         for checkpoint in &mut checkpoints {
             checkpoint.make_lasting()?;
         }
@@ -28,7 +28,7 @@ impl Checkpoints<'_> {
     ///
     /// There is no successor when the workspace no longer differs from the folder.
     pub fn remove_before(&self, successor: Option<&ChangeSet>) -> Result<()> {
-        for mut checkpoint in self.sets.checkpoints_of(self.session)? {
+        for mut checkpoint in self.sets.checkpoints_of(&self.state.id)? {
             if checkpoint.is_applied() {
                 checkpoint.make_lasting()?;
             } else if successor.is_none_or(|successor| successor.id != checkpoint.id) {
@@ -36,5 +36,15 @@ impl Checkpoints<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The session's own checkpoints, oldest first, or else the set that it shares.
+    fn all(&self) -> Result<Vec<ChangeSet>> {
+        let own = self.sets.checkpoints_of(&self.state.id)?;
+        if !own.is_empty() {
+            return Ok(own);
+        }
+        let shared = self.state.last_checkpoint().and_then(|id| self.sets.load(id).ok());
+        Ok(Vec::from_iter(shared))
     }
 }

@@ -236,7 +236,7 @@ impl ActiveSession<'_> {
             Err(unseen) => format!("{recover}, if the claim is still there ({unseen:#})"),
         };
         if let Some(work) = &self.work
-            && let Ok(Some(checkpoint)) = work.checkpoints().newest()
+            && let Ok(Some(checkpoint)) = work.checkpoints(&self.state).newest()
         {
             self.report(SessionEvent::CheckpointRemains(&checkpoint));
         }
@@ -263,7 +263,7 @@ impl ActiveSession<'_> {
 
     fn give_up_work(&mut self) -> Result<Option<ChangeSet>> {
         let Some(mut work) = self.work.take() else { return Ok(None) };
-        let salvaged = work.salvage()?;
+        let salvaged = work.salvage(&self.state)?;
         self.state.uncollected = None;
         self.save()?;
         Ok(salvaged)

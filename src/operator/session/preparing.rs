@@ -192,7 +192,7 @@ impl ActiveSession<'_> {
         self.record()?.save_known_files(&known)?;
         self.record()?.save_baseline(&snapshot)?;
         let sets = (self.services.open_change_sets)()?;
-        self.work = Some(Work::new(self.state.id.clone(), folder, snapshot, known, sets));
+        self.work = Some(Work::new(folder, snapshot, known, sets));
         self.folder_may_be_newer = false;
         self.put_on_record().await?;
         self.send_git_history().await
@@ -232,7 +232,7 @@ impl ActiveSession<'_> {
     async fn upload_again(&mut self) -> Result<()> {
         self.report(SessionEvent::WorkspaceLost);
         if let Some(mut work) = self.work.take()
-            && let Some(set) = work.salvage()?
+            && let Some(set) = work.salvage(&self.state)?
         {
             self.report(SessionEvent::Salvaged(&set));
         }
@@ -258,6 +258,7 @@ impl ActiveSession<'_> {
             namespace_uid: namespace_uid.ok().flatten(),
             keep: self.afterwards == Afterwards::Keep,
             on_volume: sandbox.ok().flatten().is_some_and(|sandbox| control::storage(&sandbox) == Storage::Volume),
+            last_checkpoint: self.state.last_checkpoint().cloned(),
         });
         self.save_and_deliver().await
     }

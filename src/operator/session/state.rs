@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::operator::changes::{Change, ChangeSetId, FileState, GitHistory};
+use crate::operator::changes::{Change, ChangeSet, ChangeSetId, FileState, GitHistory};
 use crate::shared::agents::AgentName;
 use crate::shared::ids::{ClaimName, ConversationId, HistoryName, SessionId};
 use crate::shared::link::agent::Cost;
@@ -75,6 +75,9 @@ pub struct Uncollected {
     /// The workspace was seen to be on a volume, so it outlasts a pod.
     #[serde(default)]
     pub on_volume: bool,
+    /// The set with the work so far. One that was there already, or that two sessions have made, names no session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_checkpoint: Option<ChangeSetId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -305,6 +308,20 @@ impl SessionState {
             self.suffer(disruption);
         }
         disruption
+    }
+
+    pub fn last_checkpoint(&self) -> Option<&ChangeSetId> {
+        self.uncollected.as_ref()?.last_checkpoint.as_ref()
+    }
+
+    /// There is no `set` if the workspace does not differ from the folder.
+    pub fn work_stored_as(&mut self, set: Option<&ChangeSet>) {
+        if let Some(set) = set {
+            self.offers.add(&set.id, &set.manifest.changes);
+        }
+        if let Some(uncollected) = &mut self.uncollected {
+            uncollected.last_checkpoint = set.map(|set| set.id.clone());
+        }
     }
 
     pub fn edits_sent(&mut self, paths: Vec<String>) {

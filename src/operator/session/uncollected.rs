@@ -103,6 +103,11 @@ impl UncollectedRun {
         give_up(self.take()?, sets)
     }
 
+    pub fn last_checkpoint(&self, sets: &ChangeSetStore) -> Result<Option<ChangeSet>> {
+        let Some(state) = self.store.read(&self.name_in_store)? else { return Ok(None) };
+        Checkpoints { sets, state: &state }.newest()
+    }
+
     fn take(&self) -> Result<SessionStart> {
         let stored = self.store.lock(&self.name_in_store)?;
         let state = stored.state()?.filter(|state| state.uncollected.is_some());
@@ -145,7 +150,7 @@ async fn reopen<'a>(
 /// The checkpoints are kept first, since nothing would keep them once the record is gone.
 fn give_up(start: SessionStart, sets: &ChangeSetStore) -> Result<Option<ChangeSet>> {
     let SessionStart { mut state, stored, afterwards, .. } = start;
-    let salvaged = Checkpoints { sets, session: &state.id }.keep()?;
+    let salvaged = Checkpoints { sets, state: &state }.keep()?;
     state.uncollected = None;
     match stored {
         Some(stored) if afterwards == Afterwards::Continue => stored.save_state(&state)?,

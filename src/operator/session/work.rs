@@ -16,11 +16,9 @@ use crate::operator::changes::{
     Change, ChangeSet, ChangeSetStore, CollectedChanges, FetchPlan, KnownFiles, LocalEdits, ProjectFolder, Returned,
     Snapshot,
 };
-use crate::shared::ids::SessionId;
 
 /// A folder that is in a sandbox, and what is needed to tell what has changed there.
 pub struct Work {
-    session: SessionId,
     folder: ProjectFolder,
     baseline: Snapshot,
     known: KnownFiles,
@@ -53,21 +51,15 @@ impl Work {
         let Some(baseline) = stored.baseline()? else { return Ok(None) };
         let Some(folder) = project_folder(state, &baseline)? else { return Ok(None) };
         let known = stored.known_files()?;
-        Ok(Some(Self::new(state.id.clone(), folder, baseline, known, sets)))
+        Ok(Some(Self::new(folder, baseline, known, sets)))
     }
 
-    pub fn new(
-        session: SessionId,
-        folder: ProjectFolder,
-        baseline: Snapshot,
-        known: KnownFiles,
-        sets: ChangeSetStore,
-    ) -> Self {
-        Self { session, folder, baseline, known, sets, is_original: true, salvaged: None }
+    pub fn new(folder: ProjectFolder, baseline: Snapshot, known: KnownFiles, sets: ChangeSetStore) -> Self {
+        Self { folder, baseline, known, sets, is_original: true, salvaged: None }
     }
 
-    pub fn checkpoints(&self) -> Checkpoints<'_> {
-        Checkpoints { sets: &self.sets, session: &self.session }
+    pub fn checkpoints<'a>(&'a self, state: &'a SessionState) -> Checkpoints<'a> {
+        Checkpoints { sets: &self.sets, state }
     }
 
     pub fn is_original(&self) -> bool {
@@ -79,8 +71,8 @@ impl Work {
     }
 
     /// Gives up on the workspace, and returns the set that holds the latest of its work.
-    pub fn salvage(&mut self) -> Result<Option<ChangeSet>> {
-        let newest = self.checkpoints().keep()?;
+    pub fn salvage(&mut self, state: &SessionState) -> Result<Option<ChangeSet>> {
+        let newest = self.checkpoints(state).keep()?;
         Ok(newest.or(self.salvaged.take()))
     }
 
@@ -94,21 +86,19 @@ impl Work {
     ) -> Result<CollectedChanges> {
         self.advance_baseline(state, stored)?;
         let returned = self.read_workspace(workspace, occasion, state).await?;
-        if self.may_have_lost_work(&returned)?
-            && let Some(checkpoint) = self.checkpoints().keep()?
+        if self.may_have_lost_work(&returned, state)?
+            && let Some(checkpoint) = self.checkpoints(state).keep()?
         {
             workspace.observer.observe(SessionEvent::Salvaged(&checkpoint));
             self.salvaged = Some(checkpoint);
         }
         self.is_original = returned.is_original;
 
-        let checkpoint_of = (occasion != Occasion::End).then_some(&self.session);
+        let checkpoint_of = (occasion != Occasion::End).then_some(&state.id);
         let mut collected =
             block_in_place(|| self.sets.collect(&self.folder, &self.baseline, &returned, checkpoint_of))?;
-        self.checkpoints().remove_before(collected.set.as_ref())?;
-        if let Some(set) = &collected.set {
-            state.offers.add(&set.id, &set.manifest.changes);
-        }
+        self.checkpoints(state).remove_before(collected.set.as_ref())?;
+        state.work_stored_as(collected.set.as_ref());
         stored.save_state(state)?;
         stored.save_known_files(&self.known)?;
         if occasion == Occasion::End {
@@ -165,7 +155,7 @@ impl Work {
         occasion: Occasion,
         state: &SessionState,
     ) -> Result<Returned> {
-        let mut returned = self.fetch_with_retries(workspace, occasion).await?;
+        let mut returned = self.fetch_with_retries(workspace, occasion, state).await?;
         let on_volume = state.uncollected.as_ref().is_some_and(|uncollected| uncollected.on_volume);
         let sent = &self.baseline.entries;
         returned.is_original = if returned.is_empty() && sent.len() > 1 {
@@ -189,35 +179,40 @@ impl Work {
     }
 
     /// A file that is missing from a new workspace need not have been deleted.
-    fn may_have_lost_work(&self, returned: &Returned) -> Result<bool> {
+    fn may_have_lost_work(&self, returned: &Returned, state: &SessionState) -> Result<bool> {
         if returned.is_original {
             return Ok(false);
         }
-        let Some(checkpoint) = self.checkpoints().newest()? else { return Ok(false) };
+        let Some(checkpoint) = self.checkpoints(state).newest()? else { return Ok(false) };
         let is_missing = |change: &Change| change.after.is_some() && !returned.has(&change.path);
         Ok(self.is_original || checkpoint.manifest.changes.iter().any(is_missing))
     }
 
-    async fn fetch_with_retries(&mut self, workspace: &Workspace<'_>, occasion: Occasion) -> Result<Returned> {
+    async fn fetch_with_retries(
+        &mut self,
+        workspace: &Workspace<'_>,
+        occasion: Occasion,
+        state: &SessionState,
+    ) -> Result<Returned> {
         let script_failed = |outcome: &Result<Returned>| outcome.as_ref().is_err_and(anyhow::Error::is::<ScriptFailed>);
-        let mut outcome = self.fetch(workspace, Churn::Refuse).await;
+        let mut outcome = self.fetch(workspace, Churn::Refuse, state).await;
         if script_failed(&outcome) {
-            outcome = self.fetch(workspace, Churn::Accept).await;
+            outcome = self.fetch(workspace, Churn::Accept, state).await;
         }
         if script_failed(&outcome) && occasion != Occasion::DuringTurn {
             workspace.make_readable().await?;
-            outcome = self.fetch(workspace, Churn::Accept).await;
+            outcome = self.fetch(workspace, Churn::Accept, state).await;
         }
         outcome
     }
 
-    async fn fetch(&mut self, workspace: &Workspace<'_>, churn: Churn) -> Result<Returned> {
+    async fn fetch(&mut self, workspace: &Workspace<'_>, churn: Churn, state: &SessionState) -> Result<Returned> {
         let archive = self.sets.temporary_archive()?;
         let Some(listing) = workspace.list(self.folder.rules(), &self.baseline, churn).await? else {
             workspace.pack_all(&archive, self.baseline.archive.metadata()?.len(), churn).await?;
             return block_in_place(|| Returned::whole(archive));
         };
-        let checkpoint = self.checkpoints().newest()?.filter(|checkpoint| checkpoint.check_content().is_ok());
+        let checkpoint = self.checkpoints(state).newest()?.filter(|checkpoint| checkpoint.check_content().is_ok());
         let plan = FetchPlan::new(listing, &self.baseline, &self.known, checkpoint.as_ref())?;
         workspace.pack_some(&plan, &archive, churn).await?;
         block_in_place(|| plan.complete(archive, &mut self.known))

@@ -75,7 +75,7 @@ impl ChangeSetMirror {
             }
         }
         for id in removed {
-            if !self.sets.has(&id) && !self.was_made_lasting(&id).await? {
+            if !self.sets.has(&id) && !self.is_wanted_elsewhere(&id).await? {
                 ledger.entries.remove(&id);
                 ledger.save()?;
                 for object in [METADATA_FILE, MANIFEST_FILE, CONTENT] {
@@ -87,16 +87,14 @@ impl ChangeSetMirror {
         Ok(damaged)
     }
 
-    /// Whether another machine has been told to keep a checkpoint that this one has replaced.
-    async fn was_made_lasting(&self, id: &ChangeSetId) -> Result<bool> {
-        if !self.sets.was_removed_as_checkpoint(id) {
-            return Ok(false);
-        }
+    /// Whether the bucket has a checkpoint that was replaced here as a lasting set, or as another session's.
+    async fn is_wanted_elsewhere(&self, id: &ChangeSetId) -> Result<bool> {
+        let Some(session) = self.sets.removed_checkpoint_of(id) else { return Ok(false) };
         let Some(stored) = self.bucket.read(&key(id, METADATA_FILE), MAX_DOCUMENT_BYTES).await? else {
             return Ok(false);
         };
         let theirs = serde_json::from_slice::<ChangeSetMetadata>(&stored.content);
-        Ok(theirs.is_ok_and(|theirs| theirs.checkpoint_of.is_none()))
+        Ok(theirs.is_ok_and(|theirs| theirs.checkpoint_of != Some(session)))
     }
 
     async fn send_set(&self, id: &ChangeSetId) -> Result<Sending> {

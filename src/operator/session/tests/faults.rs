@@ -289,6 +289,27 @@ async fn recovering_a_claim_that_is_gone_keeps_its_checkpoint() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_checkpoint_that_equals_an_earlier_set_is_found_unless_the_work_was_undone() {
+    for (last_step, is_found) in [("true", true), ("echo old >a", false)] {
+        let project = Project::new(NEVER);
+        let mut earlier = project.start_as(SessionKind::Unnamed { purpose: "drive", keep: true }).await;
+        run(&mut earlier, EDIT).await.unwrap();
+        let earlier_id = collect(earlier).await.id;
+        project.cluster.replace_pod();
+
+        let mut killed = project.start().await;
+        for script in [EDIT, last_step] {
+            run(&mut killed, script).await.unwrap();
+            killed.pause().await;
+        }
+        drop(killed);
+        until(|| project.uncollected().is_some_and(|run| !run.running)).await;
+        let found = project.uncollected().unwrap().forget(&project.sets()).unwrap();
+        assert_eq!(found.map(|set| set.id), is_found.then_some(earlier_id), "{last_step}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn only_old_runs_without_work_are_swept_away() {
     let project = Project::new(NEVER);
     let killed = project.start().await;

@@ -166,18 +166,29 @@ async fn a_checkpoint_that_was_made_to_last_elsewhere_outlives_its_successor() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_checkpoint_that_two_sessions_have_made_lasts() {
     let team = Team::default();
-    let machine = team.machine().await;
+    let [machine, twin] = team.twins().await;
     let [first, second] = ["s-1", "s-2"].map(|id| id.parse().unwrap());
     machine.collect("on one machine", Some(&first));
     assert!(!machine.collect("on one machine", Some(&second)).is_checkpoint());
 
-    let id = machine.collect("on two machines", Some(&first)).id;
-    send(&machine).await;
-    team.tamper(&key(&id, "about.json"), "s-1", "s-2").await;
     machine.collect("on two machines", Some(&first));
     send(&machine).await;
+    twin.collect("on two machines", Some(&second));
+    send(&twin).await;
     let sets = listed(&team.machine().await).await;
     assert_eq!(sets.iter().map(ChangeSet::is_checkpoint).collect::<Vec<_>>(), [false, false]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_checkpoint_that_is_replaced_before_it_is_sent_spares_the_same_one_of_another_session() {
+    let team = Team::default();
+    let [machine, twin] = team.twins().await;
+    let id = machine.collect("half", Some(&"s-1".parse().unwrap())).id;
+    send(&machine).await;
+    twin.collect("half", Some(&"s-2".parse().unwrap()));
+    twin.sets().remove(&id).unwrap();
+    send(&twin).await;
+    assert_eq!(listed(&team.machine().await).await.pop().map(|set| set.id), Some(id));
 }
 
 #[tokio::test(flavor = "multi_thread")]

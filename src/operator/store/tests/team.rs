@@ -52,6 +52,7 @@ pub struct Team {
 
 pub struct Machine {
     top: TempDir,
+    project: PathBuf,
     connection: Connection,
     /// How long this machine takes another's hold to last.
     pub term: Duration,
@@ -73,7 +74,15 @@ impl Team {
     }
 
     pub fn newcomer(&self) -> Machine {
-        Machine { top: tempfile::tempdir().unwrap(), connection: self.connect(), term: LONG_TERM }
+        let top = tempfile::tempdir().unwrap();
+        Machine { project: top.path().join("project"), top, connection: self.connect(), term: LONG_TERM }
+    }
+
+    /// Two machines with their project at one path, as the pods of a schedule have it. Equal edits make one set.
+    pub async fn twins(&self) -> [Machine; 2] {
+        let first = self.machine().await;
+        let second = Machine { project: first.project(), ..self.machine().await };
+        [first, second]
     }
 
     pub fn bucket(&self) -> Bucket {
@@ -131,7 +140,7 @@ impl Machine {
     }
 
     pub fn project(&self) -> PathBuf {
-        self.top.path().join("project")
+        self.project.clone()
     }
 
     /// Packs the project, once its one file has this content.
