@@ -45,6 +45,14 @@ fn the_brain_goes_first_and_the_namespace_last_and_each_by_its_uid() {
 }
 
 #[test]
+fn the_sandbox_that_a_run_has_left_stops_it() {
+    let context = fixtures::installed();
+    context.world().put(fixtures::session_claim("sandbox-claim-0a1b2c3d", "20300131-120000-19b25856"));
+    let output = context.bh("cleanup --yes").exits_without_writes(1);
+    output.assert_says("their sandboxes may hold work: 20300131-120000-19b25856");
+}
+
+#[test]
 fn without_a_terminal_it_needs_yes() {
     fixtures::installed().bh("cleanup").exits_without_writes(2).assert_says("bh cleanup --yes");
 }

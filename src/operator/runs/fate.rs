@@ -6,9 +6,12 @@ use super::record::RunRecord;
 use super::records::Records;
 use crate::operator::changes::{ChangeSet, ChangeSetStore};
 use crate::operator::session::{SessionPlace, StoreKind, UncollectedRun};
-use crate::operator::store::{Store, unless_damaged};
+use crate::operator::store::{RecoveryOutcome, Store, unless_damaged};
 use crate::operator::ui::Printer;
 use crate::shared::ids::ClaimName;
+
+#[cfg(test)]
+mod tests;
 
 /// What came of recovering a run's work, or of giving it up.
 pub struct WorkFate<'a> {
@@ -30,6 +33,10 @@ pub struct PendingRecord {
 impl WorkFate<'_> {
     /// `remaining` is the claim that still has work to recover.
     pub fn write_to(&self, record: &mut RunRecord, remaining: Option<ClaimName>, sets: &ChangeSetStore) {
+        // The store's session can lag behind the record, and lead a later attempt to the released sandbox.
+        if record.recovery == Some(RecoveryOutcome::Collected) {
+            return;
+        }
         if let Some(set) = self.set {
             record.change_set = Some(set.id.clone());
         }
@@ -37,9 +44,14 @@ impl WorkFate<'_> {
             record.add_to_reason(loss);
         } else if record.uncollected_claim.is_some() {
             record.add_to_reason("its work was collected later");
-            record.forget_claim(sets);
         }
-        record.uncollected_claim = remaining;
+        if remaining.is_some() {
+            record.uncollected_claim = remaining;
+        } else {
+            record.forget_claim(sets);
+            record.recovery =
+                Some(if self.loss.is_some() { RecoveryOutcome::Lost } else { RecoveryOutcome::Collected });
+        }
     }
 }
 
@@ -64,8 +76,8 @@ impl PendingRecord {
 
     fn try_update(mut self, fate: &WorkFate<'_>) -> Result<()> {
         let remaining = UncollectedRun::at(&self.session)?.map(|run| run.claim);
-        // An attempt that has changed nothing may have lost the store too, and must not overwrite a later one's news.
-        if fate.set.is_none() && remaining.is_some() {
+        let has_changed_nothing = fate.set.is_none() && remaining.is_some();
+        if has_changed_nothing {
             return Ok(());
         }
         fate.write_to(&mut self.record, remaining, &self.sets);

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::id::RunId;
 use crate::operator::changes::{ChangeSetId, ChangeSetStore};
 use crate::operator::settings::ScheduleName;
+use crate::operator::store::{Precedence, RecoveryOutcome};
 use crate::operator::turn::{Ending, TurnReport};
 use crate::shared::agents::AgentName;
 use crate::shared::ids::{ClaimName, HistoryName, SessionId};
@@ -57,6 +58,7 @@ pub struct RunRecord {
     pub change_set: Option<ChangeSetId>,
     /// The claim that a detached run has left its work in, for `bh changes recover`.
     pub uncollected_claim: Option<ClaimName>,
+    pub recovery: Option<RecoveryOutcome>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -106,7 +108,12 @@ impl RunRecord {
             cost_usd: None,
             change_set: None,
             uncollected_claim: None,
+            recovery: None,
         }
+    }
+
+    pub fn precedence(&self) -> Precedence {
+        Precedence { recovery: self.recovery, revision: self.revision }
     }
 
     pub fn status(&self, now: Timestamp) -> Status {
@@ -159,7 +166,7 @@ impl RunRecord {
         }
     }
 
-    /// A collection that finds no changes removes the checkpoint which has stood in for the claim's work.
+    /// A checkpoint that stood in for the claim's work is forgotten too, if collecting that work has removed it.
     pub fn forget_claim(&mut self, sets: &ChangeSetStore) {
         if self.uncollected_claim.take().is_some() {
             self.change_set.take_if(|id| !sets.has(id));

@@ -79,7 +79,7 @@ impl Recorder {
     pub async fn catch_up(&self) -> Result<()> {
         let Some(stored) = self.records.read(&self.record().id).await? else { return Ok(()) };
         let mut record = self.lock();
-        if stored.revision > record.revision {
+        if stored.precedence() > record.precedence() {
             *record = stored;
         }
         Ok(())

@@ -28,7 +28,7 @@ impl Records {
         self.add(record)
     }
 
-    /// Stores a record as it is, which never replaces a later revision in a bucket.
+    /// Stores a record as it is, which in a bucket never replaces a version that takes precedence.
     pub fn add(&self, record: &RunRecord) -> Result<()> {
         self.0.save(&record.id.record_name(), serde_json::to_string(record)?)
     }

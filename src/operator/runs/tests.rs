@@ -18,7 +18,7 @@ use crate::shared::policy::SANDBOX_REQUEST;
 
 const NOON: &str = "2030-01-31T12:00:00Z";
 
-fn install() -> InstallFolder {
+pub fn install() -> InstallFolder {
     InstallFolder::new("team", "cluster")
 }
 
@@ -26,11 +26,11 @@ fn noon() -> Timestamp {
     NOON.parse().unwrap()
 }
 
-fn record(minutes_after_noon: i64) -> RunRecord {
+pub fn record(minutes_after_noon: i64) -> RunRecord {
     RunRecord::new(RunId::derived(noon() + SignedDuration::from_mins(minutes_after_noon), "seed"), "on-call".into())
 }
 
-fn records(store: &Store) -> Records {
+pub fn records(store: &Store) -> Records {
     Records::open(store, &install()).unwrap()
 }
 
@@ -129,35 +129,6 @@ async fn a_recorder_goes_on_from_what_another_machine_has_written_since() {
     first.send_all().await.unwrap();
     late.catch_up().await.unwrap();
     assert_eq!(late.record(), early.record());
-}
-
-#[test]
-fn a_record_stops_pointing_to_a_claim_once_its_work_is_collected_or_given_up() {
-    let machine = Team::default().newcomer();
-    let set = machine.collect("new", None);
-    for loss in [None, Some("it was given up")] {
-        let mut record = RunRecord { uncollected_claim: Some("claim".parse().unwrap()), ..record(0) };
-        record.add_to_reason("no brain answers");
-        record.end(Ending::Crashed, Some("its pod has died"));
-        WorkFate { set: Some(&set), loss }.write_to(&mut record, None, &machine.sets());
-        assert_eq!((record.uncollected_claim, record.change_set), (None, Some(set.id.clone())));
-        let last_line = loss.unwrap_or("its work was collected later");
-        assert_eq!(record.reason.unwrap(), format!("its pod has died\nno brain answers\n{last_line}"));
-    }
-}
-
-#[test]
-fn a_collection_that_finds_no_changes_takes_a_set_off_the_record_only_if_that_set_has_gone() {
-    let machine = Team::default().newcomer();
-    let sets = machine.sets();
-    let [lasting, outdated] = ["lasting", "outdated"].map(|content| machine.collect(content, None).id);
-    sets.remove(&outdated).unwrap();
-    for (before, after) in [(lasting.clone(), Some(lasting)), (outdated, None)] {
-        let uncollected_claim = Some("claim".parse().unwrap());
-        let mut record = RunRecord { uncollected_claim, change_set: Some(before), ..record(0) };
-        WorkFate { set: None, loss: None }.write_to(&mut record, None, &sets);
-        assert_eq!(record.change_set, after);
-    }
 }
 
 #[test]

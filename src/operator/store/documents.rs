@@ -17,7 +17,7 @@ pub enum Documents {
 }
 
 impl Documents {
-    /// This never waits for a bucket. The document needs the field `revision`, a number that grows with each change.
+    /// This never waits for a bucket. The document needs the fields of a `Precedence`.
     pub fn save(&self, name: &str, json: String) -> Result<()> {
         match self {
             Self::OnThisMachine(folder) => folders::write_whole(&folder.join(name), json.as_bytes()),

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::Bucket;
+use super::precedence::Precedence;
 use crate::operator::folders::{self, StateFolder, read_if_present, remove_if_present};
 use crate::shared::random::random_hex;
 
@@ -24,16 +25,11 @@ pub struct Outbox {
 #[derive(Serialize, Deserialize)]
 pub struct Unsent {
     key: String,
-    revision: u64,
+    #[serde(flatten)]
+    precedence: Precedence,
     json: String,
     #[serde(skip)]
     file: PathBuf,
-}
-
-/// The field that every such document has. A document is never replaced by an earlier revision.
-#[derive(Deserialize)]
-struct Revised {
-    revision: u64,
 }
 
 impl Outbox {
@@ -42,12 +38,12 @@ impl Outbox {
     }
 
     pub fn add(&self, key: String, json: String) -> Result<()> {
-        let Revised { revision } = serde_json::from_str(&json)?;
+        let precedence = serde_json::from_str(&json)?;
         let file = self.folder.join(format!("{}.{EXTENSION}", random_hex::<8>()));
-        folders::write_json(&file, &Unsent { key, revision, json, file: PathBuf::new() })
+        folders::write_json(&file, &Unsent { key, precedence, json, file: PathBuf::new() })
     }
 
-    /// What waits now, with the latest revisions first.
+    /// What waits now, with the revisions that take precedence first.
     pub fn unsent(&self) -> Result<Vec<Unsent>> {
         let mut all = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
@@ -59,7 +55,7 @@ impl Outbox {
                 all.push(Unsent { file, ..serde_json::from_slice(&content)? });
             }
         }
-        all.sort_by_key(|unsent| std::cmp::Reverse(unsent.revision));
+        all.sort_by_key(|unsent| std::cmp::Reverse(unsent.precedence));
         Ok(all)
     }
 
@@ -73,10 +69,10 @@ impl Outbox {
         Ok(())
     }
 
-    async fn send_unless_outdated(&self, Unsent { key, revision, json, .. }: &Unsent) -> Result<()> {
+    async fn send_unless_outdated(&self, Unsent { key, precedence, json, .. }: &Unsent) -> Result<()> {
         let replace = |stored: Option<&[u8]>| {
-            let theirs = stored.and_then(|stored| serde_json::from_slice::<Revised>(stored).ok());
-            let is_outdated = theirs.is_some_and(|theirs| theirs.revision > *revision);
+            let theirs = stored.and_then(|stored| serde_json::from_slice::<Precedence>(stored).ok());
+            let is_outdated = theirs.is_some_and(|theirs| theirs > *precedence);
             Ok(if is_outdated { None } else { Some(json.clone().into_bytes()) })
         };
         self.bucket.update(key, MAX_DOCUMENT_BYTES, replace).await

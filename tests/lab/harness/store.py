@@ -47,8 +47,20 @@ def with_runs(operator: Install) -> Install:
     return operator
 
 
+def prefix_of(operator: Install) -> str:
+    return operator.settings["STORE"].removeprefix(f"s3://{BUCKET}/") + "/"
+
+
+def overwrite(operator: Install, key: str, text: str) -> None:
+    boto3.Session().client("s3").put_object(Bucket=BUCKET, Key=prefix_of(operator) + key, Body=text.encode())
+
+
+def delete(operator: Install, key: str) -> None:
+    boto3.Session().client("s3").delete_object(Bucket=BUCKET, Key=prefix_of(operator) + key)
+
+
 def keys(operator: Install) -> list[str]:
-    prefix = operator.settings["STORE"].removeprefix(f"s3://{BUCKET}/") + "/"
+    prefix = prefix_of(operator)
     listed = boto3.Session().client("s3").list_objects_v2(Bucket=BUCKET, Prefix=prefix)
     return sorted(each["Key"].removeprefix(prefix) for each in listed.get("Contents", []))
 

@@ -77,7 +77,7 @@ def test_the_next_pod_of_a_killed_run_saves_its_checkpoint_and_repeats_nothing(h
 
     await_job(home, id)
     record = ended(home, id)
-    assert (record["outcome"], record["cost_usd"]) == ("crashed", None)
+    assert (record["outcome"], record["cost_usd"], record["recovery"]) == ("crashed", None, "lost")
     assert "exit code 137" in record["reason"] and "has the work as it was" in record["reason"]
     assert "+new" in patch(home, record) and checkpoints(home) == []
     assert [line["event"] for line in audit_of(home, id)].count("decision") == 2
@@ -99,6 +99,24 @@ def test_two_machines_that_find_a_run_dead_agree_on_its_record(home, project):
     assert not [key for key in store.keys(home) if key.startswith("runs/")]
 
 
+def test_a_dead_run_whose_session_is_damaged_keeps_its_sandbox_and_its_checkpoint(home, project):
+    steps = script(execute("echo damaged > a"), WAIT)
+    id = home.bh("drive", "--detach", *project, steps, WORKSPACE_CHECKPOINT="2s").out.strip()
+    [checkpoint] = eventually("a checkpoint in the store", lambda: checkpoints(home))
+    kill_for_good(home, id)
+    [head] = [key for key in store.keys(home) if key.startswith("runs/") and key.endswith(f"{id}.json")]
+    store.overwrite(home, head, "{")
+
+    record = ended(home, id)
+    assert (record["outcome"], record["change_set"]) == ("crashed", checkpoint["id"])
+    assert "its sandbox was not released" in record["reason"] and len(home.claims()) == 1
+
+    store.delete(home, head)
+    record = home.bh("runs", "cancel", id, "--output", "json").json
+    assert "+damaged" in patch(home, record) and home.claims() == []
+    home.bh("changes", "drop", checkpoint["id"])
+
+
 def test_the_record_says_how_to_recover_work_that_no_brain_was_there_to_collect(home, relay, project):
     id = detach(home, EDIT, WAIT, flags=project)
     await_output(home, id, WAIT_COMMAND)
@@ -115,7 +133,7 @@ def test_the_record_says_how_to_recover_work_that_no_brain_was_there_to_collect(
     assert [change["path"] for change in recovered["change_set"]["changes"]] == ["a"]
     record = ended(home, id)
     assert (record["change_set"], record["uncollected_claim"]) == (recovered["change_set"]["id"], None)
-    assert record["reason"].endswith("its work was collected later")
+    assert record["reason"].endswith("its work was collected later") and record["recovery"] == "collected"
 
 
 @pytest.mark.slow

@@ -9,14 +9,15 @@ use tokio::time::{Instant, sleep};
 
 use super::delivery::RunDelivery;
 use super::registry::Registry;
+use crate::operator::changes::ChangeSetStore;
 use crate::operator::commands::recover::{Recoverer, Recovery};
 use crate::operator::runs::{Recorder, RunRecord, StoredHistory};
 use crate::operator::session::{
-    AuditLogs, Checkpoints, LocalAuditLogs, SandboxControl, SessionPlace, SessionStore, UncollectedRun, sync_audit_log,
+    AuditHealth, AuditLogs, LocalAuditLogs, SandboxControl, SessionPlace, SessionStore, UncollectedRun, sync_audit_log,
 };
 use crate::operator::store::{InUse, Unavailable};
 use crate::operator::target::connection::BrainConnection;
-use crate::shared::ids::ClaimName;
+use crate::operator::ui::Failure;
 use crate::shared::link::greeting::LinkOptions;
 use crate::shared::signals::{Interrupted, Signals};
 
@@ -43,35 +44,33 @@ pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<(
         }
         // Another attempt, or another machine, may get past these.
         Err(error) if error.is::<InUse>() || error.is::<Unavailable>() || error.is::<io::Error>() => return Err(error),
-        Err(damaged) => {
-            let error = damaged.context("its work cannot be collected, so its sandbox was not released");
-            let recovery = Recovery::failed(error);
-            return note_recovery(registry, recorder, recovery, recorder.record().uncollected_claim).await;
-        }
+        Err(damage) => return note_damaged_session(registry, recorder, damage).await,
     };
-    let recovery = recover(registry, recorder, &uncollected).await?;
-    let remaining = UncollectedRun::at(&place)?.map(|run| run.claim);
-    note_recovery(registry, recorder, recovery, remaining).await
-}
-
-/// If the recovery has failed without a set, the newest checkpoint stands in for the work.
-///
-/// It stays a checkpoint, so that a later recovery finds it, and replaces or keeps it.
-async fn note_recovery(
-    registry: &Registry<'_>,
-    recorder: &Recorder,
-    mut recovery: Recovery,
-    remaining: Option<ClaimName>,
-) -> Result<()> {
-    let sets = registry.store.change_sets().await?;
+    // Holding the session has fetched the sets. A second fetch could fail once the recovery can no longer be repeated.
+    let sets = ChangeSetStore::open(&registry.store.folder)?;
+    let mut recovery = recover(registry, recorder, &uncollected).await?;
     if let Err(error) = &recovery.outcome {
         registry.printer.warn_of(error);
+        // The checkpoint stands in for the work, and stays a checkpoint for a later recovery to replace or keep.
         if recovery.set.is_none() {
-            let session = &recorder.record().id.session();
-            recovery.set = Checkpoints { sets: &sets, session }.newest()?;
+            recovery.set = uncollected.last_checkpoint(&sets)?;
         }
     }
+    let remaining = UncollectedRun::at(&place)?.map(|run| run.claim);
     recorder.try_update(|record| recovery.fate().write_to(record, remaining, &sets))
+}
+
+async fn note_damaged_session(registry: &Registry<'_>, recorder: &Recorder, damage: anyhow::Error) -> Result<()> {
+    let error = damage.context("its work cannot be collected, so its sandbox was not released");
+    registry.printer.warn_of(&error);
+    let sets = registry.store.change_sets().await?;
+    let checkpoint = sets.checkpoints_of(&recorder.record().id.session())?.pop();
+    recorder.try_update(|record| {
+        if let Some(checkpoint) = checkpoint {
+            record.change_set = Some(checkpoint.id);
+        }
+        record.add_to_reason(&Failure::of(&error).message);
+    })
 }
 
 /// Only the holder of a run's session settles it, so two commands that find it dead take turns.
@@ -111,7 +110,9 @@ async fn fetch_from_brain(registry: &Registry<'_>, record: &RunRecord) -> Result
     let brain = BrainConnection::open(target.kube()?, target.namespace(), options, logs.clone()).await?;
     let synced = sync_audit_log(&brain.jobs, &*logs, session).await;
     brain.jobs.hang_up().await;
-    synced?;
+    if synced? == AuditHealth::InDoubt {
+        registry.printer.warn("the run's audit lines are damaged or differ from the brain's; see `bh audit --stored`");
+    }
 
     let Some(name) = record.history.clone() else { return Ok(()) };
     let lines = String::from_utf8(logs.read(session)?).context("read the run's audit log")?;

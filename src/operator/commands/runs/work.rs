@@ -131,15 +131,15 @@ impl Work {
         if conclusion.outcome.as_ref().is_err_and(anyhow::Error::is::<StartedElsewhere>) {
             return conclusion.outcome;
         }
-        if conclusion.ending == Ending::Crashed {
-            Box::pin(complete_audit_log(registry, &recorder.record())).await;
-        }
         if conclusion.ending == Ending::Cancelled {
             conclusion = Conclusion { uncollected: conclusion.uncollected, ..why_it_was_stopped(&jobs, job).await };
             // The next pod can take up a run that has done nothing yet.
             if conclusion.ending == Ending::Crashed && recorder.record().started.is_none() {
                 return conclusion.outcome;
             }
+        }
+        if conclusion.ending == Ending::Crashed {
+            Box::pin(complete_audit_log(registry, &recorder.record())).await;
         }
         if let Err(error) = &conclusion.outcome {
             printer.failure(&Failure::of(error));
@@ -149,15 +149,13 @@ impl Work {
         {
             printer.warn_of(&error.context("the folders stay in the store until `bh runs prune`"));
         }
-        let uncollected = UncollectedRun::at(&registry.session_place(&job.id)?);
+        let uncollected = UncollectedRun::at(&registry.session_place(&job.id)?)?;
         // One write has both, so that nobody sees the run's end without the claim that has its work.
         recorder.update(|record| {
             conclusion.write_to(record);
-            if let Ok(Some(run)) = &uncollected {
-                record.uncollected_claim = Some(run.claim.clone());
-            }
+            record.uncollected_claim = uncollected.as_ref().map(|run| run.claim.clone());
         });
-        ensure!(uncollected?.is_none(), "the work is not collected; the next pod tries again");
+        ensure!(uncollected.is_none(), "the work is not collected; the next pod tries again");
         Ok(())
     }
 }

@@ -184,6 +184,28 @@ async fn a_deletion_reaches_every_machine_and_leaves_only_the_name() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_runs_session_stays_held_until_its_deletion_is_finished() {
+    let team = Team::default();
+    let [pod, other] = [team.machine().await, team.machine().await];
+    let place = |machine: &Machine| SessionPlace::at(&machine.state(), "runs/install/fix").unwrap().unwrap();
+    let session = || place(&pod).store().lock(&place(&pod).name).unwrap();
+    let store = pod.open().await;
+    store.hold(&place(&pod)).await.unwrap();
+    session().save_state(&SessionState::new("fix-1".parse().unwrap(), new_conversation())).unwrap();
+    store.flush_sessions().await.unwrap();
+
+    session().remove().unwrap();
+    pod.suffer(Fault::LosesAnswers);
+    store.send_all().await.unwrap_err();
+    assert!(!team.read("runs/install/fix.json").await.contains("fix-1"));
+    assert!(other.open().await.hold(&place(&other)).await.unwrap_err().is::<InUse>());
+
+    pod.suffer(Fault::None);
+    pod.open().await.send_all().await.unwrap();
+    assert_eq!(team.keys("runs").await, [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_bucket_cannot_make_a_machine_read_a_folder_or_send_its_history() {
     let team = Team::default();
     let home = team.machine().await;
