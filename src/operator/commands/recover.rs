@@ -198,7 +198,7 @@ impl<'a> Recoverer<'a> {
 }
 
 impl Recovery {
-    pub fn failed(error: anyhow::Error) -> Self {
+    fn failed(error: anyhow::Error) -> Self {
         Self { set: None, loss: Some(describe_loss(&error)), outcome: Err(error) }
     }
 

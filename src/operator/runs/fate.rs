@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::record::RunRecord;
+use super::record::{RecoveryOutcome, RunRecord, WorkProgress};
 use super::records::Records;
 use crate::operator::changes::{ChangeSet, ChangeSetStore};
 use crate::operator::session::{SessionPlace, StoreKind, UncollectedRun};
-use crate::operator::store::{RecoveryOutcome, Store, unless_damaged};
+use crate::operator::store::{Store, unless_damaged};
 use crate::operator::ui::Printer;
 use crate::shared::ids::ClaimName;
 
@@ -34,7 +34,7 @@ impl WorkFate<'_> {
     /// `remaining` is the claim that still has work to recover.
     pub fn write_to(&self, record: &mut RunRecord, remaining: Option<ClaimName>, sets: &ChangeSetStore) {
         // The store's session can lag behind the record, and lead a later attempt to the released sandbox.
-        if record.recovery == Some(RecoveryOutcome::Collected) {
+        if record.work_progress() > WorkProgress::Lost {
             return;
         }
         if let Some(set) = self.set {
@@ -61,6 +61,10 @@ impl PendingRecord {
         let session = run.place();
         // Only a detached run's session has the run's id for a name.
         let (StoreKind::Runs, Ok(id)) = (session.kind, session.name.as_str().parse()) else { return Ok(None) };
+        // The run's own pod may have collected the work since the caller saw it waiting.
+        if UncollectedRun::at(&session)?.is_none() {
+            return Ok(None);
+        }
         let records = Records::open(store, &run.install())?;
         let stored = unless_damaged(records.read(&id).await, |error| printer.warn_of(&error))?;
         let Some(record) = stored.flatten() else { return Ok(None) };

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::id::RunId;
 use crate::operator::changes::{ChangeSetId, ChangeSetStore};
+use crate::operator::folders::read_versioned;
 use crate::operator::settings::ScheduleName;
-use crate::operator::store::{Precedence, RecoveryOutcome};
 use crate::operator::turn::{Ending, TurnReport};
 use crate::shared::agents::AgentName;
 use crate::shared::ids::{ClaimName, HistoryName, SessionId};
@@ -17,7 +18,7 @@ use crate::shared::link::agent::Tokens;
 use crate::shared::role::RoleName;
 use crate::shared::text::{join, shorten};
 
-pub const FORMAT: u32 = 1;
+const FORMAT: u32 = 1;
 /// An attended run writes its record this often, since nothing else shows that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(30);
 const MISSED_HEARTBEATS: u32 = 4;
@@ -59,6 +60,25 @@ pub struct RunRecord {
     /// The claim that a detached run has left its work in, for `bh changes recover`.
     pub uncollected_claim: Option<ClaimName>,
     pub recovery: Option<RecoveryOutcome>,
+}
+
+/// What has become of work that a run left in its sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RecoveryOutcome {
+    Lost,
+    Collected,
+}
+
+/// How far a record has followed its run's work. It never goes back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WorkProgress {
+    Unknown,
+    /// This ranks below a collection, because to a machine that comes second the released sandbox looks lost.
+    Lost,
+    /// The run has ended with a set and left nothing behind. The set is only a checkpoint if its sandbox had gone.
+    StoredByRun,
+    Recovered,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -112,8 +132,22 @@ impl RunRecord {
         }
     }
 
-    pub fn precedence(&self) -> Precedence {
-        Precedence { recovery: self.recovery, revision: self.revision }
+    /// `name` is what an error calls the record.
+    pub fn from_json(json: &[u8], name: &str) -> Result<Self> {
+        read_versioned(json, FORMAT, name)
+    }
+
+    pub fn may_have_work_in_sandbox(&self) -> bool {
+        self.outcome.is_none() || self.uncollected_claim.is_some()
+    }
+
+    pub fn work_progress(&self) -> WorkProgress {
+        match self.recovery {
+            Some(RecoveryOutcome::Collected) => WorkProgress::Recovered,
+            Some(RecoveryOutcome::Lost) => WorkProgress::Lost,
+            None if self.change_set.is_some() && !self.may_have_work_in_sandbox() => WorkProgress::StoredByRun,
+            None => WorkProgress::Unknown,
+        }
     }
 
     pub fn status(&self, now: Timestamp) -> Status {

@@ -75,13 +75,11 @@ impl Recorder {
         }
     }
 
-    /// Goes on from the store's record, if another `bh` has written a later one.
+    /// Takes in what another `bh` has written to the store's record.
     pub async fn catch_up(&self) -> Result<()> {
         let Some(stored) = self.records.read(&self.record().id).await? else { return Ok(()) };
         let mut record = self.lock();
-        if stored.precedence() > record.precedence() {
-            *record = stored;
-        }
+        *record = record.clone().merge(stored);
         Ok(())
     }
 

@@ -5,20 +5,19 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::id::RunId;
-use super::record::{FORMAT, RunRecord};
-use crate::operator::folders::read_versioned;
+use super::record::RunRecord;
 use crate::operator::session::InstallFolder;
 use crate::operator::settings::parse::is_dns_label;
-use crate::operator::store::{Documents, READS_AT_ONCE, RECORDS, Store, unless_damaged};
+use crate::operator::store::{READS_AT_ONCE, RECORDS, RecordFolder, Store, unless_damaged};
 
 const MAX_PAGE: usize = 1000;
 
 #[derive(Clone)]
-pub struct Records(Documents);
+pub struct Records(RecordFolder);
 
 impl Records {
     pub fn open(store: &Store, install: &InstallFolder) -> Result<Self> {
-        store.documents(format!("{RECORDS}/{}", install.as_str())).map(Self)
+        store.record_folder(format!("{RECORDS}/{}", install.as_str())).map(Self)
     }
 
     /// Makes the record's next revision. A bucket gets that when the store next sends.
@@ -28,15 +27,15 @@ impl Records {
         self.add(record)
     }
 
-    /// Stores a record as it is, which in a bucket never replaces a version that takes precedence.
+    /// Stores a record without making a new revision of it.
     pub fn add(&self, record: &RunRecord) -> Result<()> {
-        self.0.save(&record.id.record_name(), serde_json::to_string(record)?)
+        self.0.save(&record.id.record_name(), record)
     }
 
     pub async fn read(&self, id: &RunId) -> Result<Option<RunRecord>> {
         let Some(json) = self.0.read(&id.record_name()).await? else { return Ok(None) };
         let name = format!("the record of run {id}");
-        let record: RunRecord = read_versioned(&json, FORMAT, &name)?;
+        let record = RunRecord::from_json(&json, &name)?;
         // The session's id says whose sandboxes are released after a crash.
         let is_its_job = |job: &str| job.split('.').all(is_dns_label) && record.session == Some(id.session());
         let is_its_own = record.id == *id && record.job.as_deref().is_none_or(is_its_job);

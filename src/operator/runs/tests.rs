@@ -9,8 +9,8 @@ use super::queue::{Obstacle, obstacle};
 use super::*;
 use crate::operator::session::{InstallFolder, PackedElsewhere};
 use crate::operator::settings::{DailyBudget, Settings};
-use crate::operator::store::Store;
 use crate::operator::store::tests::team::{Fault, Machine, Team};
+use crate::operator::store::{RECORDS, Store, copy_into};
 use crate::operator::turn::Ending;
 use crate::operator::ui::{Format, Printer};
 use crate::shared::audit::{AuditLine, AuditRecord, ChainHead, Decision, REFUSED_RULE};
@@ -100,7 +100,22 @@ async fn a_record_waits_out_a_bucket_that_is_down_and_never_goes_back() {
     records(&late).add(&record(0)).unwrap();
     late.send_all().await.unwrap();
     assert_eq!(records(&late).read(&ended.id).await.unwrap(), Some(ended));
-    assert!(!late.has_unsent_documents().unwrap());
+    assert!(!late.has_unsent_records().unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_takes_a_machines_records_to_the_bucket_and_names_one_that_is_damaged() {
+    let machine = Team::default().machine().await;
+    let own = without_bucket(&machine);
+    records(&own).add(&record(0)).unwrap();
+    let folder = own.folder.open(RECORDS).unwrap().join(install().as_str());
+    std::fs::write(folder.join("cut.json"), "{").unwrap();
+
+    let store = machine.open().await;
+    let copied = copy_into(&store, &own.folder).await.unwrap();
+    assert_eq!(copied.runs, 1);
+    assert!(matches!(&copied.refused[..], [refusal] if refusal.starts_with("record cut.json is damaged")));
+    assert_eq!(records(&store).read(&record(0).id).await.unwrap(), Some(record(0)));
 }
 
 #[tokio::test]

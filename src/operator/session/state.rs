@@ -75,7 +75,7 @@ pub struct Uncollected {
     /// The workspace was seen to be on a volume, so it outlasts a pod.
     #[serde(default)]
     pub on_volume: bool,
-    /// The set with the work so far. One that was there already, or that two sessions have made, names no session.
+    /// The set with the work so far. A set that is shared with another session may not name this one as its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_checkpoint: Option<ChangeSetId>,
 }

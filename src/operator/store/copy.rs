@@ -7,12 +7,13 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use tokio::task::block_in_place;
 
-use super::documents::Documents;
 use super::ledger::Ledger;
 use super::logs::{AUDIT, history_places, is_log};
 use super::opened::{RECORDS, Store};
+use super::record_folder::RecordFolder;
 use crate::operator::changes::ChangeSetStore;
 use crate::operator::folders::{self, StateFolder, read_if_present};
+use crate::operator::runs::RunRecord;
 use crate::operator::session::{LocalStore, SessionName, SessionPlace, SessionStore};
 
 /// The counts leave out what the store had already. The fields are part of `--output json`.
@@ -116,16 +117,18 @@ async fn copy_records(store: &Store, source: &StateFolder, earlier: &mut Earlier
         if !install.file_type()?.is_dir() {
             continue;
         }
-        let own = Documents::OnThisMachine(install.path());
-        let shared = store.documents(format!("{RECORDS}/{}", install.file_name().display()))?;
+        let own = RecordFolder::OnThisMachine(install.path());
+        let shared = store.record_folder(format!("{RECORDS}/{}", install.file_name().display()))?;
         for name in own.first_names(None, usize::MAX).await? {
             if !name.ends_with(".json") || earlier.entries.contains(&name) || shared.read(&name).await?.is_some() {
                 continue;
             }
-            let saved = shared.save(&name, fs::read_to_string(install.path().join(&name))?);
-            match saved {
-                Ok(()) => copied.runs += usize::from(earlier.entries.insert(name)),
-                Err(error) => copied.refused.push(format!("record {name}: {error:#}")),
+            match RunRecord::from_json(&fs::read(install.path().join(&name))?, &format!("record {name}")) {
+                Ok(record) => {
+                    shared.save(&name, &record)?;
+                    copied.runs += usize::from(earlier.entries.insert(name));
+                }
+                Err(error) => copied.refused.push(format!("{error:#}")),
             }
         }
     }

@@ -7,13 +7,12 @@
 mod bucket;
 mod change_sets;
 mod copy;
-mod documents;
 mod identity;
 mod ledger;
 mod logs;
 mod opened;
 mod outbox;
-mod precedence;
+mod record_folder;
 mod s3;
 mod sessions;
 mod shared;
@@ -22,8 +21,7 @@ pub mod tests;
 
 pub use bucket::{Bucket, READS_AT_ONCE, Swap, Unavailable, Version, unless_damaged};
 pub use copy::copy_into;
-pub use documents::Documents;
 pub use logs::{HISTORIES, MAX_LOG_BYTES, OUTPUT};
 pub use opened::{RECORDS, Store};
-pub use precedence::{Precedence, RecoveryOutcome};
+pub use record_folder::RecordFolder;
 pub use sessions::InUse;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::bucket::Bucket;
-use super::documents::Documents;
 use super::logs::LogMirror;
+use super::record_folder::RecordFolder;
 use super::sessions::Detail;
 use super::shared::SharedStore;
 use super::{identity, s3};
@@ -95,12 +95,12 @@ impl Store {
     }
 
     /// `place` is the folder's path below the store's top.
-    pub fn documents(&self, place: String) -> Result<Documents> {
-        let Some(shared) = &self.shared else { return Ok(Documents::OnThisMachine(self.folder.open(&place)?)) };
-        Ok(Documents::InBucket { bucket: shared.bucket.clone(), place, outbox: shared.outbox.clone() })
+    pub fn record_folder(&self, place: String) -> Result<RecordFolder> {
+        let Some(shared) = &self.shared else { return Ok(RecordFolder::OnThisMachine(self.folder.open(&place)?)) };
+        Ok(RecordFolder::InBucket { bucket: shared.bucket.clone(), place, outbox: shared.outbox.clone() })
     }
 
-    pub fn has_unsent_documents(&self) -> Result<bool> {
+    pub fn has_unsent_records(&self) -> Result<bool> {
         let Some(shared) = &self.shared else { return Ok(false) };
         Ok(!shared.outbox.unsent()?.is_empty())
     }

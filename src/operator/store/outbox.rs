@@ -1,4 +1,4 @@
-//! Small documents on their way to the bucket. Each waits in a file of the working copy until it has arrived.
+//! Records of runs on their way to the bucket. Each waits in a file of the working copy until it has arrived.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,11 +8,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::Bucket;
-use super::precedence::Precedence;
 use crate::operator::folders::{self, StateFolder, read_if_present, remove_if_present};
+use crate::operator::runs::RunRecord;
 use crate::shared::random::random_hex;
 
-pub const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
+pub const MAX_RECORD_BYTES: u64 = 1 << 20;
 const EXTENSION: &str = "json";
 
 #[derive(Clone)]
@@ -21,13 +21,11 @@ pub struct Outbox {
     folder: PathBuf,
 }
 
-/// One revision of a document.
+/// One version of a record.
 #[derive(Serialize, Deserialize)]
 pub struct Unsent {
     key: String,
-    #[serde(flatten)]
-    precedence: Precedence,
-    json: String,
+    record: RunRecord,
     #[serde(skip)]
     file: PathBuf,
 }
@@ -37,13 +35,11 @@ impl Outbox {
         Ok(Self { bucket: bucket.clone(), folder: state.open("outbox")? })
     }
 
-    pub fn add(&self, key: String, json: String) -> Result<()> {
-        let precedence = serde_json::from_str(&json)?;
+    pub fn add(&self, key: String, record: RunRecord) -> Result<()> {
         let file = self.folder.join(format!("{}.{EXTENSION}", random_hex::<8>()));
-        folders::write_json(&file, &Unsent { key, precedence, json, file: PathBuf::new() })
+        folders::write_json(&file, &Unsent { key, record, file: PathBuf::new() })
     }
 
-    /// What waits now, with the revisions that take precedence first.
     pub fn unsent(&self) -> Result<Vec<Unsent>> {
         let mut all = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
@@ -55,26 +51,31 @@ impl Outbox {
                 all.push(Unsent { file, ..serde_json::from_slice(&content)? });
             }
         }
-        all.sort_by_key(|unsent| std::cmp::Reverse(unsent.precedence));
         Ok(all)
     }
 
     pub async fn send(&self, all: Vec<Unsent>) -> Result<()> {
-        for revisions in all.iter().into_group_map_by(|unsent| &unsent.key).into_values() {
-            self.send_unless_outdated(revisions[0]).await?;
-            for sent in revisions {
+        for (key, versions) in all.iter().into_group_map_by(|unsent| &unsent.key) {
+            let records = versions.iter().map(|unsent| unsent.record.clone());
+            if let Some(record) = records.reduce(RunRecord::merge) {
+                self.merge_into_bucket(key, &record).await?;
+            }
+            for sent in versions {
                 remove_if_present(&sent.file)?;
             }
         }
         Ok(())
     }
 
-    async fn send_unless_outdated(&self, Unsent { key, precedence, json, .. }: &Unsent) -> Result<()> {
-        let replace = |stored: Option<&[u8]>| {
-            let theirs = stored.and_then(|stored| serde_json::from_slice::<Precedence>(stored).ok());
-            let is_outdated = theirs.is_some_and(|theirs| theirs > *precedence);
-            Ok(if is_outdated { None } else { Some(json.clone().into_bytes()) })
+    /// A stored record that is damaged is replaced.
+    async fn merge_into_bucket(&self, key: &str, ours: &RunRecord) -> Result<()> {
+        let merge = |stored: Option<&[u8]>| {
+            let Some(theirs) = stored.and_then(|stored| serde_json::from_slice::<RunRecord>(stored).ok()) else {
+                return Ok(Some(serde_json::to_vec(ours)?));
+            };
+            let merged = ours.clone().merge(theirs.clone());
+            Ok(if merged == theirs { None } else { Some(serde_json::to_vec(&merged)?) })
         };
-        self.bucket.update(key, MAX_DOCUMENT_BYTES, replace).await
+        self.bucket.update(key, MAX_RECORD_BYTES, merge).await
     }
 }

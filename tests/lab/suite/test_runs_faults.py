@@ -114,6 +114,7 @@ def test_a_dead_run_whose_session_is_damaged_keeps_its_sandbox_and_its_checkpoin
     store.delete(home, head)
     record = home.bh("runs", "cancel", id, "--output", "json").json
     assert "+damaged" in patch(home, record) and home.claims() == []
+    assert record["recovery"] == "lost" and record["reason"].endswith("released later, without collecting")
     home.bh("changes", "drop", checkpoint["id"])
 
 

@@ -75,7 +75,7 @@ impl OnRecord {
         let printer = &context.printer;
         let target = context.target().await?;
         let store = Store::open(target.settings.store.as_ref(), printer).await?;
-        if store.has_unsent_documents()? {
+        if store.has_unsent_records()? {
             store.catch_up().await;
         }
         let registry = Registry::open(&target, &store, printer)?;

@@ -11,7 +11,7 @@ use super::delivery::RunDelivery;
 use super::registry::Registry;
 use crate::operator::changes::ChangeSetStore;
 use crate::operator::commands::recover::{Recoverer, Recovery};
-use crate::operator::runs::{Recorder, RunRecord, StoredHistory};
+use crate::operator::runs::{Recorder, RecoveryOutcome, RunRecord, StoredHistory};
 use crate::operator::session::{
     AuditHealth, AuditLogs, LocalAuditLogs, SandboxControl, SessionPlace, SessionStore, UncollectedRun, sync_audit_log,
 };
@@ -36,12 +36,7 @@ pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<(
     let uncollected = match found {
         Ok(Some(uncollected)) => uncollected,
         // The store has a run as uncollected from before its first call until its set is there.
-        Ok(None) => {
-            SandboxControl::of(registry.target)?.release(&id.session()).await?;
-            let sets = registry.store.change_sets().await?;
-            recorder.try_update(|record| record.forget_claim(&sets))?;
-            return place.store().lock(&place.name)?.remove();
-        }
+        Ok(None) => return release_sandboxes(registry, recorder, &place).await,
         // Another attempt, or another machine, may get past these.
         Err(error) if error.is::<InUse>() || error.is::<Unavailable>() || error.is::<io::Error>() => return Err(error),
         Err(damage) => return note_damaged_session(registry, recorder, damage).await,
@@ -60,14 +55,29 @@ pub async fn save_work(registry: &Registry<'_>, recorder: &Recorder) -> Result<(
     recorder.try_update(|record| recovery.fate().write_to(record, remaining, &sets))
 }
 
+async fn release_sandboxes(registry: &Registry<'_>, recorder: &Recorder, session: &SessionPlace) -> Result<()> {
+    let released = SandboxControl::of(registry.target)?.release(&recorder.record().id.session()).await?;
+    let sets = registry.store.change_sets().await?;
+    recorder.try_update(|record| {
+        record.forget_claim(&sets);
+        if record.recovery == Some(RecoveryOutcome::Lost) && !released.is_empty() {
+            record.add_to_reason("its sandbox was released later, without collecting");
+        }
+    })?;
+    session.store().lock(&session.name)?.remove()
+}
+
 async fn note_damaged_session(registry: &Registry<'_>, recorder: &Recorder, damage: anyhow::Error) -> Result<()> {
     let error = damage.context("its work cannot be collected, so its sandbox was not released");
     registry.printer.warn_of(&error);
     let sets = registry.store.change_sets().await?;
     let checkpoint = sets.checkpoints_of(&recorder.record().id.session())?.pop();
     recorder.try_update(|record| {
-        if let Some(checkpoint) = checkpoint {
-            record.change_set = Some(checkpoint.id);
+        if record.may_have_work_in_sandbox() && record.recovery.is_none() {
+            record.recovery = Some(RecoveryOutcome::Lost);
+            if let Some(checkpoint) = checkpoint {
+                record.change_set = Some(checkpoint.id);
+            }
         }
         record.add_to_reason(&Failure::of(&error).message);
     })

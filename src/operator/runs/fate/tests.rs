@@ -1,6 +1,5 @@
 //! A record follows its run's work, whichever machine recovers that and whenever the store hears of it.
 
-use itertools::Itertools;
 use serde_json::json;
 
 use super::*;
@@ -36,7 +35,7 @@ async fn a_recovery_that_has_changed_nothing_leaves_the_record_alone() {
     let run = leave_uncollected(&machine, &store).await;
     let pending = PendingRecord::read(&run, &store, &printer).await.unwrap().unwrap();
     pending.update(&WorkFate { set: None, loss: Some("no brain answers") }, &printer);
-    assert!(!store.has_unsent_documents().unwrap());
+    assert!(!store.has_unsent_records().unwrap());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -79,38 +78,27 @@ fn a_record_stops_pointing_to_a_claim_once_its_work_is_collected_or_given_up() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_recovery_that_got_furthest_stays_on_record_whichever_machine_sends_last() {
-    let claim = || Some("claim".parse().unwrap());
-    for order in (0..3).permutations(3) {
-        let team = Team::default();
-        let machines = [team.machine().await, team.machine().await, team.machine().await];
-        let set = machines[0].collect("new", None);
-        let attempts = [
-            (WorkFate { set: Some(&set), loss: None }, None),
-            (WorkFate { set: None, loss: Some("the claim is gone") }, None),
-            (WorkFate { set: None, loss: Some("no brain answers") }, claim()),
-        ];
-        for &index in &order {
-            let (fate, remaining) = &attempts[index];
-            let store = machines[index].open().await;
-            let mut record = RunRecord { uncollected_claim: claim(), revision: index as u64, ..record(0) };
-            fate.write_to(&mut record, remaining.clone(), &machines[index].sets());
-            records(&store).save(&mut record).unwrap();
-            store.send_all().await.unwrap();
-        }
-        let stored = records(&machines[0].open().await).read(&record(0).id).await.unwrap().unwrap();
-        assert_eq!((stored.change_set, stored.uncollected_claim), (Some(set.id), None), "{order:?}");
-    }
+async fn the_record_of_a_run_that_has_collected_its_work_meanwhile_is_left_alone() {
+    let machine = Team::default().machine().await;
+    let store = machine.open().await;
+    let run = leave_uncollected(&machine, &store).await;
+    std::fs::remove_dir_all(run.place().folder()).unwrap();
+    assert!(PendingRecord::read(&run, &store, &Printer::new(Format::Json)).await.unwrap().is_none());
 }
 
 #[test]
 fn work_that_was_collected_is_not_called_lost_later() {
-    let sets = Team::default().newcomer().sets();
-    let mut record = record(0);
-    WorkFate { set: None, loss: None }.write_to(&mut record, None, &sets);
-    let collected = record.clone();
-    WorkFate { set: None, loss: Some("the claim is gone") }.write_to(&mut record, None, &sets);
-    assert_eq!(record, collected);
+    let machine = Team::default().newcomer();
+    let sets = machine.sets();
+    let mut recovered = record(0);
+    WorkFate { set: None, loss: None }.write_to(&mut recovered, None, &sets);
+    let mut succeeded = RunRecord { change_set: Some(machine.collect("new", None).id), ..record(0) };
+    succeeded.end(Ending::Succeeded, None);
+    for collected in [recovered, succeeded] {
+        let mut record = collected.clone();
+        WorkFate { set: None, loss: Some("the claim is gone") }.write_to(&mut record, None, &sets);
+        assert_eq!(record, collected);
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::cluster::CLAIM;
 use super::project::{NEVER, OFTEN, Project, collect, end, paths, run, until};
 use crate::operator::session::options::{Afterwards, SessionKind, SessionStart};
 use crate::operator::session::store::SessionStore;
+use crate::operator::session::uncollected::UncollectedRun;
 use crate::operator::ui::Failure;
 use crate::shared::signals::Signals;
 
@@ -307,6 +308,27 @@ async fn a_checkpoint_that_equals_an_earlier_set_is_found_unless_the_work_was_un
         let found = project.uncollected().unwrap().forget(&project.sets()).unwrap();
         assert_eq!(found.map(|set| set.id), is_found.then_some(earlier_id), "{last_step}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shared_checkpoint_is_still_found_after_a_second_run_is_killed_before_its_first() {
+    let project = Project::new(NEVER);
+    let name = "s".parse().unwrap();
+    let named = || SessionKind::Named(project.sessions().lock(&name).unwrap());
+    let is_free = || !project.sessions().is_locked(&name).unwrap();
+    let mut session = project.start_as(named()).await;
+    run(&mut session, EDIT).await.unwrap();
+    let earlier = collect(session).await;
+
+    let mut killed = project.start_as(named()).await;
+    killed.pause().await;
+    drop(killed);
+    until(is_free).await;
+    drop(project.start_as(named()).await);
+    until(is_free).await;
+
+    let uncollected = UncollectedRun::at(&project.sessions().place(&name)).unwrap().unwrap();
+    assert_eq!(uncollected.last_checkpoint(&project.sets()).unwrap().map(|set| set.id), Some(earlier.id));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,4 +1,4 @@
-//! A folder of small JSON documents, in either kind of store. There can be very many, so none is copied from a bucket.
+//! A folder of runs' records, in either kind of store. There can be very many, so none is copied from a bucket.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,21 +7,22 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::bucket::Bucket;
-use super::outbox::{MAX_DOCUMENT_BYTES, Outbox};
+use super::outbox::{MAX_RECORD_BYTES, Outbox};
 use crate::operator::folders::{self, read_if_present, remove_if_present};
+use crate::operator::runs::RunRecord;
 
 #[derive(Clone)]
-pub enum Documents {
+pub enum RecordFolder {
     OnThisMachine(PathBuf),
     InBucket { bucket: Bucket, place: String, outbox: Outbox },
 }
 
-impl Documents {
-    /// This never waits for a bucket. The document needs the fields of a `Precedence`.
-    pub fn save(&self, name: &str, json: String) -> Result<()> {
+impl RecordFolder {
+    /// This never waits for a bucket, whose version of the record is later merged with this one.
+    pub fn save(&self, name: &str, record: &RunRecord) -> Result<()> {
         match self {
-            Self::OnThisMachine(folder) => folders::write_whole(&folder.join(name), json.as_bytes()),
-            Self::InBucket { place, outbox, .. } => outbox.add(format!("{place}/{name}"), json),
+            Self::OnThisMachine(folder) => folders::write_whole(&folder.join(name), &serde_json::to_vec(record)?),
+            Self::InBucket { place, outbox, .. } => outbox.add(format!("{place}/{name}"), record.clone()),
         }
     }
 
@@ -29,7 +30,7 @@ impl Documents {
         match self {
             Self::OnThisMachine(folder) => read_if_present(&folder.join(name)),
             Self::InBucket { bucket, place, .. } => {
-                Ok(bucket.read(&format!("{place}/{name}"), MAX_DOCUMENT_BYTES).await?.map(|found| found.content))
+                Ok(bucket.read(&format!("{place}/{name}"), MAX_RECORD_BYTES).await?.map(|found| found.content))
             }
         }
     }
