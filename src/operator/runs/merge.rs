@@ -3,7 +3,7 @@
 //! A machine that was cut off sends its version late. Only the run's pod knows of the turn, and only a machine that
 //! has recovered the work knows of that, so neither version can simply replace the other.
 
-use super::record::RunRecord;
+use super::record::{RecoveryOutcome, RunRecord};
 use crate::shared::link::agent::Tokens;
 
 #[cfg(test)]
@@ -27,12 +27,19 @@ impl RunRecord {
 
     /// `recovered` has no outcome, or it would lead, so its reason speaks only of the work.
     fn take_work_from(&mut self, recovered: &Self) {
-        self.change_set.clone_from(&recovered.change_set);
+        // Whoever has given the work up knew of no later set than the run itself did.
+        if recovered.recovery == Some(RecoveryOutcome::Collected) || self.change_set.is_none() {
+            self.change_set.clone_from(&recovered.change_set);
+        }
+        self.uncollected_claim.clone_from(&recovered.uncollected_claim);
         self.recovery = recovered.recovery;
         if let Some(reason) = &recovered.reason {
             self.add_to_reason(reason);
         }
-        self.uncollected_claim.clone_from(&recovered.uncollected_claim);
+        // A pod that has found its sandbox gone has said that the work is lost.
+        if self.recovery == Some(RecoveryOutcome::Collected) && self.reason.is_some() {
+            self.add_to_reason("another bh has collected its work");
+        }
     }
 
     /// A run only ever adds to what its record says of the turn.

@@ -200,6 +200,16 @@ impl RunRecord {
         }
     }
 
+    /// Notes that a sandbox was released for want of a session. Only a lasting set shows that its work was collected.
+    pub fn note_release(&mut self, sets: &ChangeSetStore) {
+        let set = self.change_set.as_ref().and_then(|id| sets.load(id).ok());
+        let was_uncollected = self.uncollected_claim.is_some() && set.is_none_or(|set| set.is_checkpoint());
+        if was_uncollected || self.recovery == Some(RecoveryOutcome::Lost) {
+            self.recovery = Some(RecoveryOutcome::Lost);
+            self.add_to_reason("its sandbox was released later, without collecting");
+        }
+    }
+
     /// A checkpoint that stood in for the claim's work is forgotten too, if collecting that work has removed it.
     pub fn forget_claim(&mut self, sets: &ChangeSetStore) {
         if self.uncollected_claim.take().is_some() {

@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::Bucket;
 use crate::operator::folders::{self, StateFolder, read_if_present, remove_if_present};
 use crate::operator::runs::RunRecord;
+use crate::operator::ui::Failure;
 use crate::shared::random::random_hex;
 
 pub const MAX_RECORD_BYTES: u64 = 1 << 20;
@@ -48,7 +49,8 @@ impl Outbox {
             if file.extension().is_some_and(|extension| extension == EXTENSION)
                 && let Some(content) = read_if_present(&file)?
             {
-                all.push(Unsent { file, ..serde_json::from_slice(&content)? });
+                let unsent = serde_json::from_slice(&content).with_context(|| format!("read {}", file.display()))?;
+                all.push(Unsent { file, ..unsent });
             }
         }
         Ok(all)
@@ -67,11 +69,13 @@ impl Outbox {
         Ok(())
     }
 
-    /// A stored record that is damaged is replaced.
+    /// A stored record that is damaged is replaced. One of another format is a failure, and ours waits for a later `bh`.
     async fn merge_into_bucket(&self, key: &str, ours: &RunRecord) -> Result<()> {
         let merge = |stored: Option<&[u8]>| {
-            let Some(theirs) = stored.and_then(|stored| serde_json::from_slice::<RunRecord>(stored).ok()) else {
-                return Ok(Some(serde_json::to_vec(ours)?));
+            let theirs = match stored.map(|stored| RunRecord::from_json(stored, key)) {
+                Some(Ok(theirs)) => theirs,
+                Some(Err(error)) if error.is::<Failure>() => return Err(error),
+                Some(Err(_)) | None => return Ok(Some(serde_json::to_vec(ours)?)),
             };
             let merged = ours.clone().merge(theirs.clone());
             Ok(if merged == theirs { None } else { Some(serde_json::to_vec(&merged)?) })

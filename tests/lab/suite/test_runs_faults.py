@@ -192,6 +192,25 @@ def test_a_run_outlasts_a_store_that_fails_in_its_middle(home, relay, project, f
     assert home.claims() == []
 
 
+@pytest.mark.slow
+def test_a_run_keeps_its_answer_and_cost_if_its_work_is_recovered_while_it_is_cut_off(home, relay, project):
+    id = detach(home, execute("echo cut off > a"), WAIT, {"say": "All done."}, flags=project)
+    await_output(home, id, WAIT_COMMAND)
+    [claim] = [each["metadata"]["name"] for each in home.claims()]
+    relay.is_down = True
+    try:
+        go_on(home)
+        await_pod_log(home, id, "fetching the changes")
+        eventually("the pod's hold to lapse", lambda: home.bh("changes", "recover", claim, code=None).code == 0)
+    finally:
+        relay.is_down = False
+
+    await_job(home, id)
+    record = ended(home, id)
+    assert record["answer"].startswith("All done.") and record["cost_usd"] > 0 and record["recovery"] == "collected"
+    assert "+cut off" in patch(home, record) and home.claims() == []
+
+
 def test_cleanup_spares_the_sandbox_of_a_dead_run_until_its_work_is_saved(home, relay, project):
     id = detach(home, EDIT, WAIT, flags=project)
     await_output(home, id, WAIT_COMMAND)

@@ -59,10 +59,10 @@ async fn release_sandboxes(registry: &Registry<'_>, recorder: &Recorder, session
     let released = SandboxControl::of(registry.target)?.release(&recorder.record().id.session()).await?;
     let sets = registry.store.change_sets().await?;
     recorder.try_update(|record| {
-        record.forget_claim(&sets);
-        if record.recovery == Some(RecoveryOutcome::Lost) && !released.is_empty() {
-            record.add_to_reason("its sandbox was released later, without collecting");
+        if !released.is_empty() {
+            record.note_release(&sets);
         }
+        record.forget_claim(&sets);
     })?;
     session.store().lock(&session.name)?.remove()
 }

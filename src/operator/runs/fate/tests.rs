@@ -114,3 +114,16 @@ fn a_collection_that_finds_no_changes_takes_a_set_off_the_record_only_if_that_se
         assert_eq!(record.change_set, after);
     }
 }
+
+#[test]
+fn a_release_loses_the_work_that_the_record_still_has_in_the_claim() {
+    let machine = Team::default().newcomer();
+    let checkpoint = machine.collect("so far", Some(&record(0).id.session())).id;
+    let lasting = machine.collect("all", None).id;
+    let lost = Some(RecoveryOutcome::Lost);
+    for (change_set, recovery) in [(None, lost), (Some(checkpoint), lost), (Some(lasting), None)] {
+        let mut record = RunRecord { uncollected_claim: Some("claim".parse().unwrap()), change_set, ..record(0) };
+        record.note_release(&machine.sets());
+        assert_eq!((record.recovery, record.reason.is_some()), (recovery, recovery.is_some()));
+    }
+}

@@ -1,12 +1,12 @@
-//! The bucket ends up with the same record in whichever order its versions arrive.
+//! What the bucket keeps of a record whose versions arrive in any order.
 
 use itertools::Itertools;
 
 use super::*;
 use crate::operator::changes::ChangeSetId;
-use crate::operator::runs::record::RecoveryOutcome;
-use crate::operator::runs::tests::{record, records};
+use crate::operator::runs::tests::{install, record, records};
 use crate::operator::runs::{Recorder, WorkFate};
+use crate::operator::store::RECORDS;
 use crate::operator::store::tests::team::Team;
 use crate::operator::turn::Ending;
 use crate::operator::ui::{Format, Printer};
@@ -68,7 +68,9 @@ async fn stored(versions: &[RunRecord]) -> RunRecord {
 async fn a_pod_that_was_cut_off_keeps_its_turn_and_its_ending_although_its_work_was_recovered() {
     let own = ended(answered(), Ending::Failed, "its sandbox is gone");
     let stored = stored(&[answered(), own.clone(), recovered(started(), set_id("a"), None)]).await;
-    assert_eq!(stored, RunRecord { change_set: set_id("a"), recovery: Some(RecoveryOutcome::Collected), ..own });
+    let reason = Some("its sandbox is gone\nanother bh has collected its work".into());
+    let recovery = Some(RecoveryOutcome::Collected);
+    assert_eq!(stored, RunRecord { change_set: set_id("a"), recovery, reason, ..own });
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -88,13 +90,15 @@ async fn work_that_the_run_has_collected_itself_is_not_lost_whoever_has_given_it
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_late_loss_takes_the_claim_off_an_ended_record_and_leaves_its_outcome() {
-    let uncollected = RunRecord { uncollected_claim: Some("claim".parse().unwrap()), ..answered() };
-    let cancelled = ended(uncollected, Ending::Cancelled, "it was cancelled");
-    let stored = stored(&[cancelled, recovered(started(), set_id("b"), Some("it was given up"))]).await;
-    assert_eq!((stored.outcome, stored.recovery), (Some(Ending::Cancelled), Some(RecoveryOutcome::Lost)));
-    assert_eq!((stored.change_set, stored.uncollected_claim), (set_id("b"), None));
-    assert_eq!(stored.reason.unwrap(), "it was cancelled\nit was given up");
+async fn a_late_loss_takes_the_claim_off_an_ended_record_and_leaves_its_outcome_and_its_set() {
+    for (change_set, kept) in [(None, set_id("b")), (set_id("a"), set_id("a"))] {
+        let uncollected = RunRecord { uncollected_claim: Some("claim".parse().unwrap()), change_set, ..answered() };
+        let cancelled = ended(uncollected, Ending::Cancelled, "it was cancelled");
+        let stored = stored(&[cancelled, recovered(started(), set_id("b"), Some("it was given up"))]).await;
+        assert_eq!((stored.outcome, stored.recovery), (Some(Ending::Cancelled), Some(RecoveryOutcome::Lost)));
+        assert_eq!((stored.change_set, stored.uncollected_claim), (kept, None));
+        assert_eq!(stored.reason.unwrap(), "it was cancelled\nit was given up");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -118,4 +122,22 @@ async fn a_recorder_learns_of_a_recovery_and_keeps_what_only_it_knows() {
     let recorder = Recorder::new(records(&store), answered(), &Printer::new(Format::Json));
     recorder.catch_up().await.unwrap();
     assert_eq!((recorder.record().change_set, recorder.record().answer), (set_id("a"), answered().answer));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_damaged_record_is_replaced_and_one_of_a_later_format_is_not() {
+    let machine = Team::default().machine().await;
+    let store = machine.open().await;
+    let key = format!("{RECORDS}/{}/{}", install().as_str(), record(0).id.record_name());
+    let send_over = async |json: &str| {
+        store.bucket().unwrap().update(&key, u64::MAX, |_| Ok(Some(json.into()))).await.unwrap();
+        records(&store).add(&answered()).unwrap();
+        store.send_all().await
+    };
+    send_over("{").await.unwrap();
+    assert_eq!(records(&store).read(&record(0).id).await.unwrap(), Some(answered()));
+
+    send_over(r#"{"format": 2}"#).await.unwrap_err();
+    assert!(records(&store).read(&record(0).id).await.unwrap_err().to_string().contains("has format 2"));
+    assert!(store.has_unsent_records().unwrap());
 }
