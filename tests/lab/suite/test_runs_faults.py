@@ -201,13 +201,14 @@ def test_a_run_keeps_its_answer_and_cost_if_its_work_is_recovered_while_it_is_cu
     try:
         go_on(home)
         await_pod_log(home, id, "fetching the changes")
-        eventually("the pod's hold to lapse", lambda: home.bh("changes", "recover", claim, code=None).code == 0)
+        eventually("the hold to lapse", lambda: home.bh("changes", "recover", claim, code=None).code == 0)
     finally:
         relay.is_down = False
 
     await_job(home, id)
     record = ended(home, id)
-    assert record["answer"].startswith("All done.") and record["cost_usd"] > 0 and record["recovery"] == "collected"
+    assert record["answer"].startswith("All done.") and record["cost_usd"] > 0
+    assert record["recovery"] == "collected"
     assert "+cut off" in patch(home, record) and home.claims() == []
 
 
